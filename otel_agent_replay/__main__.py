@@ -1,0 +1,3 @@
+from otel_agent_replay.cli import main
+
+main(prog_name="otr")

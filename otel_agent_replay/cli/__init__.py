@@ -1,0 +1,29 @@
+"""The `otr` command. Each subcommand is a module here, loaded only when it is asked for."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from otel_agent_replay.cli.terminal import reporting_errors
+
+COMMANDS = ("demo", "run", "serve", "ls", "show", "sql", "replay", "script")
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"{__name__}.{cmd_name}").command if cmd_name in COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with reporting_errors():
+            return super().invoke(ctx)
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="otel-agent-replay")
+@click.option("--store", metavar="PATH", help="The store, for any command.")
+def main(store: str | None) -> None:
+    """Record AI agents as OpenTelemetry spans, query them with SQL, and replay any run offline."""

@@ -1,0 +1,1 @@
+"""The words that every other package speaks: runs, steps, spans, values and the boundary."""

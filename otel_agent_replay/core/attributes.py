@@ -1,0 +1,38 @@
+"""The names of our span attributes. `semconv/` defines each one, and a test holds the two together."""
+
+# On every span that we make.
+ROLE = "agent_replay.role"  # entry, step, prologue, or process: a command that only hosted runs.
+RUN_ID = "agent_replay.run.id"  # The span id of the run's entry.
+PROCESS = "agent_replay.process"
+NOTES = "agent_replay.notes"
+OUTCOME = "agent_replay.outcome"
+FIDELITY = "agent_replay.fidelity"
+FIDELITY_REASON = "agent_replay.fidelity.reason"
+CORRELATION = "agent_replay.correlation"
+
+# On entry, prologue and process spans.
+FORMAT = "agent_replay.format"
+ENTRY = "agent_replay.run.entry"
+STEP_COUNT = "agent_replay.run.step_count"
+PROVENANCE = "agent_replay.run.provenance"
+
+# On steps. An entry span has an input, an output and an error too.
+STEP_INDEX = "agent_replay.step.index"
+STEP_KIND = "agent_replay.step.kind"
+STEP_NAME = "agent_replay.step.name"
+STEP_TASK = "agent_replay.step.task"
+INPUT = "agent_replay.input"
+OUTPUT = "agent_replay.output"
+ERROR = "agent_replay.error"
+ITEMS = "agent_replay.items"
+UNFINISHED = "agent_replay.unfinished"
+REQUEST_BODY = "agent_replay.request.body"
+RESPONSE_BODY = "agent_replay.response.body"
+RESPONSE_CUTS = "agent_replay.response.cuts"
+
+# On model steps.
+PROMPT_HASH = "agent_replay.prompt_hash"
+TOOLS_HASH = "agent_replay.tools_hash"
+WEIGHTS_DIGEST = "agent_replay.weights_digest"
+
+FORMAT_VERSION = 1

@@ -1,0 +1,13 @@
+"""Errors that people are meant to read. Each message names the cause and the remedy."""
+
+
+class OtrError(Exception):
+    """Wrong usage or bad input."""
+
+    exit_status = 2
+
+
+class IncompleteError(OtrError):
+    """The recording cannot support what was asked."""
+
+    exit_status = 3

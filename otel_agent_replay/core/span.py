@@ -1,0 +1,42 @@
+"""A span as plain Python, free of protobuf and Parquet."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+# `local` spans came from this store's own spool. Anything else is untrusted input.
+Origin = Literal["local", "received"]
+
+
+@dataclass(slots=True)
+class Link:
+    trace_id: str
+    span_id: str
+    attributes: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Event:
+    name: str
+    time_ns: int
+    attributes: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Span:
+    """Ids are lower-case hex. Attribute values keep their OTLP types, bytes included."""
+
+    trace_id: str
+    span_id: str
+    parent_span_id: str | None
+    name: str
+    start_ns: int
+    end_ns: int
+    kind: Literal["unspecified", "internal", "server", "client", "producer", "consumer"] = "internal"
+    status: Literal["unset", "ok", "error"] = "unset"
+    status_message: str = ""
+    attributes: dict[str, Any] = field(default_factory=dict)
+    events: list[Event] = field(default_factory=list)
+    links: list[Link] = field(default_factory=list)
+    resource: dict[str, Any] = field(default_factory=dict)
+    scope: str = ""
+    origin: Origin = "received"
