@@ -1,0 +1,1 @@
+"""Span trees to a `Run`, and a `Run` to a script."""

@@ -1,0 +1,1 @@
+"""Parquet files, the ledgers that list them, and SQL views over both. `docs/store.md` describes the format."""

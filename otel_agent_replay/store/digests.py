@@ -1,0 +1,37 @@
+"""Digests of records. They depend on content alone, so they outlive any rewriting of the files."""
+
+import hashlib
+from collections.abc import Iterable
+from typing import Any
+
+from otel_agent_replay.store import schema
+from otel_agent_replay.store.layout import Signal
+
+
+def of_record(signal: Signal, row: dict[str, Any]) -> bytes:
+    """SHA-256 over the record columns, each value after its length, so that no two records share an encoding."""
+    pieces: list[bytes] = []
+    for column in schema.RECORD[signal]:
+        value = row[column]
+        if value is None:
+            pieces.append(b"-")
+        elif type(value) is int:
+            pieces.append(b"%d;" % value)
+        elif type(value) is str:
+            _add_sized(pieces, value)
+        else:
+            pieces.append(b"%d;" % len(value))
+            for key, item in value:
+                _add_sized(pieces, key)
+                _add_sized(pieces, item)
+    return hashlib.sha256(b"".join(pieces)).digest()
+
+
+def of_batch(records: Iterable[bytes]) -> str:
+    """What a ledger entry commits to: its records' digests, in the order of their positions."""
+    return hashlib.sha256(b"".join(records)).hexdigest()
+
+
+def _add_sized(pieces: list[bytes], value: str | bytes) -> None:
+    content = value.encode() if isinstance(value, str) else value
+    pieces += (b"%d:" % len(content), content)

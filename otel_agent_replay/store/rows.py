@@ -1,0 +1,177 @@
+"""OTLP messages to the rows that the store keeps, and rows back to spans."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import fields
+from typing import Any
+
+from google.protobuf.json_format import MessageToDict
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.trace.v1 import trace_pb2
+
+from otel_agent_replay.converter.summary import Summary, summarise
+from otel_agent_replay.core.span import Event, Link, Span
+from otel_agent_replay.store import values
+
+Row = dict[str, Any]
+
+_KINDS: dict[int, Any] = dict(enumerate(("unspecified", "internal", "server", "client", "producer", "consumer")))
+_STATUSES: dict[int, Any] = dict(enumerate(("unset", "ok", "error")))
+_SCALARS = frozenset(("string_value", "bool_value", "int_value", "double_value", "bytes_value"))
+_SUMMARY_COLUMNS = [field.name for field in fields(Summary)]
+
+
+def of_spans(request: ExportTraceServiceRequest) -> Iterator[Row | None]:
+    """A row for each span, or None for one whose ids are invalid: nothing could ever find it."""
+    for by_resource in request.resource_spans:
+        resource = _attributes(by_resource.resource.attributes)
+        for by_scope in by_resource.scope_spans:
+            source = _source(by_resource, by_scope)
+            for span in by_scope.spans:
+                valid = _is_id(span.trace_id, 16) and _is_id(span.span_id, 8)
+                yield _span_row(span, resource) | source if valid else None
+
+
+def of_logs(request: ExportLogsServiceRequest) -> Iterator[Row]:
+    for by_resource in request.resource_logs:
+        for by_scope in by_resource.scope_logs:
+            source = _source(by_resource, by_scope)
+            for record in by_scope.log_records:
+                yield {
+                    "trace_id": _optional_id(record.trace_id),
+                    "span_id": _optional_id(record.span_id),
+                    "time_ns": _signed(record.time_unix_nano),
+                    "observed_ns": _signed(record.observed_time_unix_nano),
+                    "severity_number": record.severity_number,
+                    "severity_text": record.severity_text,
+                    "event_name": record.event_name,
+                    "body": values.dumps(_value(record.body)),
+                    "flags": record.flags,
+                    "dropped_attributes_count": record.dropped_attributes_count,
+                    **values.split(_attributes(record.attributes)),
+                    **source,
+                }
+
+
+def to_span(row: Row) -> Span:
+    return Span(
+        trace_id=row["trace_id"],
+        span_id=row["span_id"],
+        parent_span_id=row["parent_span_id"],
+        name=row["name"],
+        start_ns=row["start_ns"] % 2**64,
+        end_ns=row["end_ns"] % 2**64,
+        kind=_KINDS.get(row["kind"], "unspecified"),
+        status=_STATUSES.get(row["status_code"], "unset"),
+        status_message=row["status_message"],
+        attributes=values.join(row["attributes"], row["texts"], row["blobs"]),
+        events=[Event(e["name"], e["time_ns"], e["attributes"]) for e in values.loads(row["events"])],
+        links=[Link(k["trace_id"], k["span_id"], k["attributes"]) for k in values.loads(row["links"])],
+        resource=values.loads(row["resource"]),
+        scope=row["scope"],
+        origin=row["origin"],
+    )
+
+
+def _span_row(sent: trace_pb2.Span, resource: dict[str, Any]) -> Row:
+    status = sent.status
+    span = Span(
+        trace_id=sent.trace_id.hex(),
+        span_id=sent.span_id.hex(),
+        parent_span_id=_optional_id(sent.parent_span_id),
+        name=sent.name,
+        start_ns=sent.start_time_unix_nano,
+        end_ns=sent.end_time_unix_nano,
+        status=_STATUSES.get(status.code, "unset"),
+        attributes=_attributes(sent.attributes),
+        resource=resource,
+    )
+    summary = summarise(span, sent.flags)
+    return {
+        "trace_id": span.trace_id,
+        "span_id": span.span_id,
+        "parent_span_id": span.parent_span_id,
+        "trace_state": sent.trace_state,
+        "name": span.name,
+        "kind": sent.kind,
+        "start_ns": _signed(span.start_ns),
+        "end_ns": _signed(span.end_ns),
+        "status_code": status.code,
+        "status_message": status.message,
+        "events": values.dumps([_event(event) for event in sent.events]) if sent.events else "[]",
+        "dropped_events_count": sent.dropped_events_count,
+        "links": values.dumps([_link(link) for link in sent.links]) if sent.links else "[]",
+        "dropped_links_count": sent.dropped_links_count,
+        "flags": sent.flags,
+        "dropped_attributes_count": sent.dropped_attributes_count,
+        **values.split(span.attributes),
+        **{column: getattr(summary, column) for column in _SUMMARY_COLUMNS},
+    }
+
+
+def _event(event: trace_pb2.Span.Event) -> dict[str, Any]:
+    return {
+        "name": event.name,
+        "time_ns": event.time_unix_nano,
+        "attributes": _attributes(event.attributes),
+        "dropped_attributes_count": event.dropped_attributes_count,
+    }
+
+
+def _link(link: trace_pb2.Span.Link) -> dict[str, Any]:
+    return {
+        "trace_id": link.trace_id.hex(),
+        "span_id": link.span_id.hex(),
+        "trace_state": link.trace_state,
+        "flags": link.flags,
+        "attributes": _attributes(link.attributes),
+        "dropped_attributes_count": link.dropped_attributes_count,
+    }
+
+
+def _source(by_resource: Any, by_scope: Any) -> Row:
+    """The resource and the scope. What has no column of its own goes to `envelope`, as OTLP JSON."""
+    resource = type(by_resource.resource)()
+    resource.CopyFrom(by_resource.resource)
+    resource.ClearField("attributes")
+    envelope = {
+        "resource": MessageToDict(resource),
+        "resourceSchemaUrl": by_resource.schema_url,
+        "scope": MessageToDict(by_scope.scope),
+        "scopeSchemaUrl": by_scope.schema_url,
+    }
+    return {
+        "resource": values.dumps(_attributes(by_resource.resource.attributes)),
+        "scope": by_scope.scope.name,
+        "envelope": json.dumps(envelope, ensure_ascii=False, sort_keys=True, separators=(",", ":")),
+    }
+
+
+def _attributes(pairs: Iterable[KeyValue]) -> dict[str, Any]:
+    return {pair.key: _value(pair.value) for pair in pairs}
+
+
+def _value(value: AnyValue) -> Any:
+    field = value.WhichOneof("value")
+    if field in _SCALARS:
+        return getattr(value, field)
+    if field == "array_value":
+        return [_value(item) for item in value.array_value.values]
+    if field == "kvlist_value":
+        return _attributes(value.kvlist_value.values)
+    return None
+
+
+def _is_id(raw: bytes, size: int) -> bool:
+    return len(raw) == size and any(raw)
+
+
+def _optional_id(raw: bytes) -> str | None:
+    return raw.hex() if any(raw) else None
+
+
+def _signed(time_ns: int) -> int:
+    """The same 64 bits as a signed number. Only a time after the year 2262 comes out negative."""
+    return time_ns - 2**64 if time_ns >= 2**63 else time_ns

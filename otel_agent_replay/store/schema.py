@@ -1,0 +1,86 @@
+"""The columns of the Parquet files, by their DuckDB types.
+
+Record columns hold what was sent, once, and never change. Derived columns can be rebuilt from them.
+Only types that Spark reads are used: no unsigned integers and no nanosecond timestamps.
+"""
+
+from otel_agent_replay.store.layout import Signal
+
+TEXT, INTEGER, BOOLEAN, BYTES = "VARCHAR", "BIGINT", "BOOLEAN", "BLOB"
+TEXT_MAP, BYTES_MAP = "MAP(VARCHAR, VARCHAR)", "MAP(VARCHAR, BLOB)"
+
+# How a record came to be here. `batch` names the ledger entry that vouches for it.
+_ARRIVAL = {"batch": TEXT, "position": INTEGER, "digest": BYTES, "origin": TEXT, "stored_ns": INTEGER}
+
+_SHARED = {
+    "flags": INTEGER,
+    "attributes": TEXT,
+    "texts": TEXT_MAP,
+    "blobs": BYTES_MAP,
+    "dropped_attributes_count": INTEGER,
+    "resource": TEXT,
+    "scope": TEXT,
+    "envelope": TEXT,
+}
+
+# The order of these columns is part of the format, since a record's digest follows it.
+RECORD: dict[Signal, dict[str, str]] = {
+    "spans": {
+        "trace_id": TEXT,
+        "span_id": TEXT,
+        "parent_span_id": TEXT,
+        "trace_state": TEXT,
+        "name": TEXT,
+        "kind": INTEGER,
+        "start_ns": INTEGER,
+        "end_ns": INTEGER,
+        "status_code": INTEGER,
+        "status_message": TEXT,
+        "events": TEXT,
+        "dropped_events_count": INTEGER,
+        "links": TEXT,
+        "dropped_links_count": INTEGER,
+        **_SHARED,
+    },
+    "logs": {
+        "trace_id": TEXT,
+        "span_id": TEXT,
+        "time_ns": INTEGER,
+        "observed_ns": INTEGER,
+        "severity_number": INTEGER,
+        "severity_text": TEXT,
+        "event_name": TEXT,
+        "body": TEXT,
+        **_SHARED,
+    },
+}
+
+_DERIVED: dict[Signal, dict[str, str]] = {
+    "spans": {
+        "role": TEXT,
+        "run_span_id": TEXT,
+        "is_entry": BOOLEAN,
+        "step_count": INTEGER,
+        "step_index": INTEGER,
+        "step_kind": TEXT,
+        "step_name": TEXT,
+        "outcome": TEXT,
+        "fidelity": TEXT,
+        "service": TEXT,
+        "conversation_id": TEXT,
+        "provider": TEXT,
+        "request_model": TEXT,
+        "response_model": TEXT,
+        "response_id": TEXT,
+        "input_tokens": INTEGER,
+        "output_tokens": INTEGER,
+        "output_text": TEXT,
+        "prompt_hash": TEXT,
+        "call_id": TEXT,
+    },
+    "logs": {},
+}
+
+
+def columns(signal: Signal) -> dict[str, str]:
+    return RECORD[signal] | _ARRIVAL | _DERIVED[signal]

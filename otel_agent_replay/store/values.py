@@ -1,0 +1,71 @@
+"""OTLP values as JSON that is plain to query and gives every value back with its type.
+
+What JSON lacks is an object with a single tag: `{"$bytes": "aGk="}`, `{"$double": "nan"}`, and
+`{"$map": [[key, value]]}` for a real map that could be taken for a tag.
+"""
+
+import base64
+import json
+import math
+from collections.abc import Callable
+from typing import Any
+
+_TAGS: dict[str, Callable[[Any], Any]] = {"$bytes": base64.b64decode, "$double": float, "$map": dict}
+_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), check_circular=False)
+_LONG_TEXT = 256
+
+
+def dumps(value: Any) -> str:
+    return _ENCODER.encode(_tagged(value))
+
+
+def loads(text: str) -> Any:
+    return _untagged(json.loads(text))
+
+
+def split(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Attributes as three columns.
+
+    Long strings share one column, where the history that each prompt repeats compresses away. Bytes have
+    another, which most queries never read. Both leave a null in the JSON, which so keeps the keys' order.
+    """
+    small: dict[str, Any] = dict.fromkeys(attributes)
+    texts, blobs = [], []
+    for key, value in attributes.items():
+        if type(value) is bytes:
+            blobs.append((key, value))
+        elif type(value) is str and len(value) > _LONG_TEXT:
+            texts.append((key, value))
+        else:
+            small[key] = _tagged(value)
+    return {"attributes": _ENCODER.encode(small), "texts": texts, "blobs": blobs}
+
+
+def join(attributes: str, texts: dict[str, str], blobs: dict[str, bytes]) -> dict[str, Any]:
+    """The inverse of `split`."""
+    return {key: _untagged(value) for key, value in json.loads(attributes).items()} | texts | blobs
+
+
+def _tagged(value: Any) -> Any:
+    kind = type(value)
+    if kind is dict:
+        if len(value) == 1 and next(iter(value)) in _TAGS:
+            return {"$map": [[key, _tagged(item)] for key, item in value.items()]}
+        return {key: _tagged(item) for key, item in value.items()}
+    if kind is list:
+        return [_tagged(item) for item in value]
+    if kind is bytes:
+        return {"$bytes": base64.b64encode(value).decode()}
+    if kind is float and not math.isfinite(value):
+        return {"$double": str(value)}
+    return value
+
+
+def _untagged(value: Any) -> Any:
+    if type(value) is list:
+        return [_untagged(item) for item in value]
+    if type(value) is not dict:
+        return value
+    if len(value) == 1 and (tag := next(iter(value))) in _TAGS:
+        return _TAGS[tag](_untagged(value[tag]))
+    return {key: _untagged(item) for key, item in value.items()}
