@@ -1,7 +1,7 @@
 """The names of our span attributes. `semconv/` defines each one, and a test holds the two together."""
 
 # On every span that we make.
-ROLE = "agent_replay.role"  # entry, step, prologue, or process: a command that only hosted runs.
+ROLE = "agent_replay.role"  # entry, step, prologue, notes, or process: a command that only hosted runs.
 RUN_ID = "agent_replay.run.id"  # The span id of the run's entry.
 PROCESS = "agent_replay.process"
 NOTES = "agent_replay.notes"

@@ -1,0 +1,220 @@
+"""The one seam. A hook describes a call and hands over a function that would really perform it.
+
+The recorder performs it and writes down what happened. The player looks the call up and answers in its place.
+A hook never knows which of them is active.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
+
+from otel_agent_replay.core import scope as scopes
+from otel_agent_replay.core.run import Kind
+from otel_agent_replay.core.scope import Scope
+
+T = TypeVar("T")
+Phase = Literal["sending", "waiting", "reading"]
+
+# What a `next` function returns after its last piece.
+END: Any = object()
+# The most that is kept of one request's or one response's body. A span must fit an OTLP request of 64 MiB.
+BODY_LIMIT = 24 * 2**20
+
+# Beneath these, further steps and reads are the agent's own. Beneath the rest lie only a client's lower layers.
+_KINDS_WITH_A_BODY = ("tool", "retrieval", "human", "agent")
+
+
+@dataclass(slots=True)
+class Call:
+    """A replay matches on `kind`, `name`, `input` and `body`."""
+
+    kind: Kind
+    name: str
+    input: Any = None
+    body: bytes = b""
+    # Standard attributes for the span, such as `gen_ai.tool.call.id`.
+    attributes: dict[str, Any] = field(default_factory=dict)
+    # Perform it in a replay too, against its recorded children, and compare its result.
+    rerun: bool = False
+    # Outside any run, this call starts one.
+    entry: Literal["function", "request"] | None = None
+    # The caller's (trace id, span id), for a request that came with a `traceparent`.
+    remote_parent: tuple[str, str] | None = None
+    # Why this call cannot be kept whole, if it cannot.
+    missing: str = ""
+
+
+class Crossing(ABC):
+    """One step in progress: `send` if it has such a phase, then `answer`, then `next` until END, or `close`.
+
+    A step without pieces needs `finish` alone. An error in any phase ends the step.
+    """
+
+    # Whether the functions that the hook hands over are called.
+    performs = True
+    # In the replay of a function's or a request's run: the recorded call, which the hook must make instead.
+    instead: Call | None = None
+
+    def __init__(self, call: Call, scope: Scope, step_id: str) -> None:
+        self.id = step_id
+        self.scope = scope
+        self.inner = scopes.MUTED
+        if call.kind in _KINDS_WITH_A_BODY:
+            self.inner = scope.inside(step_id, tool="" if call.kind == "agent" else call.name)
+        if call.kind in ("tool", "process"):  # Either may change files, and a replay runs neither.
+            scope.run.files_written.clear()
+
+    def send(self, perform: Callable[[], object]) -> None:
+        self._cross("sending", perform)
+
+    def answer(self, perform: Callable[[], T]) -> T:
+        return self._cross("waiting", perform)
+
+    def next(self, perform: Callable[[], T]) -> T:
+        return self._cross("reading", perform)
+
+    def finish(self, perform: Callable[[], T]) -> T:
+        value = self._cross("waiting", perform)
+        self.close(whole=True)
+        return value
+
+    async def answer_async(self, perform: Callable[[], Awaitable[T]]) -> T:
+        return await self._cross_async("waiting", perform)
+
+    async def next_async(self, perform: Callable[[], Awaitable[T]]) -> T:
+        return await self._cross_async("reading", perform)
+
+    async def finish_async(self, perform: Callable[[], Awaitable[T]]) -> T:
+        value = await self._cross_async("waiting", perform)
+        self.close(whole=True)
+        return value
+
+    @abstractmethod
+    def close(self, *, whole: bool = False) -> None:
+        """End the step; `whole` if no piece is left unread. Harmless after the step has ended."""
+
+    @abstractmethod
+    def expect(self, field: str, recorded: Any, actual: Any) -> None:
+        """Hold what the agent sent in the middle of a step against the recording of it."""
+
+    def _cross(self, phase: Phase, perform: Callable[[], T]) -> T:
+        if not self.performs:
+            recalled: T = self._recall(phase)
+            return recalled
+        token = scopes.variable.set(self.inner)
+        try:
+            value = perform()
+        except BaseException as error:
+            self._failed(phase, error)
+            raise
+        finally:
+            scopes.variable.reset(token)
+        self._performed(phase, value)
+        return value
+
+    async def _cross_async(self, phase: Phase, perform: Callable[[], Awaitable[T]]) -> T:
+        if not self.performs:
+            recalled: T = await self._recall_async(phase)
+            return recalled
+        # Not `reset`: a coroutine that is dropped unfinished is closed from another context.
+        before = scopes.variable.get()
+        scopes.variable.set(self.inner)
+        try:
+            value = await perform()
+        except BaseException as error:
+            self._failed(phase, error)
+            raise
+        finally:
+            if scopes.variable.get() is self.inner:
+                scopes.variable.set(before)
+        self._performed(phase, value)
+        return value
+
+    @abstractmethod
+    def _performed(self, phase: Phase, value: Any) -> None: ...
+
+    @abstractmethod
+    def _failed(self, phase: Phase, error: BaseException) -> None: ...
+
+    def _recall(self, phase: Phase) -> Any:
+        raise NotImplementedError("Only a crossing that does not perform recalls.")
+
+    async def _recall_async(self, phase: Phase) -> Any:
+        raise NotImplementedError("Only a crossing that does not perform recalls.")
+
+
+@dataclass(slots=True)
+class Read:
+    """A small outside value. A replay finds it by its scope, `source`, `site` and a count."""
+
+    source: str
+    site: str
+    # A library made it on its own account, so nobody is warned if a replay lacks it.
+    incidental: bool = False
+    # Called with the recorded value in a replay, to make the scratch files agree. True if today's differed.
+    restore: Callable[[Any], bool] | None = None
+
+
+class Boundary(ABC):
+    @abstractmethod
+    def open(self, call: Call, scope: Scope) -> Crossing: ...
+
+    @abstractmethod
+    def read(self, read: Read, scope: Scope, perform: Callable[[], T]) -> T:
+        """The value or the error of `perform`, which runs muted."""
+
+    @abstractmethod
+    async def read_async(self, read: Read, scope: Scope, perform: Callable[[], Awaitable[T]]) -> T:
+        """The same for a wait whose outcome depends on timing. `perform` runs in the caller's scope."""
+
+    @abstractmethod
+    def variable(self, name: str, scope: Scope, value: str | None) -> str | None:
+        """The value of an environment variable, which is `value` today."""
+
+    @abstractmethod
+    def sleep(self, site: str, scope: Scope, perform: Callable[[], None]) -> None: ...
+
+    @abstractmethod
+    async def sleep_async(self, site: str, scope: Scope, perform: Callable[[], Awaitable[object]]) -> None: ...
+
+    @abstractmethod
+    def print(self, data: bytes, scope: Scope, write: Callable[[bytes], object]) -> None: ...
+
+    @abstractmethod
+    def unhooked(self, client: str, scope: Scope) -> None:
+        """A client is about to reach the world past every hook. A replay raises `PermissionError`."""
+
+    @abstractmethod
+    def task_ended(self) -> None: ...
+
+    @abstractmethod
+    def after_fork(self) -> None:
+        """Called in the child."""
+
+    @abstractmethod
+    def warn(self, message: str) -> None:
+        """Tell the user, once."""
+
+    @abstractmethod
+    def exiting(self, status: int | None) -> None:
+        """The process is about to end, with this status if it is known."""
+
+
+_active: Boundary | None = None
+
+
+def activate(boundary: Boundary, scope: Scope) -> None:
+    global _active
+    _active = boundary
+    scopes.set_process(scope)
+
+
+def is_active() -> bool:
+    return _active is not None
+
+
+def active() -> Boundary:
+    """The recorder or the player. There is one wherever `scope.current()` gives a scope."""
+    assert _active is not None
+    return _active

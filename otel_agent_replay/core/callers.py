@@ -1,0 +1,131 @@
+"""Tells the agent's own code from libraries, by looking up the stack."""
+
+import os
+import re
+import sys
+from enum import Enum, auto
+from types import FrameType
+
+
+class Code(Enum):
+    OWN = auto()
+    LIBRARY = auto()
+    # Acts for its caller: most of the standard library, and libraries that only fetch or hold values.
+    TRANSPARENT = auto()
+    # Reads on its own account, and never for a prompt.
+    HOUSEKEEPING = auto()
+
+
+_HOUSEKEEPING = frozenset(
+    "_frozen_importlib _frozen_importlib_external argparse bdb coverage ctypes dotenv gettext http importlib inspect "
+    "linecache locale logging loguru mimetypes multiprocessing netrc opentelemetry pdb pkgutil platform runpy site "
+    "socket socketserver ssl structlog subprocess sysconfig tokenize traceback urllib warnings wsgiref zipimport "
+    "zoneinfo".split()
+)
+_SCHEDULERS = frozenset({"asyncio", "concurrent", "threading"})
+_VALUE_LIBRARIES = frozenset(
+    "arrow attr attrs dateutil decouple environs faker humanize nanoid pendulum pydantic pytz shortuuid ulid".split()
+)
+# These send a program's own telemetry, which is no part of what the agent does.
+_TELEMETRY = (
+    "opentelemetry.exporter.",
+    "opentelemetry.sdk._shared_internal",
+    "opentelemetry.sdk.trace.export",
+    "agents.tracing.processors",
+    "ddtrace.internal.",
+    "langfuse._task_manager.",
+    "langsmith._internal._background_thread",
+    "posthog.",
+    "sentry_sdk.transport",
+)
+
+_STANDARD_LIBRARY = os.path.dirname(os.__file__)
+_OUR_PACKAGE = __name__.partition(".")[0]
+_INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
+# Python 3.12 gave comprehensions no frame of their own, and a recording should outlive an upgrade.
+_COMPREHENSION = re.compile(r"(\.<locals>)?\.?<(list|set|dict)comp>")
+
+_own_packages: set[str] = set()
+_known: dict[tuple[str, str], Code] = {}
+
+
+def claim(module: str) -> None:
+    """Count an installed package as the agent's own code."""
+    if (package := module.partition(".")[0]) not in _own_packages:
+        _own_packages.add(package)
+        _known.clear()
+
+
+def classify(module: str, file: str) -> Code:
+    if (code := _known.get((module, file))) is None:
+        code = _known[module, file] = _classify(module, file)
+    return code
+
+
+def _classify(module: str, file: str) -> Code:
+    package = module.partition(".")[0]
+    if package == _OUR_PACKAGE:
+        return Code.TRANSPARENT
+    installed = _INSTALLED.search(file)
+    if not installed and not file.startswith((_STANDARD_LIBRARY, "<frozen ")):
+        return Code.OWN
+    if package in _own_packages and package != "__main__":
+        return Code.OWN
+    if package in _HOUSEKEEPING or file.startswith("<frozen importlib"):
+        return Code.HOUSEKEEPING
+    if package in _VALUE_LIBRARIES or not (installed or package in _SCHEDULERS):
+        return Code.TRANSPARENT
+    return Code.LIBRARY
+
+
+def code_of(frame: FrameType) -> Code:
+    return classify(frame.f_globals.get("__name__") or "", frame.f_code.co_filename)
+
+
+def site_of(frame: FrameType) -> str:
+    """The calling function's name. It has no line number, so edits elsewhere leave it as it is."""
+    function = frame.f_code.co_qualname
+    if "comp>" in function:
+        function = _COMPREHENSION.sub("", function) or "<module>"
+    module = frame.f_globals.get("__name__")
+    return function if module in ("__main__", "__mp_main__") else f"{module}:{function}"
+
+
+def caller() -> tuple[Code, FrameType]:
+    """The nearest frame that acts on its own account."""
+    frame = sys._getframe(1)
+    while (code := code_of(frame)) is Code.TRANSPARENT:
+        if frame.f_back is None:
+            return Code.HOUSEKEEPING, frame
+        frame = frame.f_back
+    return code, frame
+
+
+def beyond(*packages: str) -> FrameType:
+    """The nearest frame outside the standard library, this package and `packages`."""
+    frame = sys._getframe(1)
+    while frame.f_back is not None:
+        package = (frame.f_globals.get("__name__") or "").partition(".")[0]
+        if code_of(frame) is Code.OWN:
+            break
+        if package != _OUR_PACKAGE and package not in sys.stdlib_module_names and package not in packages:
+            break
+        frame = frame.f_back
+    return frame
+
+
+def within(modules: tuple[str, ...]) -> bool:
+    """Whether a module with one of these prefixes lies between here and the agent's own code."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        module = frame.f_globals.get("__name__") or ""
+        if classify(module, frame.f_code.co_filename) is Code.OWN:
+            return False
+        if module.startswith(modules):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def is_telemetry() -> bool:
+    return within(_TELEMETRY)

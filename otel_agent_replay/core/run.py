@@ -1,0 +1,112 @@
+"""A run, as the converter rebuilds it and the player answers from it. Values are typed JSON (`core.values`)."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Kind = Literal["model", "tool", "retrieval", "http", "db", "process", "human", "agent", "state", "decision"]
+Outcome = Literal["ok", "error", "cancelled", "uncertain"]
+Fidelity = Literal["exact", "rebuilt", "redacted", "missing"]
+
+HTTP_KINDS = ("model", "http")
+_BEST_TO_WORST: tuple[Fidelity, ...] = ("exact", "rebuilt", "redacted", "missing")
+
+# What owns a step or a read, when no step does.
+RUN = 0
+PROLOGUE = -1
+
+
+def worst(fidelities: Iterable[Fidelity]) -> Fidelity:
+    return max(fidelities, key=_BEST_TO_WORST.index, default="exact")
+
+
+@dataclass(slots=True)
+class Step:
+    """One crossing: a call, its answer, then any pieces (a body's chunks, a generator's items), then any error."""
+
+    index: int
+    kind: Kind
+    name: str
+    input: Any = None
+    body: bytes = b""
+    output: Any = None
+    pieces: list[Any] = field(default_factory=list)
+    error: Any = None
+    outcome: Outcome = "ok"
+    # Where the step stopped short: while `sending`, `waiting` for its answer, or `reading` its pieces.
+    # With the outcome `ok`, the agent left the rest unread.
+    unfinished: Literal["sending", "waiting", "reading"] | None = None
+    parent: int = RUN
+    task: str = ""
+    # False for what the process did around the run, such as its start-up. Such steps are numbered after the run's own.
+    in_run: bool = True
+    span_id: str = ""
+    seconds: float = 0.0
+    fidelity: Fidelity = "exact"
+    fidelity_reason: str = ""
+
+
+@dataclass(slots=True)
+class Reads:
+    """The values that one function took from one source, in order. For a file, `site` is its path."""
+
+    source: str
+    site: str
+    values: list[Any]
+    step: int = RUN
+    task: str = ""
+
+
+@dataclass(slots=True)
+class Printed:
+    text: str
+    step: int = RUN
+    task: str = ""
+
+
+@dataclass(slots=True)
+class Entry:
+    """How a run starts. Every entry has a command; a function or a request is reached through it."""
+
+    kind: Literal["command", "function", "request"] = "command"
+    name: str = ""
+    input: Any = None
+    command: list[str] = field(default_factory=list)
+    # The interpreter's own command line, where `command` is a wrapper such as `uv run`.
+    python_command: list[str] = field(default_factory=list)
+    folder: str = "."
+    tools: list[str] = field(default_factory=list)
+    entries: list[str] = field(default_factory=list)
+    packages: list[str] = field(default_factory=list)
+    hash_seed: str | None = None
+    # The process held this run alone, so it is replayed from its start to its exit.
+    whole_process: bool = True
+
+
+# A step's number, or a sleep as (step, task, site).
+Turn = int | tuple[int, str, str]
+
+
+@dataclass(slots=True)
+class Run:
+    trace_id: str
+    name: str = ""
+    span_id: str = ""
+    trace_ids: list[str] = field(default_factory=list)
+    entry: Entry | None = None
+    steps: list[Step] = field(default_factory=list)
+    reads: list[Reads] = field(default_factory=list)
+    environment: dict[str, str | None] = field(default_factory=dict)
+    # The order in which concurrent answers reached the agent. Empty if nothing ran side by side.
+    order: list[Turn] = field(default_factory=list)
+    stdout: list[Printed] = field(default_factory=list)
+    # What was recorded of the end: `exit_status`, `returned` or `raised`.
+    result: dict[str, Any] = field(default_factory=dict)
+    outcome: Outcome = "ok"
+    # What the recording lacks, each as a sentence.
+    gaps: list[str] = field(default_factory=list)
+    # Clients that reached the network unseen by any hook.
+    unhooked: list[str] = field(default_factory=list)
+    provenance: dict[str, Any] = field(default_factory=dict)
+    fidelity: Fidelity = "exact"
+    trusted: bool = False

@@ -1,0 +1,118 @@
+"""Where in a run the present thread or task is. Plain data, so that it can travel to another process."""
+
+import hashlib
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+_LONGEST_TASK_NAME = 100
+# Marks the name of a task that runs in a child process.
+IN_CHILD = "@"
+
+
+@dataclass(slots=True)
+class RunHandle:
+    id: str = ""
+    trace_id: str = ""
+    # Once a span or a header has named the trace id, the host's own can no longer replace it.
+    trace_id_fixed: bool = False
+    # True for the process itself, outside any function's or request's run.
+    is_process: bool = True
+    ended: bool = False
+    variables_read: dict[str, str | None] = field(default_factory=dict)
+    # (step, path) of files that hold only what the agent's own code wrote, which a replay writes again.
+    files_written: set[tuple[str, str]] = field(default_factory=set)
+
+
+@dataclass(slots=True)
+class Scope:
+    run: RunHandle
+    step: str
+    task: str = ""
+    correlation: dict[str, str] = field(default_factory=dict)
+    # The name of the tool whose body this is.
+    tool: str = ""
+    spawned: dict[str, int] = field(default_factory=dict)
+    files_read: dict[str, tuple[int, int]] = field(default_factory=dict)
+
+    def inside(self, step: str, tool: str = "") -> "Scope":
+        return Scope(self.run, step, IN_CHILD if self.task.startswith(IN_CHILD) else "", self.correlation, tool)
+
+    def spawn(self, site: str, *, in_child: bool = False) -> "Scope":
+        """The scope of a new task, named by its submitter and a count: never by thread or by time."""
+        count = self.spawned[site] = self.spawned.get(site, 0) + 1
+        in_child = in_child or self.task.startswith(IN_CHILD)
+        name = f"{self.task.lstrip(IN_CHILD)}/{site}#{count}".lstrip("/")
+        if len(name) > _LONGEST_TASK_NAME:
+            name = f"{hashlib.sha256(name.encode()).hexdigest()[:12]}/{site[-60:]}#{count}"
+        return Scope(self.run, self.step, IN_CHILD + name if in_child else name, self.correlation, self.tool)
+
+
+class _Job(threading.local):
+    submitter: Scope | None = None
+    scope: Scope | None = None
+
+
+# Hooks call straight through under this scope: our own work, and the layers beneath a hooked call.
+MUTED = Scope(RunHandle(), "")
+variable: ContextVar[Scope | None] = ContextVar("otr_scope", default=None)
+_job = _Job()
+_process: Scope | None = None
+
+
+def set_process(scope: Scope | None) -> None:
+    global _process
+    _process = scope
+
+
+def current() -> Scope | None:
+    """None where nothing is to be recorded or replayed."""
+    scope = variable.get() or _process
+    if scope is MUTED or scope is None:
+        return None
+    # A job often runs in a copy of its submitter's context, which hides the scope that we set for it.
+    if scope is _job.submitter and _job.scope is not None:
+        scope = _job.scope
+    return _process if scope.run.ended and not scope.run.is_process else scope
+
+
+@contextmanager
+def entered(scope: Scope) -> Iterator[None]:
+    token = variable.set(scope)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+@contextmanager
+def job(scope: Scope, submitter: Scope | None) -> Iterator[None]:
+    before = _job.submitter, _job.scope
+    _job.submitter, _job.scope = submitter, scope
+    try:
+        with entered(scope):
+            yield
+    finally:
+        _job.submitter, _job.scope = before
+
+
+def running_task() -> object | None:
+    """The asyncio task that is running on this thread, without importing asyncio for a program that does not."""
+    events = sys.modules.get("asyncio.events")
+    if events is None or not hasattr(events, "_get_running_loop") or events._get_running_loop() is None:
+        return None
+    task: object | None = sys.modules["asyncio.tasks"].current_task()
+    return task
+
+
+_WAITS = {"wait", "join", "_wait_for_tstate_lock", "select", "_worker"}
+_WAITING_MODULES = {"threading", "selectors", "concurrent.futures.thread"}
+
+
+def is_waiting(thread_id: int) -> bool:
+    """Whether a thread has ended, or stands in one of the standard library's waits."""
+    frame = sys._current_frames().get(thread_id)
+    return frame is None or (frame.f_code.co_name in _WAITS and frame.f_globals.get("__name__") in _WAITING_MODULES)

@@ -1,0 +1,1 @@
+"""The agent's surroundings: its folder, its settings, and the versions of what it runs."""

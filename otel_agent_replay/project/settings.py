@@ -1,0 +1,80 @@
+"""Settings from `otr.toml`, or from `[tool.otr]` in `pyproject.toml`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from otel_agent_replay.core.errors import OtrError
+from otel_agent_replay.project import paths
+
+
+@dataclass(slots=True)
+class Settings:
+    tools: list[str] = field(default_factory=list)
+    entries: list[str] = field(default_factory=list)
+    packages: list[str] = field(default_factory=list)
+    sample_rate: float = 1.0
+    slow_seconds: float = 60.0
+    spool_limit_mb: float = 1024.0
+    workflow_version: str = ""
+    weights: dict[str, str] = field(default_factory=dict)
+
+
+def _is_names(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, str) for item in value)
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float) and value >= 0
+
+
+_RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "tools": (_is_names, 'a list such as ["agent:issue_refund"]'),
+    "entries": (_is_names, 'a list such as ["worker:handle"]'),
+    "packages": (_is_names, 'a list such as ["my_agent"]'),
+    "sample_rate": (lambda value: _is_number(value) and value <= 1, "a number from 0 to 1"),
+    "slow_seconds": (_is_number, "a number of seconds"),
+    "spool_limit_mb": (_is_number, "a number of megabytes"),
+    "workflow_version": (lambda value: isinstance(value, str), "text in quotes"),
+    "weights": (
+        lambda value: isinstance(value, dict) and _is_names(list(value.values())),
+        'a table such as {"llama-3.1" = "sha256:..."}',
+    ),
+}
+
+
+def load(start: Path) -> Settings:
+    """The nearest settings, from `start` up to the project's root."""
+    root = paths.find_root(start)
+    for folder in (start, *(parent for parent in start.parents if parent.is_relative_to(root))):
+        if (file := folder / "otr.toml").is_file():
+            table = _parse(file)
+            return _checked(table.get("tool", {}).get("otr", table), file)
+        file = folder / "pyproject.toml"
+        mentions_us = file.is_file() and b"otr" in file.read_bytes()
+        if mentions_us and (table := _parse(file).get("tool", {}).get("otr")) is not None:
+            return _checked(table, file)
+    return Settings()
+
+
+def _parse(file: Path) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except UnicodeError:
+        raise OtrError(f"{file} is not UTF-8. Save it again in that encoding.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise OtrError(f"{file} is not valid TOML: {error}.") from None
+
+
+def _checked(table: dict[str, Any], file: Path) -> Settings:
+    values = {name.lower().replace("-", "_"): value for name, value in table.items()}
+    for name, value in values.items():
+        if name not in _RULES:
+            raise OtrError(f"{file} has the unknown setting {name!r}. The settings are {', '.join(_RULES)}.")
+        accepts, wanted = _RULES[name]
+        if not accepts(value):
+            raise OtrError(f"In {file}, {name} is {value!r}. It must be {wanted}.")
+    return Settings(**values)

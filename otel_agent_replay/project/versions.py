@@ -1,0 +1,46 @@
+"""What is running: the commit and the SDK versions. A replay says which of them differ today."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+_SDKS = frozenset(
+    "aiohttp anthropic asyncpg botocore google_adk google_genai httpx httpx2 langchain langchain_anthropic "
+    "langchain_core langchain_openai langgraph litellm llama_index_core mcp openai openai_agents psycopg pydantic "
+    "pydantic_ai_slim redis requests smolagents sqlalchemy strands_agents urllib3".split()
+)
+
+
+def installed() -> dict[str, str]:
+    """Read off folder names, since `importlib.metadata` would slow every start."""
+    found = {"python": sys.version.split()[0]}
+    for folder in filter(os.path.isdir, sys.path):
+        for name in os.listdir(folder):
+            package, _, version = name.removesuffix(".dist-info").partition("-")
+            if name.endswith(".dist-info") and package.lower() in _SDKS:
+                found.setdefault(package.lower().replace("_", "-"), version)
+    return dict(sorted(found.items()))
+
+
+def _git(root: Path, *arguments: str) -> bytes:
+    import subprocess
+
+    if not (root / ".git").exists():
+        return b""
+    try:
+        command = ["git", "--no-optional-locks", "-C", str(root), *arguments]
+        return subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=10).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return b""
+
+
+def checkout(root: Path) -> dict[str, Any]:
+    lines = _git(root, "status", "--porcelain=v2", "--branch", "--untracked-files=no").splitlines()
+    if not lines or lines[0].endswith(b"(initial)"):
+        return {}
+    return {"commit": lines[0].split()[-1].decode(), "dirty": not lines[-1].startswith(b"#")}
+
+
+def tracked_files(root: Path) -> frozenset[str]:
+    return frozenset(os.fsdecode(_git(root, "ls-files", "-z", "--recurse-submodules")).split("\0")) - {""}

@@ -1,0 +1,36 @@
+"""Wire bytes to messages. A new API is one module with the functions of `Api`, and one line in `_APIS`."""
+
+import re
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Protocol, cast
+
+if TYPE_CHECKING:
+    from otel_agent_replay.core.message import Prompt, Reply
+
+# By the end of the URL's path, so that Azure, gateways and compatible servers are covered too.
+_APIS = {
+    "openai_chat": r"/chat/completions",
+}
+_PATH = re.compile("(?:{})/?$".format("|".join(f"(?P<{name}>{path})" for name, path in _APIS.items())))
+
+
+class Api(Protocol):
+    OPERATION: str
+    PROVIDER: str
+
+    def read_prompt(self, request: dict[str, Any], url: str) -> "Prompt": ...
+
+    def read_reply(self, response: dict[str, Any]) -> "Reply": ...
+
+    def join_stream(self, events: list[Any]) -> dict[str, Any]:
+        """The plain response that a stream's events add up to, also if the stream was cut short."""
+
+
+def identify(method: str, url: str) -> str | None:
+    """The name of the model API that a request speaks. Cheap enough for an agent's own thread."""
+    found = _PATH.search(url.partition("?")[0]) if method == "POST" else None
+    return found.lastgroup if found else None
+
+
+def load(name: str) -> Api:
+    return cast(Api, import_module(f"{__name__}.{name}"))

@@ -1,0 +1,142 @@
+"""One step being recorded: its start is on disk before it is performed, and its end after."""
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+from otel_agent_replay.core import scope as scopes
+from otel_agent_replay.core import values
+from otel_agent_replay.core.boundary import BODY_LIMIT, END, Call, Crossing, Phase
+from otel_agent_replay.core.run import HTTP_KINDS, Outcome
+from otel_agent_replay.core.scope import RunHandle, Scope
+from otel_agent_replay.recorder import ids
+from otel_agent_replay.recorder.faults import contained
+from otel_agent_replay.redact import credentials
+
+if TYPE_CHECKING:
+    from otel_agent_replay.recorder.recorder import Recorder
+
+_CANCELLATIONS = ("CancelledError", "Cancelled", "KeyboardInterrupt", "GeneratorExit")
+
+
+def _host_span() -> tuple[str, str] | None:
+    """The (trace id, span id) that the host's own tracing has made current, if it has any."""
+    trace = sys.modules.get("opentelemetry.trace")
+    context = trace.get_current_span().get_span_context() if hasattr(trace, "get_current_span") and trace else None
+    return (f"{context.trace_id:032x}", f"{context.span_id:016x}") if context and context.is_valid else None
+
+
+class RecordedCrossing(Crossing):
+    def __init__(self, recorder: "Recorder", call: Call, scope: Scope) -> None:
+        super().__init__(call, scope, ids.span_id())
+        self._recorder = recorder
+        self._log = recorder.log
+        self._is_http = call.kind in HTTP_KINDS
+        self._has_turns = call.kind not in ("agent", "state", "decision")
+        self._starts_run = call.entry is not None and scope.run.is_process
+        self._asked = recorder.turns.tick()
+        self._phase: Phase = "waiting"
+        self._end: dict[str, Any] = {"type": "end", "id": self.id}
+        self._pieces: list[Any] = []
+        self._size = 0
+        self._begin(call)
+
+    @contained
+    def _begin(self, call: Call) -> None:
+        parent: str | None = self.scope.step
+        if self._starts_run:
+            trace_id, parent = call.remote_parent or _host_span() or (ids.trace_id(), None)
+            run = RunHandle(self.id, trace_id, trace_id_fixed=parent is not None, is_process=False)
+            self.inner = Scope(run, self.id, correlation=self.scope.correlation)
+        else:
+            run = self.scope.run
+            if not run.trace_id_fixed and (host := _host_span()):
+                run.trace_id = host[0]
+            run.trace_id_fixed = True
+        record = {
+            "type": "begin",
+            "id": self.id,
+            "run": run.id,
+            "trace": run.trace_id,
+            "parent": parent,
+            "entry": call.entry if self._starts_run else None,
+            "kind": call.kind,
+            "name": call.name,
+            "task": self.scope.task,
+            "input": call.input if self._is_http else credentials.fields(values.encode(call.input)),
+            "attributes": call.attributes,
+            "correlation": self.scope.correlation,
+            "missing": call.missing,
+            "time": self._log.now(),
+        }
+        if self._log.write(record, call.body):
+            self._recorder.open_steps[self.id] = self
+            if scopes.running_task() is not None:
+                self._take_turn()
+        elif self._starts_run:
+            self._log.lose("", "runs")
+            self.inner = scopes.MUTED
+        else:
+            self._log.lose(run.id, "steps")
+
+    def _take_turn(self) -> None:
+        if self._has_turns:
+            scope, step = self.scope, self.id
+            self._recorder.turns.answered(self._asked, lambda: self._log.note(scope, "turn", "", step))
+
+    @contained
+    def _performed(self, phase: Phase, value: Any) -> None:
+        if phase == "sending" or self.id not in self._recorder.open_steps:
+            return
+        if value is END:
+            self.close(whole=True)
+            return
+        if phase == "waiting":
+            self._end["output"] = value if self._is_http else values.encode(value)
+            self._phase = "reading"
+        elif not self._is_http:
+            self._pieces.append(values.encode(value))
+        else:
+            self._size += len(value)
+            if self._size > BODY_LIMIT:
+                self._end["missing"] = f"its response is over the limit of {BODY_LIMIT // 2**20} MiB"
+                return
+            self._pieces.append(bytes(value))
+        self._take_turn()
+
+    @contained
+    def _failed(self, phase: Phase, error: BaseException) -> None:
+        if self.id in self._recorder.open_steps:
+            self._end["error"] = credentials.in_error(values.encode(error))
+            self._take_turn()
+            self._write_end("cancelled" if type(error).__name__ in _CANCELLATIONS else "error", phase)
+
+    @contained
+    def close(self, *, whole: bool = False) -> None:
+        if whole:
+            self._write_end("ok", None)
+        else:
+            self._write_end("ok" if self._phase == "reading" else "cancelled", self._phase)
+
+    def abandon(self) -> None:
+        """The process is ending. An answered step was left unread; of any other, nobody knows the outcome."""
+        if self._phase == "reading":
+            self.close()
+
+    def expect(self, field: str, recorded: Any, actual: Any) -> None:
+        """Nothing to compare while recording."""
+
+    def _write_end(self, outcome: Outcome, unfinished: Phase | None) -> None:
+        if self._recorder.open_steps.pop(self.id, None) is None:
+            return
+        pieces, self._pieces = self._pieces, []
+        end = {**self._end, "outcome": outcome, "unfinished": unfinished, "time": self._log.now()}
+        if self._starts_run:
+            self._recorder.turns.settle_all()
+            self.inner.run.ended = True
+            end["correlation"] = self.inner.correlation
+        content = {"cuts": list(map(len, pieces))} if self._is_http else {"items": pieces}
+        if not self._log.write({**end, **content}, b"".join(pieces) if self._is_http else b""):
+            self._log.lose(self.id if self._starts_run else self.scope.run.id, "answers")
+            self._log.write({**end, "output": None, "error": None, "missing": "the spool was full"}, always=True)
+        if self._starts_run:
+            self._recorder.announce(self.inner.run)

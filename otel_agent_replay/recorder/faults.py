@@ -1,0 +1,33 @@
+"""A fault of ours is reported once, and never reaches the agent."""
+
+import functools
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from typing import ParamSpec
+
+P = ParamSpec("P")
+_said: set[str] = set()
+
+
+def warn(message: str) -> None:
+    if message not in _said:
+        _said.add(message)
+        # Not `logging`: the agent's handlers may print to stdout, or call the network.
+        with suppress(OSError):
+            os.write(2, f"otr: warning: {message}\n".encode(errors="backslashreplace"))
+
+
+def report(error: Exception) -> None:
+    warn(f"part of this run was not recorded: {type(error).__name__}: {error}")
+
+
+def contained(function: Callable[P, None]) -> Callable[P, None]:
+    @functools.wraps(function)
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> None:
+        try:
+            function(*args, **kwargs)
+        except Exception as error:
+            report(error)
+
+    return guarded

@@ -1,0 +1,98 @@
+"""What one process writes to the spool: scrubbed, in order, and within the spool's limit."""
+
+import os
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from typing import Any
+
+from otel_agent_replay.core import scope as scopes
+from otel_agent_replay.core.scope import Scope
+from otel_agent_replay.redact import secrets
+from otel_agent_replay.spool import frames
+from otel_agent_replay.spool.writer import SpoolWriter
+
+_MOST_PENDING_NOTES = 256
+
+
+class Log:
+    def __init__(self, spool: SpoolWriter, warn: Callable[[str], None]) -> None:
+        self.spool = spool
+        self._warn = warn
+        self.reset()
+
+    def reset(self) -> None:
+        """Start afresh, as a forked child must: what is pending is its parent's to write."""
+        self.dropped: Counter[str] = Counter()
+        self._marked: set[str] = set()
+        self._pid = os.getpid()
+        self._lock = threading.RLock()
+        self._writing = False
+        self._frames: deque[bytes] = deque()
+        self._notes: deque[list[Any]] = deque()
+        self._last_time = 0
+
+    def now(self) -> int:
+        """Never the same twice, so that times order steps."""
+        with self._lock, scopes.entered(scopes.MUTED):
+            self._last_time = max(time.time_ns(), self._last_time + 1)
+            return self._last_time
+
+    def note(self, scope: Scope, source: str, site: str, value: Any) -> None:
+        """Reads are too many for a write each. They go with the next record."""
+        self._notes.append([scope.run.id, scope.step, scope.task, source, site, value])
+        if len(self._notes) >= _MOST_PENDING_NOTES or source == "file":
+            self.flush()
+
+    def write(self, record: dict[str, Any], body: bytes = b"", *, always: bool = False) -> bool:
+        """False if the spool has no room for it. `always` is for small records that close what was begun."""
+        with self._lock, scopes.entered(scopes.MUTED):
+            self._queue_notes()
+            written = self._queue(record, body, always=always)
+            self._drain()
+        return written
+
+    def flush(self) -> None:
+        with self._lock, scopes.entered(scopes.MUTED):
+            self._queue_notes()
+            self._drain()
+
+    def lose(self, run_id: str, what: str) -> None:
+        """Mark the run, so that its replay says what it lacks."""
+        self.dropped[what] += 1
+        self._warn(
+            f"the spool in {self.spool.folder.parent} is full, so runs are being dropped or cut short. "
+            "Take it in with `otr ls`, bring the endpoint back, or raise spool_limit_mb."
+        )
+        if run_id and run_id not in self._marked:
+            self._marked.add(run_id)
+            self._queue({"type": "lost", "run": run_id}, b"", always=True)
+
+    def _queue_notes(self) -> None:
+        notes = [self._notes.popleft() for _ in range(len(self._notes))]
+        if notes and not self._queue({"type": "notes", "notes": notes}, b"", always=False):
+            for run_id in {note[0] for note in notes}:
+                self.lose(run_id, "reads")
+
+    def _queue(self, record: dict[str, Any], body: bytes, *, always: bool) -> bool:
+        record["pid"] = self._pid
+        text = frames.to_json(record).encode()
+        clean_text, clean_body = secrets.scrub(text), secrets.scrub(body)
+        if clean_text is not text or clean_body is not body:
+            clean_text = b'{"redacted":true,' + clean_text[1:]
+        if not always and not self.spool.has_room(len(clean_text) + len(clean_body)):
+            return False
+        self._frames.append(frames.frame(clean_text, clean_body))
+        return True
+
+    def _drain(self) -> None:
+        # A finalizer or a signal handler may record in the middle of a write. The outer call writes for both.
+        if self._writing:
+            return
+        self._writing = True
+        try:
+            while self._frames:
+                self.spool.append(b"".join([self._frames.popleft() for _ in range(len(self._frames))]))
+        finally:
+            self._writing = False

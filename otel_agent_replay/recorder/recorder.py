@@ -1,0 +1,151 @@
+"""The boundary that performs everything, and writes it down."""
+
+import os
+import sys
+from collections.abc import Awaitable, Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from otel_agent_replay.core import scope as scopes
+from otel_agent_replay.core import values
+from otel_agent_replay.core.boundary import Boundary, Call, Crossing, Read
+from otel_agent_replay.core.scope import RunHandle, Scope
+from otel_agent_replay.project import paths, versions
+from otel_agent_replay.recorder import faults
+from otel_agent_replay.recorder.crossing import RecordedCrossing
+from otel_agent_replay.recorder.faults import contained
+from otel_agent_replay.recorder.log import Log
+from otel_agent_replay.recorder.turns import Turns
+from otel_agent_replay.redact import credentials
+from otel_agent_replay.spool.writer import SpoolWriter
+
+T = TypeVar("T")
+
+
+class Recorder(Boundary):
+    def __init__(self, spool: SpoolWriter, *, is_child: bool, on_exit: Callable[[int | None], None] | None) -> None:
+        self.log = Log(spool, faults.warn)
+        self.turns = Turns()
+        self.open_steps: dict[str, RecordedCrossing] = {}
+        self.root = Path(spool.about["root"])
+        run = spool.about["run"]
+        self.process = Scope(RunHandle(run["id"], run["trace"]), run["id"], scopes.IN_CHILD if is_child else "")
+        self._on_exit = on_exit
+        self._pid = os.getpid()
+        self._has_hosted = False
+        facts: dict[str, Any] = {"type": "process", "packages": versions.installed()}
+        if not is_child:
+            facts["command"] = credentials.command(paths.portable([sys.executable, *sys.orig_argv[1:]], self.root))
+        self.log.write(facts, always=True)
+
+    @contained
+    def after_fork(self) -> None:
+        parent, self._pid = self._pid, os.getpid()
+        self.turns, self.open_steps, self._on_exit = Turns(), {}, None
+        self.log.reset()
+        self.log.spool.after_fork()
+        self.log.write({"type": "process", "forked_from": parent}, always=True)
+
+    def open(self, call: Call, scope: Scope) -> Crossing:
+        self.turns.settle()
+        return RecordedCrossing(self, call, scope)
+
+    def read(self, read: Read, scope: Scope, perform: Callable[[], T]) -> T:
+        token = scopes.variable.set(scopes.MUTED)
+        try:
+            value = perform()
+        except Exception as error:
+            self._note_read(read, scope, error)
+            raise
+        else:
+            self._note_read(read, scope, value)
+            return value
+        finally:
+            scopes.variable.reset(token)
+
+    async def read_async(self, read: Read, scope: Scope, perform: Callable[[], Awaitable[T]]) -> T:
+        value = await perform()
+        self._note_read(read, scope, value)
+        return value
+
+    @contained
+    def _note_read(self, read: Read, scope: Scope, value: Any) -> None:
+        # A file that git tracks is code. A replay reads it afresh, so that an edited template diverges.
+        if not (read.source in ("file", "status") and read.site in self._tracked_files):
+            self.log.note(scope, f"{read.source}?" if read.incidental else read.source, read.site, values.encode(value))
+
+    @cached_property
+    def _tracked_files(self) -> frozenset[str]:
+        return versions.tracked_files(self.root)
+
+    def variable(self, name: str, scope: Scope, value: str | None) -> str | None:
+        if scope.run.variables_read.get(name, ...) != value:
+            scope.run.variables_read[name] = value
+            self._note(scope, "env", name, credentials.variable(name, value))
+        return value
+
+    @contained
+    def _note(self, scope: Scope, source: str, site: str, value: Any) -> None:
+        self.log.note(scope, source, site, value)
+
+    def sleep(self, site: str, scope: Scope, perform: Callable[[], None]) -> None:
+        self.turns.settle()
+        asked = self.turns.tick()
+        perform()
+        self._woke(site, scope, asked)
+
+    async def sleep_async(self, site: str, scope: Scope, perform: Callable[[], Awaitable[object]]) -> None:
+        asked = self.turns.tick()
+        await perform()
+        self._woke(site, scope, asked)
+
+    def _woke(self, site: str, scope: Scope, asked: int) -> None:
+        self.turns.answered(asked, lambda: self._note(scope, "sleep", site, None))
+
+    def print(self, data: bytes, scope: Scope, write: Callable[[bytes], object]) -> None:
+        self.turns.settle()
+        self._note(scope, "stdout", "", data.decode(errors="surrogateescape"))
+        write(data)
+
+    def unhooked(self, client: str, scope: Scope) -> None:
+        self._note(scope, "unhooked", client, None)
+        self.warn(
+            f"{client} reaches the network past every hook, so a replay will block it. "
+            "Make the function that uses it a tool (@otr.tool, or --tool), and its result is replayed instead."
+        )
+
+    @contained
+    def task_ended(self) -> None:
+        self.turns.settle()
+        if self.process.task:  # A pool may end its workers without notice.
+            self.log.flush()
+
+    def warn(self, message: str) -> None:
+        faults.warn(message)
+
+    @contained
+    def announce(self, run: RunHandle) -> None:
+        """Leave the latest trace id where `otr run` finds it."""
+        self._has_hosted |= not run.is_process
+        with scopes.entered(scopes.MUTED):
+            (self.log.spool.folder / "latest").write_text(run.trace_id, encoding="ascii")
+
+    @contained
+    def exiting(self, status: int | None) -> None:
+        for crossing in list(self.open_steps.values()):
+            crossing.abandon()
+        self.turns.settle_all()
+        self.log.flush()
+        if not self.process.task:
+            if (error := getattr(sys, "last_value", None)) is not None:
+                raised = credentials.in_error(values.encode(error))
+                self.log.write({"type": "crash", "error": raised}, always=True)
+            if self.process.run.trace_id_fixed and not self._has_hosted:
+                self.announce(self.process.run)
+        if dropped := self.log.dropped:
+            self.warn("a full spool cost " + ", ".join(f"{count} {what}" for what, count in dropped.items()) + ".")
+        if on_exit := self._on_exit:
+            self._on_exit = None
+            with scopes.entered(scopes.MUTED):
+                on_exit(status)

@@ -1,0 +1,126 @@
+"""Begins and ends one recording. `otr run` does this outside the agent, and `instrument()` inside it."""
+
+import os
+import subprocess
+import sys
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from otel_agent_replay.core.errors import OtrError
+from otel_agent_replay.project import paths, versions
+from otel_agent_replay.project.settings import Settings
+from otel_agent_replay.recorder import faults, ids
+from otel_agent_replay.recorder.log import Log
+from otel_agent_replay.redact import credentials
+from otel_agent_replay.spool import writer
+
+_DELIVERY_PATIENCE_SECONDS = 5.0
+
+
+def checked_endpoint(given: str | None) -> str | None:
+    endpoint = (given or os.environ.get("OTR_ENDPOINT") or "").strip().rstrip("/")
+    if not endpoint:
+        return None
+    try:
+        parts = urlsplit(endpoint)
+        is_valid = parts.scheme in ("http", "https", "grpc", "grpcs") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_valid = False
+    if not is_valid or "@" in endpoint:
+        raise OtrError(
+            f"The endpoint {credentials.url(endpoint)} cannot be used. Give one such as http://localhost:4318 or "
+            "grpc://localhost:4317 (or https, grpcs), with any token in OTR_TOKEN."
+        )
+    return parts.geturl()
+
+
+def _name_of(command: list[str]) -> str:
+    """The script or module that a command runs, or else its program."""
+    for before, word in zip(["", *command], command, strict=False):
+        if before == "-m" or word.endswith(".py"):
+            return os.path.basename(word)
+    return os.path.basename(command[0])
+
+
+def _resource(name: str) -> dict[str, str]:
+    pairs = (pair.partition("=") for pair in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", "").split(","))
+    given = {key.strip(): unquote(value.strip()) for key, equals, value in pairs if equals}
+    service = os.environ.get("OTEL_SERVICE_NAME") or given.get("service.name") or name.removesuffix(".py")
+    return {**given, "service.name": service}
+
+
+class Recording:
+    def __init__(
+        self, home: Path, command: list[str], settings: Settings, endpoint: str | None, hash_seed: str | None
+    ) -> None:
+        self.home, self.endpoint = home, endpoint
+        self._root = paths.find_root(Path.cwd())
+        self._id, self._trace_id = ids.span_id(), ids.trace_id()
+        name = _name_of(command)
+        about = {
+            "root": str(self._root),
+            "endpoint": endpoint,
+            "settings": asdict(settings),
+            "resource": _resource(name),
+            "run": {"id": self._id, "trace": self._trace_id},
+        }
+        try:
+            self.spool = writer.create(home, about)
+        except OSError as error:
+            raise OtrError(f"Cannot record into {home}: {error.strerror}. Choose another with --store.") from None
+        self._log = Log(self.spool, faults.warn)
+        entry = {
+            "command": credentials.command(paths.portable(command, self._root)),
+            "folder": paths.relative(".", self._root),
+            "tools": settings.tools,
+            "entries": settings.entries,
+            "packages": settings.packages,
+            "hash_seed": hash_seed,
+        }
+        self._write(type="command", id=self._id, trace=self._trace_id, name=name, entry=entry)
+
+    def _write(self, **record: Any) -> None:
+        self._log.write({**record, "time": self._log.now()}, always=True)
+
+    @faults.contained
+    def settle_in(self) -> None:
+        """The slower part of the start, which may run beside the agent."""
+        self._write(type="checkout", facts=versions.checkout(self._root))
+        if self.endpoint:
+            start_forwarder(self.home, self.endpoint)
+
+    def latest_trace_id(self) -> str:
+        latest = self.spool.folder / "latest"
+        return (latest.read_text(encoding="ascii") if latest.exists() else "") or self._trace_id
+
+    def end(self, status: int | None) -> None:
+        """`status` is negative for a signal, and None if it is not known."""
+        self._write(type="exit", status=status)
+
+    def await_delivery(self) -> bool:
+        """Give the forwarder a moment, since a container stops with its agent. An endpoint that is down costs none."""
+        deadline = time.monotonic() + _DELIVERY_PATIENCE_SECONDS
+        folder = self.spool.folder
+        while time.monotonic() < deadline and not (folder / "unreachable").exists():
+            if not (folder / "current").exists() and not any(folder.glob("*.sealed")):
+                return True
+            time.sleep(0.01)
+        return False
+
+
+def start_forwarder(home: Path, endpoint: str) -> None:
+    """In a process of its own: it costs the agent nothing, and outlives a crash or an outage."""
+    # The exporters would read the host's settings, and send its vendor's key to our endpoint.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
+    environment.pop("OTR_SPOOL", None)
+    subprocess.run(
+        [sys.executable, "-P", "-m", "otel_agent_replay.recorder.forwarder", str(home), endpoint],
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )

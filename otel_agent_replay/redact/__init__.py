@@ -1,0 +1,1 @@
+"""What never reaches the spool. The player applies the same policy before it matches a call."""

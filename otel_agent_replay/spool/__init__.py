@@ -1,0 +1,10 @@
+"""The append-only file between an agent and whoever takes its records in.
+
+Each recording has a folder under `STORE/spool/`, which all its processes share:
+
+    about.json    the format, the destination and the settings
+    current       where every process appends, each record whole and under a lock
+    N.sealed      a former `current`, being taken in
+    carried       what the reader has to remember: open steps, counts, and the last N that it finished
+    PID.alive     locked for as long as that process lives
+"""

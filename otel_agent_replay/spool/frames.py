@@ -1,0 +1,41 @@
+"""A record on disk: a mark, two lengths and a checksum, then JSON, then raw bytes."""
+
+import json
+import mmap
+import struct
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+Record = dict[str, Any]
+
+_MARK = b"\xffOTR"
+_HEAD = struct.Struct("<4sIII")
+to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+def frame(text: bytes, body: bytes = b"") -> bytes:
+    return b"".join((_HEAD.pack(_MARK, len(text), len(body), zlib.crc32(body, zlib.crc32(text))), text, body))
+
+
+def pack(record: Record) -> bytes:
+    fields = {key: value for key, value in record.items() if key != "body"}
+    return frame(to_json(fields).encode(), record.get("body", b""))
+
+
+def read(path: Path) -> Iterator[Record]:
+    """Each whole record, with its raw bytes under `body`. One that a killed process left half-written is skipped."""
+    if not path.exists() or not path.stat().st_size:
+        return
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        at = 0
+        while 0 <= (at := data.find(_MARK, at)) <= len(data) - _HEAD.size:
+            _, text_size, body_size, checksum = _HEAD.unpack_from(data, at)
+            middle = at + _HEAD.size + text_size
+            text, body = data[at + _HEAD.size : middle], data[middle : middle + body_size]
+            if text and zlib.crc32(body, zlib.crc32(text)) == checksum:
+                yield {**json.loads(text), "body": body}
+                at = middle + body_size
+            else:
+                at += 1

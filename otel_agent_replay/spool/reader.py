@@ -1,0 +1,114 @@
+"""The other side: take the waiting records, and delete them only once they are safe elsewhere."""
+
+import fcntl
+import json
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from otel_agent_replay.core.attributes import FORMAT_VERSION
+from otel_agent_replay.core.errors import OtrError
+from otel_agent_replay.spool import frames
+from otel_agent_replay.spool.frames import Record
+
+
+def waiting(home: Path) -> Iterator["SpoolReader"]:
+    """The store's spools, oldest first."""
+    for about in sorted((home / "spool").glob("[0-9]*/about.json")):
+        try:
+            yield SpoolReader(about.parent)
+        except FileNotFoundError:  # Another reader has just finished it.
+            continue
+
+
+def is_locked(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
+
+
+class Batch:
+    """The records of one sealed file, with what the batch before it carried over."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._carried = folder / "carried"
+        # Who has ended is settled before sealing, so that all their records are in this batch.
+        self._signs = {int(sign.stem): sign for sign in folder.glob("*.alive")}
+        self.alive = {pid for pid, sign in self._signs.items() if is_locked(sign)}
+        head = next(frames.read(self._carried), {"finished": 0})
+        (folder / f"{head['finished']}.sealed").unlink(missing_ok=True)
+        self._number = head["finished"] + 1
+        self._sealed = folder / f"{self._number}.sealed"
+        # A reader failed on this file before, so newer records may be waiting behind it.
+        self.is_retry = self._sealed.exists()
+        if not self.is_retry:
+            self._seal()
+            self.alive |= {int(sign.stem) for sign in folder.glob("*.alive")} - self._signs.keys()
+
+    def _seal(self) -> None:
+        try:
+            with (self._folder / "current").open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_EX)
+                os.rename(file.name, self._sealed)
+        except FileNotFoundError:
+            pass
+
+    @property
+    def has_news(self) -> bool:
+        return self._sealed.exists() or not self.alive or bool(self._signs.keys() - self.alive)
+
+    def carried(self) -> Iterator[Record]:
+        return (record for record in frames.read(self._carried) if "finished" not in record)
+
+    def records(self) -> Iterator[Record]:
+        return frames.read(self._sealed)
+
+    def finish(self, carry: Iterable[Record]) -> None:
+        if not self.alive and not self.is_retry:
+            # Without its description the folder is nobody's spool, so a crash here cannot bring half of it back.
+            (self._folder / "about.json").unlink()
+            shutil.rmtree(self._folder, ignore_errors=True)
+            return
+        draft = self._carried.with_suffix(".new")
+        with draft.open("wb") as file:
+            file.writelines(map(frames.pack, [{"finished": self._number}, *carry]))
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(self._carried)
+        self._sealed.unlink(missing_ok=True)
+        if not self.is_retry:
+            for pid in self._signs.keys() - self.alive:
+                self._signs[pid].unlink(missing_ok=True)
+
+
+class SpoolReader:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.about: dict[str, Any] = json.loads((folder / "about.json").read_text(encoding="utf-8"))
+        if self.about["format"] > FORMAT_VERSION:
+            raise OtrError(f"{folder} was written by a newer version of otel-agent-replay. Upgrade to read it.")
+
+    def is_live(self) -> bool:
+        return any(map(is_locked, self.folder.glob("*.alive")))
+
+    @contextmanager
+    def batch(self) -> Iterator[Batch | None]:
+        """The next batch, with other readers kept out. None if one of them has finished this spool."""
+        about = self.folder / "about.json"
+        try:
+            file = about.open("rb")
+        except FileNotFoundError:
+            yield None
+            return
+        with file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield Batch(self.folder) if about.exists() else None

@@ -1,0 +1,99 @@
+"""The agent's side of the spool."""
+
+import fcntl
+import json
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from otel_agent_replay.core import home as homes
+from otel_agent_replay.core.attributes import FORMAT_VERSION
+
+_RECOUNT_BYTES = 2**20
+
+
+def create(home: Path, about: dict[str, Any]) -> "SpoolWriter":
+    """A new recording's folder. It gets its name only once it is whole and locked, so no reader takes it for ended."""
+    homes.create(home)
+    name = f"{time.time_ns()}-{os.getpid()}"
+    draft = home / "spool" / f".{name}"
+    draft.parent.mkdir(mode=0o700, exist_ok=True)
+    draft.mkdir(mode=0o700)
+    (draft / "about.json").write_text(json.dumps({"format": FORMAT_VERSION, **about}), encoding="utf-8")
+    writer = SpoolWriter(draft)
+    writer.folder = draft.rename(draft.with_name(name))
+    return writer
+
+
+class SpoolWriter:
+    """Holds no file open but its sign of life, so a reader may take `current` away at any moment."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.about: dict[str, Any] = json.loads((folder / "about.json").read_text(encoding="utf-8"))
+        self._limit = int(self.about["settings"]["spool_limit_mb"] * 2**20)
+        self._used = 0
+        self._uncounted = _RECOUNT_BYTES
+        self._counted_at = 0.0
+        self._alive = self._show_life()
+
+    def _show_life(self) -> int:
+        name = self.folder / f"{os.getpid()}.alive"
+        draft = name.with_suffix(".new")
+        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600)
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        os.rename(draft, name)
+        return descriptor
+
+    def after_fork(self) -> None:
+        inherited, self._alive = self._alive, self._show_life()
+        os.close(inherited)
+
+    def close(self) -> None:
+        os.close(self._alive)
+
+    def has_room(self, size: int) -> bool:
+        """Whether all the waiting spools of this store, and `size` more, are within the limit."""
+        if self._uncounted >= _RECOUNT_BYTES or (self._used + size > self._limit and self._count_is_old()):
+            self._used, self._uncounted, self._counted_at = _size_of(self.folder.parent), 0, time.monotonic()
+        return self._used + size <= self._limit
+
+    def _count_is_old(self) -> bool:
+        return time.monotonic() - self._counted_at > 0.2
+
+    def append(self, data: bytes) -> None:
+        path = f"{self.folder}/current"
+        while True:
+            descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+                if _is_at(descriptor, path):
+                    rest = memoryview(data)
+                    while rest:
+                        rest = rest[os.write(descriptor, rest) :]
+                    break
+            finally:
+                # Closing is not enough: a child forked just now would keep the lock.
+                fcntl.flock(descriptor, fcntl.LOCK_UN)
+                os.close(descriptor)
+        self._used += len(data)
+        self._uncounted += len(data)
+
+
+def _is_at(descriptor: int, path: str) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), os.stat(path))
+    except FileNotFoundError:
+        return False
+
+
+def _size_of(spools: Path) -> int:
+    total = 0
+    for folder, _, names in os.walk(spools):
+        for name in names:
+            try:
+                total += os.stat(os.path.join(folder, name)).st_size
+            except FileNotFoundError:
+                continue
+    return total
