@@ -15,13 +15,8 @@ from otel_agent_replay.store import layout, schema
 
 VIEWS = ("runs", "steps", "model_calls", "tool_calls", "spans", "logs")
 
-_ALLOWED = {
-    duckdb.StatementType.SELECT,
-    duckdb.StatementType.EXPLAIN,
-    duckdb.StatementType.MULTI,  # PIVOT
-    duckdb.StatementType.CREATE,
-    duckdb.StatementType.SET,
-}
+_QUERIES = {duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN, duckdb.StatementType.MULTI}  # MULTI is PIVOT.
+_PREPARATIONS = {duckdb.StatementType.CREATE, duckdb.StatementType.SET}
 
 
 def connect(home: Path, files: list[str]) -> duckdb.DuckDBPyConnection:
@@ -45,10 +40,9 @@ def query(connection: duckdb.DuckDBPyConnection, sql: str) -> duckdb.DuckDBPyRel
     """Each relation gets a cursor of its own, so that fetching from one never ends another."""
     cursor = connection.cursor()
     cursor.execute("SET enable_progress_bar = false")  # It would print among the results.
-    relation = cursor.sql(sql) if _only_reads(cursor, sql) else None
-    if relation is None:
+    if not _is_query(cursor, sql):
         raise OtrError(f"Give a query that returns rows, such as a SELECT. The views are {', '.join(VIEWS)}.")
-    return relation
+    return cursor.sql(sql)
 
 
 @contextmanager
@@ -68,12 +62,13 @@ def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
-def _only_reads(cursor: duckdb.DuckDBPyConnection, sql: str) -> bool:
-    """In particular, INSTALL and UPDATE EXTENSIONS would download code."""
+def _is_query(cursor: duckdb.DuckDBPyConnection, sql: str) -> bool:
+    """Other statements could write to the store or, like INSTALL, download code."""
     try:
-        return all(statement.type in _ALLOWED for statement in cursor.extract_statements(sql))
-    except ValueError:  # A kind of statement for which DuckDB's Python client has no name, or text that is not UTF-8.
+        *earlier, last = (statement.type for statement in cursor.extract_statements(sql))
+    except ValueError:  # No statement, or one of a kind for which DuckDB's Python client has no name.
         return False
+    return last in _QUERIES and _PREPARATIONS.issuperset(earlier)
 
 
 def _rows_of(paths: list[Path]) -> str:

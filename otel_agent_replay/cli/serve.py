@@ -1,0 +1,35 @@
+"""`otr serve`"""
+
+import logging
+import os
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from otel_agent_replay.cli.options import store_option
+from otel_agent_replay.cli.terminal import say
+from otel_agent_replay.receiver.server import serving
+
+_PORT = click.IntRange(0, 65535)
+
+
+@click.command("serve")
+@click.option("--host", default="127.0.0.1", show_default=True, help="Beyond loopback, $OTR_TOKEN is required.")
+@click.option("--grpc-port", type=_PORT, default=4317, show_default=True, help="0 takes a free port.")
+@click.option("--http-port", type=_PORT, default=4318, show_default=True, help="0 takes a free port.")
+@store_option
+def command(host: str, grpc_port: int, http_port: int, store: Path) -> None:
+    """Receive OTLP traces and logs, by gRPC and by HTTP.
+
+    A request is acknowledged once it is on disk. If $OTR_TOKEN is set, senders must give it as a Bearer token.
+    """
+    logging.basicConfig(format="otr: %(message)s")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Drain, as for Ctrl-C.
+    token = os.environ.get("OTR_TOKEN", "").strip()
+    with suppress(KeyboardInterrupt), serving(store, host, grpc_port, http_port, token) as addresses:
+        say(f"Receiving OTLP at {addresses.http} and {addresses.grpc} into {store}")
+        while True:
+            time.sleep(1)

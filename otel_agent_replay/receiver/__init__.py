@@ -1,0 +1,1 @@
+"""OTLP in, by gRPC, HTTP or spool."""

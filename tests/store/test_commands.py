@@ -1,0 +1,139 @@
+"""`otr sql` and `otr ls`."""
+
+import csv
+import io
+import json
+import re
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+from click.testing import CliRunner
+
+from otel_agent_replay.cli import main
+from tests.store.samples import entry, put, span_id, step
+
+OLD, NEW = "1" * 32, "2" * 32
+HOSTILE = "=cmd()\x1b[2J\n[bold]"
+
+
+@pytest.fixture(scope="module")
+def otr(tmp_path_factory):
+    home = tmp_path_factory.mktemp("store")
+    put(home, step(1, "model", trace=OLD), step(2, trace=OLD), entry(1, steps=2, trace=OLD))
+    put(home, entry(3600, trace=NEW, called=HOSTILE, outcome="error"))
+    return lambda *arguments: CliRunner().invoke(main, [*arguments, "--store", str(home)], catch_exceptions=False)
+
+
+def test_a_table_has_one_line_a_row_and_cannot_steer_the_terminal(otr):
+    assert otr("sql", "select name, steps, null::int as nothing from runs order by steps desc").stdout.splitlines() == [
+        r"name                   steps  nothing",
+        r"---------------------  -----  -------",
+        r"refund                     2     NULL",
+        r"=cmd()\x1b[2J\n[bold]      0     NULL",
+    ]
+
+
+def test_a_long_value_is_cut_unless_it_is_alone(otr):
+    assert otr("sql", "select repeat('x', 500) as a, 1").stdout.splitlines()[2] == "x" * 79 + "…  1"
+    assert otr("sql", "select repeat('x', 500) || chr(27) as a").stdout == "a\n" + "x" * 500 + "\\x1b\n"
+
+
+def test_json_is_strict_and_keeps_every_column(otr):
+    columns = "name, name, resource, 'nan'::double as odd, '2026-03-01'::timestamptz as zoned, null as nothing"
+    result = otr("sql", f"select {columns} from spans order by started_at desc limit 1", "--format", "json")
+    assert json.loads(result.stdout) == [
+        {
+            "name": "span 3600",
+            "name_1": "span 3600",
+            "resource": {"service.name": "shop"},
+            "odd": "NaN",
+            "zoned": "2026-03-01 00:00:00+00",
+            "nothing": None,
+        }
+    ]
+
+
+def test_csv_holds_no_formula(otr):
+    result = otr("sql", "select name, -1 as \"@n\", '-1' as text from runs where steps = 0", "--format", "csv")
+    assert list(csv.reader(io.StringIO(result.stdout))) == [["name", "'@n", "text"], [f"'{HOSTILE}", "-1", "'-1"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [
+        ("out.parquet", lambda path: pq.read_table(path).to_pylist()),
+        ("out.json", lambda path: json.loads(path.read_text())),
+        ("out.csv", lambda path: list(csv.DictReader(path.read_text().splitlines()))),
+    ],
+)
+def test_a_file_gets_the_format_of_its_suffix(otr, tmp_path, name, read):
+    result = otr("sql", "select trace_id from runs order by 1;", "-o", str(tmp_path / name))
+    assert (result.exit_code, result.stdout) == (0, "")
+    assert read(tmp_path / name) == [{"trace_id": OLD}, {"trace_id": NEW}]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (["sql", "from run"], "model_calls"),
+        (["sql", "select from where"], "model_calls"),
+        (["sql", "select name::int from runs where steps = 2"], "Could not convert"),
+        (["sql", "from runs", "--format", "parquet"], "-o FILE"),
+        (["sql", "from runs", "-o", "/dev/null/out.csv"], "Cannot write"),
+        (["sql", "from runs", "-o", "/dev/null/out.parquet"], "Cannot write"),
+        (["ls", "--where", "nope"], "nope"),
+    ],
+)
+def test_bad_input_gets_two_lines_at_most(otr, arguments, expected):
+    result = otr(*arguments)
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert expected in result.stderr
+    assert len(result.stderr.splitlines()) <= 2
+
+
+def test_ls_lists_the_newest_first(otr):
+    assert [line[:32] for line in otr("ls").stdout.splitlines()[2:]] == [NEW, OLD]
+    assert json.loads(otr("ls", "--json").stdout)[1] == {
+        "trace_id": OLD,
+        "span_id": span_id(1),
+        "name": "refund",
+        "service": "shop",
+        "started_at": "2026-03-01T12:00:01.000000Z",
+        "status": "ok",
+        "fidelity": "exact",
+        "steps": 2,
+    }
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        (["--where", "status = 'error'"], [NEW]),
+        (["--where", "true or false", "--since", "2026-03-01T13:00"], [NEW]),
+        (["--until", "2026-03-01T14:00+01:00"], [OLD]),
+        (["--since", "2026-03-02"], []),
+        (["--since", "5000w"], [NEW, OLD]),
+        (["--until", "5000w"], []),
+    ],
+)
+def test_ls_filters(otr, options, expected):
+    assert [run["trace_id"] for run in json.loads(otr("ls", "--json", *options).stdout)] == expected
+
+
+def test_ls_refuses_what_is_not_a_time(otr):
+    result = otr("ls", "--since", "lately")
+    assert result.exit_code == 2
+    assert "'lately' is not a time" in result.stderr
+
+
+def test_ls_of_an_empty_store_says_how_to_fill_it(tmp_path):
+    result = CliRunner().invoke(main, ["ls", "--store", str(tmp_path / "missing")])
+    assert (result.exit_code, result.stdout, list(tmp_path.iterdir())) == (0, "", [])
+    assert "otr run" in result.stderr
+
+
+def test_the_documented_queries_run(otr):
+    page = Path(__file__).parents[2] / "docs" / "sql.md"
+    queries = re.findall(r"```sql\n(.*?)```", page.read_text(), re.DOTALL)
+    assert {otr("sql", "\n" + query).stderr for query in queries} == {""}

@@ -1,0 +1,157 @@
+"""Ledgers, many writers, and what a crash leaves."""
+
+import hashlib
+import json
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from otel_agent_replay.core.errors import OtrError
+from otel_agent_replay.store.ledger import Ledger
+from otel_agent_replay.store.reader import Reader
+from otel_agent_replay.store.writer import Writer
+from tests.store.samples import put, query, request, span
+
+
+def ledger_lines(home):
+    (segment,) = home.glob("ledgers/*/*.jsonl")
+    return segment.read_bytes().splitlines()
+
+
+def count(home):
+    return query(home, "select count(*) from spans")[0][0]
+
+
+def test_writers_in_turn_extend_one_chain_that_commits_to_files_and_records(tmp_path):
+    put(tmp_path, span(1))
+    put(tmp_path, span(2), span(3, trace="01" * 16), origin="received")
+    lines = ledger_lines(tmp_path)
+    first, second = map(json.loads, lines)
+    assert (first["previous"], second["previous"]) == (None, hashlib.sha256(lines[0]).hexdigest())
+    (file,) = second["add"]
+    assert file["sha256"] == hashlib.sha256((tmp_path / file["path"]).read_bytes()).hexdigest()
+    stored = query(tmp_path, f"select digest from stored.spans where batch = '{second['batch']}' order by position")
+    digest = hashlib.sha256(b"".join(each for (each,) in stored)).hexdigest()
+    assert second["records"] == {"signal": "spans", "origin": "received", "count": 2, "digest": digest}
+
+
+def test_writers_at_once_have_a_ledger_each(tmp_path):
+    with Writer(tmp_path) as one, Writer(tmp_path) as other:
+        one.append(request(span(1)), "local")
+        other.append(request(span(2)), "local")
+    put(tmp_path, span(3))
+    assert (len(list(tmp_path.glob("ledgers/*"))), count(tmp_path)) == (2, 3)
+
+
+def test_threads_share_a_writer(tmp_path):
+    with Writer(tmp_path) as writer, ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda n: writer.append(request(span(n)), "local"), range(1, 21)))
+    assert count(tmp_path) == len(ledger_lines(tmp_path)) == 20
+
+
+def test_processes_create_and_fill_one_store_while_it_is_read(tmp_path):
+    home = tmp_path / "new"
+    program = """
+import pathlib, sys
+from tests.store.samples import put, span
+for n in range(10):
+    put(pathlib.Path(sys.argv[1]), span(int(sys.argv[2]) + n))
+"""
+    root = Path(__file__).parents[2]
+    writers = [subprocess.Popen([sys.executable, "-c", program, home, first], cwd=root) for first in ("1", "11", "21")]
+    seen = []
+    while any(writer.poll() is None for writer in writers):
+        seen.append(count(home))
+    assert [writer.returncode for writer in writers] == [0, 0, 0]
+    assert seen == sorted(seen)
+    assert count(home) == 30
+
+
+def test_what_a_crash_leaves_is_ignored_and_then_cleared(tmp_path):
+    put(tmp_path, span(1))
+    (segment,) = tmp_path.glob("ledgers/*/*.jsonl")
+    unlisted = f"{segment.parent.name}-0000000002.parquet"
+    leftovers = [tmp_path / "logs" / unlisted, tmp_path / "spans" / f".{unlisted}.abc.tmp"]
+    for path in leftovers:
+        path.write_bytes(b"PAR1 cut short")
+    segment.write_bytes(segment.read_bytes() + b'{"batch":"torn')
+    assert (count(tmp_path), query(tmp_path, "from logs")) == (1, [])
+
+    put(tmp_path, span(2))
+    assert count(tmp_path) == 2
+    assert not any(path.exists() for path in leftovers)
+
+
+def test_an_entry_can_swap_files_and_a_ledger_can_span_segments(tmp_path):
+    put(tmp_path, span(1))
+    (old,) = tmp_path.glob("spans/*")
+    shutil.copy(old, old.with_name("merged.parquet"))
+    (next(tmp_path.glob("ledgers/*")) / "0000000002.jsonl").touch()
+    ledger = Ledger.claim(tmp_path)
+    ledger.append({"add": [{"path": "spans/merged.parquet"}], "remove": [f"spans/{old.name}"]})
+    ledger.release()
+    old.unlink()
+    put(tmp_path, span(2))
+    assert count(tmp_path) == 2
+
+
+@pytest.mark.parametrize("line", [b"nonsense", b"[]", b'{"add":[{"path":"../other.parquet"}],"remove":[]}'])
+def test_a_damaged_ledger_is_named(tmp_path, line):
+    put(tmp_path, span(1))
+    (segment,) = tmp_path.glob("ledgers/*/*.jsonl")
+    segment.write_bytes(segment.read_bytes() + line + b"\n")
+    with pytest.raises(OtrError, match=f"Entry 2 of the ledger .*{segment.parent.name} is damaged"):
+        count(tmp_path)
+
+
+def test_a_missing_file_is_named(tmp_path):
+    put(tmp_path, span(1))
+    (file,) = tmp_path.glob("spans/*")
+    file.unlink()
+    with pytest.raises(OtrError, match=file.name):
+        count(tmp_path)
+
+
+def test_a_store_deleted_under_a_writer_fails_one_write_and_is_made_again(tmp_path):
+    home = tmp_path / "store"
+    with Writer(home) as writer:
+        shutil.rmtree(home)
+        put(home, span(1))
+        with pytest.raises(OtrError, match="Cannot write to the store"):
+            writer.append(request(span(2)), "local")
+        writer.append(request(span(2)), "local")
+    assert count(home) == 2
+
+
+def test_a_store_is_private_and_may_begin_as_a_spool(tmp_path):
+    (tmp_path / "spool").mkdir(mode=0o700)
+    put(tmp_path, span(1))
+    assert {path.stat().st_mode & 0o077 for path in tmp_path.rglob("*")} == {0}
+    assert json.loads((tmp_path / "format.json").read_text()) == {"version": 1}
+
+
+@pytest.mark.parametrize(("content", "message"), [('{"version": 2}', "newer version"), ("{", "no format version")])
+def test_an_unknown_format_is_neither_read_nor_written(tmp_path, content, message):
+    (tmp_path / "format.json").write_text(content)
+    with pytest.raises(OtrError, match=message):
+        Reader(tmp_path)
+    with pytest.raises(OtrError, match=message):
+        put(tmp_path, span(1))
+    assert [path.name for path in tmp_path.iterdir()] == ["format.json"]
+
+
+def test_a_file_is_no_store(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(OtrError, match="Not a directory"):
+        put(tmp_path / "file", span(1))
+
+
+def test_the_path_of_a_store_may_hold_any_character(tmp_path):
+    home = tmp_path / "origin=it's [a]*? é"
+    put(home, span(1))
+    put(tmp_path / "origin=it's abc é", span(2))
+    assert query(home, "select name, origin from spans") == [("span 1", "local")]
