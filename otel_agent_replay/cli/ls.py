@@ -9,6 +9,7 @@ from otel_agent_replay.cli.moments import moment
 from otel_agent_replay.cli.options import store_option
 from otel_agent_replay.cli.results import as_json, as_table
 from otel_agent_replay.cli.terminal import say
+from otel_agent_replay.receiver.spools import take_in
 from otel_agent_replay.store.database import explaining_errors
 from otel_agent_replay.store.reader import Reader
 
@@ -35,6 +36,7 @@ def command(where: str | None, since: datetime | None, until: datetime | None, i
     """List runs, newest first."""
     conditions = [where, since and f"started_at >= '{since}'", until and f"started_at < '{until}'"]
     chosen = " AND ".join(f"({condition}\n)" for condition in conditions if condition)
+    take_in(store)
     runs = Reader(store).sql(f"""
         SELECT {_JSON_COLUMNS if in_json else _TABLE_COLUMNS} FROM runs
         WHERE {chosen or "true"} ORDER BY runs.started_at DESC, run_id

@@ -12,6 +12,7 @@ import click
 from otel_agent_replay.cli.options import store_option
 from otel_agent_replay.cli.terminal import say
 from otel_agent_replay.receiver.server import serving
+from otel_agent_replay.receiver.spools import take_in
 
 _PORT = click.IntRange(0, 65535)
 
@@ -31,5 +32,17 @@ def command(host: str, grpc_port: int, http_port: int, store: Path) -> None:
     token = os.environ.get("OTR_TOKEN", "").strip()
     with suppress(KeyboardInterrupt), serving(store, host, grpc_port, http_port, token) as addresses:
         say(f"Receiving OTLP at {addresses.http} and {addresses.grpc} into {store}")
-        while True:
-            time.sleep(1)
+        _keep_taking_in(store)
+
+
+def _keep_taking_in(store: Path) -> None:
+    last_complaint = None
+    while True:
+        try:
+            take_in(store)
+            last_complaint = None
+        except Exception as error:  # The spools stay where they are, and senders must still be served.
+            if str(error) != last_complaint:
+                say(f"Cannot take in the waiting spools, and will keep trying: {error}")
+            last_complaint = str(error)
+        time.sleep(1)

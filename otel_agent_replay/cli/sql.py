@@ -10,6 +10,7 @@ from otel_agent_replay.cli.options import store_option
 from otel_agent_replay.cli.results import RENDERERS
 from otel_agent_replay.cli.terminal import printable
 from otel_agent_replay.core.errors import OtrError
+from otel_agent_replay.receiver.spools import take_in
 from otel_agent_replay.store.database import explaining_errors
 from otel_agent_replay.store.reader import Reader
 
@@ -31,6 +32,7 @@ def command(query: str, form: str | None, output: Path | None, store: Path) -> N
     form = form or (suffix if suffix in _FORMATS else "table")
     if form == "parquet" and not output:
         raise OtrError("Parquet is binary, so it needs a file. Add -o FILE.")
+    take_in(store)
     relation = Reader(store).sql(query)
     with explaining_errors():
         if output:

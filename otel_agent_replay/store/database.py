@@ -38,6 +38,7 @@ def connect(home: Path, files: list[str]) -> duckdb.DuckDBPyConnection:
 
 def query(connection: duckdb.DuckDBPyConnection, sql: str) -> duckdb.DuckDBPyRelation:
     """Each relation gets a cursor of its own, so that fetching from one never ends another."""
+    sql = sql.encode(errors="backslashreplace").decode()  # A command line can hold bytes that are not UTF-8.
     cursor = connection.cursor()
     cursor.execute("SET enable_progress_bar = false")  # It would print among the results.
     if not _is_query(cursor, sql):

@@ -17,8 +17,8 @@ CREATE MACRO stored.payload(attributes, texts, key) AS
 
 -- Of the copies of one span, a local one counts before a received one, then one that ended before an
 -- uncertain one, then the first to arrive.
-CREATE MACRO stored.copy_rank(trace_id, span_id, origin, outcome, stored_ns, batch, position) AS row_number() OVER (
-    PARTITION BY trace_id, span_id ORDER BY origin <> 'local', outcome = 'uncertain', stored_ns, batch, position
+CREATE MACRO stored.copy_rank(trace_id, span_id, origin, outcome, stored_ns, batch, place) AS row_number() OVER (
+    PARTITION BY trace_id, span_id ORDER BY origin <> 'local', outcome = 'uncertain', stored_ns, batch, place
 );
 
 CREATE VIEW stored.unique_spans AS

@@ -163,7 +163,9 @@ def test_one_copy_of_a_span_counts(tmp_path, copies, winner):
     assert query(tmp_path, "select steps, input_tokens from runs") == [(1, 10)]
 
 
-@pytest.mark.parametrize("sql", ["selec 1", "from query", "select nope from runs", "", "create table t (a int)"])
+@pytest.mark.parametrize(
+    "sql", ["selec 1", "from query", "select nope from runs", "", "from \udcff", "create table t (a int)"]
+)
 def test_bad_sql_lists_the_views(tmp_path, sql):
     with pytest.raises(OtrError, match="runs, steps, model_calls, tool_calls, spans, logs"):
         Reader(tmp_path).sql(sql).fetchall()
