@@ -1,0 +1,42 @@
+"""Record AI agents as OpenTelemetry spans, query them with SQL, and replay any run offline.
+
+The names below and the module `script` are the public interface. All else is private, and may change.
+"""
+
+from importlib import import_module
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from otel_agent_replay._api.recording import agent, correlate, decision, human, instrument, retrieval, state, tool
+    from otel_agent_replay._api.stored import Store, replay
+    from otel_agent_replay.core.errors import OtrError
+    from otel_agent_replay.launcher.report import Report
+
+__all__ = [
+    "OtrError",
+    "Report",
+    "Store",
+    "agent",
+    "correlate",
+    "decision",
+    "human",
+    "instrument",
+    "replay",
+    "retrieval",
+    "state",
+    "tool",
+]
+
+# Each loads when it is first used, so that an agent never pays for DuckDB.
+_HOMES = {"OtrError": "core.errors", "Report": "launcher.report", "Store": "_api.stored", "replay": "_api.stored"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"{__name__}.{_HOMES.get(name, '_api.recording')}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from otel_agent_replay.core import home
+from otel_agent_replay.core.errors import OtrError
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -25,3 +26,10 @@ def run_options(command: Command) -> Command:
     command = click.option("--span-id", metavar="ID", help="Choose among several runs in one trace.")(command)
     command = click.option("--last", is_flag=True, help="The run that ended last.")(command)
     return click.option("--trace-id", metavar="ID", help="A trace id, a prefix of one, or a traceparent.")(command)
+
+
+def chosen_trace(trace_id: str | None, last: bool) -> str | None:
+    """None stands for the run that ended last."""
+    if (trace_id is not None) == last:
+        raise OtrError("Name one run, with either --trace-id ID or --last. `otr ls` lists the runs.")
+    return trace_id

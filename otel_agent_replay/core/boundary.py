@@ -94,22 +94,19 @@ class Crossing(ABC):
     def close(self, *, whole: bool = False) -> None:
         """End the step; `whole` if no piece is left unread. Harmless after the step has ended."""
 
-    @abstractmethod
-    def expect(self, field: str, recorded: Any, actual: Any) -> None:
-        """Hold what the agent sent in the middle of a step against the recording of it."""
+    def expect(self, field: str, recorded: Any, actual: Any) -> None:  # noqa: B027
+        """Hold what the agent sent in the middle of a step against the recording of it. Only a replay minds."""
 
     def _cross(self, phase: Phase, perform: Callable[[], T]) -> T:
         if not self.performs:
             recalled: T = self._recall(phase)
             return recalled
-        token = scopes.variable.set(self.inner)
         try:
-            value = perform()
+            with scopes.entered(self.inner):
+                value = perform()
         except BaseException as error:
             self._failed(phase, error)
             raise
-        finally:
-            scopes.variable.reset(token)
         self._performed(phase, value)
         return value
 
@@ -117,31 +114,28 @@ class Crossing(ABC):
         if not self.performs:
             recalled: T = await self._recall_async(phase)
             return recalled
-        # Not `reset`: a coroutine that is dropped unfinished is closed from another context.
-        before = scopes.variable.get()
-        scopes.variable.set(self.inner)
         try:
-            value = await perform()
+            with scopes.entered(self.inner):
+                value = await perform()
         except BaseException as error:
             self._failed(phase, error)
             raise
-        finally:
-            if scopes.variable.get() is self.inner:
-                scopes.variable.set(before)
         self._performed(phase, value)
         return value
 
-    @abstractmethod
-    def _performed(self, phase: Phase, value: Any) -> None: ...
+    # A crossing that performs has the first two of these, and one that does not has the last two.
 
-    @abstractmethod
-    def _failed(self, phase: Phase, error: BaseException) -> None: ...
+    def _performed(self, phase: Phase, value: Any) -> None:
+        raise NotImplementedError
+
+    def _failed(self, phase: Phase, error: BaseException) -> None:
+        raise NotImplementedError
 
     def _recall(self, phase: Phase) -> Any:
-        raise NotImplementedError("Only a crossing that does not perform recalls.")
+        raise NotImplementedError
 
     async def _recall_async(self, phase: Phase) -> Any:
-        raise NotImplementedError("Only a crossing that does not perform recalls.")
+        raise NotImplementedError
 
 
 @dataclass(slots=True)
@@ -173,10 +167,12 @@ class Boundary(ABC):
         """The value of an environment variable, which is `value` today."""
 
     @abstractmethod
-    def sleep(self, site: str, scope: Scope, perform: Callable[[], None]) -> None: ...
+    def sleep(self, site: str, seconds: float, scope: Scope, perform: Callable[[], None]) -> None: ...
 
     @abstractmethod
-    async def sleep_async(self, site: str, scope: Scope, perform: Callable[[], Awaitable[object]]) -> None: ...
+    async def sleep_async(
+        self, site: str, seconds: float, scope: Scope, perform: Callable[[], Awaitable[object]]
+    ) -> None: ...
 
     @abstractmethod
     def print(self, data: bytes, scope: Scope, write: Callable[[bytes], object]) -> None: ...

@@ -17,14 +17,18 @@ class Code(Enum):
 
 
 _HOUSEKEEPING = frozenset(
-    "_frozen_importlib _frozen_importlib_external argparse bdb coverage ctypes dotenv gettext http importlib inspect "
-    "linecache locale logging loguru mimetypes multiprocessing netrc opentelemetry pdb pkgutil platform runpy site "
-    "socket socketserver ssl structlog subprocess sysconfig tokenize traceback urllib warnings wsgiref zipimport "
-    "zoneinfo".split()
+    """
+    _frozen_importlib _frozen_importlib_external argparse bdb coverage ctypes dotenv gettext http importlib inspect
+    linecache locale logging loguru mimetypes multiprocessing netrc opentelemetry pdb pkgutil platform runpy site
+    socket socketserver ssl structlog subprocess sysconfig tokenize traceback urllib warnings wsgiref zipimport
+    zoneinfo
+    """.split()
 )
 _SCHEDULERS = frozenset({"asyncio", "concurrent", "threading"})
 _VALUE_LIBRARIES = frozenset(
-    "arrow attr attrs dateutil decouple environs faker humanize nanoid pendulum pydantic pytz shortuuid ulid".split()
+    """
+    arrow attr attrs dateutil decouple environs faker humanize nanoid pendulum pydantic pytz shortuuid ulid
+    """.split()
 )
 # These send a program's own telemetry, which is no part of what the agent does.
 _TELEMETRY = (

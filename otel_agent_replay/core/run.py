@@ -38,6 +38,8 @@ class Step:
     unfinished: Literal["sending", "waiting", "reading"] | None = None
     parent: int = RUN
     task: str = ""
+    # A tool whose body runs in every replay.
+    reruns: bool = False
     # False for what the process did around the run, such as its start-up. Such steps are numbered after the run's own.
     in_run: bool = True
     span_id: str = ""
@@ -55,6 +57,8 @@ class Reads:
     values: list[Any]
     step: int = RUN
     task: str = ""
+    # A library took them on its own account.
+    incidental: bool = False
 
 
 @dataclass(slots=True)
@@ -100,7 +104,8 @@ class Run:
     # The order in which concurrent answers reached the agent. Empty if nothing ran side by side.
     order: list[Turn] = field(default_factory=list)
     stdout: list[Printed] = field(default_factory=list)
-    # What was recorded of the end: `exit_status`, `returned` or `raised`.
+    # What was recorded of the end: the entry's `returned`, `yielded` and `raised`; the process's `exit_status`
+    # and `crashed_with`.
     result: dict[str, Any] = field(default_factory=dict)
     outcome: Outcome = "ok"
     # What the recording lacks, each as a sentence.

@@ -22,7 +22,6 @@ class RunHandle:
     # True for the process itself, outside any function's or request's run.
     is_process: bool = True
     ended: bool = False
-    variables_read: dict[str, str | None] = field(default_factory=dict)
     # (step, path) of files that hold only what the agent's own code wrote, which a replay writes again.
     files_written: set[tuple[str, str]] = field(default_factory=set)
 
@@ -79,13 +78,22 @@ def current() -> Scope | None:
     return _process if scope.run.ended and not scope.run.is_process else scope
 
 
-@contextmanager
-def entered(scope: Scope) -> Iterator[None]:
-    token = variable.set(scope)
-    try:
-        yield
-    finally:
-        variable.reset(token)
+class entered:
+    """`with entered(scope):`. A class, since a generator would cost more than the hooks that use it."""
+
+    __slots__ = ("_before", "_scope")
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+
+    def __enter__(self) -> None:
+        self._before = variable.get()
+        variable.set(self._scope)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        # A coroutine that is dropped unfinished is closed from another context, which is not ours to change.
+        if kind is not GeneratorExit or variable.get() is self._scope:
+            variable.set(self._before)
 
 
 @contextmanager

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 _SDKS = frozenset(
-    "aiohttp anthropic asyncpg botocore google_adk google_genai httpx httpx2 langchain langchain_anthropic "
-    "langchain_core langchain_openai langgraph litellm llama_index_core mcp openai openai_agents psycopg pydantic "
-    "pydantic_ai_slim redis requests smolagents sqlalchemy strands_agents urllib3".split()
+    """
+    aiohttp anthropic asyncpg botocore google_adk google_genai httpx httpx2 langchain langchain_anthropic
+    langchain_core langchain_openai langgraph litellm llama_index_core mcp openai openai_agents psycopg pydantic
+    pydantic_ai_slim redis requests smolagents sqlalchemy strands_agents urllib3
+    """.split()
 )
 
 

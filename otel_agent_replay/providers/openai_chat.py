@@ -89,7 +89,9 @@ def _message(source: dict[str, Any]) -> Message:
         found.append({"type": "refusal", "content": source["refusal"]})
     for call in source.get("tool_calls") or []:
         function = call.get("function") or call["custom"]
-        found.append(parts.tool_call(call.get("id"), function["name"], function.get("arguments", function.get("input"))))
+        found.append(
+            parts.tool_call(call.get("id"), function["name"], function.get("arguments", function.get("input")))
+        )
     message: Message = {"role": source["role"], "parts": found}
     if source.get("name"):
         message["name"] = source["name"]

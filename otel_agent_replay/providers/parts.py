@@ -1,6 +1,7 @@
 """Message parts that every API needs."""
 
 import json
+from contextlib import suppress
 from typing import Any
 
 from otel_agent_replay.core.message import Part
@@ -13,10 +14,8 @@ def text(content: str) -> Part:
 def tool_call(call_id: str | None, name: str | None, arguments: Any) -> Part:
     """Arguments are an object where the model wrote valid JSON, and its own text where it did not."""
     if isinstance(arguments, str):
-        try:
+        with suppress(ValueError):
             arguments = json.loads(arguments)
-        except ValueError:
-            pass
     return {"type": "tool_call", "id": call_id, "name": name, "arguments": arguments}
 
 

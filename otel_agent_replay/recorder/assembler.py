@@ -37,6 +37,7 @@ class _Command:
     notes_seen: int = 0
     last_time: int = 0
     provenance: dict[str, Any] = field(default_factory=dict)
+    environment: dict[str, str | None] = field(default_factory=dict)
     pythons: dict[str, list[str]] = field(default_factory=dict)
     forked_from: dict[str, int] = field(default_factory=dict)
     prologues: dict[str, str] = field(default_factory=dict)
@@ -110,6 +111,10 @@ class Assembler:
         command = self._command
         is_serving = len(command.hosted) > _MOST_HOSTED_RUNS and str(record["pid"]) in command.prologues
         for run_id, *note in record["notes"]:
+            # A client made for an early run serves later ones, so every run gets every variable read so far.
+            if note[2] == "env":
+                command.environment[note[3]] = note[4]
+                continue
             if (run := self._runs.get(run_id)) is None or (run_id == command.id and is_serving):
                 continue
             command.notes_seen += 1
@@ -219,9 +224,9 @@ class Assembler:
             yield from self._end_run(uncertain(run.begin))
 
     def _summary(self, run: _Run) -> spans.Summary:
-        pythons = list(self._command.pythons.values())
-        python = pythons[0] if len(pythons) == 1 else []
-        return spans.Summary(run.steps, _drain_notes(run), run.lossy, run.redacted, self._command.provenance, python)
+        command, notes = self._command, _drain_notes(run)
+        python = next(iter(command.pythons.values())) if len(command.pythons) == 1 else []
+        return spans.Summary(run.steps, notes, run.lossy, run.redacted, command.provenance, command.environment, python)
 
 
 def _drain_notes(run: _Run) -> list[Any]:

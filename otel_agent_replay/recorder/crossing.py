@@ -66,6 +66,7 @@ class RecordedCrossing(Crossing):
             "attributes": call.attributes,
             "correlation": self.scope.correlation,
             "missing": call.missing,
+            "reruns": call.rerun and call.kind != "agent",
             "time": self._log.now(),
         }
         if self._log.write(record, call.body):
@@ -121,9 +122,6 @@ class RecordedCrossing(Crossing):
         """The process is ending. An answered step was left unread; of any other, nobody knows the outcome."""
         if self._phase == "reading":
             self.close()
-
-    def expect(self, field: str, recorded: Any, actual: Any) -> None:
-        """Nothing to compare while recording."""
 
     def _write_end(self, outcome: Outcome, unfinished: Phase | None) -> None:
         if self._recorder.open_steps.pop(self.id, None) is None:

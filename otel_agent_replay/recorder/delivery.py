@@ -24,7 +24,9 @@ _SDK = {
 }
 
 
-def deliver(spool: SpoolReader, send: Callable[[list[ReadableSpan]], None], request_bytes: int = _REQUEST_BYTES) -> None:
+def deliver(
+    spool: SpoolReader, send: Callable[[list[ReadableSpan]], object], request_bytes: int = _REQUEST_BYTES
+) -> None:
     """`send` returns once the spans are safe, and raises if they are not. They are then sent again next time."""
     while True:
         with spool.batch() as batch:

@@ -34,10 +34,13 @@ class Recorder(Boundary):
         self._on_exit = on_exit
         self._pid = os.getpid()
         self._has_hosted = False
+        self._variables: dict[str, str | None] = {}
         facts: dict[str, Any] = {"type": "process", "packages": versions.installed()}
         if not is_child:
             facts["command"] = credentials.command(paths.portable([sys.executable, *sys.orig_argv[1:]], self.root))
         self.log.write(facts, always=True)
+        if not is_child:
+            self.announce(self.process.run)
 
     @contained
     def after_fork(self) -> None:
@@ -52,17 +55,14 @@ class Recorder(Boundary):
         return RecordedCrossing(self, call, scope)
 
     def read(self, read: Read, scope: Scope, perform: Callable[[], T]) -> T:
-        token = scopes.variable.set(scopes.MUTED)
-        try:
-            value = perform()
-        except Exception as error:
-            self._note_read(read, scope, error)
-            raise
-        else:
+        with scopes.entered(scopes.MUTED):
+            try:
+                value = perform()
+            except Exception as error:
+                self._note_read(read, scope, error)
+                raise
             self._note_read(read, scope, value)
             return value
-        finally:
-            scopes.variable.reset(token)
 
     async def read_async(self, read: Read, scope: Scope, perform: Callable[[], Awaitable[T]]) -> T:
         value = await perform()
@@ -80,8 +80,8 @@ class Recorder(Boundary):
         return versions.tracked_files(self.root)
 
     def variable(self, name: str, scope: Scope, value: str | None) -> str | None:
-        if scope.run.variables_read.get(name, ...) != value:
-            scope.run.variables_read[name] = value
+        if self._variables.get(name, ...) != value:
+            self._variables[name] = value
             self._note(scope, "env", name, credentials.variable(name, value))
         return value
 
@@ -89,19 +89,21 @@ class Recorder(Boundary):
     def _note(self, scope: Scope, source: str, site: str, value: Any) -> None:
         self.log.note(scope, source, site, value)
 
-    def sleep(self, site: str, scope: Scope, perform: Callable[[], None]) -> None:
+    def sleep(self, site: str, seconds: float, scope: Scope, perform: Callable[[], None]) -> None:
         self.turns.settle()
         asked = self.turns.tick()
         perform()
-        self._woke(site, scope, asked)
+        self._woke(site, seconds, scope, asked)
 
-    async def sleep_async(self, site: str, scope: Scope, perform: Callable[[], Awaitable[object]]) -> None:
+    async def sleep_async(
+        self, site: str, seconds: float, scope: Scope, perform: Callable[[], Awaitable[object]]
+    ) -> None:
         asked = self.turns.tick()
         await perform()
-        self._woke(site, scope, asked)
+        self._woke(site, seconds, scope, asked)
 
-    def _woke(self, site: str, scope: Scope, asked: int) -> None:
-        self.turns.answered(asked, lambda: self._note(scope, "sleep", site, None))
+    def _woke(self, site: str, seconds: float, scope: Scope, asked: int) -> None:
+        self.turns.answered(asked, lambda: self._note(scope, "sleep", site, round(float(seconds), 3)))
 
     def print(self, data: bytes, scope: Scope, write: Callable[[bytes], object]) -> None:
         self.turns.settle()

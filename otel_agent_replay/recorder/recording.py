@@ -1,9 +1,11 @@
 """Begins and ends one recording. `otr run` does this outside the agent, and `instrument()` inside it."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -58,14 +60,14 @@ class Recording:
     ) -> None:
         self.home, self.endpoint = home, endpoint
         self._root = paths.find_root(Path.cwd())
-        self._id, self._trace_id = ids.span_id(), ids.trace_id()
+        self._id, self.trace_id = ids.span_id(), ids.trace_id()
         name = _name_of(command)
         about = {
             "root": str(self._root),
             "endpoint": endpoint,
             "settings": asdict(settings),
             "resource": _resource(name),
-            "run": {"id": self._id, "trace": self._trace_id},
+            "run": {"id": self._id, "trace": self.trace_id},
         }
         try:
             self.spool = writer.create(home, about)
@@ -80,7 +82,7 @@ class Recording:
             "packages": settings.packages,
             "hash_seed": hash_seed,
         }
-        self._write(type="command", id=self._id, trace=self._trace_id, name=name, entry=entry)
+        self._write(type="command", id=self._id, trace=self.trace_id, name=name, entry=entry)
 
     def _write(self, **record: Any) -> None:
         self._log.write({**record, "time": self._log.now()}, always=True)
@@ -92,10 +94,15 @@ class Recording:
         if self.endpoint:
             start_forwarder(self.home, self.endpoint)
 
-    def latest_trace_id(self) -> str:
+    def latest_trace_id(self) -> str | None:
+        """None if no Python process has joined the recording."""
         latest = self.spool.folder / "latest"
-        return (latest.read_text(encoding="ascii") if latest.exists() else "") or self._trace_id
+        return latest.read_text(encoding="ascii") if latest.exists() else None
 
+    def discard(self) -> None:
+        shutil.rmtree(self.spool.folder)
+
+    @faults.contained
     def end(self, status: int | None) -> None:
         """`status` is negative for a signal, and None if it is not known."""
         self._write(type="exit", status=status)
@@ -111,10 +118,14 @@ class Recording:
         return False
 
 
+def without_exporter_settings(environment: Mapping[str, str]) -> dict[str, str]:
+    """The exporters would read the host's settings, and send its vendor's key to our endpoint."""
+    return {name: value for name, value in environment.items() if not name.startswith("OTEL_")}
+
+
 def start_forwarder(home: Path, endpoint: str) -> None:
     """In a process of its own: it costs the agent nothing, and outlives a crash or an outage."""
-    # The exporters would read the host's settings, and send its vendor's key to our endpoint.
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
+    environment = without_exporter_settings(os.environ)
     environment.pop("OTR_SPOOL", None)
     subprocess.run(
         [sys.executable, "-P", "-m", "otel_agent_replay.recorder.forwarder", str(home), endpoint],

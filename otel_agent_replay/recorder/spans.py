@@ -23,6 +23,7 @@ class Summary:
     lossy: bool
     redacted: bool
     provenance: dict[str, Any]
+    environment: dict[str, str | None]
     python_command: list[str]
 
 
@@ -50,6 +51,8 @@ def _span(role: str, begin: Record, end: Record, about: dict[str, Any]) -> Span:
         names.RUN_ID: begin.get("run", begin["id"]),
         names.PROCESS: begin["pid"],
         names.STEP_NAME: begin["name"],
+        names.STEP_TASK: begin.get("task") or None,
+        names.STEP_RERUNS: begin.get("reruns") or None,
         names.OUTCOME: result,
         names.FIDELITY: "missing" if missing else "redacted" if redacted else "exact",
         names.FIDELITY_REASON: missing or (redacted and "a secret was replaced by its placeholder") or None,
@@ -84,8 +87,6 @@ def _failure(result: Outcome, end: Record) -> tuple[str, str]:
 def step(begin: Record, end: Record, about: dict[str, Any]) -> Span:
     span = _span("step", begin, end, about)
     span.attributes |= {names.STEP_INDEX: begin["index"], names.STEP_KIND: begin["kind"], **begin["attributes"]}
-    if begin["task"]:
-        span.attributes[names.STEP_TASK] = begin["task"]
     if begin["body"]:
         span.attributes[names.REQUEST_BODY] = begin["body"]
     pieces = end.get("items", [])
@@ -109,7 +110,9 @@ def notes(carrier: Record, about: dict[str, Any]) -> Span:
     )
 
 
-def _root(role: str, begin: Record, end: Record, start: dict[str, Any], summary: Summary, about: dict[str, Any]) -> Span:
+def _root(
+    role: str, begin: Record, end: Record, start: dict[str, Any], summary: Summary, about: dict[str, Any]
+) -> Span:
     end = {**end, "notes": summary.notes, "redacted": end.get("redacted") or summary.redacted}
     if summary.lossy:
         end["missing"] = "the spool was full, and dropped part of this run"
@@ -124,6 +127,7 @@ def _root(role: str, begin: Record, end: Record, start: dict[str, Any], summary:
         names.ENTRY: to_json(start),
         names.STEP_COUNT: summary.steps,
         names.PROVENANCE: to_json(provenance),
+        names.ENVIRONMENT: to_json(summary.environment),
     }
     if role == "entry":
         conventions.describe_agent(span, begin["name"])

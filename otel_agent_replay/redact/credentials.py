@@ -23,6 +23,8 @@ _NO_CREDENTIAL = re.compile(
 _PASSWORD_IN_URL = re.compile(r"(://[^/?#:@\s]*:)[^/?#\s]+@")
 _PASSWORD_IN_SETTINGS = re.compile(r"(?i)\b((?:password|pwd|accountkey)=)[^;&\s]+")
 _QUERY_PARAMETER = re.compile(r"(?<=[?&])([^=&#?]+)=([^&#]+)")
+_JSON_FIELD = re.compile(rb'(?<!\\)("([\w-]{3,40})"\s*:\s*)"(?:[^"\\]|\\.)+"')
+_LARGEST_LOGIN = 8192
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[-. ]")
 
 
@@ -94,3 +96,19 @@ def in_error(value: Any) -> Any:
     if isinstance(value, list):
         return [in_error(item) for item in value]
     return {key: in_error(item) for key, item in value.items()} if isinstance(value, dict) else value
+
+
+def body(data: bytes, content_type: str) -> bytes:
+    """A small form or JSON request without its credential fields, as a login or a token request has them."""
+    if len(data) > _LARGEST_LOGIN:
+        return data
+    if "x-www-form-urlencoded" in content_type:
+        return url("?" + data.decode("latin-1"))[1:].encode("latin-1")
+    if "json" not in content_type:
+        return data
+
+    def field(found: re.Match[bytes]) -> bytes:
+        is_secret = _names_a_secret_field(found[2].decode())
+        return b'%s"%s"' % (found[1], PLACEHOLDER.encode()) if is_secret else found[0]
+
+    return _JSON_FIELD.sub(field, data)

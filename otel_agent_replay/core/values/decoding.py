@@ -1,4 +1,4 @@
-"""Typed JSON back to Python values. It looks classes up by name, and calls no constructor of a class that it is told."""
+"""Typed JSON back to Python values. It looks classes up by name, and fills in their instances directly."""
 
 import base64
 import builtins
@@ -107,7 +107,7 @@ def _object(encoded: dict[str, Any]) -> Any:
             for key, item in base.items():
                 mapping.__setitem__(instance, key, item)
     elif base is not None:
-        instance = type(base).__new__(cls, base)  # type: ignore[call-overload]
+        instance = type(base).__new__(cls, base)
     else:
         instance = cls.__new__(cls) if cls.__module__ == "types" else object.__new__(cls)
     _set_fields(instance, fields)
@@ -134,7 +134,7 @@ def _error(encoded: dict[str, Any]) -> BaseException:
     if issubclass(cls, BaseExceptionGroup):
         error: BaseException = BaseExceptionGroup.__new__(cls, *arguments)
     else:
-        builtin = next(base for base in cls.__mro__ if getattr(builtins, base.__name__, None) is base)
+        builtin: Any = next(base for base in cls.__mro__ if getattr(builtins, base.__name__, None) is base)
         if not issubclass(builtin, BaseException):
             raise TypeError(f"{encoded['class']} is not an exception")
         try:

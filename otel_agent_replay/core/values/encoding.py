@@ -13,6 +13,7 @@ from typing import Any
 from otel_agent_replay.core import callers
 
 TAG = "$type"
+_BUILTIN_BASES: tuple[Any, ...] = (dict, list, tuple, int, float)
 _DEEPEST = 100
 # Python refuses to print integers of thousands of digits.
 _WIDEST_INTEGER_BITS = 4096
@@ -134,7 +135,7 @@ def _is_plain_data(value: Any, cls: type) -> bool:
         return True
     if isinstance(value, tuple) and hasattr(cls, "_fields"):
         return True
-    return all(_is_own(base) or base in (object, dict, list, tuple, str, int, float) for base in _real_bases(cls))
+    return all(_is_own(base) or base in (object, str, *_BUILTIN_BASES) for base in _real_bases(cls))
 
 
 def _real_bases(cls: type) -> list[type]:
@@ -161,7 +162,7 @@ def _fields(value: Any, cls: type) -> dict[str, Any]:
 def _encode_object(value: Any, cls: type, above: list[int]) -> dict[str, Any]:
     fields = _fields(value, cls)
     encoded = _tagged("object", _encode(fields, above), cls)
-    for builtin in (dict, list, tuple, int, float):
+    for builtin in _BUILTIN_BASES:
         if isinstance(value, builtin):
             encoded["base"] = _encode(builtin(value), above)
     if isinstance(value, str):

@@ -1,0 +1,44 @@
+"""Queries and replays, from Python."""
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal
+
+from otel_agent_replay.core import home
+from otel_agent_replay.core import scope as scopes
+from otel_agent_replay.launcher import replay as replays
+from otel_agent_replay.launcher import stored
+from otel_agent_replay.launcher.report import Report
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyRelation
+
+
+class Store:
+    """The store at `path`, or else at `$OTR_STORE`, or else at `./.otr`."""
+
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        with scopes.entered(scopes.MUTED):
+            self._home = home.locate(path)
+
+    def sql(self, query: str) -> "DuckDBPyRelation":
+        """A DuckDB relation over the views, with all that has been recorded up to now."""
+        with scopes.entered(scopes.MUTED):
+            return stored.open_store(self._home).sql(query)
+
+
+def replay(
+    trace_id: str,
+    *,
+    span_id: str | None = None,
+    store: str | os.PathLike[str] | None = None,
+    command: Sequence[str] = (),
+    tools: Sequence[str] = (),
+    run_tools: Sequence[str] = (),
+    isolation: Literal["auto", "kernel", "guard"] = "auto",
+    yes: bool = False,
+) -> Report:
+    """What `otr replay --trace-id` does, with the same options. Bad input raises `OtrError`."""
+    options = replays.Options(list(command), list(tools), list(run_tools), isolation, (lambda _: True) if yes else None)
+    with scopes.entered(scopes.MUTED):
+        return replays.replay(stored.load(home.locate(store), trace_id, span_id), options)

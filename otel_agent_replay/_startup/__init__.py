@@ -1,0 +1,114 @@
+"""Sets up the recorder or the player inside an agent's process."""
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from otel_agent_replay.core import boundary, callers
+from otel_agent_replay.core import scope as scopes
+
+if TYPE_CHECKING:
+    from otel_agent_replay.spool.writer import SpoolWriter
+
+SPOOL_VARIABLE = "OTR_SPOOL"
+# The pid of the Python process that was started first. Its children tell by this that they are children.
+_FIRST_PROCESS = "OTR_FIRST_PROCESS"
+_SITE = str(Path(__file__).with_name("site"))
+
+
+def child_environment(environment: dict[str, str]) -> dict[str, str]:
+    """An environment in which Python calls `from_environment` as it starts."""
+    others = [folder for folder in environment.get("PYTHONPATH", "").split(os.pathsep) if folder and folder != _SITE]
+    ours = (SPOOL_VARIABLE, _FIRST_PROCESS, "OTR_REPLAY")
+    kept = {name: value for name, value in environment.items() if name not in ours}
+    return kept | {"PYTHONPATH": os.pathsep.join([_SITE, *others])}
+
+
+def from_environment() -> None:
+    is_child = os.environ.setdefault(_FIRST_PROCESS, str(os.getpid())) != str(os.getpid())
+    started_as = " ".join(sys.orig_argv[1:])
+    is_worker = "multiprocessing.spawn import" in started_as or "multiprocessing.forkserver import" in started_as
+    if "multiprocessing.resource_tracker import" in started_as:
+        return
+    if folder := os.environ.get("OTR_REPLAY"):
+        _replay(Path(folder), is_child)
+    # Any other child is a `process` step of its parent's, which a replay answers without starting it.
+    elif (folder := os.environ.get(SPOOL_VARIABLE)) and (is_worker or not is_child):
+        from otel_agent_replay.spool.writer import SpoolWriter
+
+        _record(SpoolWriter(Path(folder)), is_child, None)
+
+
+def instrument(store: str | os.PathLike[str] | None, endpoint: str | None) -> None:
+    if boundary.is_active():
+        return
+    from otel_agent_replay.core import home
+    from otel_agent_replay.core.errors import OtrError
+    from otel_agent_replay.project import settings
+    from otel_agent_replay.recorder import faults
+    from otel_agent_replay.recorder.recording import Recording, checked_endpoint
+    from otel_agent_replay.redact import secrets
+
+    secrets.learn_environment(os.environ)
+    command, seed = [sys.executable, *sys.orig_argv[1:]], os.environ.get("PYTHONHASHSEED", "")
+    try:
+        chosen = settings.load(Path.cwd())
+        recording = Recording(
+            home.locate(store), command, chosen, checked_endpoint(endpoint), seed if seed.isdigit() else None
+        )
+    except OtrError as error:
+        faults.warn(f"nothing is being recorded. {error}")
+        return
+    recording.settle_in()
+
+    def end(status: int | None) -> None:
+        recording.end(status)
+        if recording.endpoint:
+            recording.await_delivery()
+
+    os.environ.update(child_environment(dict(os.environ)))
+    os.environ.update({SPOOL_VARIABLE: str(recording.spool.folder), _FIRST_PROCESS: str(os.getpid())})
+    _record(recording.spool, False, end)
+
+
+def _record(spool: "SpoolWriter", is_child: bool, on_exit: Callable[[int | None], None] | None) -> None:
+    from otel_agent_replay.recorder.recorder import Recorder
+    from otel_agent_replay.redact import secrets
+
+    secrets.learn_environment(os.environ)
+    recorder, settings = Recorder(spool, is_child=is_child, on_exit=on_exit), spool.about["settings"]
+    _activate(recorder, recorder.process, recorder.root, settings["tools"], settings["entries"], settings["packages"])
+
+
+def _replay(folder: Path, is_child: bool) -> None:
+    from otel_agent_replay.player.guard import Guard
+    from otel_agent_replay.player.plan import Journal, Plan
+    from otel_agent_replay.player.player import Player
+    from otel_agent_replay.project import versions
+
+    plan, journal = Plan.load(folder), Journal(folder)
+    guard = Guard(folder, Path(plan.root), plan.overlays, journal)
+    player = Player(plan, journal, guard, is_child=is_child)
+    guard.install()
+    if not is_child:
+        journal.write("started", packages=versions.installed())
+    entry = player.entry
+    _activate(player, player.process, Path(plan.root), entry.tools, entry.entries, entry.packages)
+
+
+def _activate(
+    active: boundary.Boundary,
+    process: scopes.Scope,
+    root: Path,
+    tools: list[str],
+    entries: list[str],
+    packages: list[str],
+) -> None:
+    from otel_agent_replay import hooks
+
+    for package in packages:
+        callers.claim(package)
+    boundary.activate(active, process)
+    hooks.install(root, tools, entries)

@@ -1,0 +1,22 @@
+"""`otr replay`"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from otel_agent_replay.cli.options import chosen_trace, run_options, store_option
+from otel_agent_replay.cli.replaying import replay_and_exit, replay_options
+from otel_agent_replay.launcher import stored
+
+
+@click.command("replay")
+@run_options
+@store_option
+@replay_options
+def command(trace_id: str | None, last: bool, span_id: str | None, store: Path, **given: Any) -> None:
+    """Run the agent's code again on its recorded answers, with no network and no side effects.
+
+    Exits 0 if the run is identical, 1 if it diverged, and 3 if the recording is incomplete.
+    """
+    replay_and_exit(stored.load(store, chosen_trace(trace_id, last), span_id), given)

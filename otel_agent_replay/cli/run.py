@@ -1,0 +1,49 @@
+"""`otr run`"""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import click
+
+from otel_agent_replay.cli.options import store_option
+from otel_agent_replay.cli.terminal import say
+from otel_agent_replay.hooks import named
+from otel_agent_replay.launcher.record import record
+from otel_agent_replay.project import settings
+from otel_agent_replay.recorder.recording import checked_endpoint
+
+
+@click.command("run", context_settings={"allow_interspersed_args": False})
+@click.option("--tool", "tools", multiple=True, metavar="MOD:FUNC", help="Record this function as a tool.")
+@click.option("--entry", "entries", multiple=True, metavar="MOD:FUNC", help="Make each call of this function a run.")
+@click.option("--endpoint", metavar="URL", help="Send the spans there by OTLP. Default: $OTR_ENDPOINT, or the store.")
+@store_option
+@click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True)
+def command(
+    tools: tuple[str, ...], entries: tuple[str, ...], endpoint: str | None, store: Path, words: tuple[str, ...]
+) -> None:
+    """Record a program, unchanged. For `python agent.py`, MOD is `agent`, and FUNC may be `Class.method`."""
+    chosen = settings.load(Path.cwd())
+    chosen.tools += tools
+    chosen.entries += entries
+    for name in (*chosen.tools, *chosen.entries):
+        named.parse(name)
+    endpoint = checked_endpoint(endpoint)
+    recorded = record(list(words), store, chosen, endpoint)
+    if not recorded.saw_python:
+        say(f"warning: {words[0]} started no Python that otr could hook, so no steps were recorded.")
+    elif chosen.sample_rate == 1:
+        say(f"recorded {recorded.trace_id}")
+    if not recorded.delivered:
+        say(f"{endpoint} has not taken the spans yet. They wait in {store}, and are sent when it answers.")
+    _end_as(recorded.status)
+
+
+def _end_as(status: int) -> None:
+    if status < 0:
+        if -status != signal.SIGKILL:
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    sys.exit(status)

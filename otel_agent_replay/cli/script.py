@@ -1,0 +1,26 @@
+"""`otr script`"""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from otel_agent_replay.cli.options import chosen_trace, run_options, store_option
+from otel_agent_replay.cli.terminal import say
+from otel_agent_replay.converter.script.writing import write
+from otel_agent_replay.launcher import stored
+
+
+@click.command("script")
+@run_options
+@click.option("-o", "--output", required=True, metavar="FILE.py", type=click.Path(dir_okay=False, path_type=Path))
+@store_option
+def command(trace_id: str | None, last: bool, span_id: str | None, output: Path, store: Path) -> None:
+    """Write a run as a Python script that replays it, with `python` or with `pytest`, and needs no store."""
+    run = stored.load(store, chosen_trace(trace_id, last), span_id)
+    attachments = write(run, output)
+    say(f"Wrote {output}" + (f", and its binary content in {attachments}." if attachments else "."))
+    if not run.trusted and run.entry:
+        say(
+            f"This run was received, not recorded here. Its script starts `{shlex.join(run.entry.command)}` without asking."
+        )

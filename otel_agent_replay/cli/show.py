@@ -1,0 +1,121 @@
+"""`otr show`"""
+
+import json
+import shlex
+import shutil
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from otel_agent_replay.cli.options import chosen_trace, run_options, store_option
+from otel_agent_replay.cli.terminal import printable
+from otel_agent_replay.converter.showing import run_as_json
+from otel_agent_replay.core.errors import OtrError
+from otel_agent_replay.launcher import stored
+
+_COLOURS = {"error": "red", "uncertain": "yellow", "cancelled": "yellow", "missing": "red", "redacted": "yellow"}
+
+
+@click.command("show")
+@run_options
+@click.option("--step", "index", type=int, metavar="N", help="One step, in full.")
+@click.option("--json", "in_json", is_flag=True, help="Print JSON.")
+@store_option
+def command(
+    trace_id: str | None, last: bool, span_id: str | None, index: int | None, in_json: bool, store: Path
+) -> None:
+    """Show a run as a tree of steps, or one step in full."""
+    run = run_as_json(stored.load(store, chosen_trace(trace_id, last), span_id))
+    step = next((step for step in run["steps"] if step["index"] == index), None)
+    if index is not None and step is None:
+        steps = f"Its steps are 1 to {run['steps'][-1]['index']}." if run["steps"] else "It has no steps."
+        raise OtrError(f"This run has no step {index}. {steps}")
+    if in_json:
+        click.echo(json.dumps(step or run, indent=2))
+    else:
+        click.echo("\n".join(_step_lines(step) if step else _tree_lines(run)))
+
+
+def _word(word: str) -> str:
+    return click.style(printable(word), fg=_COLOURS.get(word), dim=word not in _COLOURS)
+
+
+def _text(value: Any, indent: int | None = None) -> str:
+    return printable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=indent))
+
+
+def _heading(step: dict[str, Any]) -> str:
+    name = click.style(_text(step["name"]).replace("\n", " "), bold=True)
+    marks = " ".join(map(_word, (step["outcome"], step["fidelity"], f"{step['duration_ms']:.0f} ms")))
+    return f"{step['index']} {printable(step['kind'])} {name}  {marks}"
+
+
+def _tree_lines(run: dict[str, Any]) -> Iterator[str]:
+    name = click.style(_text(run["name"]), bold=True)
+    yield f"{name}  {run['trace_id']}  {_word(run['status'])} {_word(run['fidelity'])}"
+    if run["entry"]:
+        yield "$ " + _text(shlex.join(run["entry"]["command"]))
+    yield from (f"incomplete: {_text(gap)}" for gap in run["gaps"])
+    children: dict[int | None, list[dict[str, Any]]] = {}
+    for step in run["steps"]:
+        children.setdefault(step["parent"], []).append(step)
+    width = max(shutil.get_terminal_size((120, 0)).columns, 60)
+
+    def branches(parent: int | None, stem: str) -> Iterator[str]:
+        for step in (siblings := children.get(parent, [])):
+            is_last = step is siblings[-1]
+            yield f"{stem}{'└─' if is_last else '├─'} {_heading(step)}"
+            below = stem + ("   " if is_last else "│  ")
+            gist = " ".join(_gist(step)[: 2 * width].split())
+            yield below + "  " + (gist if len(below) + len(gist) < width - 2 else gist[: width - len(below) - 4] + "…")
+            yield from branches(step["index"], below)
+
+    yield from branches(None, "")
+    for name, value in run["result"].items():
+        if value not in ("", None):
+            yield f"{name.replace('_', ' ')}: {_text(value).strip()[-2000:]}"
+
+
+def _gist(step: dict[str, Any]) -> str:
+    output = step["output"]
+    if step["error"] or step["fidelity"] == "missing":
+        return _text(step["error"] or step["fidelity_reason"])
+    if "request_model" in step and output:
+        return "; ".join(_part(part) for message in output for part in message["parts"])
+    if step["kind"] in ("model", "http"):
+        response = step.get("response") or output
+        return f"{response['status']} {_text(response['body'] or '')}" if response else ""
+    return _text(step["input"]) + ("" if step["kind"] in ("state", "decision") else f" → {_text(output)}")
+
+
+def _part(part: dict[str, Any]) -> str:
+    match part["type"]:
+        case "text":
+            return _text(part["content"])
+        case "tool_call":
+            return f"calls {_text(part['name'])} {_text(part['arguments'])}"
+        case "tool_call_response":
+            return _text(part["response"])
+        case "blob":
+            return f"[{_text(part['mime_type'] or part['modality'])}, {len(part['content']) * 3 // 4} bytes]"
+    return _text(part)
+
+
+def _step_lines(step: dict[str, Any]) -> Iterator[str]:
+    yield _heading(step)
+    for name, value in step.items():
+        if name in ("index", "kind", "name", "outcome", "fidelity", "duration_ms") or value in (None, {}, []):
+            continue
+        label = click.style(f"{name.replace('_', ' ')}:", bold=True)
+        if "request_model" in step and name in ("input", "output"):
+            yield label
+            for message in value:
+                yield f"  {click.style(_text(message['role']), fg='cyan')}"
+                yield from (textwrap.indent(_part(part), "    ") for part in message["parts"])
+        elif len(line := _text(value)) < 100 and "\n" not in line:
+            yield f"{label} {line}"
+        else:
+            yield f"{label}\n{textwrap.indent(_text(value, indent=2), '  ')}"

@@ -1,0 +1,90 @@
+"""A report for people: the verdict, and each divergence as a short coloured diff."""
+
+import json
+import re
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from itertools import zip_longest
+from typing import Any
+
+import click
+
+from otel_agent_replay.cli.terminal import printable
+from otel_agent_replay.launcher.report import Divergence, Report
+
+_COLOURS = {"diverged": "red", "incomplete": "yellow"}
+_MOST_SHOWN = 5
+_CONTEXT, _LONGEST_CHANGE = 50, 300
+_WORD = re.compile(r"\w+|\W")
+
+
+def describe(report: Report) -> str:
+    return "\n".join(_lines(report))
+
+
+def _lines(report: Report) -> Iterator[str]:
+    verdict = click.style(report.verdict, fg=_COLOURS.get(report.verdict, "green"), bold=True)
+    isolation = f", {report.isolation} isolation" if report.isolation else ""
+    yield f"otr: {verdict}: {report.steps_matched} of {report.steps_recorded} steps matched{isolation}"
+    for divergence in report.divergences[:_MOST_SHOWN]:
+        yield from _divergence(divergence)
+    yield from _more(len(report.divergences), "  ")
+    notes = {
+        "blocked": [f"{entry['kind']} {entry['target']}" for entry in report.blocked],
+        "differs today": [
+            f"{name}: {both['recorded']} then, {both['today']} now" for name, both in report.changed.items()
+        ],
+        "read from the recording, and different today": report.files_changed,
+        "warning": report.warnings,
+    }
+    for label, lines in notes.items():
+        yield from (f"  {click.style(label + ':', dim=True)} {_one_line(line)}" for line in lines[:_MOST_SHOWN])
+        yield from _more(len(lines), "  ")
+
+
+def _more(count: int, indent: str) -> Iterator[str]:
+    if count > _MOST_SHOWN:
+        yield f"{indent}and {count - _MOST_SHOWN} more; --report FILE has them all"
+
+
+def _one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")
+
+
+def _divergence(divergence: Divergence) -> Iterator[str]:
+    place = "" if divergence.step is None else f"step {divergence.step}: "
+    yield "  " + click.style(_one_line(place + divergence.reason), bold=True)
+    expected, actual = divergence.expected or {}, divergence.actual or {}
+    paths = list(expected | actual)
+    for path in paths[:_MOST_SHOWN]:
+        yield f"    {_one_line(path)}"
+        old, new = _marked(*(_text(side[path]) if path in side else "" for side in (expected, actual)))
+        if path in expected:
+            yield f"      {click.style('- expected', fg='red')} {old}"
+        if path in actual:
+            yield f"      {click.style('+ actual  ', fg='green')} {new}"
+    yield from _more(len(paths), "    ")
+
+
+def _text(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _marked(old: str, new: str) -> tuple[str, str]:
+    """Both texts around their first differences, with the words that differ in colour."""
+    same = next((at for at, pair in enumerate(zip_longest(old, new)) if pair[0] != pair[1]), len(old))
+    start = max(same - _CONTEXT, 0)
+    words = [_WORD.findall(text[start : same + _LONGEST_CHANGE]) for text in (old, new)]
+    blocks = SequenceMatcher(None, words[0], words[1], autojunk=False).get_opcodes()
+    sides = []
+    for text, own, colour, at in ((old, words[0], "red", 1), (new, words[1], "green", 3)):
+        parts = ["…" * (start > 0)]
+        for block in blocks:
+            piece = _one_line("".join(own[int(block[at]) : int(block[at + 1])]))
+            if block[0] != "equal":
+                piece = piece and click.style(piece, fg=colour, bold=True, underline=True)
+            elif len(piece) > 3 * _CONTEXT:
+                piece = f"{piece[:_CONTEXT]}…{piece[-_CONTEXT:]}"
+            parts.append(piece)
+        sides.append("".join(parts) + "…" * (len(text) > same + _LONGEST_CHANGE))
+    return sides[0], sides[1]

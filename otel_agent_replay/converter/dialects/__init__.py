@@ -1,0 +1,1 @@
+"""One module for each way that instrumentation writes a run into spans."""

@@ -1,0 +1,72 @@
+"""The notes that our spans carry along: reads, output, and the order of answers.
+
+Each is `[number, pid, the id of its step or run, task, source, site, value]`.
+"""
+
+from collections import Counter
+from itertools import groupby
+from typing import Any
+
+from otel_agent_replay.core.run import Printed, Reads, Run, Step, Turn
+from otel_agent_replay.core.scope import IN_CHILD
+from otel_agent_replay.core.tree import Tree
+from otel_agent_replay.providers import wire
+
+Note = list[Any]
+
+
+def of_prologue(notes: list[Note], last: int, processes: list[int], command_id: str) -> list[Note]:
+    """Any worker may get the request in a replay, so the prologue's reads belong to no task."""
+    return [
+        [number, pid, owner, "" if owner == command_id else task, source, site, value]
+        for number, pid, owner, task, source, site, value in notes
+        if number <= last and pid in processes and source not in ("turn", "stdout")
+    ]
+
+
+def add_to(run: Run, notes: list[Note], indexes: dict[str, int]) -> None:
+    tree = Tree(run.steps)
+    reads: dict[tuple[int, str, str, str], Reads] = {}
+    printed: list[tuple[int, str, str]] = []
+    turns: list[Turn] = []
+    for _, _, owner, task, source, site, value in notes:
+        if (step := indexes.get(owner)) is None:
+            continue
+        if source == "turn":
+            turns += [indexes[value]] if value in indexes and not task.startswith(IN_CHILD) else []
+        elif source == "stdout":
+            printed.append((step, task, value))
+        elif source == "unhooked":
+            run.unhooked += [site] if site not in run.unhooked and not tree.is_within_skipped(step) else []
+        else:
+            found = Reads(source.rstrip("?"), site, [], step, task, incidental=source.endswith("?"))
+            reads.setdefault((step, task, found.source, site), found).values.append(value)
+            turns += [(step, task, site)] if source == "sleep" and not task.startswith(IN_CHILD) else []
+    run.reads = list(reads.values())
+    run.stdout = [
+        Printed("".join(text for *_, text in texts), *lane) for lane, texts in groupby(printed, lambda note: note[:2])
+    ]
+    run.order = _order(turns, tree)
+
+
+def _order(turns: list[Turn], tree: Tree) -> list[Turn]:
+    """Only what a replay has to enforce: the finish of each step that it answers, and each chunk of a stream."""
+    left = Counter(turns)
+    kept: list[Turn] = []
+    tasks = set()
+    for turn in turns:
+        left[turn] -= 1
+        owner, task = (tree[turn].parent, tree[turn].task) if isinstance(turn, int) else turn[:2]
+        if tree.is_within_skipped(owner):
+            continue
+        if not isinstance(turn, int) or not left[turn] or _takes_every_turn(tree[turn]):
+            kept.append(turn)
+            tasks.add((*(step.task for step in tree.upwards(owner) if step.task), *([task] if task else [])))
+    return kept if len(tasks) > 1 else []
+
+
+def _takes_every_turn(step: Step) -> bool:
+    """A step that was cancelled keeps its start too, so that the winner of a race waits until all have entered."""
+    if step.kind in ("model", "http") and step.outcome != "cancelled":
+        return "json" not in wire.header((step.output or {}).get("headers", ()), "content-type").replace("ndjson", "")
+    return step.outcome == "cancelled" or bool(step.pieces)

@@ -1,0 +1,182 @@
+"""HTTP bodies as values that a person can read and edit, and those values as the same bytes again."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from itertools import accumulate, groupby, pairwise, takewhile
+from typing import Any
+
+from otel_agent_replay.providers import wire
+
+# A style is some of these words. With none, JSON is compact and its text is not escaped.
+_STYLES = [
+    f"{layout} {text} {end}".split()
+    for layout in ("", "spaced", "indented")
+    for text in ("", "ascii")
+    for end in ("", "newline")
+]
+_EVENT = re.compile(r"(?:event: (?P<name>[^\r\n]*)\r?\n)?data: (?P<data>\{[^\r\n]*)(?P<end>\n\n|\r\n\r\n)")
+# The fields in which APIs stream text, and those that tell one part of an answer from the next.
+_TEXT_FIELDS = {"arguments", "content", "delta", "partial_json", "reasoning", "reasoning_content", "text", "thinking"}
+_IDENTITY_FIELDS = re.compile(r"(.*_)?(id|index|name|reason|role|type)")
+
+
+def to_json(value: Any, style: list[str]) -> bytes:
+    separators = (", ", ": ") if "spaced" in style else (",", ": ") if "indented" in style else (",", ":")
+    indent = 2 if "indented" in style else None
+    text = json.dumps(value, ensure_ascii="ascii" in style, separators=separators, indent=indent)
+    return (text + "\n" * ("newline" in style)).encode(errors="backslashreplace")
+
+
+def _style_of(pairs: list[tuple[Any, bytes]]) -> list[str] | None:
+    return next((style for style in _STYLES if all(to_json(value, style) == raw for value, raw in pairs)), None)
+
+
+def text_or_bytes(body: bytes) -> str | bytes:
+    try:
+        return body.decode()
+    except UnicodeDecodeError:
+        return body
+
+
+def read(body: bytes, *, exactly: bool) -> tuple[Any, list[str]]:
+    """The body's value and style. JSON in a style that we cannot repeat stays text if it must come back `exactly`."""
+    try:
+        value = json.loads(body)
+    except (ValueError, RecursionError):
+        return text_or_bytes(body), []
+    style = _style_of([(value, body)])
+    if not isinstance(value, dict | list) or (style is None and exactly):
+        return text_or_bytes(body), []
+    return value, style or []
+
+
+def write(value: Any, style: list[str]) -> bytes:
+    if isinstance(value, bytes | str):
+        return value if isinstance(value, bytes) else value.encode(errors="backslashreplace")
+    return to_json(value, style)
+
+
+@dataclass(slots=True)
+class Split:
+    """Text that is streamed in several events. `sizes` is one length, or a list of them; the last takes the rest."""
+
+    text: str
+    sizes: int | list[int]
+
+    def pieces(self) -> list[str]:
+        sizes = [self.sizes] * -(-len(self.text) // self.sizes) if isinstance(self.sizes, int) else self.sizes
+        starts = list(accumulate(sizes[:-1], initial=0))
+        return [self.text[start:stop] for start, stop in pairwise([*starts, None])]
+
+
+@dataclass(slots=True)
+class Each:
+    """A value for each of the events that a `Split` beside it stands for."""
+
+    values: list[Any]
+
+
+@dataclass(slots=True)
+class Stream:
+    """Server-sent events: a dict for one of JSON, and text for any other. Every dict begins with `shared`."""
+
+    events: list[Any]
+    shared: dict[str, Any] = field(default_factory=dict)
+
+    def chunks(self, style: list[str]) -> list[bytes]:
+        end = b"\r\n" if "crlf" in style else b"\n"
+
+        def chunk(event: Any) -> bytes:
+            if not isinstance(event, dict):
+                return write(event, style)
+            event = self.shared | event
+            name = b"event: " + event["type"].encode() + end if "named" in style else b""
+            return name + b"data: " + to_json(event, style) + end + end
+
+        return [chunk(event) for folded in self.events for event in _unfold(folded)]
+
+
+def read_stream(body: bytes, *, exactly: bool) -> tuple[Stream, list[str]]:
+    raw = [text_or_bytes(event) for event in wire.split_events(body)]
+    parsed = {place: found for place, event in enumerate(raw) if (found := _parse(event))}
+    matches = [match for match, _ in parsed.values()]
+    style = _style_of([(value, match["data"].encode()) for match, value in parsed.values()])
+    is_named = all(match["name"] is not None and match["name"] == value.get("type") for match, value in parsed.values())
+    is_regular = (is_named or not any(match["name"] for match in matches)) and len({m["end"] for m in matches}) == 1
+    if not is_regular or (style is None and exactly):
+        return Stream(raw), []
+    style = [*(style or []), *["named"] * is_named, *["crlf"] * ("\r" in matches[0]["end"])]
+    columns = zip(*(value.items() for _, value in parsed.values()), strict=False)
+    same = takewhile(lambda column: len({json.dumps(pair) for pair in column}) == 1, columns)
+    shared = dict(column[0] for column in same) if len(parsed) > 2 else {}
+    shared = dict(takewhile(lambda pair: not isinstance(pair[1], dict | list), shared.items()))
+    events = [
+        {key: item for key, item in parsed[place][1].items() if key not in shared} if place in parsed else event
+        for place, event in enumerate(raw)
+    ]
+    return Stream(_fold_runs(events), shared), style
+
+
+def _parse(event: str | bytes) -> tuple[re.Match[str], dict[str, Any]] | None:
+    try:
+        return (
+            (match, json.loads(match["data"]))
+            if isinstance(event, str) and (match := _EVENT.fullmatch(event))
+            else None
+        )
+    except (ValueError, RecursionError):
+        return None
+
+
+def _shape(value: Any, key: str = "") -> Any:
+    if isinstance(value, dict):
+        return {name: _shape(item, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_shape(item, key) for item in value]
+    if _IDENTITY_FIELDS.fullmatch(key):
+        return [key, value]
+    return Split if key in _TEXT_FIELDS and isinstance(value, str) else type(value)
+
+
+def _fold_runs(events: list[Any]) -> list[Any]:
+    folded: list[Any] = []
+    for shape, members in groupby(events, lambda event: repr(_shape(event))):
+        alike = list(members)
+        folded += [_fold(alike)] if len(alike) > 1 and repr(Split) in shape else alike
+    return folded
+
+
+def _fold(alike: list[Any], key: str = "") -> Any:
+    first = alike[0]
+    if isinstance(first, dict):
+        return {name: _fold([item[name] for item in alike], name) for name in first}
+    if isinstance(first, list):
+        return [_fold(list(items), key) for items in zip(*alike, strict=True)]
+    if key in _TEXT_FIELDS and isinstance(first, str):
+        even = Split("".join(alike), len(first) or 1)
+        return even if even.text and even.pieces() == alike else Split(even.text, [len(text) for text in alike])
+    return first if len(set(map(repr, alike))) == 1 else Each(alike)
+
+
+def _unfold(value: Any) -> list[Any]:
+    """The events that one folded event stands for."""
+    columns: dict[int, list[Any]] = {}
+
+    def collect(item: Any) -> None:
+        if isinstance(item, Split):
+            columns[id(item)] = item.pieces()
+        for inner in item.values() if isinstance(item, dict) else item if isinstance(item, list) else ():
+            collect(inner)
+
+    def at(item: Any, place: int) -> Any:
+        if isinstance(item, Split):
+            return "".join(columns[id(item)][place : place + 1])
+        if isinstance(item, Each):
+            return item.values[min(place, len(item.values) - 1)]
+        if isinstance(item, dict):
+            return {key: at(inner, place) for key, inner in item.items()}
+        return [at(inner, place) for inner in item] if isinstance(item, list) else item
+
+    collect(value)
+    return [at(value, place) for place in range(max(map(len, columns.values()), default=1))]

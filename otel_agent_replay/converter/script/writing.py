@@ -1,0 +1,230 @@
+"""`Run` to script."""
+
+import json
+import re
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any, get_args
+
+from otel_agent_replay.converter.script import attachments, bodies
+from otel_agent_replay.converter.script.building import FORMAT
+from otel_agent_replay.converter.script.literals import Invocation, from_typed, source
+from otel_agent_replay.converter.script.sharing import Definitions, Sharing
+from otel_agent_replay.core.errors import IncompleteError, OtrError
+from otel_agent_replay.core.run import HTTP_KINDS, RUN, Entry, Kind, Reads, Run, Step
+from otel_agent_replay.core.tree import Tree
+from otel_agent_replay.providers import noise, wire
+
+_HEAD = '''"""A recorded run, as a test. It runs the agent's real code on the answers below, offline.
+
+Run it with `python` (see --help) or with `pytest`. Edit a `response` or a `result`, and the agent gets that
+value. Each `request` and `arguments` is what the agent is expected to send.
+"""
+
+from otel_agent_replay.script import {names}
+'''
+_TAIL = """
+
+def test_replay():
+    run.check()
+
+
+if __name__ == "__main__":
+    run.main()
+"""
+_HELPERS = ("Each", "Error", "Object", "Script", "Split", "Stream", "Typed")
+_RESULTS = ("returned", "yielded", "raised", "exit_status", "crashed_with")
+
+
+def write(run: Run, file: Path) -> Path | None:
+    """Returns the folder of attachments, if the script needs one."""
+    if run.gaps or run.entry is None:
+        raise IncompleteError(f"No script can replay this run: {'; '.join(run.gaps)}.")
+    writer = _Writer(run, run.entry)
+    try:
+        text = writer.text()
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise OtrError(f"The steps of trace {run.trace_id} are damaged: {error!r}.") from None
+    folder = attachments.folder_of(file)
+    try:
+        file.write_text(text, encoding="utf-8")
+        for name, content in writer.attachments.files.items():
+            folder.mkdir(exist_ok=True)
+            (folder / name).write_bytes(content)
+    except OSError as error:
+        raise OtrError(f"Cannot write {error.filename}: {error.strerror}. Give -o another file.") from None
+    return folder if writer.attachments.files else None
+
+
+def _given(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value}
+
+
+class _Writer:
+    def __init__(self, run: Run, entry: Entry) -> None:
+        self._run, self._entry, self._tree = run, entry, Tree(run.steps)
+        self._sharing = Sharing()
+        self._has_timeouts = any(step.outcome == "cancelled" for step in run.steps)
+        self.attachments = attachments.Attachments()
+
+    def text(self) -> str:
+        run = self._run
+        statements = [self._step(step) for step in run.steps]
+        blocks = ["\n".join(self._opening())]
+        blocks += [self._block(step, *statement) for step, statement in zip(run.steps, statements, strict=True)]
+        if reads := [self._source(self._reads(reads)) for reads in _reads_that_matter(run)]:
+            blocks.append("\n".join(["# What the agent's own code read: clocks, random draws, ids and files.", *reads]))
+        if run.order:
+            order = self._source(Invocation("run.in_order", [run.order]))
+            blocks.append(f"# The order in which concurrent answers arrived, by step number.\n{order}")
+        blocks.append(self._source(self._ending()))
+        body = "\n\n".join(blocks)
+        names = [name for name in _HELPERS if re.search(rf"\b{name}\(", body)]
+        return f"{_HEAD.format(names=', '.join(names))}\n{body}\n{_TAIL}"
+
+    def _source(self, value: Any, before: str = "") -> str:
+        return source(self.attachments.taken_out(value), before=before)
+
+    def _opening(self) -> list[str]:
+        run, entry, usual = self._run, self._entry, Entry()
+        heading = {
+            "format": FORMAT,
+            "trace_id": run.trace_id,
+            "name": run.name,
+            **_given({"recorded_with": run.provenance}),
+        }
+        start = {
+            name: value for name, value in asdict(entry).items() if value != getattr(usual, name) and name != "name"
+        }
+        if entry.python_command[1:] == entry.command[1:]:
+            start.pop("python_command", None)
+        if "input" in start:
+            start["input"] = from_typed(entry.input)
+        lines = [
+            self._source(Invocation("Script", [], heading), "run = "),
+            self._source(Invocation("run.starts", [], start)),
+        ]
+        if run.environment:
+            lines.append(self._source(Invocation("run.environment", [dict(sorted(run.environment.items()))])))
+        return lines
+
+    def _step(self, step: Step) -> tuple[Definitions, Invocation]:
+        definitions: Definitions = []
+        if step.kind in HTTP_KINDS:
+            target, content = f"{step.input['method']} {step.input['url']}", _request(step) | _response(step)
+            if "request" in content:
+                definitions, content["request"] = self._sharing.share_history(content["request"])
+        else:
+            target, content = step.name, {"arguments": from_typed(step.input)}
+            content |= {"result": from_typed(step.output)} if step.output is not None else {}
+            content |= _given({"items": from_typed(step.pieces)})
+        is_usual = step.unfinished == ("waiting" if step.error else None) and step.outcome in ("ok", "error")
+        circumstances = {
+            "raises": from_typed(step.error),
+            "outcome": step.outcome if step.outcome in ("cancelled", "uncertain") else None,
+            "unfinished": None if is_usual else step.unfinished,
+            "seconds": round(step.seconds, 3) if self._has_timeouts else 0,
+            "inside": step.parent,
+            "task": step.task,
+            "rerun": step.reruns,
+            "beside_the_run": not step.in_run,
+            "missing": step.fidelity == "missing" and step.fidelity_reason,
+        }
+        if step.kind not in get_args(Kind):  # It becomes source.
+            raise ValueError(f"step {step.index} is of no known kind")
+        return definitions, Invocation(f"run.{step.kind}", [step.index, target], content | _given(circumstances))
+
+    def _block(self, step: Step, definitions: Definitions, statement: Invocation) -> str:
+        texts: Definitions = []
+        named = [(name, self._sharing.share_texts(value, texts)) for name, value in definitions]
+        if "request" in statement.keywords:
+            statement.keywords["request"] = self._sharing.share_texts(statement.keywords["request"], texts)
+        lines = [self._source(value, f"{name} = ") for name, value in (*texts, *named)]
+        if self._tree.is_within_skipped(step.parent):
+            lines.insert(0, f"# Made by the body of step {step.parent:d}, which runs only with --run-tool.")
+        return "\n".join([*lines, self._source(statement)])
+
+    def _reads(self, reads: Reads) -> Invocation:
+        place = _given({"inside": reads.step, "task": reads.task})
+        return Invocation("run.reads", [reads.source, reads.site, from_typed(reads.values)], place)
+
+    def _ending(self) -> Invocation:
+        run = self._run
+        stdout: Any = [
+            (part.text, part.step, part.task) if part.step != RUN or part.task else part.text for part in run.stdout
+        ]
+        ending = {"stdout": stdout[0] if len(stdout) == 1 and isinstance(stdout[0], str) else stdout} if stdout else {}
+        ending |= {name: from_typed(run.result[name]) for name in _RESULTS if name in run.result}
+        ending |= _given({"killed": run.outcome == "uncertain", "unhooked": run.unhooked})
+        return Invocation("run.ends", [], ending)
+
+
+def _request(step: Step) -> dict[str, Any]:
+    headers = noise.meaningful_headers(step.input["headers"])
+    return ({"request": bodies.read(step.body, exactly=False)[0]} if step.body else {}) | _given(
+        {"request_headers": headers}
+    )
+
+
+def _response(step: Step) -> dict[str, Any]:
+    if not step.output:
+        return {}
+    headers, body = [tuple(pair) for pair in step.output["headers"]], b"".join(step.pieces)
+    length, encoding = wire.header(headers, "content-length"), wire.header(headers, "content-encoding")
+    # A body that is not as long as its headers say is given as it came, and its headers are left alone.
+    is_verbatim = bool(length) and length != str(len(body))
+    if encoding and not is_verbatim:
+        try:
+            body = wire.decompress(body, encoding)
+            headers = [pair for pair in headers if pair[0].lower() != "content-encoding" or encoding == "gzip"]
+        except ValueError:
+            is_verbatim = True
+    value: Any
+    if "event-stream" in wire.header(headers, "content-type") and not is_verbatim:
+        stream, style = bodies.read_stream(body, exactly=step.kind == "http")
+        value = Invocation("Stream", [_spelled(stream.events)], _given({"shared": stream.shared}))
+    else:
+        value, style = (
+            (bodies.text_or_bytes(body), []) if is_verbatim else bodies.read(body, exactly=step.kind == "http")
+        )
+    status = step.output["status"], step.output["reason"]
+    is_cut_up = step.kind == "http" and len(step.pieces) > 1 and not length and not encoding
+    return ({"response": value} if body else {}) | _given(
+        {
+            "status": None if status == (200, "OK") else status,
+            "headers": dict(headers) if len(dict(headers)) == len(headers) else headers,
+            "style": " ".join(style),
+            "chunks": is_cut_up and [len(piece) for piece in step.pieces],
+            "verbatim": is_verbatim,
+        }
+    )
+
+
+def _spelled(value: Any) -> Any:
+    if isinstance(value, bodies.Split | bodies.Each):
+        return Invocation(type(value).__name__, [getattr(value, field.name) for field in fields(value)])
+    if isinstance(value, dict):
+        return {key: _spelled(item) for key, item in value.items()}
+    return [_spelled(item) for item in value] if isinstance(value, list) else value
+
+
+def _reads_that_matter(run: Run) -> list[Reads]:
+    """Frameworks make ids and timestamps by the dozen. Those that show in no call and no result are left out."""
+    sent = [
+        run.result,
+        [part.text for part in run.stdout],
+        [step.input for step in run.steps if step.kind not in HTTP_KINDS],
+    ]
+    texts = [
+        json.dumps(sent),
+        *(step.body.decode("latin-1") + step.input["url"] for step in run.steps if step.kind in HTTP_KINDS),
+    ]
+    words = {word for text in texts for word in re.findall(r"[0-9a-f]{4,}", text)}
+    marks = {word[:size] for word in words for size in (4, 6)}
+
+    def matters(reads: Reads) -> bool:
+        if not reads.incidental or not reads.source.startswith(("uuid", "date")):
+            return True
+        return any(str(value)[: 6 if reads.source == "uuid" else 4] in marks for value in reads.values)
+
+    return [reads for reads in run.reads if matters(reads)]

@@ -1,0 +1,73 @@
+"""A run as ordinary JSON, the way `otr show` gives it."""
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+from otel_agent_replay.core import values
+from otel_agent_replay.core.run import HTTP_KINDS, Run, Step
+from otel_agent_replay.providers import exchange as exchanges
+
+
+def run_as_json(run: Run) -> dict[str, Any]:
+    entry = run.entry and asdict(run.entry) | {"input": values.plain(run.entry.input)}
+    return {
+        "trace_id": run.trace_id,
+        "trace_ids": run.trace_ids,
+        "span_id": run.span_id,
+        "name": run.name,
+        "status": run.outcome,
+        "entry": entry,
+        "fidelity": run.fidelity,
+        "gaps": run.gaps,
+        "provenance": run.provenance,
+        "result": values.plain(run.result) | {"stdout": "".join(part.text for part in run.stdout)},
+        "steps": [step_as_json(step) for step in run.steps if step.in_run],
+    }
+
+
+def step_as_json(step: Step) -> dict[str, Any]:
+    return {
+        "index": step.index,
+        "span_id": step.span_id,
+        "parent": step.parent or None,
+        "kind": step.kind,
+        "name": step.name,
+        "fidelity": step.fidelity,
+        "fidelity_reason": step.fidelity_reason or None,
+        "outcome": step.outcome,
+        "duration_ms": round(step.seconds * 1000, 3),
+        **_content(step),
+        "error": values.plain(step.error),
+    }
+
+
+def _content(step: Step) -> dict[str, Any]:
+    if step.kind not in HTTP_KINDS:
+        return {"input": values.plain(step.input), "output": values.plain(step.pieces or step.output)}
+    response = step.output and step.output | {"body": _body(exchanges.response_body(step))}
+    if step.kind == "http" or (exchange := exchanges.read(step)) is None:
+        return {"input": step.input | {"body": _body(step.body)}, "output": response}
+    prompt, reply = exchange.prompt, exchange.reply
+    system = [{"role": "system", "parts": prompt.system_instructions}] if prompt.system_instructions else []
+    return {
+        "input": [*system, *prompt.messages],
+        "output": reply.messages,
+        "request_model": prompt.model,
+        "response_model": reply.model,
+        "parameters": prompt.parameters,
+        "tools": prompt.tools,
+        "usage": reply.usage,
+        "url": step.input["url"],
+        **({"response": response} if response and not reply.messages else {}),
+    }
+
+
+def _body(data: bytes) -> Any:
+    try:
+        return json.loads(data, parse_constant=str)
+    except (ValueError, RecursionError):
+        try:
+            return data.decode() or None
+        except UnicodeDecodeError:
+            return f"<{len(data)} bytes>"

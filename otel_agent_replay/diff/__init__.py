@@ -1,0 +1,1 @@
+"""Compares two calls, or two results."""

@@ -1,0 +1,72 @@
+"""What a call means, with the transport's noise taken out. Nothing in a prompt is noise."""
+
+import hashlib
+import json
+import re
+from typing import Any
+from urllib.parse import parse_qsl
+
+from otel_agent_replay.core.run import HTTP_KINDS, Kind
+from otel_agent_replay.core.values import TAG
+from otel_agent_replay.providers import noise, wire
+
+_BOUNDARY = re.compile(r';\s*boundary="?([^";]+)"?')
+
+
+def meaning(kind: Kind, name: str, given: Any, body: bytes) -> dict[str, Any]:
+    """Two calls are the same if these are equal."""
+    if kind not in HTTP_KINDS:
+        return {kind: name, "arguments": unordered(given)}
+    headers = noise.meaningful_headers(given["headers"])
+    content = _body(body, headers.pop("content-encoding", ""), headers.get("content-type", ""))
+    if "content-type" in headers:
+        headers["content-type"] = _BOUNDARY.sub("", headers["content-type"])
+    url, _, query = given["url"].partition("?")
+    found = {"method": given["method"], "url": url, "query": _form(query), "headers": headers}
+    return {key: value for key, value in found.items() if value} | ({"body": content} if body else {})
+
+
+def fingerprint(value: Any) -> bytes:
+    return hashlib.blake2b(json.dumps(value, sort_keys=True).encode(), digest_size=16).digest()
+
+
+def unordered(value: Any) -> Any:
+    """Typed JSON with its sets and its dicts in one order."""
+    if isinstance(value, list):
+        return [unordered(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    inner = {key: unordered(item) for key, item in value.items()}
+    if inner.get(TAG) in ("set", "frozenset", "dict"):
+        inner["value"].sort(key=lambda item: json.dumps(item, sort_keys=True))
+    return inner
+
+
+def _form(text: str) -> dict[str, Any]:
+    fields: dict[str, list[str]] = {}
+    for name, value in parse_qsl(text, keep_blank_values=True, errors="surrogateescape"):
+        if not noise.NOISY_PARAMETER.fullmatch(name):
+            fields.setdefault(name, []).append(value)
+    return {name: found[0] if len(found) == 1 else found for name, found in fields.items()}
+
+
+def _body(body: bytes, encoding: str, content_type: str) -> Any:
+    try:
+        body = wire.decompress(body, encoding)
+    except ValueError:
+        return _text_or_digest(body)
+    if content_type.startswith("multipart/") and (boundary := _BOUNDARY.search(content_type)):
+        parts = body.split(b"--" + boundary[1].encode())
+        return [[_text_or_digest(half) for half in part.split(b"\r\n\r\n", 1)] for part in parts]
+    try:
+        return json.loads(body)
+    except (ValueError, RecursionError):
+        text = _text_or_digest(body)
+        return _form(text) if "x-www-form-urlencoded" in content_type and "=" in text else text
+
+
+def _text_or_digest(data: bytes) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return f"{len(data)} bytes, sha256 {hashlib.sha256(data).hexdigest()}"

@@ -1,0 +1,51 @@
+"""Tells the boundary when the process forks and when it ends, and with which status if that can be known."""
+
+import atexit
+import dis
+import os
+import sys
+import threading
+from typing import Any
+
+from otel_agent_replay.core import boundary
+from otel_agent_replay.core import scope as scopes
+from otel_agent_replay.hooks import named
+from otel_agent_replay.hooks.patching import patch
+
+
+def install() -> None:
+    program = sys._current_frames()[threading.main_thread().ident or 0]
+    while program.f_back:
+        program = program.f_back
+    asked: list[int] = []
+
+    @patch(sys, "exit")
+    def exit_(original: Any, code: Any = None, /) -> None:
+        asked[:] = [code & 0xFF if isinstance(code, int) else int(code is not None)]
+        original(code)
+
+    @patch(os, "_exit")
+    def exit_at_once(original: Any, status: int) -> None:
+        boundary.active().exiting(status & 0xFF)
+        original(status)
+
+    def status() -> int | None:
+        """Python shows an exit handler no status. A bare `raise SystemExit(n)` therefore stays unknown."""
+        if hasattr(sys, "last_value"):
+            return -2 if isinstance(sys.last_value, KeyboardInterrupt) else 1
+        if dis.opname[program.f_code.co_code[program.f_lasti]].startswith("RETURN"):
+            return 0
+        return asked[0] if asked else None
+
+    @atexit.register
+    def at_exit() -> None:
+        scope = scopes.current()
+        if scope and not scope.task and (missing := named.missing()):
+            boundary.active().warn(f"this process never defined {', '.join(missing)}. Check the spelling.")
+        boundary.active().exiting(status())
+
+    def after_fork() -> None:
+        with scopes.entered(scopes.MUTED):
+            boundary.active().after_fork()
+
+    os.register_at_fork(after_in_child=after_fork)

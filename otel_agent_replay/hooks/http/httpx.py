@@ -1,0 +1,113 @@
+"""httpx and httpx2, which carry the OpenAI, Anthropic and Google SDKs."""
+
+from collections.abc import AsyncIterator, Iterator
+from types import ModuleType
+from typing import Any
+
+from otel_agent_replay.core.boundary import END, Crossing
+from otel_agent_replay.hooks.calls import begin
+from otel_agent_replay.hooks.http import messages
+from otel_agent_replay.hooks.patching import patch
+
+
+def _text(headers: Any) -> list[tuple[str, str]]:
+    return [(name.decode("latin-1"), value.decode("latin-1")) for name, value in headers.raw]
+
+
+def _begin(request: Any, body: bytes) -> Crossing | None:
+    crossing = begin(lambda: messages.request(request.method, str(request.url), _text(request.headers), body))
+    if crossing:
+        request.headers.update(messages.trace_headers(crossing, request.headers))
+    return crossing
+
+
+def _head(response: Any) -> dict[str, Any]:
+    return messages.head(response.status_code, response.reason_phrase, _text(response.headers))
+
+
+def install(httpx: ModuleType) -> None:
+    class Resent(httpx.SyncByteStream, httpx.AsyncByteStream):  # type: ignore[misc,name-defined]
+        """A request's body that we have read, for the transport to read again."""
+
+        def __init__(self, chunks: Any) -> None:
+            self._chunks = chunks
+
+        def __iter__(self) -> Any:
+            return self._chunks
+
+        def __aiter__(self) -> Any:
+            return self._chunks
+
+    class Body(httpx.SyncByteStream, httpx.AsyncByteStream):  # type: ignore[misc,name-defined]
+        """A response's body, copied as it passes. `live` is None in a replay."""
+
+        def __init__(self, crossing: Crossing, live: Any) -> None:
+            self._crossing, self._live = crossing, live
+
+        def __iter__(self) -> Iterator[bytes]:
+            chunks = iter(self._live or ())
+            while (chunk := self._crossing.next(lambda: next(chunks, END))) is not END:
+                yield chunk
+
+        async def __aiter__(self) -> AsyncIterator[bytes]:
+            chunks: Any = self._live and aiter(self._live)
+            while (chunk := await self._crossing.next_async(lambda: anext(chunks, END))) is not END:
+                yield chunk
+
+        def close(self) -> None:
+            self._crossing.close()
+            if self._live:
+                self._live.close()
+
+        async def aclose(self) -> None:
+            self._crossing.close()
+            if self._live:
+                await self._live.aclose()
+
+        def __del__(self) -> None:
+            self._crossing.close()
+
+    def respond(crossing: Crossing, head: dict[str, Any], live: Any) -> Any:
+        if live is not None:
+            live.stream = Body(crossing, live.stream)
+            return live
+        headers = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in head["headers"]]
+        extensions = {"reason_phrase": head["reason"].encode(), "http_version": b"HTTP/1.1"}
+        return httpx.Response(head["status"], headers=headers, stream=Body(crossing, None), extensions=extensions)
+
+    @patch(httpx.HTTPTransport, "handle_request")
+    def handle_request(original: Any, self: Any, request: Any) -> Any:
+        if not messages.is_recorded():
+            return original(self, request)
+        stream, live = request.stream, None
+        body, again = messages.drain(stream)
+
+        def send() -> dict[str, Any]:
+            nonlocal live
+            return _head(live := original(self, request))
+
+        request.stream = Resent(again)
+        try:
+            crossing = _begin(request, body)
+            return original(self, request) if crossing is None else respond(crossing, crossing.answer(send), live)
+        finally:
+            request.stream = stream
+
+    @patch(httpx.AsyncHTTPTransport, "handle_async_request")
+    async def handle_async_request(original: Any, self: Any, request: Any) -> Any:
+        if not messages.is_recorded():
+            return await original(self, request)
+        stream, live = request.stream, None
+        body, again = await messages.drain_async(stream)
+
+        async def send() -> dict[str, Any]:
+            nonlocal live
+            return _head(live := await original(self, request))
+
+        request.stream = Resent(again)
+        try:
+            if (crossing := _begin(request, body)) is None:
+                return await original(self, request)
+            return respond(crossing, await crossing.answer_async(send), live)
+        finally:
+            request.stream = stream

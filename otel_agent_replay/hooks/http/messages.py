@@ -1,0 +1,85 @@
+"""Requests and response heads in the one form that all clients share."""
+
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
+from itertools import chain
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+from otel_agent_replay import providers
+from otel_agent_replay.core import callers
+from otel_agent_replay.core import scope as scopes
+from otel_agent_replay.core.boundary import BODY_LIMIT, Call, Crossing
+from otel_agent_replay.redact import credentials
+
+Headers = Iterable[tuple[str, str]]
+BAGGAGE_PREFIX = "otr."
+
+
+def is_recorded() -> bool:
+    """Ask before touching a request's body."""
+    return scopes.current() is not None and not callers.is_telemetry()
+
+
+def request(method: str, url: str, headers: Headers, body: bytes) -> Call:
+    url = credentials.url(url)
+    kept: dict[str, str] = {}
+    for name, value in credentials.headers(headers):
+        name = name.lower()
+        kept[name] = f"{kept[name]}, {value}" if name in kept else value
+    call = Call(
+        "model" if providers.identify(method, url) else "http",
+        f"{method} {urlsplit(url).path or '/'}",
+        {"method": method, "url": url, "headers": kept},
+        credentials.body(body, kept.get("content-type", "")),
+    )
+    if len(body) > BODY_LIMIT:
+        call.body, call.missing = b"", f"its request is over the limit of {BODY_LIMIT // 2**20} MiB"
+    return call
+
+
+def head(status: int, reason: str, headers: Headers) -> dict[str, Any]:
+    """A cookie keeps its name, since the agent may look for it, and loses its value."""
+    kept = [
+        [name, f"{value.partition('=')[0]}={credentials.PLACEHOLDER}" if name.lower() == "set-cookie" else value]
+        for name, value in headers
+        if name.lower() == "set-cookie" or not credentials.names_a_secret(name)
+    ]
+    return {"status": status, "reason": reason, "headers": kept}
+
+
+def trace_headers(crossing: Crossing, present: Iterable[str]) -> dict[str, str]:
+    """So that a recorded service at the other end joins this trace. The host's own headers win."""
+    scope, names = crossing.scope, {name.lower() for name in present}
+    if not crossing.performs or not scope.run.trace_id:
+        return {}
+    headers = {"traceparent": f"00-{scope.run.trace_id}-{crossing.id}-01"}
+    if scope.correlation:
+        pairs = (f"{BAGGAGE_PREFIX}{quote(key)}={quote(value, safe='')}" for key, value in scope.correlation.items())
+        headers["baggage"] = ",".join(pairs)
+    return {name: value for name, value in headers.items() if name not in names}
+
+
+def drain(chunks: Iterable[bytes]) -> tuple[bytes, Iterator[bytes]]:
+    """A streamed body, read no further than just past the limit, and the same stream to send in its place."""
+    rest, taken, size = iter(chunks), [], 0
+    for chunk in rest:
+        taken.append(chunk := chunk.encode() if isinstance(chunk, str) else bytes(chunk))
+        if (size := size + len(chunk)) > BODY_LIMIT:
+            break
+    return b"".join(taken), chain(taken, rest)
+
+
+async def drain_async(chunks: AsyncIterable[bytes]) -> tuple[bytes, AsyncIterator[bytes]]:
+    rest, taken, size = aiter(chunks), [], 0
+    async for chunk in rest:
+        taken.append(bytes(chunk))
+        if (size := size + len(chunk)) > BODY_LIMIT:
+            break
+
+    async def again() -> AsyncIterator[bytes]:
+        for chunk in taken:
+            yield chunk
+        async for chunk in rest:
+            yield chunk
+
+    return b"".join(taken), again()

@@ -1,0 +1,21 @@
+"""Small outside values that the agent's own code takes, directly or through the standard library."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from otel_agent_replay.core import boundary, callers
+from otel_agent_replay.core import scope as scopes
+from otel_agent_replay.core.boundary import Read
+from otel_agent_replay.core.callers import Code
+
+T = TypeVar("T")
+
+
+def take(source: str, perform: Callable[[], T], *, from_libraries: bool = False) -> T:
+    """`from_libraries` is for values that frameworks put into prompts and rows, such as ids."""
+    if (scope := scopes.current()) is None:
+        return perform()
+    code, frame = callers.caller()
+    if code is Code.OWN or (from_libraries and code is Code.LIBRARY):
+        return boundary.active().read(Read(source, callers.site_of(frame), code is Code.LIBRARY), scope, perform)
+    return perform()

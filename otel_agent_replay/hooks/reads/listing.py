@@ -1,0 +1,59 @@
+"""What `os.scandir` returns, for a folder that is not simply the one on disk."""
+
+import os
+from collections.abc import Iterable
+from typing import Any, Self
+
+
+class Entry:
+    def __init__(self, folder: str, name: str) -> None:
+        self.name, self._is_dir = name.removesuffix("/"), name.endswith("/")
+        self.path = os.path.join(folder, self.name)
+
+    def __fspath__(self) -> str:
+        return self.path
+
+    def __repr__(self) -> str:
+        return f"<DirEntry {self.name!r}>"
+
+    def is_dir(self, *, follow_symlinks: bool = True) -> bool:
+        return self._is_dir
+
+    def is_file(self, *, follow_symlinks: bool = True) -> bool:
+        return not self._is_dir
+
+    def is_symlink(self) -> bool:
+        return False
+
+    is_junction = is_symlink
+
+    def stat(self, *, follow_symlinks: bool = True) -> os.stat_result:
+        return os.stat(self.path, follow_symlinks=follow_symlinks)
+
+    def inode(self) -> int:
+        return self.stat().st_ino
+
+
+class Listing:
+    def __init__(self, entries: Iterable[Any]) -> None:
+        self._entries = iter(entries)
+
+    @classmethod
+    def of_names(cls, folder: str, names: Iterable[str]) -> Self:
+        """A folder's name ends with a slash."""
+        return cls(Entry(folder, name) for name in names)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        return next(self._entries)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._entries = iter(())

@@ -1,0 +1,42 @@
+"""Draws from `random`, taken at the three methods that all its others are made of. `secrets` is left alone."""
+
+from types import ModuleType
+from typing import Any
+
+from otel_agent_replay.core import scope as scopes
+from otel_agent_replay.hooks.patching import patch
+from otel_agent_replay.hooks.reads import take
+
+# A seeded generator gives the same bulk bytes again by itself.
+_MOST_SEEDED_BITS = 4096
+
+
+def install(random: ModuleType) -> None:
+    @patch(random.Random, "seed")
+    def seed(original: Any, self: Any, a: Any = None, *args: Any, **kwargs: Any) -> None:
+        original(self, a, *args, **kwargs)
+        # Part of each draw's name, so that a changed seed is not answered with the old one's draws.
+        self._otr_seed = f" seeded {a!r:.40}" if isinstance(a, float | str) or _is_small_int(a) else ""
+
+    def draw(name: str) -> Any:
+        def hook(original: Any, self: Any, *size: int) -> Any:
+            seeded = getattr(self, "_otr_seed", "")
+            if scopes.current() is None or (seeded and name == "bits" and size[0] > _MOST_SEEDED_BITS):
+                return original(self, *size)
+            # Drawn in a replay too, so that the generator moves on as it did.
+            with scopes.entered(scopes.MUTED):
+                live = original(self, *size)
+            bound = f" {size[0]}" if size and _is_small_int(size[0]) else ""
+            return take(f"random.{name}{bound}{seeded}", lambda: live)
+
+        return hook
+
+    patch(random.Random, "random")(draw("random"))
+    patch(random.Random, "getrandbits")(draw("bits"))
+    patch(random.Random, "_randbelow")(draw("below"))
+    for name in ("random", "getrandbits", "seed"):
+        patch(random, name)(lambda _, *args, name=name, **kwargs: getattr(random._inst, name)(*args, **kwargs))
+
+
+def _is_small_int(value: Any) -> bool:
+    return isinstance(value, int) and value.bit_length() <= 63

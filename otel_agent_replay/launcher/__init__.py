@@ -1,0 +1,1 @@
+"""Outside the agent: starts it, sandboxes it, and collects its report."""

@@ -1,0 +1,184 @@
+"""From the journal of a replay to its verdict. `identical` is only what is left when nothing speaks against it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+from otel_agent_replay.core.run import RUN, Entry, Printed, Run, Step
+from otel_agent_replay.core.scope import IN_CHILD
+from otel_agent_replay.core.tree import FUNCTION_KINDS, Tree
+from otel_agent_replay.diff import fields, results
+from otel_agent_replay.launcher import misses
+from otel_agent_replay.launcher.report import Divergence, Report
+
+
+class Judge:
+    def __init__(self, run: Run, entry: Entry, report: Report) -> None:
+        self.packages: dict[str, str] | None = None
+        self._run, self._entry, self._report, self._tree = run, entry, report, Tree(run.steps)
+        self._used: Counter[int] = Counter()
+        self._matched: list[Step] = []
+        self._printed: list[Printed] = []
+        self._ended: dict[int, dict[str, Any]] = {}
+        self._process_result: dict[str, Any] = {}
+        self._lacks: list[Divergence] = []
+        self._was_stopped = False
+        self._has_entered = entry.kind == "command"
+        self._has_end = bool(run.result) or run.outcome != "uncertain"
+
+    def read(self, journal: Iterable[dict[str, Any]]) -> None:
+        for event in journal:
+            if not self._was_stopped or event["event"] in ("blocked", "warning"):
+                self._take(event.pop("event"), event)
+        self._report.steps_matched = sum(self._tree[index].in_run for index in self._used)
+
+    def _take(self, what: str, event: dict[str, Any]) -> None:
+        report = self._report
+        match what:
+            case "started":
+                self.packages = event["packages"]
+            case "entered":
+                self._has_entered = True
+            case "matched":
+                self._matched.append(self._tree[event["step"]])
+                self._used.update([event["step"], *event["skipped"]])
+            case "printed":
+                self._printed.append(Printed(**event))
+            case "ended":
+                self._ended[event["step"]] = event["result"]
+            case "crashed":
+                self._process_result["crashed_with"] = event["error"]
+            case "warning" if event["message"] not in report.warnings:
+                report.warnings.append(event["message"])
+            case "file_differs" if event["path"] not in report.files_changed:
+                report.files_changed.append(event["path"])
+            case "blocked":
+                self._take_blocked(event)
+            case "missed":
+                self._take_miss(event)
+            case "diverged" | "incomplete":
+                (report.divergences if what == "diverged" else self._lacks).append(Divergence(**event))
+                self._was_stopped = True
+
+    def _take_blocked(self, event: dict[str, Any]) -> None:
+        if (blocked := {"kind": event["kind"], "target": event["target"]}) not in self._report.blocked:
+            self._report.blocked.append(blocked)
+        if not event.get("refused"):
+            return
+        if event["kind"] == "network" and self._run.unhooked:
+            reason = (
+                f"blocked: {event['target']} is a client that otr does not hook, so its answers were never recorded"
+            )
+            self._lacks.append(Divergence(None, f"{reason}. Make the function that uses it a tool, and record again"))
+        else:
+            reason = f"blocked: the agent tried {event['kind']} access that the recording cannot answer"
+            self._report.divergences.append(Divergence(None, reason, None, {event["kind"]: event["target"]}))
+
+    def _take_miss(self, miss: dict[str, Any]) -> None:
+        self._was_stopped = miss["kind"] != "process"
+        if not self._has_end and not self._unused():
+            self._lacks.append(Divergence(None, f"the recording ends before {miss['name']}: its process was killed"))
+            return
+        divergence = misses.explain(self._run, miss, self._used.keys())
+        if self._lacks:  # It follows from what the recording lacks.
+            return
+        self._report.divergences.append(divergence)
+        if divergence.step is not None:
+            self._report.changed |= misses.changed_hashes(self._tree[divergence.step], miss)
+
+    def conclude(self, status: int) -> None:
+        report = self._report
+        for index, count in self._used.items():
+            if count > 1 and self._tree[index].in_run:  # Two processes have each taken it.
+                report.divergences.append(misses.used_up(self._tree[index], 1))
+        for index, result in self._ended.items():
+            if index != RUN and (step := self._tree[index]).outcome != "cancelled":
+                self._compare_rerun(step, result)
+        if not self._was_stopped and not self._lacks:
+            self._check_the_end(status)
+        self._add_hints()
+        report.verdict = "diverged" if report.divergences else "incomplete" if self._lacks else "identical"
+        report.divergences += self._lacks
+
+    def _unused(self) -> list[Step]:
+        counts = (step for step in self._run.steps if step.in_run or self._entry.whole_process)
+        return [step for step in counts if step.index not in self._used]
+
+    def _check_the_end(self, status: int) -> None:
+        report = self._report
+        if not self._has_entered:
+            reason = f"the program ended with status {status} before it reached {self._entry.name}"
+            report.divergences.append(Divergence(None, reason))
+            return
+        unused = {step.index: step for step in self._unused()}
+        for step in unused.values():
+            if step.outcome == "uncertain" and self._has_end:
+                report.warnings.append(f"step {step.index} ({step.name}) was still running when the program ended.")
+            elif step.parent not in unused:
+                reason = f"unused: step {step.index} ({step.name}) was recorded, and the agent never made it"
+                report.divergences.append(Divergence(step.index, reason, {step.kind: step.name}, None))
+        if not self._has_end:
+            self._lacks.append(Divergence(None, "the process was killed, so no result was recorded to compare"))
+            return
+        expected, actual = dict(self._run.result), dict(self._ended.get(RUN, {}))
+        if self._entry.whole_process:
+            expected |= _stdout(self._run.stdout)
+            actual |= _stdout(self._printed) | self._process_result
+            if "exit_status" in expected:
+                actual["exit_status"] = status
+            else:
+                report.warnings.append(
+                    "the exit status was not recorded, so it was not compared. `otr run` records it."
+                )
+        self._compare(None, "the result differs from the recording", expected, actual)
+
+    def _compare_rerun(self, step: Step, actual: dict[str, Any]) -> None:
+        if step.outcome == "uncertain":
+            self._lacks.append(Divergence(step.index, f"the outcome of step {step.index} ({step.name}) is uncertain"))
+            return
+        expected = {"raised": step.error} if step.error else {"returned": step.output}
+        expected |= {"yielded": step.pieces} if step.pieces else {}
+        self._compare(step.index, f"step {step.index} ({step.name}) ran again, and ended differently", expected, actual)
+
+    def _compare(self, step: int | None, reason: str, expected: dict[str, Any], actual: dict[str, Any]) -> None:
+        differences = fields.differences(results.comparable(expected), results.comparable(actual))
+        if not any(differences):
+            return
+        if any(fields.differences(*(results.comparable(side, self._known_ids) for side in (expected, actual)))):
+            self._report.divergences.append(Divergence(step, reason, *differences))
+        elif (note := "results were compared after renaming ids that libraries generate.") not in self._report.warnings:
+            self._report.warnings.append(note)
+
+    @cached_property
+    def _known_ids(self) -> set[str]:
+        return results.recorded_ids(self._run)
+
+    def _add_hints(self) -> None:
+        warnings = self._report.warnings
+        latest: dict[tuple[int, str], int] = {}
+        for step in self._matched:
+            if step.in_run and step.index < latest.get((step.parent, step.task), 0) and not self._run.order:
+                warnings.append(f"step {step.index} ({step.name}) came later than it did in the recording.")
+                break
+            latest[step.parent, step.task] = step.index
+        if not self._report.divergences:
+            return
+        tools = (step for step in self._matched if step.kind in FUNCTION_KINDS and step.index not in self._ended)
+        if skipped := ", ".join(dict.fromkeys(step.name for step in tools if not self._tree.runs_again(step))):
+            warnings.append(
+                f"the bodies of {skipped} did not run. If one changes state in memory, try --run-tool NAME."
+            )
+        if self._entry.hash_seed is None:
+            warnings.append(
+                "this was recorded without a hash seed, so sets may be in another order. "
+                "`otr run` records one, and so does setting PYTHONHASHSEED."
+            )
+
+
+def _stdout(printed: list[Printed]) -> dict[str, Any]:
+    """Child processes share a terminal in no fixed order, so each is compared by itself."""
+    lanes: defaultdict[str, list[str]] = defaultdict(list, stdout=[])
+    for part in printed:
+        lanes[f"stdout of {part.task}" if part.task.startswith(IN_CHILD) else "stdout"].append(part.text)
+    return {name: "".join(texts) for name, texts in lanes.items()}

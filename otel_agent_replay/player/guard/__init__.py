@@ -1,0 +1,55 @@
+"""The isolation that is always in force. It guards against accidents: C code can pass it."""
+
+import errno
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NoReturn
+
+from otel_agent_replay.core import callers
+from otel_agent_replay.core import scope as scopes
+from otel_agent_replay.player.plan import Journal
+from otel_agent_replay.project import paths
+
+
+class Guard:
+    def __init__(self, folder: Path, root: Path, overlays: list[str], journal: Journal) -> None:
+        self._folder, self._root, self._overlays, self._journal = folder, root, overlays, journal
+        self._local = threading.local()
+
+    def install(self) -> None:
+        from otel_agent_replay.player.guard import audit, file_operations, listeners
+        from otel_agent_replay.player.guard.scratch import Scratch
+
+        sys.dont_write_bytecode = True
+        scratch = Scratch(str(self._folder), self._overlays, self._note_write)
+        file_operations.redirect(scratch)
+        listeners.confine(self._folder)
+        audit.install(scratch, self._folder, self.refuse)
+
+    def _note_write(self, path: str) -> None:
+        if not getattr(self._local, "unlisted", False):
+            self._journal.write_once("blocked", kind="write", target=paths.relative(path, self._root))
+
+    @contextmanager
+    def unlisted(self, is_ours: bool) -> Iterator[None]:
+        """For the player's own writes, which put recorded files in place."""
+        self._local.unlisted = is_ours
+        try:
+            yield
+        finally:
+            self._local.unlisted = False
+
+    def refuse(self, kind: str, target: str) -> NoReturn:
+        """The agent now takes a path that it did not take before, unless this was only its telemetry."""
+        matters = scopes.current() is not None and not callers.is_telemetry() and not callers.within(_ASIDES)
+        self._journal.write_once("blocked", kind=kind, target=target, refused=matters)
+        raise PermissionError(
+            errno.EACCES, f"otr: a replay has no side effects, so this {kind} access is blocked: {target}"
+        )
+
+
+# Log shipping, and what a library tries while it is imported.
+_ASIDES = ("logging.", "importlib._bootstrap", "_frozen_importlib")

@@ -1,0 +1,28 @@
+"""Keeps a replayed server to itself: the real one may hold its port, and real clients must not reach it."""
+
+import hashlib
+import os
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from otel_agent_replay.hooks import imports
+from otel_agent_replay.hooks.patching import patch
+
+
+def confine(folder: Path) -> None:
+    def move_listeners(socket: ModuleType) -> None:
+        @patch(socket.socket, "bind")
+        def bind(original: Any, self: Any, address: Any) -> None:
+            if self.family in (socket.AF_INET, socket.AF_INET6):
+                address = "127.0.0.1" if self.family == socket.AF_INET else "::1", 0
+            elif self.family == socket.AF_UNIX and address and not os.fsdecode(address).startswith((str(folder), "\0")):
+                address = str(folder / hashlib.sha256(os.fsencode(address)).hexdigest()[:12])
+            original(self, address)
+
+    def move_temporary_folder(process: ModuleType) -> None:
+        """multiprocessing keeps the sockets between its processes there."""
+        process.current_process()._config["tempdir"] = str(folder)
+
+    imports.after("socket", move_listeners)
+    imports.after("multiprocessing.process", move_temporary_folder)

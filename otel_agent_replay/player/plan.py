@@ -1,0 +1,65 @@
+"""The folder through which the launcher and the agent's processes talk: a plan goes in, a journal comes out."""
+
+import json
+import marshal
+import os
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from otel_agent_replay.core.run import Entry, Printed, Reads, Run, Step
+
+VARIABLE = "OTR_REPLAY"
+# The one that every supported Python reads. The agent's may be another than ours.
+_MARSHAL_VERSION = 4
+
+
+@dataclass(slots=True)
+class Plan:
+    run: Run
+    root: str
+    run_tools: list[str] = field(default_factory=list)
+    # Folders whose writes the kernel discards.
+    overlays: list[str] = field(default_factory=list)
+
+    def save(self, folder: Path) -> None:
+        (folder / "plan").write_bytes(marshal.dumps(asdict(self), _MARSHAL_VERSION))
+
+    @classmethod
+    def load(cls, folder: Path) -> "Plan":
+        plan = marshal.loads((folder / "plan").read_bytes())
+        run = plan.pop("run")
+        for name, part in (("steps", Step), ("reads", Reads), ("stdout", Printed)):
+            run[name] = [part(**fields) for fields in run[name]]
+        return cls(Run(**{**run, "entry": Entry(**run["entry"])}), **plan)
+
+
+class Journal:
+    """Written as things happen, so that it survives however the agent ends."""
+
+    def __init__(self, folder: Path) -> None:
+        self._descriptor = os.open(folder / "journal", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        self._stop = os.open(folder / "stop", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        self._said: set[str] = set()
+
+    def write(self, event: str, **details: Any) -> None:
+        os.write(self._descriptor, json.dumps({"event": event, **details}).encode() + b"\n")
+
+    def write_once(self, event: str, **details: Any) -> None:
+        if (key := repr((event, details))) not in self._said:
+            self._said.add(key)
+            self.write(event, **details)
+
+    def ask_to_stop(self) -> None:
+        os.write(self._stop, b".")
+
+
+def is_stop_asked(folder: Path) -> bool:
+    return (stop := folder / "stop").exists() and stop.stat().st_size > 0
+
+
+def read_journal(folder: Path) -> Iterator[dict[str, Any]]:
+    if (folder / "journal").exists():
+        with (folder / "journal").open("rb") as lines:
+            yield from (json.loads(line) for line in lines if line.endswith(b"\n"))

@@ -1,0 +1,251 @@
+"""The boundary that performs nothing, and answers from the recording."""
+
+import json
+import os
+import sys
+import threading
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, NoReturn, TypeVar
+
+from otel_agent_replay.core import scope as scopes
+from otel_agent_replay.core import values
+from otel_agent_replay.core.boundary import Boundary, Call, Crossing, Read
+from otel_agent_replay.core.run import HTTP_KINDS, PROLOGUE, RUN, Step, Turn
+from otel_agent_replay.core.scope import RunHandle, Scope
+from otel_agent_replay.core.tree import FUNCTION_KINDS, Tree
+from otel_agent_replay.diff import calls
+from otel_agent_replay.player.crossings import Answered, Entered, Parked, Rerun
+from otel_agent_replay.player.guard import Guard
+from otel_agent_replay.player.matching import RecordedReads, Steps
+from otel_agent_replay.player.output import Output
+from otel_agent_replay.player.plan import Journal, Plan
+from otel_agent_replay.player.schedule import Idleness, Schedule
+from otel_agent_replay.redact import credentials, secrets
+
+T = TypeVar("T")
+_exit = os._exit
+_START_UP_PATIENCE_SECONDS = 5.0
+# An unrecorded one of these is no news: tracked files are never recorded, and timing varies.
+_QUIET_SOURCES = ("file", "status", "finished")
+
+
+class Player(Boundary):
+    def __init__(self, plan: Plan, journal: Journal, guard: Guard, *, is_child: bool) -> None:
+        assert plan.run.entry is not None
+        self.run, self.entry, self.journal, self._guard = plan.run, plan.run.entry, journal, guard
+        self._run_tools = plan.run_tools
+        self._tree = Tree(self.run.steps)
+        self._steps = Steps(self.run.steps)
+        self._reads = RecordedReads(self.run.reads)
+        # Order is restored within the process that the run began in.
+        is_worker = is_child and self.entry.whole_process
+        self.schedule = Schedule([] if is_worker else self.run.order, self._never_came)
+        self._output = Output(self.run.stdout, bool(self.run.order), journal)
+        self._has_entered = self.entry.kind == "command"
+        self._is_child = is_child
+        home = RUN if self._has_entered else PROLOGUE
+        self.process = Scope(RunHandle(), str(home), scopes.IN_CHILD if is_child else "")
+        if is_worker:
+            self._output.after_fork()
+
+    def after_fork(self) -> None:
+        self._is_child, self._steps.lock = True, threading.RLock()
+        if self._has_entered or self.entry.whole_process:
+            self.schedule = Schedule([], self._never_came)
+            self._output.after_fork()
+
+    def _is_beside_the_run(self, scope: Scope) -> bool:
+        return scope.run.is_process and not self.entry.whole_process
+
+    def open(self, call: Call, scope: Scope) -> Crossing:
+        self.schedule.settle()
+        if call.entry and scope.run.is_process and self.entry.kind != "command":
+            with self._steps.lock:
+                is_first = not self._has_entered and call.entry == self.entry.kind
+                self._has_entered |= is_first
+            if is_first:
+                return self._enter(call, scope)
+        with scopes.entered(scopes.MUTED):
+            meaning = self._meaning(call)
+        if (step := self._steps.claim(meaning, int(scope.step), scope.task)) is None:
+            return self._miss(call, meaning, scope)
+        if step.fidelity == "missing" or call.missing:
+            self.give_up(
+                step.index, f"step {step.index} was not recorded whole: {step.fidelity_reason or call.missing}"
+            )
+        is_asked = step.kind in FUNCTION_KINDS and (call.rerun or step.name in self._run_tools)
+        if is_asked or self._tree.runs_again(step):
+            self.journal.write("matched", step=step.index, skipped=[])
+            self.schedule.forget(step.index)
+            return Rerun(self, step.index, call, scope)
+        skipped = [child.index for child in self._tree.beneath(step.index)]
+        self.journal.write("matched", step=step.index, skipped=skipped)
+        for index in skipped:
+            self.schedule.forget(index)
+        self._output.print_for([step.index, *skipped])
+        return Answered(self, step, call, scope)
+
+    def _meaning(self, call: Call) -> dict[str, Any]:
+        given = values.Encoded(call.input) if call.kind in HTTP_KINDS else call.input
+        is_function = call.kind not in HTTP_KINDS
+        return calls.meaning(
+            call.kind, call.name, self.comparable(given, arguments=is_function), secrets.scrub(call.body)
+        )
+
+    def comparable(self, value: Any, *, arguments: bool = True) -> Any:
+        """As the recorder would have written it."""
+        encoded = credentials.fields(values.encode(value)) if arguments else values.encode(value)
+        return json.loads(secrets.scrub(json.dumps(encoded).encode()))
+
+    def decode(self, encoded: Any, step: Step | None = None) -> Any:
+        try:
+            with scopes.entered(scopes.MUTED):
+                return values.decode(encoded)
+        except Exception as error:
+            self.diverge(
+                step.index if step else None, f"a recorded value cannot be rebuilt with today's code: {error!r}"
+            )
+
+    def _enter(self, call: Call, scope: Scope) -> Crossing:
+        entry = self.entry
+        is_as_recorded = self._meaning(call) == calls.meaning("agent", entry.name, entry.input, b"")
+        if entry.whole_process and not is_as_recorded:
+            self.warn(f"the program now calls {call.name} with other arguments. It was given the recorded ones.")
+        self.journal.write("entered")
+        crossing = Entered(self, RUN, call, scope)
+        crossing.inner = Scope(RunHandle(is_process=False), str(RUN), correlation=scope.correlation)
+        if not is_as_recorded:
+            crossing.instead = Call("agent", entry.name, entry.input)
+        return crossing
+
+    def entry_ended(self) -> None:
+        if not self.entry.whole_process:
+            self._stop()
+
+    def _miss(self, call: Call, meaning: dict[str, Any], scope: Scope) -> Crossing:
+        parent = int(scope.step)
+        details = {"kind": call.kind, "name": call.name, "meaning": meaning, "parent": parent, "task": scope.task}
+        if self._is_beside_the_run(scope) and (self._has_entered or call.entry or self._steps.knows(meaning, parent)):
+            idleness = Idleness()
+
+            def check() -> None:
+                if not self._has_entered and idleness.has_lasted(_START_UP_PATIENCE_SECONDS):
+                    self.journal.write("missed", **details)
+                    self._stop()
+
+            return Parked(check, call, scope)
+        self.journal.write("missed", **details)
+        if call.kind == "process":  # Refused as any other side effect is, so that the report lists those that follow.
+            self._guard.refuse("process", call.name)
+        if call.kind in HTTP_KINDS:
+            self.journal.write("blocked", kind="network", target=f"{call.input['method']} {call.input['url']}")
+        return self._stop()
+
+    def diverge(self, step: int | None, reason: str, expected: Any = None, actual: Any = None) -> NoReturn:
+        self.journal.write("diverged", step=step, reason=reason, expected=expected, actual=actual)
+        self._stop()
+
+    def give_up(self, step: int, reason: str) -> NoReturn:
+        self.journal.write("incomplete", step=step, reason=reason)
+        self._stop()
+
+    def _stop(self) -> NoReturn:
+        """No exception would do: the agent may catch them all."""
+        self._output.let_through()
+        for stream in (sys.stdout, sys.__stdout__, sys.stderr):
+            with suppress(Exception):
+                stream and stream.flush()
+        self.journal.ask_to_stop()
+        _exit(1)
+
+    def _never_came(self, turn: Turn) -> None:
+        if isinstance(turn, int):
+            self.warn(f"step {turn} did not come when it was due, so later answers did not wait for it.")
+
+    @cached_property
+    def _seconds_by_step(self) -> dict[int, float]:
+        total, found = 0.0, {}
+        for step in self.run.steps:
+            found[step.index] = total = total + step.seconds
+        return found
+
+    def seconds_until_end_of(self, step: Step) -> float:
+        """A timeout may span earlier steps and sleeps too, whose time this replay has skipped."""
+        slept = sum(sum(reads.values) for reads in self.run.reads if reads.source == "sleep")
+        return float(self._seconds_by_step[step.index] + slept)
+
+    def _take(self, scope: Scope, source: str, site: str) -> tuple[str, Any] | None:
+        is_prologue = self._is_beside_the_run(scope) and scope.step == str(PROLOGUE)
+        return self._reads.take(int(scope.step), "" if is_prologue else scope.task, source, site)
+
+    def read(self, read: Read, scope: Scope, perform: Callable[[], T]) -> T:
+        with scopes.entered(scopes.MUTED):
+            if (found := self._take(scope, read.source, read.site)) is None:
+                if not (read.incidental or read.source in _QUIET_SOURCES or self._is_beside_the_run(scope)):
+                    self.warn(f"{read.source} ({read.site}) was not in the recording, so it was read live.")
+                return perform()
+            value: T = self.decode(found[1])
+            if isinstance(value, BaseException):
+                raise value
+            if read.restore is not None:
+                with self._guard.unlisted(read.source in ("file", "status")):
+                    if read.restore(value):
+                        self.journal.write_once("file_differs", path=read.site)
+            return value
+
+    async def read_async(self, read: Read, scope: Scope, perform: Callable[[], Awaitable[T]]) -> T:
+        found = self._take(scope, read.source, read.site)
+        value: T = await perform() if found is None else self.decode(found[1])
+        return value
+
+    def variable(self, name: str, scope: Scope, value: str | None) -> str | None:
+        return self.run.environment.get(name, value)
+
+    def sleep(self, site: str, seconds: float, scope: Scope, perform: Callable[[], None]) -> None:
+        self.schedule.settle()
+        if (found := self._take(scope, "sleep", site)) is None:
+            perform()
+        elif (place := self.schedule.next_place((int(scope.step), found[0], site))) is not None:
+            self.schedule.wait(place)
+
+    async def sleep_async(
+        self, site: str, seconds: float, scope: Scope, perform: Callable[[], Awaitable[object]]
+    ) -> None:
+        if (found := self._take(scope, "sleep", site)) is None:
+            await perform()
+        elif (place := self.schedule.next_place((int(scope.step), found[0], site))) is None:
+            await self.yield_once()
+        else:
+            try:
+                await self.schedule.wait_async(place)
+            finally:
+                self.schedule.let_pass(place)
+
+    async def yield_once(self) -> None:
+        """As the real wait would have, so that other tasks get to start."""
+        if scopes.running_task() is not None:
+            await sys.modules["asyncio"].sleep(0)
+
+    def print(self, data: bytes, scope: Scope, write: Callable[[bytes], object]) -> None:
+        self.schedule.settle()
+        if self._is_beside_the_run(scope):
+            write(data)
+        else:
+            self._output.print(data, (int(scope.step), scope.task))
+
+    def unhooked(self, client: str, scope: Scope) -> None:
+        self._guard.refuse("network", client)
+
+    def task_ended(self) -> None:
+        self.schedule.settle()
+
+    def warn(self, message: str) -> None:
+        self.journal.write_once("warning", message=message)
+
+    def exiting(self, status: int | None) -> None:
+        self._output.let_through()
+        if not self._is_child and (error := getattr(sys, "last_value", None)) is not None:
+            raised = values.Encoded(credentials.in_error(values.encode(error)))
+            self.journal.write("crashed", error=self.comparable(raised, arguments=False))

@@ -1,0 +1,42 @@
+import os
+import subprocess
+import threading
+
+import pytest
+
+from tests.support.programs import need
+from tests.support.project import Project
+from tests.support.provider import Provider
+
+collect_ignore = ["programs"]
+
+
+@pytest.fixture
+def provider():
+    with Provider() as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def project(tmp_path, provider):
+    (tmp_path / "project").mkdir()
+    return Project(tmp_path / "project", provider)
+
+
+@pytest.fixture
+def bubblewrap():
+    program = need("bwrap", "kernel isolation")
+    trial = subprocess.run([program, "--ro-bind", "/", "/", "--unshare-net", "true"], capture_output=True, text=True)
+    if trial.returncode and not os.environ.get("CI"):
+        pytest.skip(f"bubblewrap does not work here: {trial.stderr}")
+    return program
+
+
+@pytest.fixture(params=["guard", "kernel"])
+def isolation(request):
+    """The flags for each isolation level."""
+    if request.param == "kernel":
+        request.getfixturevalue("bubblewrap")
+    return "--isolation", request.param
