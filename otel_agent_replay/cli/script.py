@@ -21,6 +21,4 @@ def command(trace_id: str | None, last: bool, span_id: str | None, output: Path,
     attachments = write(run, output)
     say(f"Wrote {output}" + (f", and its binary content in {attachments}." if attachments else "."))
     if not run.trusted and run.entry:
-        say(
-            f"This run was received, not recorded here. Its script starts `{shlex.join(run.entry.command)}` without asking."
-        )
+        say(f"This run came from elsewhere. Its script starts `{shlex.join(run.entry.command)}` without asking.")

@@ -1,4 +1,4 @@
-"""Finds the boundary. A new library is one module with an `install` function, and one line in `_ON_IMPORT`."""
+"""Finds the boundary. A new library is one module with an `install` function, and one line in an `ON_IMPORT`."""
 
 from functools import partial
 from importlib import import_module
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from otel_agent_replay.core import boundary
 from otel_agent_replay.core import scope as scopes
-from otel_agent_replay.hooks import imports, named, patching
+from otel_agent_replay.hooks import databases, frameworks, http, imports, named, patching, processes
 
 # For what every program has.
 _ALWAYS = (
@@ -19,10 +19,6 @@ _ALWAYS = (
 )
 # A module, and the hook that is installed once the agent has imported it.
 _ON_IMPORT = (
-    ("http.client", "http.stdlib"),
-    ("httpx", "http.httpx"),
-    ("httpx2", "http.httpx"),
-    ("urllib3.connectionpool", "http.urllib3"),
     ("random", "reads.randomness"),
     ("tempfile", "reads.temporary_names"),
     ("uuid", "reads.uuids"),
@@ -31,7 +27,10 @@ _ON_IMPORT = (
     ("uvloop", "tasks.asyncio:install_uvloop"),
     ("concurrent.futures", "tasks.futures"),
     ("concurrent.futures.thread", "tasks.futures:install_threads"),
-    ("langchain_core.tools.base", "frameworks.langchain"),
+    *((module, f"databases.{hook}") for module, hook in databases.ON_IMPORT),
+    *((module, f"frameworks.{hook}") for module, hook in frameworks.ON_IMPORT),
+    *((module, f"http.{hook}") for module, hook in http.ON_IMPORT),
+    *((module, f"processes.{hook}") for module, hook in processes.ON_IMPORT),
 )
 
 

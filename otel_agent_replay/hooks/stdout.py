@@ -2,7 +2,6 @@
 
 import io
 import sys
-from collections.abc import Callable
 from typing import Any
 
 from otel_agent_replay.core import boundary, callers
@@ -18,11 +17,11 @@ def install() -> None:
         return
     # Each write then reaches the buffer at once, in the scope that made it. The buffer still buffers.
     stream.reconfigure(write_through=True)
-    write: Callable[[Any], int] = stream.buffer.write
+    write: Any = stream.buffer.write
 
     def hooked(data: Any) -> int:
         if (scope := scopes.current()) is None or callers.within(_LOGGERS):
-            return write(data)
+            return int(write(data) or 0)
         boundary.active().print(data := bytes(data), scope, write)
         return len(data)
 

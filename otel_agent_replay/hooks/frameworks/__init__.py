@@ -5,6 +5,8 @@ from typing import Any
 from otel_agent_replay.core.boundary import Call
 from otel_agent_replay.hooks.functions import RERUN
 
+ON_IMPORT = (("langchain_core.tools.base", "langchain"),)
+
 
 def tool_call(
     name: str,

@@ -1,1 +1,8 @@
 """HTTP clients, each hooked at its transport. One request is one step, whatever layers it crosses."""
+
+ON_IMPORT = (
+    ("http.client", "stdlib"),
+    ("httpx", "httpx"),
+    ("httpx2", "httpx"),
+    ("urllib3.connectionpool", "urllib3"),
+)

@@ -1,0 +1,3 @@
+"""Database drivers."""
+
+ON_IMPORT: tuple[tuple[str, str], ...] = ()

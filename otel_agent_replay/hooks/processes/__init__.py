@@ -1,0 +1,3 @@
+"""Commands that the agent starts."""
+
+ON_IMPORT: tuple[tuple[str, str], ...] = ()
