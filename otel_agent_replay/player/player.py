@@ -104,9 +104,7 @@ class Player(Boundary):
             with scopes.entered(scopes.MUTED):
                 return values.decode(encoded)
         except Exception as error:
-            self.diverge(
-                step.index if step else None, f"a recorded value cannot be rebuilt with today's code: {error!r}"
-            )
+            self.diverge(step.index if step else None, f"today's code cannot rebuild a recorded value: {error!r}")
 
     def _enter(self, call: Call, scope: Scope) -> Crossing:
         entry = self.entry

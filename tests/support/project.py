@@ -28,7 +28,8 @@ URL = os.environ["PROVIDER_URL"]
 
 def fetch(path, body=None):
     data = None if body is None else json.dumps(body).encode()
-    with urllib.request.urlopen(urllib.request.Request(URL + path, data, {"Content-Type": "application/json"})) as reply:
+    request = urllib.request.Request(URL + path, data, {"Content-Type": "application/json"})
+    with urllib.request.urlopen(request) as reply:
         return json.load(reply)
 
 def ask(prompt, prefix=""):
