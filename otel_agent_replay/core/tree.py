@@ -48,5 +48,7 @@ class Tree:
 
 
 def _is_agents_work(step: Step) -> bool:
+    if step.reruns and step.kind in ("human", "state"):  # The tool reached for its framework, as to pause it.
+        return True
     # A search tool that embeds its query is still only a tool.
     return step.kind == "agent" or (step.kind == "model" and not step.name.startswith("embeddings"))

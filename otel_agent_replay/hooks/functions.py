@@ -27,19 +27,29 @@ def is_wrapped(function: Function) -> bool:
 
 def wrap(function: Function, kind: Kind, name: str | None = None, *, rerun: bool = False) -> Function:
     step = _Described(function, kind, name or function.__name__, rerun)
-    if inspect.isasyncgenfunction(function):
-        wrapper = _wrap_async_generator(step)
-    elif inspect.isgeneratorfunction(function):
-        wrapper = _wrap_generator(step)
-    else:
-        wrapper = _wrap_coroutine(step) if inspect.iscoroutinefunction(function) else _wrap_plain(step)
-    functools.update_wrapper(wrapper, function)._otr_kind = kind  # type: ignore[attr-defined]
+    wrapper = _wrapper(step)
+    wrapper._otr_kind = kind  # type: ignore[attr-defined]
     if rerun:
         RERUN.add(step.name)
     if kind == "agent":
         _entries[step.name] = function
         callers.claim(function.__module__)
     return wrapper
+
+
+def wrap_as(function: Function, call: Call) -> Function:
+    """For one call that a framework is about to make, and that its hook has described."""
+    return _wrapper(_Known(function, call))
+
+
+def _wrapper(step: "_Described") -> Function:
+    if inspect.isasyncgenfunction(step.function):
+        wrapper = _wrap_async_generator(step)
+    elif inspect.isgeneratorfunction(step.function):
+        wrapper = _wrap_generator(step)
+    else:
+        wrapper = _wrap_coroutine(step) if inspect.iscoroutinefunction(step.function) else _wrap_plain(step)
+    return functools.update_wrapper(wrapper, step.function)
 
 
 def is_framework_context(value: Any) -> bool:
@@ -85,6 +95,15 @@ class _Described:
             elif name in live and (name in _RECEIVERS or name in recorded.input):
                 bound.arguments[name] = live[name]
         return function(*bound.args, **bound.kwargs)
+
+
+class _Known(_Described):
+    def __init__(self, function: Function, call: Call) -> None:
+        super().__init__(function, call.kind, call.name, call.rerun)
+        self.call = call
+
+    def _describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        return self.call
 
 
 def _wrap_plain(step: _Described) -> Function:
