@@ -83,6 +83,7 @@ def _record(spool: "SpoolWriter", is_child: bool, on_exit: Callable[[int | None]
 
 
 def _replay(folder: Path, is_child: bool) -> None:
+    from otel_agent_replay.player import knocking
     from otel_agent_replay.player.guard import Guard
     from otel_agent_replay.player.plan import Journal, Plan
     from otel_agent_replay.player.player import Player
@@ -91,7 +92,7 @@ def _replay(folder: Path, is_child: bool) -> None:
     plan, journal = Plan.load(folder), Journal(folder)
     guard = Guard(folder, Path(plan.root), plan.overlays, journal)
     player = Player(plan, journal, guard, is_child=is_child)
-    guard.install()
+    guard.install(lambda listener, address: knocking.knock(listener, address, player.entry))
     if not is_child:
         journal.write("started", packages=versions.installed())
     entry = player.entry

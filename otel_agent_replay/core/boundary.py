@@ -37,6 +37,8 @@ class Call:
     attributes: dict[str, Any] = field(default_factory=dict)
     # Perform it in a replay too, against its recorded children, and compare its result.
     rerun: bool = False
+    # Connecting, or a handshake: done when a client first needs it, which in a replay may be elsewhere or never.
+    setup: bool = False
     # Outside any run, this call starts one.
     entry: Literal["function", "request"] | None = None
     # The caller's (trace id, span id), for a request that came with a `traceparent`.
@@ -78,6 +80,9 @@ class Crossing(ABC):
         value = self._cross("waiting", perform)
         self.close(whole=True)
         return value
+
+    async def send_async(self, perform: Callable[[], Awaitable[object]]) -> None:
+        await self._cross_async("sending", perform)
 
     async def answer_async(self, perform: Callable[[], Awaitable[T]]) -> T:
         return await self._cross_async("waiting", perform)

@@ -9,6 +9,8 @@ Outcome = Literal["ok", "error", "cancelled", "uncertain"]
 Fidelity = Literal["exact", "rebuilt", "redacted", "missing"]
 
 HTTP_KINDS = ("model", "http")
+# A request to a service is a run if it makes one of these.
+AGENT_KINDS = ("model", "tool", "retrieval")
 _BEST_TO_WORST: tuple[Fidelity, ...] = ("exact", "rebuilt", "redacted", "missing")
 
 # What owns a step or a read, when no step does.
@@ -40,6 +42,8 @@ class Step:
     task: str = ""
     # A tool whose body runs in every replay.
     reruns: bool = False
+    # Connecting, or a handshake. A replay may make it anywhere, any number of times.
+    setup: bool = False
     # False for what the process did around the run, such as its start-up. Such steps are numbered after the run's own.
     in_run: bool = True
     span_id: str = ""

@@ -22,6 +22,8 @@ class RunHandle:
     # True for the process itself, outside any function's or request's run.
     is_process: bool = True
     ended: bool = False
+    # A request is a run only once it has reached a model or a tool.
+    counts: bool = True
     # (step, path) of files that hold only what the agent's own code wrote, which a replay writes again.
     files_written: set[tuple[str, str]] = field(default_factory=set)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from otel_agent_replay.core import boundary
 from otel_agent_replay.core import scope as scopes
-from otel_agent_replay.hooks import databases, frameworks, http, imports, named, patching, processes
+from otel_agent_replay.hooks import databases, frameworks, http, imports, named, patching, processes, services
 
 # For what every program has.
 _ALWAYS = (
@@ -27,6 +27,16 @@ _ON_IMPORT = (
     ("uvloop", "tasks.asyncio:install_uvloop"),
     ("concurrent.futures", "tasks.futures"),
     ("concurrent.futures.thread", "tasks.futures:install_threads"),
+    ("concurrent.futures.process", "tasks.processes:install_executor"),
+    ("multiprocessing.pool", "tasks.processes:install_pool"),
+    ("multiprocessing.process", "tasks.processes"),
+    ("multiprocessing.spawn", "tasks.processes:install_spawn"),
+    ("multiprocessing.queues", "tasks.queues:install_for_processes"),
+    ("asyncio.queues", "tasks.queues:install_for_tasks"),
+    ("queue", "tasks.queues"),
+    ("numpy.random.bit_generator", "reads.randomness:install_numpy"),
+    ("pydantic_settings", "reads.pydantic_settings"),
+    *((module, f"services.servers:{hook}") for module, hook in services.ON_IMPORT),
     *((module, f"databases.{hook}") for module, hook in databases.ON_IMPORT),
     *((module, f"frameworks.{hook}") for module, hook in frameworks.ON_IMPORT),
     *((module, f"http.{hook}") for module, hook in http.ON_IMPORT),

@@ -25,7 +25,7 @@ class Judge:
         self._lacks: list[Divergence] = []
         self._was_stopped = False
         self._has_entered = entry.kind == "command"
-        self._has_end = bool(run.result) or run.outcome != "uncertain"
+        self._has_end = bool(run.result) or run.outcome in ("ok", "error")
 
     def read(self, journal: Iterable[dict[str, Any]]) -> None:
         for event in journal:
@@ -78,7 +78,7 @@ class Judge:
     def _take_miss(self, miss: dict[str, Any]) -> None:
         self._was_stopped = miss["kind"] != "process"
         if not self._has_end and not self._unused():
-            self._lacks.append(Divergence(None, f"the recording ends before {miss['name']}: its process was killed"))
+            self._lacks.append(Divergence(None, f"the recording ends before {miss['name']}: the run was cut short"))
             return
         divergence = misses.explain(self._run, miss, self._used.keys())
         if self._lacks:  # It follows from what the recording lacks.
@@ -90,7 +90,9 @@ class Judge:
     def conclude(self, status: int) -> None:
         report = self._report
         for index, count in self._used.items():
-            if count > 1 and self._tree[index].in_run:  # Two processes have each taken it.
+            if (
+                count > 1 and self._tree[index].in_run and not self._tree[index].setup
+            ):  # Two processes have each taken it.
                 report.divergences.append(misses.used_up(self._tree[index], 1))
         for index, result in self._ended.items():
             if index != RUN and (step := self._tree[index]).outcome != "cancelled":
@@ -103,7 +105,7 @@ class Judge:
 
     def _unused(self) -> list[Step]:
         counts = (step for step in self._run.steps if step.in_run or self._entry.whole_process)
-        return [step for step in counts if step.index not in self._used]
+        return [step for step in counts if step.index not in self._used and not step.setup]
 
     def _check_the_end(self, status: int) -> None:
         report = self._report
@@ -119,7 +121,7 @@ class Judge:
                 reason = f"unused: step {step.index} ({step.name}) was recorded, and the agent never made it"
                 report.divergences.append(Divergence(step.index, reason, {step.kind: step.name}, None))
         if not self._has_end:
-            self._lacks.append(Divergence(None, "the process was killed, so no result was recorded to compare"))
+            self._lacks.append(Divergence(None, "the run was cut short, so no result was recorded to compare"))
             return
         expected, actual = dict(self._run.result), dict(self._ended.get(RUN, {}))
         if self._entry.whole_process:

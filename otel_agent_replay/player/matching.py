@@ -16,10 +16,16 @@ class Steps:
         self._used: set[int] = set()
         self._equal: defaultdict[tuple[int, bytes], deque[Step]] = defaultdict(deque)
         self._of_task: defaultdict[tuple[int, bytes, str], deque[Step]] = defaultdict(deque)
+        self._setup: dict[bytes, Step] = {}
         for step in steps:
             key = calls.fingerprint(calls.meaning(step.kind, step.name, step.input, step.body))
             self._equal[step.parent, key].append(step)
             self._of_task[step.parent, key, step.task].append(step)
+            if step.setup and (step.outcome == "ok" or key not in self._setup):
+                self._setup[key] = step
+
+    def setup_for(self, meaning: dict[str, Any]) -> Step | None:
+        return self._setup.get(calls.fingerprint(meaning))
 
     def claim(self, meaning: dict[str, Any], parent: int, task: str) -> Step | None:
         """Among equal calls, each task gets the answer that it got before."""

@@ -70,7 +70,8 @@ class Player(Boundary):
         with scopes.entered(scopes.MUTED):
             meaning = self._meaning(call)
         if (step := self._steps.claim(meaning, int(scope.step), scope.task)) is None:
-            return self._miss(call, meaning, scope)
+            step = self._steps.setup_for(meaning)
+            return Answered(self, step, call, scope) if step else self._miss(call, meaning, scope)
         if step.fidelity == "missing" or call.missing:
             self.give_up(
                 step.index, f"step {step.index} was not recorded whole: {step.fidelity_reason or call.missing}"

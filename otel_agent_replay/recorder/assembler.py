@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from otel_agent_replay.core.run import AGENT_KINDS
 from otel_agent_replay.core.span import Span
 from otel_agent_replay.recorder import spans
 from otel_agent_replay.spool.frames import Record
 
 # A command that hosted more runs than this is a service, and is never replayed as a whole.
 _MOST_HOSTED_RUNS = 100
+_MOST_SETUP_CALLS = 200
 _MOST_NOTE_BYTES = 4 * 2**20
 
 
@@ -25,6 +27,8 @@ class _Run:
     lossy: bool = False
     redacted: bool = False
     failed: bool = False
+    # False for a request until it reaches a model or a tool. A health check never does.
+    counts: bool = True
 
 
 @dataclass(slots=True)
@@ -43,6 +47,9 @@ class _Command:
     prologues: dict[str, str] = field(default_factory=dict)
     hosted: list[list[str]] = field(default_factory=list)
     acts_between_runs: bool = False
+    serves_requests: bool = False
+    # The latest answer to each set-up call, for later runs that reuse the connection.
+    setup: dict[str, Any] = field(default_factory=dict)
 
 
 class Assembler:
@@ -133,8 +140,9 @@ class Assembler:
         if not run.trace_is_fixed:
             run.begin["trace"], run.trace_is_fixed = record["trace"], True
         run.steps += 1
+        run.counts |= record["kind"] in AGENT_KINDS
         run.begin["correlation"] = record["correlation"] | run.begin.get("correlation", {})
-        if record["run"] == self._command.id and record["kind"] in ("model", "tool"):
+        if record["run"] == self._command.id and record["kind"] in AGENT_KINDS:
             self._command.acts_between_runs |= str(record["pid"]) in self._command.prologues
         self._open[record["id"]] = {**record, "trace": run.begin["trace"], "index": run.steps}
 
@@ -143,13 +151,22 @@ class Assembler:
         if run := self._runs.get(begin["run"]):
             end["notes"] = _drain_notes(run)
             run.failed |= end["outcome"] in ("error", "uncertain")
+        if begin["setup"] and end["outcome"] == "ok":
+            self._remember_setup(begin, end)
         if not begin.get("unsampled"):
             yield from self._release(begin["run"], [begin, end])
+
+    def _remember_setup(self, begin: Record, end: Record) -> None:
+        setup, call = self._command.setup, [begin["kind"], begin["name"], begin["input"]]
+        setup.pop(key := json.dumps(call), None)
+        setup[key] = [*call, end.get("output"), end.get("items", [])]
+        if len(setup) > _MOST_SETUP_CALLS:
+            del setup[next(iter(setup))]
 
     def _release(self, run_id: str, records: list[Record]) -> Iterator[Span]:
         run = self._runs.get(run_id)
         is_host = run_id == self._command.id and (self._command.prologues or self._command.ended)
-        if run and not is_host and not self._is_sampled(run):
+        if run and not is_host and not (run.counts and self._is_sampled(run)):
             self._held.setdefault(run_id, []).extend({**record, "held_for": run_id} for record in records)
         else:
             yield from self._spans(records)
@@ -181,15 +198,17 @@ class Assembler:
             yield from self._spans(self._held.pop(command.id, []))
             yield prologue
         begin = {**_without_body(record), "prologue": [host.begin["trace"], command.prologues[pid]]}
-        self._runs[record["id"]] = _Run(begin, trace_is_fixed=record["parent"] is not None)
+        is_request = record["entry"] == "request"
+        command.serves_requests |= is_request
+        self._runs[record["id"]] = _Run(begin, trace_is_fixed=record["parent"] is not None, counts=not is_request)
 
     def _end_run(self, end: Record) -> Iterator[Span]:
         run, held = self._runs.pop(end["id"]), self._held.pop(end["id"], [])
         if len(self._command.hosted) <= _MOST_HOSTED_RUNS:
             self._command.hosted.append([run.begin["trace"], end["id"]])
-        if self._is_kept(run, end):
+        if run.counts and self._is_kept(run, end):
             yield from self._spans(held)
-            yield spans.entry(run.begin, end, self._summary(run), self._about)
+            yield spans.entry(run.begin, end, list(self._command.setup.values()), self._summary(run), self._about)
         else:
             for begin in self._open.values():
                 begin["unsampled"] = begin.get("unsampled") or begin["run"] == end["id"]
@@ -204,9 +223,12 @@ class Assembler:
         end["outcome"] = "uncertain" if status is not None and status < 0 else "error" if status else "ok"
         held = self._held.pop(command.id, [])
         if command.prologues or self._is_kept(run, end):
-            is_run = not command.prologues or (command.acts_between_runs and len(command.hosted) <= _MOST_HOSTED_RUNS)
+            is_service = command.serves_requests or len(command.hosted) > _MOST_HOSTED_RUNS
+            is_run = not command.prologues or (command.acts_between_runs and not is_service)
             yield from self._spans(held)
-            yield spans.command(run.begin, end, command.hosted, is_run, self._summary(run), self._about)
+            yield spans.command(
+                run.begin, end, [] if is_service else command.hosted, is_run, self._summary(run), self._about
+            )
 
     def _close_for_the_dead(self, alive: set[int]) -> Iterator[Span]:
         yield from self._close(lambda begin: begin["pid"] not in alive)

@@ -62,12 +62,13 @@ def _describe_model(span: Span, step: Step, weights: dict[str, str]) -> None:
         span.attributes[names.STEP_KIND] = "http"
         return
     prompt, reply = exchange.prompt, exchange.reply
-    span.name = span.attributes[names.STEP_NAME] = f"{exchange.operation} {prompt.model or ''}".strip()
+    span.name = span.attributes[names.STEP_NAME] = exchange.name
     found = {
         "operation.name": exchange.operation,
         "provider.name": exchange.provider,
         "request.model": prompt.model,
-        **prompt.parameters,
+        # The conversation that the program names comes before the one that the provider keeps.
+        **{name: value for name, value in prompt.parameters.items() if not span.attributes.get(f"gen_ai.{name}")},
         "response.id": reply.id,
         "response.model": reply.model,
         "response.finish_reasons": [message.get("finish_reason", "") for message in reply.messages] or None,
@@ -84,6 +85,7 @@ def _describe_model(span: Span, step: Step, weights: dict[str, str]) -> None:
     span.attributes |= present(
         {
             **{f"gen_ai.{name}": value for name, value in found.items()},
+            "error.type": reply.error,
             names.PROMPT_HASH: exchange.prompt_hash,
             names.TOOLS_HASH: exchange.tools_hash,
             names.WEIGHTS_DIGEST: weights.get(str(reply.model)) or weights.get(str(prompt.model)),

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from otel_agent_replay.core import scope as scopes
 from otel_agent_replay.core import values
 from otel_agent_replay.core.boundary import BODY_LIMIT, END, Call, Crossing, Phase
-from otel_agent_replay.core.run import HTTP_KINDS, Outcome
+from otel_agent_replay.core.run import AGENT_KINDS, HTTP_KINDS, Outcome
 from otel_agent_replay.core.scope import RunHandle, Scope
 from otel_agent_replay.recorder import ids
 from otel_agent_replay.recorder.faults import contained
@@ -31,7 +31,7 @@ class RecordedCrossing(Crossing):
         self._recorder = recorder
         self._log = recorder.log
         self._is_http = call.kind in HTTP_KINDS
-        self._has_turns = call.kind not in ("agent", "state", "decision")
+        self._has_turns = call.kind not in ("agent", "state", "decision") and not call.setup
         self._starts_run = call.entry is not None and scope.run.is_process
         self._asked = recorder.turns.tick()
         self._phase: Phase = "waiting"
@@ -46,12 +46,14 @@ class RecordedCrossing(Crossing):
         if self._starts_run:
             trace_id, parent = call.remote_parent or _host_span() or (ids.trace_id(), None)
             run = RunHandle(self.id, trace_id, trace_id_fixed=parent is not None, is_process=False)
+            run.counts = call.entry == "function"
             self.inner = Scope(run, self.id, correlation=self.scope.correlation)
         else:
             run = self.scope.run
             if not run.trace_id_fixed and (host := _host_span()):
                 run.trace_id = host[0]
             run.trace_id_fixed = True
+            run.counts |= call.kind in AGENT_KINDS
         record = {
             "type": "begin",
             "id": self.id,
@@ -66,6 +68,7 @@ class RecordedCrossing(Crossing):
             "attributes": call.attributes,
             "correlation": self.scope.correlation,
             "missing": call.missing,
+            "setup": call.setup,
             "reruns": call.rerun and call.kind != "agent",
             "time": self._log.now(),
         }
@@ -136,5 +139,5 @@ class RecordedCrossing(Crossing):
         if not self._log.write({**end, **content}, b"".join(pieces) if self._is_http else b""):
             self._log.lose(self.id if self._starts_run else self.scope.run.id, "answers")
             self._log.write({**end, "output": None, "error": None, "missing": "the spool was full"}, always=True)
-        if self._starts_run:
+        if self._starts_run and self.inner.run.counts:
             self._recorder.announce(self.inner.run)

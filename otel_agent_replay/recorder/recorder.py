@@ -33,6 +33,7 @@ class Recorder(Boundary):
         self.process = Scope(RunHandle(run["id"], run["trace"]), run["id"], scopes.IN_CHILD if is_child else "")
         self._on_exit = on_exit
         self._pid = os.getpid()
+        self._is_child = is_child
         self._has_hosted = False
         self._variables: dict[str, str | None] = {}
         facts: dict[str, Any] = {"type": "process", "packages": versions.installed()}
@@ -46,6 +47,7 @@ class Recorder(Boundary):
     def after_fork(self) -> None:
         parent, self._pid = self._pid, os.getpid()
         self.turns, self.open_steps, self._on_exit = Turns(), {}, None
+        self._is_child = True
         self.log.reset()
         self.log.spool.after_fork()
         self.log.write({"type": "process", "forked_from": parent}, always=True)
@@ -120,7 +122,7 @@ class Recorder(Boundary):
     @contained
     def task_ended(self) -> None:
         self.turns.settle()
-        if self.process.task:  # A pool may end its workers without notice.
+        if self._is_child:  # A pool may end its workers without notice.
             self.log.flush()
 
     def warn(self, message: str) -> None:
@@ -139,7 +141,7 @@ class Recorder(Boundary):
             crossing.abandon()
         self.turns.settle_all()
         self.log.flush()
-        if not self.process.task:
+        if not self._is_child:
             if (error := getattr(sys, "last_value", None)) is not None:
                 raised = credentials.in_error(values.encode(error))
                 self.log.write({"type": "crash", "error": raised}, always=True)

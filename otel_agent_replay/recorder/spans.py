@@ -53,6 +53,7 @@ def _span(role: str, begin: Record, end: Record, about: dict[str, Any]) -> Span:
         names.STEP_NAME: begin["name"],
         names.STEP_TASK: begin.get("task") or None,
         names.STEP_RERUNS: begin.get("reruns") or None,
+        names.STEP_SETUP: begin.get("setup") or None,
         names.OUTCOME: result,
         names.FIDELITY: "missing" if missing else "redacted" if redacted else "exact",
         names.FIDELITY_REASON: missing or (redacted and "a secret was replaced by its placeholder") or None,
@@ -153,10 +154,12 @@ def prologue(host: Record, first_run: Record, extent: dict[str, Any], summary: S
     return _root("prologue", begin | {"name": "prologue"}, end, _command_line(host, summary), summary, about)
 
 
-def entry(begin: Record, end: Record, summary: Summary, about: dict[str, Any]) -> Span:
+def entry(begin: Record, end: Record, setup: list[Any], summary: Summary, about: dict[str, Any]) -> Span:
     span = _root("entry", begin, end, {"kind": begin["entry"]}, summary, about)
     span.attributes |= begin["attributes"]
     span.links = [Link(*begin["prologue"])]
+    if setup:
+        span.attributes[names.EARLIER_SETUP] = to_json(setup)
     if begin["entry"] == "request":
         span.kind = "server"
     return span

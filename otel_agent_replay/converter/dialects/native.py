@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -51,6 +51,10 @@ class _Builder:
         self.notes: list[list[Any]] = []
         self.used: list[Span] = []
 
+    @property
+    def next_index(self) -> int:
+        return self.run.steps[-1].index + 1 if self.run.steps else 1
+
     def checked_steps(self, group: _Group, counted_by: Span | None, what: str) -> list[Span]:
         count = counted_by.attributes[names.STEP_COUNT] if counted_by else None
         spans = group.steps(count)
@@ -64,8 +68,7 @@ class _Builder:
     def add_steps(self, spans: list[Span], *, in_run: bool, orphans_to: int = RUN) -> None:
         for span in spans:
             is_numbered = in_run and names.STEP_INDEX in span.attributes
-            following = self.run.steps[-1].index + 1 if self.run.steps else 1
-            index = span.attributes[names.STEP_INDEX] if is_numbered else following
+            index = span.attributes[names.STEP_INDEX] if is_numbered else self.next_index
             self.indexes[span.span_id] = index
             parent = self.indexes.get(span.parent_span_id or "", orphans_to)
             self.run.steps.append(_step(span, index, parent, in_run))
@@ -115,7 +118,7 @@ def _add_host(builder: _Builder, root: Span, spans_of: SpansOf) -> None:
     """A function or a request is reached through the command that hosted it."""
     run, link = builder.run, root.links[0]
     ended = _step(root, RUN, RUN, True)
-    if ended.outcome != "uncertain":
+    if ended.outcome in ("ok", "error"):
         run.result = {"raised": ended.error} if ended.error else {"returned": ended.output}
         run.result |= {"yielded": ended.pieces} if ended.pieces else {}
     trace = spans_of(link.trace_id)
@@ -138,6 +141,11 @@ def _add_host(builder: _Builder, root: Span, spans_of: SpansOf) -> None:
         spans = [span for span in spans if span.attributes[names.PROCESS] in extent["processes"]]
         notes = native_notes.of_prologue(notes, extent["notes"], extent["processes"], host.id)
     builder.add_steps(spans, in_run=False, orphans_to=PROLOGUE)
+    known = [[step.kind, step.name, step.input] for step in run.steps if step.setup]
+    for kind, name, given, output, pieces in _json(root, names.EARLIER_SETUP, []):
+        if [kind, name, given] not in known:
+            step = Step(builder.next_index, kind, name, given, b"", output, pieces)
+            run.steps.append(replace(step, parent=PROLOGUE, setup=True, in_run=False))
     builder.notes += notes
 
 
@@ -164,6 +172,7 @@ def _step(span: Span, index: int, parent: int, in_run: bool) -> Step:
         parent=parent,
         task=found.get(names.STEP_TASK, ""),
         reruns=found.get(names.STEP_RERUNS, False),
+        setup=found.get(names.STEP_SETUP, False),
         in_run=in_run,
         span_id=span.span_id,
         seconds=(span.end_ns - span.start_ns) / 1e9,

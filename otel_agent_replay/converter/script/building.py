@@ -11,6 +11,7 @@ from otel_agent_replay.converter.script import attachments, bodies
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.core.run import RUN, Entry, Kind, Outcome, Printed, Reads, Run, Step, Turn
 from otel_agent_replay.core.values import TAG, Encoded, encode
+from otel_agent_replay.providers import exchange as exchanges
 from otel_agent_replay.providers import wire
 
 FORMAT = 1
@@ -56,6 +57,7 @@ class Builder:
         inside: int = RUN,
         task: str = "",
         rerun: bool = False,
+        setup: bool = False,
         beside_the_run: bool = False,
         missing: str = "",
     ) -> None:
@@ -66,7 +68,7 @@ class Builder:
         step.error, step.outcome = encode(raises), outcome or ("ok" if raises is None else "error")
         step.unfinished = unfinished or (None if raises is None else "waiting")
         step.parent, step.task, step.seconds = inside, task, seconds
-        step.reruns, step.in_run = rerun, not beside_the_run
+        step.reruns, step.setup, step.in_run = rerun, setup, not beside_the_run
         step.fidelity, step.fidelity_reason = "missing" if missing else "exact", missing
         self._run.steps.append(step)
 
@@ -108,9 +110,11 @@ class Builder:
         code, reason = status if isinstance(status, tuple) else (status, "")
         call = {"method": method, "url": url, "headers": request_headers or {}}
         head = {"status": code, "reason": reason, "headers": pairs}
-        model = request.get("model") if kind == "model" and isinstance(request, dict) else None
-        name = f"{'embeddings' if 'embed' in url else 'chat'} {model}" if model else target.partition("?")[0]
-        self._add(Step(index, kind, name, call, bodies.write(request, []), head, list(filter(None, pieces))), **more)
+        step = Step(index, kind, target.partition("?")[0], call, bodies.write(request, []))
+        if kind == "model" and (exchange := exchanges.read(step)):
+            step.name = exchange.name
+        step.output, step.pieces = head, list(filter(None, pieces))
+        self._add(step, **more)
 
     model = partialmethod(_exchange, "model")
     http = partialmethod(_exchange, "http")
@@ -129,12 +133,12 @@ class Builder:
     def in_order(self, turns: list[Turn]) -> None:
         self._run.order = turns
 
-    def ends(self, *, stdout: Any = (), killed: bool = False, unhooked: Any = (), **result: Any) -> None:
+    def ends(self, *, stdout: Any = (), cut_short: bool = False, unhooked: Any = (), **result: Any) -> None:
         """`stdout` is text, or a list in which `(text, step, task)` says who printed a part."""
         parts = [stdout] if isinstance(stdout, str) else stdout
         self._run.stdout = [Printed(part) if isinstance(part, str) else Printed(*part) for part in parts]
         self._run.result, self._run.unhooked = encode(result), list(unhooked)
-        self._run.outcome = "uncertain" if killed else "ok"
+        self._run.outcome = "uncertain" if cut_short else "ok"
 
     def file(self, name: str) -> bytes:
         path = attachments.folder_of(self._file) / name

@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from otel_agent_replay.converter.script import attachments, bodies
 from otel_agent_replay.converter.script.building import FORMAT
-from otel_agent_replay.converter.script.literals import Invocation, from_typed, source
+from otel_agent_replay.converter.script.literals import Invocation, Name, from_typed, source
 from otel_agent_replay.converter.script.sharing import Definitions, Sharing
 from otel_agent_replay.core.errors import IncompleteError, OtrError
 from otel_agent_replay.core.run import HTTP_KINDS, RUN, Entry, Kind, Reads, Run, Step
@@ -32,7 +32,7 @@ def test_replay():
 if __name__ == "__main__":
     run.main()
 """
-_HELPERS = ("Each", "Error", "Object", "Script", "Split", "Stream", "Typed")
+_HELPERS = ("Each", "Error", "Last", "Object", "Script", "Split", "Stream", "Typed")
 _RESULTS = ("returned", "yielded", "raised", "exit_status", "crashed_with")
 
 
@@ -111,9 +111,11 @@ class _Writer:
     def _step(self, step: Step) -> tuple[Definitions, Invocation]:
         definitions: Definitions = []
         if step.kind in HTTP_KINDS:
-            target, content = f"{step.input['method']} {step.input['url']}", _request(step) | _response(step)
+            answers: Definitions = []
+            target, content = f"{step.input['method']} {step.input['url']}", _request(step) | _response(step, answers)
             if "request" in content:
                 definitions, content["request"] = self._sharing.share_history(content["request"])
+            definitions += answers
         else:
             target, content = step.name, {"arguments": from_typed(step.input)}
             content |= {"result": from_typed(step.output)} if step.output is not None else {}
@@ -127,6 +129,7 @@ class _Writer:
             "inside": step.parent,
             "task": step.task,
             "rerun": step.reruns,
+            "setup": step.setup,
             "beside_the_run": not step.in_run,
             "missing": step.fidelity == "missing" and step.fidelity_reason,
         }
@@ -155,7 +158,7 @@ class _Writer:
         ]
         ending = {"stdout": stdout[0] if len(stdout) == 1 and isinstance(stdout[0], str) else stdout} if stdout else {}
         ending |= {name: from_typed(run.result[name]) for name in _RESULTS if name in run.result}
-        ending |= _given({"killed": run.outcome == "uncertain", "unhooked": run.unhooked})
+        ending |= _given({"cut_short": run.outcome in ("uncertain", "cancelled"), "unhooked": run.unhooked})
         return Invocation("run.ends", [], ending)
 
 
@@ -166,7 +169,7 @@ def _request(step: Step) -> dict[str, Any]:
     )
 
 
-def _response(step: Step) -> dict[str, Any]:
+def _response(step: Step, definitions: Definitions) -> dict[str, Any]:
     if not step.output:
         return {}
     headers, body = [tuple(pair) for pair in step.output["headers"]], b"".join(step.pieces)
@@ -180,13 +183,15 @@ def _response(step: Step) -> dict[str, Any]:
         except ValueError:
             is_verbatim = True
     value: Any
-    if "event-stream" in wire.header(headers, "content-type") and not is_verbatim:
-        stream, style = bodies.read_stream(body, exactly=step.kind == "http")
-        value = Invocation("Stream", [_spelled(stream.events)], _given({"shared": stream.shared}))
+    exactly = step.kind == "http"
+    if is_verbatim:
+        value, style = bodies.text_or_bytes(body), list[str]()
+    elif found := bodies.read_stream(body, wire.header(headers, "content-type"), exactly=exactly):
+        stream, style = found
+        names = _repeated_texts(stream, step.index, definitions)
+        value = Invocation("Stream", [_spelled(stream.events, names)], _given({"shared": stream.shared}))
     else:
-        value, style = (
-            (bodies.text_or_bytes(body), []) if is_verbatim else bodies.read(body, exactly=step.kind == "http")
-        )
+        value, style = bodies.read(body, exactly=exactly)
     status = step.output["status"], step.output["reason"]
     is_cut_up = step.kind == "http" and len(step.pieces) > 1 and not length and not encoding
     return ({"response": value} if body else {}) | _given(
@@ -200,12 +205,27 @@ def _response(step: Step) -> dict[str, Any]:
     )
 
 
-def _spelled(value: Any) -> Any:
-    if isinstance(value, bodies.Split | bodies.Each):
+def _repeated_texts(stream: bodies.Stream, index: int, definitions: Definitions) -> dict[Any, Name]:
+    """OpenAI's Responses repeat a streamed text in later events. It gets a name, so that one edit changes them all."""
+    leaves = bodies.leaves(stream.events)
+    texts = {leaf for leaf in leaves if isinstance(leaf, str) and leaf}
+    names: dict[Any, Name] = {}
+    for leaf in leaves:
+        if isinstance(leaf, bodies.Split) and leaf.text in texts and leaf.text not in names:
+            name = f"streamed_{index:d}" + (f"_{len(definitions) + 1}" if definitions else "")
+            definitions.append((name, _spelled(leaf, {})))
+            names |= {id(leaf): Name(name), leaf.text: Name(f"{name}.text")}
+    return names
+
+
+def _spelled(value: Any, names: dict[Any, Name]) -> Any:
+    if name := names.get(value if isinstance(value, str) else id(value)):
+        return name
+    if isinstance(value, bodies.Split | bodies.Each | bodies.Last):
         return Invocation(type(value).__name__, [getattr(value, field.name) for field in fields(value)])
     if isinstance(value, dict):
-        return {key: _spelled(item) for key, item in value.items()}
-    return [_spelled(item) for item in value] if isinstance(value, list) else value
+        return {key: _spelled(item, names) for key, item in value.items()}
+    return [_spelled(item, names) for item in value] if isinstance(value, list) else value
 
 
 def _reads_that_matter(run: Run) -> list[Reads]:

@@ -3,7 +3,9 @@
 from types import ModuleType
 from typing import Any
 
+from otel_agent_replay.core import boundary, callers
 from otel_agent_replay.core import scope as scopes
+from otel_agent_replay.core.boundary import Read
 from otel_agent_replay.hooks.patching import patch
 from otel_agent_replay.hooks.reads import take
 
@@ -40,3 +42,14 @@ def install(random: ModuleType) -> None:
 
 def _is_small_int(value: Any) -> bool:
     return isinstance(value, int) and value.bit_length() <= 63
+
+
+def install_numpy(bit_generator: ModuleType) -> None:
+    """NumPy draws in C, so what is kept is the entropy that seeds each generator which was given no seed."""
+
+    @patch(bit_generator, "randbits")
+    def entropy(original: Any, bits: int) -> Any:
+        if (scope := scopes.current()) is None:
+            return original(bits)
+        site = callers.site_of(callers.beyond("numpy"))
+        return boundary.active().read(Read("numpy entropy", site, incidental=True), scope, lambda: original(bits))

@@ -12,6 +12,7 @@ def spawn(*, in_child: bool = False) -> tuple[Scope, Scope] | None:
     """The scope of a task that is being started here, and its submitter's."""
     if (scope := scopes.current()) is None:
         return None
+    scope.run.trace_id_fixed |= in_child
     return scope.spawn(callers.site_of(callers.beyond("anyio")), in_child=in_child), scope
 
 

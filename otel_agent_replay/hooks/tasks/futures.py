@@ -38,7 +38,7 @@ def own_site() -> str | None:
     return callers.site_of(frame) if scopes.current() and callers.code_of(frame) is callers.Code.OWN else None
 
 
-def _timing(site: str, perform: Any) -> Any:
+def timing(site: str, perform: Any) -> Any:
     scope = scopes.current()
     return perform() if scope is None else boundary.active().read(Read("finished", site), scope, perform)
 
@@ -56,7 +56,7 @@ def install(futures: ModuleType) -> None:
         places = {future: place for place, future in enumerate(ordered)}
         while places:
             future = None
-            place = _timing(site, lambda: next(places[done] for done in live if done in places))
+            place = timing(site, lambda: next(places[done] for done in live if done in places))
             if place >= len(ordered) or (future := ordered[place]) not in places:  # The code has changed.
                 future = next(done for done in live if done in places)
             real_wait([future])
@@ -68,7 +68,7 @@ def install(futures: ModuleType) -> None:
         if (site := own_site()) is None:
             return original(fs, *args, **kwargs)
         ordered = in_order(fs)
-        places = _timing(site, lambda: places_of(original(ordered, *args, **kwargs).done, ordered))
+        places = timing(site, lambda: places_of(original(ordered, *args, **kwargs).done, ordered))
         done = [ordered[place] for place in places if place < len(ordered)]
         return type(original(done))(InOrder(done), InOrder(future for future in ordered if future not in done))
 
@@ -76,7 +76,7 @@ def install(futures: ModuleType) -> None:
     def result(original: Any, self: Any, timeout: float | None = None) -> Any:
         if timeout is None or (site := own_site()) is None:
             return original(self, timeout)
-        if not _timing(site, lambda: bool(real_wait([self], timeout).done)) and not self.cancelled():
+        if not timing(site, lambda: bool(real_wait([self], timeout).done)) and not self.cancelled():
             raise TimeoutError
         return original(self)
 

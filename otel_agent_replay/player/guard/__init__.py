@@ -3,10 +3,10 @@
 import errno
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from otel_agent_replay.core import callers
 from otel_agent_replay.core import scope as scopes
@@ -19,14 +19,14 @@ class Guard:
         self._folder, self._root, self._overlays, self._journal = folder, root, overlays, journal
         self._local = threading.local()
 
-    def install(self) -> None:
+    def install(self, on_bound: Callable[[Any, Any], None]) -> None:
         from otel_agent_replay.player.guard import audit, file_operations, listeners
         from otel_agent_replay.player.guard.scratch import Scratch
 
         sys.dont_write_bytecode = True
         scratch = Scratch(str(self._folder), self._overlays, self._note_write)
         file_operations.redirect(scratch)
-        listeners.confine(self._folder)
+        listeners.confine(self._folder, on_bound)
         audit.install(scratch, self._folder, self.refuse)
 
     def _note_write(self, path: str) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from otel_agent_replay.core import callers
+from otel_agent_replay.player import knocking
 from otel_agent_replay.player.guard.file_operations import WRITE_FLAGS
 from otel_agent_replay.player.guard.scratch import Scratch
 
@@ -64,7 +65,12 @@ def install(scratch: Scratch, folder: Path, refuse: Callable[[str, str], NoRetur
     def connecting(_: Any, address: Any) -> None:
         from otel_agent_replay.hooks import unhooked
 
-        if address is not None and not str(address).startswith(str(folder)) and not unhooked.is_own_address(address):
+        if (
+            address is not None
+            and not knocking.is_knocking()
+            and not str(address).startswith(str(folder))
+            and not unhooked.is_own_address(address)
+        ):
             place = ":".join(map(str, address[:2])) if isinstance(address, tuple) else str(address)
             refuse("network", f"{unhooked.client_name()} ({place})")
 

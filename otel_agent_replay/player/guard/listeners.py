@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -10,15 +11,19 @@ from otel_agent_replay.hooks import imports
 from otel_agent_replay.hooks.patching import patch
 
 
-def confine(folder: Path) -> None:
+def confine(folder: Path, on_bound: Callable[[Any, Any], None]) -> None:
+    """`on_bound` gets each socket, and the address that it asked for."""
+
     def move_listeners(socket: ModuleType) -> None:
         @patch(socket.socket, "bind")
         def bind(original: Any, self: Any, address: Any) -> None:
+            asked = address
             if self.family in (socket.AF_INET, socket.AF_INET6):
                 address = "127.0.0.1" if self.family == socket.AF_INET else "::1", 0
             elif self.family == socket.AF_UNIX and address and not os.fsdecode(address).startswith((str(folder), "\0")):
                 address = str(folder / hashlib.sha256(os.fsencode(address)).hexdigest()[:12])
             original(self, address)
+            on_bound(self, asked)
 
     def move_temporary_folder(process: ModuleType) -> None:
         """multiprocessing keeps the sockets between its processes there."""

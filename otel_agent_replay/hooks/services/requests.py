@@ -1,0 +1,116 @@
+"""An inbound request and its response, in the one form that ASGI and WSGI share."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+from urllib.parse import unquote
+
+from otel_agent_replay.core import scope as scopes
+from otel_agent_replay.core import values
+from otel_agent_replay.core.boundary import BODY_LIMIT, Call, Crossing
+from otel_agent_replay.hooks.calls import begin
+from otel_agent_replay.hooks.http.messages import BAGGAGE_PREFIX
+from otel_agent_replay.redact import credentials, secrets
+
+_TRACEPARENT = re.compile(r"00-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-[0-9a-f]{2}")
+# Others, such as a date or a timing, differ in every run.
+_COMPARED_HEADERS = ("content-type", "location")
+
+
+@dataclass(slots=True)
+class Request:
+    method: str
+    scheme: str
+    port: int | None
+    root_path: str
+    path: str
+    query: str
+    headers: list[tuple[str, str]]
+    client: str | None
+    body: bytes
+
+    @classmethod
+    def recorded(cls, call: Call) -> "Request":
+        fields = values.decode(call.input)
+        body = fields["body"] if isinstance(fields["body"], bytes) else fields["body"].encode()
+        # The body may have been edited or redacted since.
+        headers = [(name, value) for name, value in fields["headers"] if name != "transfer-encoding"]
+        headers = [pair for pair in headers if pair[0] != "content-length"]
+        return cls(**{**fields, "body": body, "headers": headers + [("content-length", str(len(body)))] * bool(body)})
+
+    def header(self, name: str) -> str:
+        return next((value for key, value in self.headers if key == name), "")
+
+
+def is_new_run() -> bool:
+    return (scope := scopes.current()) is not None and scope.run.is_process
+
+
+def begin_run(request: Request) -> Crossing | None:
+    """The caller's trace and correlation ids carry on here."""
+    if (scope := scopes.current()) is None:
+        return None
+    pairs = (pair.strip().partition("=") for pair in request.header("baggage").split(","))
+    ours = {key: value for key, _, value in pairs if key.startswith(BAGGAGE_PREFIX)}
+    correlation = {unquote(key.removeprefix(BAGGAGE_PREFIX)): unquote(value) for key, value in ours.items()}
+    with scopes.entered(replace(scope, correlation=scope.correlation | correlation)):
+        return begin(lambda: _describe(request))
+
+
+def _describe(request: Request) -> Call:
+    is_whole = len(request.body) <= BODY_LIMIT
+    given = {name: getattr(request, name) for name in request.__slots__} | {
+        "query": credentials.url(f"?{request.query}")[1:],
+        "headers": [[name, _without_secret(name, value)] for name, value in request.headers],
+        "body": _text_or_bytes(credentials.body(request.body, request.header("content-type"))) if is_whole else "",
+    }
+    caller = _TRACEPARENT.fullmatch(request.header("traceparent"))
+    call = Call("agent", f"{request.method} {request.path}", given, entry="request")
+    call.remote_parent = (caller[1], caller[2]) if caller else None
+    call.attributes = {"http.request.method": request.method, "url.path": request.path}
+    call.missing = "" if is_whole else f"its request is over the limit of {BODY_LIMIT // 2**20} MiB"
+    return call
+
+
+def _without_secret(name: str, value: str) -> str:
+    """A key that the service has in its environment becomes that variable's placeholder, and so still passes."""
+    if not credentials.names_a_secret(name):
+        return value
+    scheme, _, secret = value.rpartition(" ")
+    known = secrets.scrub(secret.encode("latin-1")).decode("latin-1")
+    prefix = f"{scheme} " if scheme.isalpha() else ""
+    return prefix + (known if re.fullmatch(rf"{credentials.PLACEHOLDER}-\w+", known) else credentials.PLACEHOLDER)
+
+
+def _text_or_bytes(data: bytes) -> str | bytes:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data
+
+
+class Response:
+    """Copies a response as it passes."""
+
+    def __init__(self) -> None:
+        self._status = 0
+        self._headers: dict[str, str] = {}
+        self._body = bytearray()
+
+    def start(self, status: int, headers: Iterable[tuple[str, str]]) -> None:
+        self._status = status
+        self._headers = {name.lower(): value for name, value in headers if name.lower() != "set-cookie"}
+
+    def add(self, chunk: bytes) -> None:
+        self._body += chunk[: max(BODY_LIMIT - len(self._body), 0)]
+
+    def result(self) -> dict[str, Any]:
+        from otel_agent_replay.providers import wire
+
+        try:  # gzip holds the time of day.
+            body = wire.decompress(bytes(self._body), self._headers.get("content-encoding", ""))
+        except ValueError:
+            body = bytes(self._body)
+        headers = {name: credentials.url(self._headers[name]) for name in _COMPARED_HEADERS if name in self._headers}
+        return {"status": self._status, "headers": headers, "body": _text_or_bytes(body)}
