@@ -1,11 +1,39 @@
-"""Agent frameworks, each hooked where it calls a tool, so that no decorator is needed."""
+"""Agent frameworks, each hooked where it calls a tool, a retriever or an agent, so that no decorator is needed."""
 
 from typing import Any
 
 from otel_agent_replay.core.boundary import Call
 from otel_agent_replay.hooks.functions import RERUN
 
-ON_IMPORT = (("langchain_core.tools.base", "langchain"),)
+# A hook for each part of a framework, so that one that no longer fits leaves the others working.
+ON_IMPORT = (
+    ("agents.run", "openai_agents:install_runs"),
+    ("agents.run_internal.run_loop", "openai_agents:install_turns"),
+    ("agents.tool", "openai_agents"),
+    ("anthropic.lib.tools._beta_runner", "anthropic"),
+    ("google.adk.agents.base_agent", "google_adk:install_agents"),
+    ("google.adk.flows.llm_flows.tools._caller", "google_adk:install_classes"),
+    ("google.adk.tools.function_tool", "google_adk"),
+    ("google.genai._extra_utils", "google_genai"),
+    ("langchain_core.retrievers", "langchain:install_retrievers"),
+    ("langchain_core.tools.base", "langchain"),
+    ("langgraph.checkpoint.base.id", "langgraph:install_ids"),
+    ("langgraph.config", "langgraph:install_context"),
+    ("langgraph.pregel", "langgraph"),
+    ("langgraph.pregel._runner", "langgraph:install_nodes"),
+    ("langgraph.types", "langgraph:install_interrupts"),
+    ("llama_index.core.agent.workflow", "llama_index:install_agents"),
+    ("llama_index.core.base.base_retriever", "llama_index:install_retrievers"),
+    ("llama_index.core.tools.function_tool", "llama_index"),
+    ("pydantic_ai.agent", "pydantic_ai:install_agents"),
+    ("pydantic_ai.toolsets.function", "pydantic_ai"),
+    ("smolagents.agents", "smolagents:install_agents"),
+    ("smolagents.monitoring", "smolagents:install_timing"),
+    ("smolagents.tools", "smolagents"),
+    ("strands.agent.agent", "strands:install_agents"),
+    ("strands.tools.decorator", "strands"),
+    ("strands.tools.tools", "strands:install_modules"),
+)
 
 
 def tool_call(
@@ -20,3 +48,7 @@ def tool_call(
     attributes = {"gen_ai.tool.call.id": call_id, "gen_ai.tool.description": description}
     known = {key: str(value) for key, value in attributes.items() if value}
     return Call("tool", name, arguments, attributes=known, rerun=takes_context or name in RERUN)
+
+
+def retrieval_call(name: str, query: Any, options: dict[str, Any]) -> Call:
+    return Call("retrieval", name, {"query": query, **options})

@@ -1,63 +1,97 @@
-"""LangChain's tools, hooked beneath its validation and callbacks, which therefore run in a replay too."""
+"""LangChain's tools and retrievers, hooked beneath its validation and callbacks, which therefore run in a replay."""
 
-import inspect
 from contextvars import ContextVar
+from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
 from otel_agent_replay.core.boundary import Call
 from otel_agent_replay.hooks.calls import cross, cross_async
-from otel_agent_replay.hooks.frameworks import tool_call
+from otel_agent_replay.hooks.frameworks import retrieval_call, tool_call
+from otel_agent_replay.hooks.frameworks.fitting import fitted, patch_override
 from otel_agent_replay.hooks.patching import patch
 
-# What LangChain itself passes to a tool's body.
-_PLUMBING = ("run_manager", "callbacks", "config")
-
-_call_id: ContextVar[str | None] = ContextVar("otr_tool_call_id", default=None)
-_hooked: set[Any] = set()
+# What LangChain itself passes to a body.
+_PLUMBING = ("run_manager", "callbacks")
 
 
-def _describe(tool: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-    declared = list(tool.args)
-    given = {**dict(zip(declared, args, strict=False)), **kwargs}
-    if len(args) > len(declared):
-        given["args"] = list(args[len(declared) :])
-    arguments = {name: value for name, value in given.items() if name in declared or name not in _PLUMBING}
-    visible = tool._filter_injected_args(arguments) if hasattr(tool, "_filter_injected_args") else arguments
-    takes_context = bool(arguments.keys() - visible.keys() - {"tool_call_id"})
+@dataclass
+class _Use:
+    tool: Any
+    input: Any
+    call_id: str | None
+
+
+_use: ContextVar[_Use | None] = ContextVar("otr_langchain_tool", default=None)
+
+
+def _describe_tool(tool: Any, passed: dict[str, Any]) -> Call | None:
+    if (use := _use.get()) is None or use.tool is not tool:
+        return None
+    arguments = use.input if isinstance(use.input, dict) else {next(iter(tool.args), "input"): use.input}
+    visible = getattr(tool, "_filter_injected_args", dict)
+    injected = passed.keys() - visible(passed).keys() - set(_PLUMBING)
+    # The call's id is injected too, and changes nothing.
+    takes_context = any(not isinstance(passed[name], str) or passed[name] != use.call_id for name in injected)
     return tool_call(
-        tool.name, visible, call_id=_call_id.get(), description=tool.description, takes_context=takes_context
+        tool.name, visible(arguments), call_id=use.call_id, description=tool.description, takes_context=takes_context
     )
 
 
 def _run(original: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return cross(lambda: _describe(tool, args, kwargs), lambda: original(tool, *args, **kwargs))
+    return cross(lambda: _describe_tool(tool, kwargs), lambda: original(tool, *args, **kwargs))
 
 
 async def _arun(original: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return await cross_async(lambda: _describe(tool, args, kwargs), lambda: original(tool, *args, **kwargs))
+    return await cross_async(lambda: _describe_tool(tool, kwargs), lambda: original(tool, *args, **kwargs))
 
 
 def install(tools: ModuleType) -> None:
-    def hook_class(cls: type) -> None:
-        """Each subclass has a body of its own. The base's `_arun` only calls `_run`, and is known by identity."""
-        for name, hook in (("_run", _run), ("_arun", _arun)):
-            owner = next(base for base in cls.__mro__ if name in vars(base))
-            if owner is not tools.BaseTool and (owner, name) not in _hooked and inspect.isfunction(vars(owner)[name]):
-                _hooked.add((owner, name))
-                patch(owner, name)(hook)
+    def prepare(tool: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Use:
+        patch_override(type(tool), tools.BaseTool, "_run", _run)
+        patch_override(type(tool), tools.BaseTool, "_arun", _arun)
+        return _Use(tool, args[0] if args else kwargs["tool_input"], kwargs.get("tool_call_id"))
 
     @patch(tools.BaseTool, "run")
-    def run(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
-        hook_class(type(self))
-        token = _call_id.set(kwargs.get("tool_call_id"))
+    def run(original: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
+        token = _use.set(fitted(lambda: prepare(tool, args, kwargs)))
         try:
-            return original(self, *args, **kwargs)
+            return original(tool, *args, **kwargs)
         finally:
-            _call_id.reset(token)
+            _use.reset(token)
 
     @patch(tools.BaseTool, "arun")
-    async def arun(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
-        hook_class(type(self))
-        _call_id.set(kwargs.get("tool_call_id"))
-        return await original(self, *args, **kwargs)
+    async def arun(original: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
+        _use.set(fitted(lambda: prepare(tool, args, kwargs)))
+        return await original(tool, *args, **kwargs)
+
+
+def _describe_search(retriever: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    options = {name: value for name, value in kwargs.items() if name not in _PLUMBING}
+    return retrieval_call(retriever.get_name(), args[0] if args else options.pop("query"), options)
+
+
+def _search(original: Any, retriever: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return cross(lambda: _describe_search(retriever, args, kwargs), lambda: original(retriever, *args, **kwargs))
+
+
+async def _asearch(original: Any, retriever: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return await cross_async(
+        lambda: _describe_search(retriever, args, kwargs), lambda: original(retriever, *args, **kwargs)
+    )
+
+
+def install_retrievers(retrievers: ModuleType) -> None:
+    def prepare(cls: type) -> None:
+        patch_override(cls, retrievers.BaseRetriever, "_get_relevant_documents", _search)
+        patch_override(cls, retrievers.BaseRetriever, "_aget_relevant_documents", _asearch)
+
+    @patch(retrievers.BaseRetriever, "invoke")
+    def invoke(original: Any, retriever: Any, /, *args: Any, **kwargs: Any) -> Any:
+        fitted(lambda: prepare(type(retriever)))
+        return original(retriever, *args, **kwargs)
+
+    @patch(retrievers.BaseRetriever, "ainvoke")
+    async def ainvoke(original: Any, retriever: Any, /, *args: Any, **kwargs: Any) -> Any:
+        fitted(lambda: prepare(type(retriever)))
+        return await original(retriever, *args, **kwargs)

@@ -1,0 +1,67 @@
+"""Google's Agent Development Kit: tools, and each agent's turn in a session."""
+
+from contextvars import ContextVar
+from types import ModuleType
+from typing import Any
+
+from otel_agent_replay.core.boundary import Call
+from otel_agent_replay.hooks.calls import cross_async
+from otel_agent_replay.hooks.frameworks import invocations, tool_call
+from otel_agent_replay.hooks.frameworks.fitting import by_name
+from otel_agent_replay.hooks.frameworks.invocations import Request
+from otel_agent_replay.hooks.functions import is_framework_context
+from otel_agent_replay.hooks.patching import patch
+
+# The model's arguments and the context of the function tool that is being run.
+_use: ContextVar[dict[str, Any]] = ContextVar("otr_adk_tool")
+
+
+def _describe(tool: Any, use: dict[str, Any], *, takes_context: bool) -> Call:
+    call_id = use["tool_context"].function_call_id
+    return tool_call(tool.name, use["args"], call_id=call_id, description=tool.description, takes_context=takes_context)
+
+
+def install(tools: ModuleType) -> None:
+    @patch(tools.FunctionTool, "_invoke_callable")
+    async def invoke(original: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def describe() -> Call | None:
+            given = by_name(original, tool, *args, **kwargs)
+            if given["target"] is not tool.func:  # The question whether the call needs a confirmation.
+                return None
+            takes_context = any(map(is_framework_context, given["args_to_call"].values()))
+            return _describe(tool, _use.get(), takes_context=takes_context)
+
+        return await cross_async(describe, lambda: original(tool, *args, **kwargs))
+
+    @patch(tools.FunctionTool, "run_async")
+    async def run(original: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
+        _use.set(kwargs)
+        return await original(tool, *args, **kwargs)
+
+
+def install_classes(caller: ModuleType) -> None:
+    @patch(caller, "_call_tool_async")
+    async def call(original: Any, *args: Any, **kwargs: Any) -> Any:
+        """A tool that is a class, such as an agent or a REST operation, is always given the context."""
+
+        def describe() -> Call | None:
+            given = by_name(original, *args, **kwargs)
+            if any(cls.__name__ in ("FunctionTool", "McpTool") for cls in type(given["tool"]).__mro__):
+                return None
+            return _describe(given["tool"], given, takes_context=True)
+
+        return await cross_async(describe, lambda: original(*args, **kwargs))
+
+
+def _final_text(event: Any) -> Any:
+    return event.content if event.is_final_response() else None
+
+
+def install_agents(agents: ModuleType) -> None:
+    @patch(agents.BaseAgent, "run_async")
+    def run(original: Any, agent: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def describe() -> Request:
+            context = by_name(original, agent, *args, **kwargs)["parent_context"]
+            return Request(agent.name, context.user_content, context.session.id)
+
+        return invocations.stream_async(describe, original(agent, *args, **kwargs), _final_text)

@@ -1,0 +1,118 @@
+"""LangGraph: each graph and subgraph is an agent, and each node a task with a name that timing cannot change."""
+
+from collections.abc import Iterator
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from otel_agent_replay.core import boundary
+from otel_agent_replay.core import scope as scopes
+from otel_agent_replay.core.boundary import Call
+from otel_agent_replay.core.scope import Scope
+from otel_agent_replay.hooks.calls import cross
+from otel_agent_replay.hooks.frameworks import invocations
+from otel_agent_replay.hooks.frameworks.fitting import by_name, fitted
+from otel_agent_replay.hooks.frameworks.invocations import Request
+from otel_agent_replay.hooks.patching import patch
+from otel_agent_replay.hooks.reads import take
+
+_NODE_ENDED = "langgraph node"
+
+
+def install(pregel: ModuleType) -> None:
+    ensure_config = import_module("langchain_core.runnables.config").ensure_config
+    signals = (import_module("langgraph.errors").GraphBubbleUp,)
+
+    def describe(graph: Any, given: dict[str, Any]) -> Request:
+        settings = (ensure_config(config).get("configurable", {}) for config in (given.get("config"), graph.config))
+        thread = next((found["thread_id"] for found in settings if "thread_id" in found), None)
+        state = given["input"]
+        text = state if isinstance(state, str) else getattr(state, "resume", None) or _messages(state)
+        return Request(graph.get_name(), text, thread, signals)
+
+    for name, relay in (("stream", invocations.stream), ("astream", invocations.stream_async)):
+
+        @patch(pregel.Pregel, name)
+        def stream(original: Any, graph: Any, *args: Any, _relay: Any = relay, **kwargs: Any) -> Any:
+            events = original(graph, *args, **kwargs)
+            return _relay(lambda: describe(graph, by_name(original, graph, *args, **kwargs)), events, _answer)
+
+
+def _messages(state: Any) -> Any:
+    return state.get("messages") if isinstance(state, dict) else getattr(state, "messages", None)
+
+
+def _answer(chunk: Any) -> Any:
+    """The last message of a whole state. Other chunks come in the order in which parallel nodes end."""
+    if isinstance(chunk, dict) and chunk.get("type") == "values":
+        return _messages(chunk.get("data")) if not chunk.get("ns") else None
+    if isinstance(chunk, tuple):
+        return _messages(chunk[-1]) if chunk[:-1] in (("values",), ((), "values"), ((),)) else None
+    return _messages(chunk)
+
+
+def _places(path: Any) -> Iterator[str]:
+    for part in path:
+        if isinstance(part, tuple):
+            yield from _places(part)
+        elif type(part) is int:
+            yield str(part)
+
+
+def _scope_of(task: Any) -> Scope | None:
+    """Nodes share a pool with the saving of checkpoints, so a count of submissions would not name them stably."""
+    place = fitted(lambda: ".".join([str(task.config["metadata"]["langgraph_step"]), *_places(task.path)]))
+    if place is None or (scope := scopes.current()) is None:
+        return None
+    return scope.inside(scope.step, scope.tool).spawn(f"{task.name}:{place}")
+
+
+async def _no_wait() -> None:
+    return None
+
+
+def install_nodes(runner: ModuleType) -> None:
+    """A node ends with a wait of no length. That takes a turn, so parallel nodes end in their recorded order."""
+
+    @patch(runner, "run_with_retry")
+    def run(original: Any, task: Any, *args: Any, **kwargs: Any) -> Any:
+        if (scope := _scope_of(task)) is None:
+            return original(task, *args, **kwargs)
+        with scopes.entered(scope):
+            result = original(task, *args, **kwargs)
+        boundary.active().sleep(_NODE_ENDED, 0, scope, lambda: None)
+        return result
+
+    @patch(runner, "arun_with_retry")
+    async def arun(original: Any, task: Any, *args: Any, **kwargs: Any) -> Any:
+        if (scope := _scope_of(task)) is None:
+            return await original(task, *args, **kwargs)
+        with scopes.entered(scope):
+            result = await original(task, *args, **kwargs)
+        await boundary.active().sleep_async(_NODE_ENDED, 0, scope, _no_wait)
+        return result
+
+
+def install_ids(ids: ModuleType) -> None:
+    """The ids of tasks and interrupts derive from those of checkpoints."""
+
+    @patch(ids, "uuid6")
+    def uuid6(original: Any, *args: Any, **kwargs: Any) -> Any:
+        return ids.UUID(take("uuid", lambda: str(original(*args, **kwargs)), from_libraries=True))
+
+
+def install_interrupts(types: ModuleType) -> None:
+    @patch(types, "interrupt")
+    def interrupt(original: Any, value: Any, *args: Any, **kwargs: Any) -> Any:
+        """It works on the graph's state, so it runs in a replay, and so does a tool that calls it."""
+        call = Call("human", "interrupt", {"value": value}, rerun=True)
+        return cross(lambda: call, lambda: original(value, *args, **kwargs))
+
+
+def install_context(config: ModuleType) -> None:
+    @patch(config, "get_store", "get_stream_writer")
+    def get(original: Any) -> Any:
+        """A tool that fetches the graph's context is like one that is given it: this step has its body run again."""
+        if (scope := scopes.current()) and scope.tool:
+            cross(lambda: Call("state", original.__name__, {}, rerun=True), lambda: None)
+        return original()

@@ -1,0 +1,99 @@
+"""LlamaIndex: function tools, retrievers and agents."""
+
+from contextvars import ContextVar, copy_context
+from types import ModuleType
+from typing import Any
+
+from otel_agent_replay.core.boundary import Call
+from otel_agent_replay.hooks.calls import cross, cross_async
+from otel_agent_replay.hooks.frameworks import invocations, retrieval_call, tool_call
+from otel_agent_replay.hooks.frameworks.fitting import fitted, patch_override, swapped
+from otel_agent_replay.hooks.frameworks.invocations import Request
+from otel_agent_replay.hooks.functions import wrap_as
+from otel_agent_replay.hooks.patching import patch
+
+# The event that asked for the tool that is being run.
+_asked: ContextVar[Any] = ContextVar("otr_llama_index_tool", default=None)
+
+
+def _with_step(tool: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if tool.real_fn.__module__.startswith("llama_index.tools.mcp"):  # The MCP hook sees it.
+        return None
+    name, asked = tool.metadata.get_name(), _asked.get()
+    arguments = {key: value for key, value in kwargs.items() if key != tool.ctx_param_name}
+    call = tool_call(
+        name,
+        {"args": list(args), **arguments} if args else arguments,
+        call_id=asked.tool_id if asked is not None and asked.tool_name == name else None,
+        description=tool.metadata.description,
+        takes_context=tool.requires_context,
+    )
+    return swapped(tool, _fn=wrap_as(tool._fn, call), _async_fn=wrap_as(tool._async_fn, call))
+
+
+def install(tools: ModuleType) -> None:
+    @patch(tools.FunctionTool, "call")
+    def call(original: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return original(fitted(lambda: _with_step(tool, args, kwargs)) or tool, *args, **kwargs)
+
+    @patch(tools.FunctionTool, "acall")
+    async def acall(original: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return await original(fitted(lambda: _with_step(tool, args, kwargs)) or tool, *args, **kwargs)
+
+
+def _describe_search(retriever: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    return retrieval_call(type(retriever).__name__, (args[0] if args else kwargs["query_bundle"]).query_str, {})
+
+
+def _search(original: Any, retriever: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return cross(lambda: _describe_search(retriever, args, kwargs), lambda: original(retriever, *args, **kwargs))
+
+
+async def _asearch(original: Any, retriever: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return await cross_async(
+        lambda: _describe_search(retriever, args, kwargs), lambda: original(retriever, *args, **kwargs)
+    )
+
+
+def install_retrievers(retrievers: ModuleType) -> None:
+    def prepare(cls: type) -> None:
+        patch_override(cls, retrievers.BaseRetriever, "_retrieve", _search)
+        patch_override(cls, retrievers.BaseRetriever, "_aretrieve", _asearch)
+
+    @patch(retrievers.BaseRetriever, "_check_callback_manager")
+    def starting(original: Any, retriever: Any) -> Any:
+        """`retrieve` and `aretrieve` both begin with this."""
+        fitted(lambda: prepare(type(retriever)))
+        return original(retriever)
+
+
+def _run(original: Any, agent: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The work goes on in background tasks, which take the step's scope along."""
+
+    def describe() -> Request:
+        text = kwargs.get("user_msg") or (args[0] if args else None)
+        return Request(getattr(agent, "name", type(agent).__name__), text)
+
+    def ended(task: Any) -> None:
+        try:
+            invocation.hear(lambda stop: getattr(getattr(stop, "result", stop), "response", None), task.result())
+        except BaseException as error:
+            invocation.end(error)
+        invocation.end()
+
+    invocation, caller = invocations.begin(describe), copy_context()
+    with invocation.working():
+        handler = original(agent, *args, **kwargs)
+    fitted(lambda: getattr(handler, "_result_task", handler).add_done_callback(ended, context=caller))
+    return handler
+
+
+async def _call_tool(original: Any, *args: Any, **kwargs: Any) -> Any:
+    _asked.set(next((value for value in (*args, *kwargs.values()) if type(value).__name__ == "ToolCall"), None))
+    return await original(*args, **kwargs)
+
+
+def install_agents(agents: ModuleType) -> None:
+    for cls in (agents.BaseWorkflowAgent, agents.AgentWorkflow):
+        patch(cls, "run")(_run)
+        patch(cls, "call_tool")(_call_tool)
