@@ -8,12 +8,12 @@ from typing import Any
 import click
 
 from otel_agent_replay.cli import replaying, terminal, verdicts
-from otel_agent_replay.converter.script.bodies import Each, Split, Stream
+from otel_agent_replay.converter.script.bodies import Each, Last, Split, Stream
 from otel_agent_replay.converter.script.building import Builder, Error, Object, Typed
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.launcher.replay import Options, replay
 
-__all__ = ["Each", "Error", "Object", "Script", "Split", "Stream", "Typed"]
+__all__ = ["Each", "Error", "Last", "Object", "Script", "Split", "Stream", "Typed"]
 
 
 class Script(Builder):

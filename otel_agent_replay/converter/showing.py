@@ -59,7 +59,7 @@ def _content(step: Step) -> dict[str, Any]:
         "tools": prompt.tools,
         "usage": reply.usage,
         "url": step.input["url"],
-        **({"response": response} if response and not reply.messages else {}),
+        **({"response": response} if response and (reply.error or not reply.messages) else {}),
     }
 
 

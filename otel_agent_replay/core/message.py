@@ -32,3 +32,5 @@ class Reply:
     messages: list[Message] = field(default_factory=list)
     # By the conventions' names after `gen_ai.usage.`, such as `input_tokens`.
     usage: dict[str, int] = field(default_factory=dict)
+    # The provider's word for a failure, which may come in the middle of a stream.
+    error: str | None = None

@@ -9,7 +9,16 @@ if TYPE_CHECKING:
 
 # By the end of the URL's path, so that Azure, gateways and compatible servers are covered too.
 _APIS = {
+    "anthropic_messages": (
+        r"/v1/messages|/model/.+/invoke(-with-response-stream)?"
+        r"|/publishers/anthropic/models/(?!count-tokens)[^/]+:(raw|streamRaw)Predict"
+    ),
+    "bedrock_converse": r"/model/.+/converse(-stream)?",
+    "gemini": r":(generate|streamGenerate)Content",
+    "gemini_embeddings": r":(embedContent|batchEmbedContents)|/models/[^/]*embedding[^/]*:predict",
     "openai_chat": r"/chat/completions",
+    "openai_embeddings": r"/embeddings",
+    "openai_responses": r"/responses",
 }
 _PATH = re.compile("(?:{})/?$".format("|".join(f"(?P<{name}>{path})" for name, path in _APIS.items())))
 
@@ -18,12 +27,13 @@ class Api(Protocol):
     OPERATION: str
     PROVIDER: str
 
-    def read_prompt(self, request: dict[str, Any], url: str) -> "Prompt": ...
+    def read_prompt(self, request: dict[str, Any], url: str) -> "Prompt":
+        """Raises if the request has another shape: any service may have a path like this API's."""
 
     def read_reply(self, response: dict[str, Any]) -> "Reply": ...
 
     def join_stream(self, events: list[Any]) -> dict[str, Any]:
-        """The plain response that a stream's events add up to, also if the stream was cut short."""
+        """The plain response that a stream's events add up to, also if it was cut short. Only if the API streams."""
 
 
 def identify(method: str, url: str) -> str | None:

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -13,17 +15,18 @@ from otel_agent_replay.providers import wire
 
 # What an unexpected shape raises. The bytes are kept all the same, so such a call still replays.
 _UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
-_PROVIDERS_BY_HOST = {
-    ".openai.azure.com": "azure.ai.openai",
-    ".cognitiveservices.azure.com": "azure.ai.openai",
-    ".services.ai.azure.com": "azure.ai.inference",
-    "aiplatform.googleapis.com": "gcp.vertex_ai",
-    "generativelanguage.googleapis.com": "gcp.gemini",
-    "api.deepseek.com": "deepseek",
-    "api.groq.com": "groq",
-    "api.mistral.ai": "mistral_ai",
-    "api.perplexity.ai": "perplexity",
-    "api.x.ai": "x_ai",
+# Who serves an API that is not their own, by a pattern for the start of the host and path.
+_PROVIDERS = {
+    r"[^/]*\.(openai|cognitiveservices)\.azure\.com/|.*/openai/deployments/": "azure.ai.openai",
+    r"[^/]*\.services\.ai\.azure\.com/": "azure.ai.inference",
+    r"[^/]*aiplatform\.googleapis\.com/|.*/publishers/[^/]+/models/": "gcp.vertex_ai",
+    r"generativelanguage\.googleapis\.com/": "gcp.gemini",
+    r"bedrock-|.*/model/.+/invoke": "aws.bedrock",
+    r"api\.deepseek\.com/": "deepseek",
+    r"api\.groq\.com/": "groq",
+    r"api\.mistral\.ai/": "mistral_ai",
+    r"api\.perplexity\.ai/": "perplexity",
+    r"api\.x\.ai/": "x_ai",
 }
 
 
@@ -33,6 +36,10 @@ class Exchange:
     provider: str
     prompt: Prompt
     reply: Reply
+
+    @property
+    def name(self) -> str:
+        return f"{self.operation} {self.prompt.model or ''}".strip()
 
     @property
     def prompt_hash(self) -> str | None:
@@ -71,17 +78,28 @@ def read(step: Step) -> Exchange | None:
         prompt = api.read_prompt(json.loads(body), url)
     except _UNREADABLE:
         return None
-    try:
-        reply = _read_reply(api, step) if step.output and step.output["status"] < 300 else Reply()
-    except _UNREADABLE:
-        reply = Reply()
-    host = urlsplit(url).hostname or ""
-    provider = next((name for end, name in _PROVIDERS_BY_HOST.items() if host.endswith(end)), api.PROVIDER)
-    return Exchange(api.OPERATION, provider, prompt, reply)
+    address = urlsplit(url)
+    servers = (name for start, name in _PROVIDERS.items() if re.match(start, f"{address.hostname}{address.path}"))
+    return Exchange(api.OPERATION, next(servers, api.PROVIDER), prompt, _read_reply(api, step))
 
 
 def _read_reply(api: providers.Api, step: Step) -> Reply:
-    body = response_body(step)
-    if "event-stream" in wire.header(step.output["headers"], "content-type"):
-        return api.read_reply(api.join_stream(wire.event_data(body)))
-    return api.read_reply(json.loads(body))
+    if not step.output:
+        return Reply()
+    status, body = step.output["status"], response_body(step)
+    reply, error = Reply(), None
+    with suppress(*_UNREADABLE):
+        events = wire.events(body, wire.header(step.output["headers"], "content-type"))
+        response = json.loads(body) if events is None else api.join_stream(events)
+        error = response.get("error")
+        if status < 300:
+            reply = api.read_reply(response)
+    if error or status >= 400:
+        named = wire.header(step.output["headers"], "x-amzn-errortype").partition(":")[0]
+        reply.error = _name_of(error) or named or (str(status) if status >= 400 else "error")
+    return reply
+
+
+def _name_of(error: Any) -> str | None:
+    words = (error.get(field) for field in ("status", "code", "type")) if isinstance(error, dict) else ()
+    return next((word for word in words if word and isinstance(word, str)), None)

@@ -1,5 +1,6 @@
 """OpenAI chat completions, and the many servers that speak it."""
 
+import re
 from typing import Any
 
 from otel_agent_replay.core.message import Message, Part, Prompt, Reply
@@ -12,6 +13,11 @@ _SAME_NAME = ("temperature", "top_p", "top_k", "frequency_penalty", "presence_pe
 _FINISH_REASONS = {"tool_calls": "tool_call", "function_call": "tool_call"}
 
 
+def deployment(url: str) -> str | None:
+    """At Azure the address chooses the model."""
+    return found[1] if (found := re.search(r"/openai/deployments/([^/?]+)/", url)) else None
+
+
 def read_prompt(request: dict[str, Any], url: str) -> Prompt:
     stop, output = request.get("stop"), (request.get("response_format") or {}).get("type")
     parameters = {
@@ -22,27 +28,26 @@ def read_prompt(request: dict[str, Any], url: str) -> Prompt:
         "request.reasoning.level": request.get("reasoning_effort"),
         "output.type": output and ("text" if output == "text" else "json"),
     }
+    functions = [{"function": function} for function in request.get("functions") or []]
     return Prompt(
-        model=request.get("model"),
+        model=deployment(url) or request.get("model"),
         messages=[_message(message) for message in request["messages"]],
-        tools=[{"type": tool["type"], **tool.get(tool["type"], {})} for tool in request.get("tools") or []],
+        tools=[_tool(tool) for tool in [*(request.get("tools") or []), *functions]],
         parameters=parts.present(parameters),
     )
 
 
 def read_reply(response: dict[str, Any]) -> Reply:
-    messages = []
-    for choice in response.get("choices") or []:
-        message = _message({"role": "assistant", **choice["message"]})
-        # A stream that was cut short has no reason of its own.
-        reason = choice.get("finish_reason") or "error"
-        message["finish_reason"] = _FINISH_REASONS.get(reason, reason)
-        messages.append(message)
+    messages = [
+        parts.answer(_parts(choice["message"]), choice.get("finish_reason"), _FINISH_REASONS)
+        for choice in response.get("choices") or []
+    ]
     usage = response.get("usage") or {}
     counts = {
         "input_tokens": usage.get("prompt_tokens"),
         "output_tokens": usage.get("completion_tokens"),
         "cache_read.input_tokens": (usage.get("prompt_tokens_details") or {}).get("cached_tokens"),
+        "cache_write.input_tokens": (usage.get("prompt_tokens_details") or {}).get("cache_write_tokens"),
         "reasoning.output_tokens": (usage.get("completion_tokens_details") or {}).get("reasoning_tokens"),
     }
     return Reply(response.get("id"), response.get("model"), messages, parts.present(counts))
@@ -54,52 +59,72 @@ def join_stream(events: list[Any]) -> dict[str, Any]:
     for event in events:
         whole.update({key: event[key] for key in ("id", "model", "usage", "error") if event.get(key)})
         for piece in event.get("choices") or []:
-            choice = choices.setdefault(piece.get("index", 0), {"message": {}, "calls": {}})
+            choice = choices.setdefault(piece.get("index", 0), {"message": {}, "calls": []})
             choice["finish_reason"] = piece.get("finish_reason") or choice.get("finish_reason")
             _add_delta(choice, piece.get("delta") or {})
     for choice in choices.values():
-        choice["message"]["tool_calls"] = list(choice.pop("calls").values())
+        choice["message"]["tool_calls"] = choice.pop("calls")
     return {**whole, "choices": [choices[index] for index in sorted(choices)]}
 
 
 def _add_delta(choice: dict[str, Any], delta: dict[str, Any]) -> None:
+    message, calls = choice["message"], choice["calls"]
     for key in ("content", "refusal", "reasoning_content", "reasoning"):
         if isinstance(delta.get(key), str):
-            choice["message"][key] = choice["message"].get(key, "") + delta[key]
-    for fragment in delta.get("tool_calls") or []:
-        # Some compatible servers send each call whole, with no index.
-        key = fragment.get("index", fragment.get("id"))
-        call = choice["calls"].setdefault(key, {"function": {"name": "", "arguments": ""}})
-        call["id"] = fragment.get("id") or call.get("id")
-        function = fragment.get("function") or {}
+            message[key] = message.get(key, "") + delta[key]
+    for fragment in _calls(delta):
+        # Some compatible servers send no index, or the same one for every call. A new id is a new call.
+        index, call_id = fragment.get("index"), fragment.get("id")
+        known = (call for call in calls[::-1] if index in (None, call["index"]) and call_id in (None, "", call["id"]))
+        if (call := next(known, None)) is None:
+            calls.append(call := {"index": index, "id": call_id, "function": {"name": "", "arguments": ""}})
+        function = fragment.get("function") or fragment.get("custom") or {}
         call["function"]["name"] = function.get("name") or call["function"]["name"]
-        call["function"]["arguments"] += function.get("arguments") or ""
+        call["function"]["arguments"] += function.get("arguments") or function.get("input") or ""
+
+
+def _calls(message: dict[str, Any]) -> list[dict[str, Any]]:
+    """With the one call that the older `functions` parameter gives."""
+    older = message.get("function_call")
+    return [*(message.get("tool_calls") or []), *([{"function": older}] if older else [])]
+
+
+def _tool(tool: dict[str, Any]) -> dict[str, Any]:
+    if function := tool.get("function"):
+        return parts.function(function["name"], function.get("description"), function.get("parameters"))
+    return {"type": tool["type"], "name": tool["type"], **(tool.get(tool["type"]) or {})}
 
 
 def _message(source: dict[str, Any]) -> Message:
-    content = source.get("content")
-    if source["role"] == "tool":
-        return {"role": "tool", "parts": [parts.tool_response(source.get("tool_call_id"), content)]}
-    found: list[Part] = []
-    if reasoning := source.get("reasoning_content") or source.get("reasoning"):
-        found.append({"type": "reasoning", "content": reasoning})
-    if content:
-        found += [parts.text(content)] if isinstance(content, str) else map(_part, content)
-    if source.get("refusal"):
-        found.append({"type": "refusal", "content": source["refusal"]})
-    for call in source.get("tool_calls") or []:
-        function = call.get("function") or call["custom"]
-        found.append(
-            parts.tool_call(call.get("id"), function["name"], function.get("arguments", function.get("input")))
-        )
-    message: Message = {"role": source["role"], "parts": found}
+    if source["role"] in ("tool", "function"):
+        return parts.message("tool", [parts.tool_response(source.get("tool_call_id"), source.get("content"))])
+    message = parts.message(source["role"], _parts(source))
     if source.get("name"):
         message["name"] = source["name"]
     return message
 
 
-def _part(part: dict[str, Any]) -> Part:
+def _parts(source: dict[str, Any]) -> list[Part]:
+    found: list[Part] = []
+    if reasoning := source.get("reasoning_content") or source.get("reasoning"):
+        found.append(parts.reasoning(reasoning))
+    if content := source.get("content"):
+        found += [parts.text(content)] if isinstance(content, str) else map(_part, content)
+    if source.get("refusal"):
+        found.append({"type": "refusal", "content": source["refusal"]})
+    if transcript := (source.get("audio") or {}).get("transcript"):
+        found.append(parts.text(transcript))
+    for call in _calls(source):
+        function = call.get("function") or call["custom"]
+        arguments = function.get("arguments", function.get("input"))
+        found.append(parts.tool_call(call.get("id"), function["name"], arguments))
+    return found
+
+
+def _part(part: dict[str, Any] | str) -> Part:
     match part:
+        case str(text):
+            return parts.text(text)
         case {"type": "text", "text": text}:
             return parts.text(text)
         case {"type": "image_url", "image_url": {"url": url}}:
@@ -107,7 +132,7 @@ def _part(part: dict[str, Any]) -> Part:
         case {"type": "input_audio", "input_audio": {"data": data, "format": audio_format}}:
             return parts.blob("audio", f"audio/{audio_format}", data)
         case {"type": "file", "file": {"file_id": file_id}}:
-            return {"type": "file", "modality": "document", "file_id": file_id}
+            return parts.file("document", file_id)
         case {"type": "file", "file": {"file_data": data}}:
             return parts.media("document", data)
-    return part
+    return {"type": "unknown", **part}

@@ -1,10 +1,10 @@
-"""Message parts that every API needs."""
+"""The pieces of messages that every API needs."""
 
 import json
 from contextlib import suppress
 from typing import Any
 
-from otel_agent_replay.core.message import Part
+from otel_agent_replay.core.message import Message, Part
 
 
 def text(content: str) -> Part:
@@ -36,3 +36,44 @@ def media(modality: str, url: str) -> Part:
 
 def present(values: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
+
+
+def reasoning(content: str, signature: str | None = None) -> Part:
+    """`signature` is the opaque value that the provider wants back with the next request."""
+    return present({"type": "reasoning", "content": content, "signature": signature or None})
+
+
+def server_call(call_id: str | None, name: str, details: dict[str, Any]) -> Part:
+    """A tool that the provider ran itself."""
+    return {"type": "server_tool_call", "id": call_id, "name": name, "server_tool_call": {"type": name, **details}}
+
+
+def server_response(call_id: str | None, name: str, details: dict[str, Any]) -> Part:
+    return {"type": "server_tool_call_response", "id": call_id, "server_tool_call_response": {"type": name, **details}}
+
+
+def file(modality: str, file_id: str) -> Part:
+    return {"type": "file", "modality": modality, "file_id": file_id}
+
+
+def function(name: str, description: str | None, parameters: Any) -> dict[str, Any]:
+    """A tool's definition, the same in every API."""
+    return present({"type": "function", "name": name, "description": description, "parameters": parameters})
+
+
+def message(role: str, found: list[Part]) -> Message:
+    """Some APIs send tools' results in the user's name."""
+    only_results = bool(found) and all(part["type"] == "tool_call_response" for part in found)
+    return {"role": "tool" if only_results else role, "parts": found}
+
+
+def answer(found: list[Part], reason: str | None, reasons: dict[str, str]) -> Message:
+    """`reasons` gives the conventions' words for the API's. A stream that was cut short has no reason of its own."""
+    finish = reasons.get(reason, reason) if reason else "error"
+    calls_tools = finish == "stop" and any(part["type"] == "tool_call" for part in found)
+    return {"role": "assistant", "parts": found, "finish_reason": "tool_call" if calls_tools else finish}
+
+
+def total(*counts: int | None) -> int | None:
+    known = [count for count in counts if count is not None]
+    return sum(known) if known else None

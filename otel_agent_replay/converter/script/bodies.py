@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate, groupby, pairwise, takewhile
 from typing import Any
 
-from otel_agent_replay.providers import wire
+from otel_agent_replay.providers import aws_events, wire
 
 # A style is some of these words. With none, JSON is compact and its text is not escaped.
 _STYLES = [
@@ -17,8 +17,8 @@ _STYLES = [
 ]
 _EVENT = re.compile(r"(?:event: (?P<name>[^\r\n]*)\r?\n)?data: (?P<data>\{[^\r\n]*)(?P<end>\n\n|\r\n\r\n)")
 # The fields in which APIs stream text, and those that tell one part of an answer from the next.
-_TEXT_FIELDS = {"arguments", "content", "delta", "partial_json", "reasoning", "reasoning_content", "text", "thinking"}
-_IDENTITY_FIELDS = re.compile(r"(.*_)?(id|index|name|reason|role|type)")
+_TEXT_FIELDS = "arguments content delta input partial_json reasoning reasoning_content refusal text thinking".split()
+_IDENTITY_FIELDS = re.compile(r"(.*_)?(id|index|name|reason|role|type)|.*(Id|Index)")
 
 
 def to_json(value: Any, style: list[str]) -> bytes:
@@ -78,8 +78,18 @@ class Each:
 
 
 @dataclass(slots=True)
+class Last:
+    """A field that only the last of those events has."""
+
+    value: Any
+
+
+@dataclass(slots=True)
 class Stream:
-    """Server-sent events: a dict for one of JSON, and text for any other. Every dict begins with `shared`."""
+    """Events: a dict for one of JSON, and text or bytes for any other. Every dict begins with `shared`.
+
+    They are server-sent events, unless the style says `aws` (binary frames) or `array` (one JSON array).
+    """
 
     events: list[Any]
     shared: dict[str, Any] = field(default_factory=dict)
@@ -91,13 +101,40 @@ class Stream:
             if not isinstance(event, dict):
                 return write(event, style)
             event = self.shared | event
+            if "aws" in style:
+                return aws_events.write(event, lambda value: to_json(value, style))
+            if "array" in style:
+                return to_json(event, style)
             name = b"event: " + event["type"].encode() + end if "named" in style else b""
             return name + b"data: " + to_json(event, style) + end + end
 
-        return [chunk(event) for folded in self.events for event in _unfold(folded)]
+        chunks = [chunk(event) for folded in self.events for event in _unfold(folded)]
+        if "array" in style:
+            return [b"[", *chunks[:1], *(b",\r\n" + item for item in chunks[1:]), b"]"]
+        return chunks
 
 
-def read_stream(body: bytes, *, exactly: bool) -> tuple[Stream, list[str]]:
+def read_stream(body: bytes, content_type: str, *, exactly: bool) -> tuple[Stream, list[str]] | None:
+    """None if the body is no stream, or is better left as it is."""
+    if aws_events.CONTENT_TYPE in content_type:
+        return None if exactly else (_folded([_aws_event(frame) for frame in aws_events.split(body)]), ["aws"])
+    if "event-stream" in content_type:
+        return _read_sent_events(body, exactly=exactly)
+    items = read(body, exactly=False)[0] if not exactly and body.startswith(b"[") else None
+    if isinstance(items, list) and all(isinstance(item, dict) for item in items):
+        return _folded(items), ["array", "indented", "ascii"] if body.isascii() else ["array", "indented"]
+    return None
+
+
+def _aws_event(frame: bytes) -> Any:
+    """Without the padding, which no SDK shows."""
+    match list((aws_events.read(frame) or {}).items()):
+        case [(name, dict(payload))]:
+            return {name: {key: item for key, item in payload.items() if key != "p"}}
+    return frame
+
+
+def _read_sent_events(body: bytes, *, exactly: bool) -> tuple[Stream, list[str]]:
     raw = [text_or_bytes(event) for event in wire.split_events(body)]
     parsed = {place: found for place, event in enumerate(raw) if (found := _parse(event))}
     matches = [match for match, _ in parsed.values()]
@@ -107,15 +144,20 @@ def read_stream(body: bytes, *, exactly: bool) -> tuple[Stream, list[str]]:
     if not is_regular or (style is None and exactly):
         return Stream(raw), []
     style = [*(style or []), *["named"] * is_named, *["crlf"] * ("\r" in matches[0]["end"])]
-    columns = zip(*(value.items() for _, value in parsed.values()), strict=False)
+    return _folded([parsed[place][1] if place in parsed else event for place, event in enumerate(raw)]), style
+
+
+def _folded(events: list[Any]) -> Stream:
+    objects = [event for event in events if isinstance(event, dict)]
+    columns = zip(*(event.items() for event in objects), strict=False)
     same = takewhile(lambda column: len({json.dumps(pair) for pair in column}) == 1, columns)
-    shared = dict(column[0] for column in same) if len(parsed) > 2 else {}
+    shared = dict(column[0] for column in same) if len(objects) > 2 else {}
     shared = dict(takewhile(lambda pair: not isinstance(pair[1], dict | list), shared.items()))
-    events = [
-        {key: item for key, item in parsed[place][1].items() if key not in shared} if place in parsed else event
-        for place, event in enumerate(raw)
+    own = [
+        {key: item for key, item in event.items() if key not in shared} if isinstance(event, dict) else event
+        for event in events
     ]
-    return Stream(_fold_runs(events), shared), style
+    return Stream(_fold_runs(own), shared)
 
 
 def _parse(event: str | bytes) -> tuple[re.Match[str], dict[str, Any]] | None:
@@ -139,18 +181,34 @@ def _shape(value: Any, key: str = "") -> Any:
     return Split if key in _TEXT_FIELDS and isinstance(value, str) else type(value)
 
 
+def _within(value: Any, like: Any) -> Any:
+    """The value without the fields that `like` lacks."""
+    if isinstance(value, dict) and isinstance(like, dict):
+        return {name: _within(item, like[name]) for name, item in value.items() if name in like}
+    if isinstance(value, list) and isinstance(like, list) and len(value) == len(like):
+        return [_within(*pair) for pair in zip(value, like, strict=True)]
+    return value
+
+
 def _fold_runs(events: list[Any]) -> list[Any]:
+    runs = [(shape, list(members)) for shape, members in groupby(events, lambda event: repr(_shape(event)))]
     folded: list[Any] = []
-    for shape, members in groupby(events, lambda event: repr(_shape(event))):
-        alike = list(members)
-        folded += [_fold(alike)] if len(alike) > 1 and repr(Split) in shape else alike
+    for (shape, alike), (_, following) in pairwise([*runs, ("", [])]):
+        is_text = repr(Split) in shape and bool(alike)
+        # Gemini's last piece of text comes with the reason for stopping.
+        if is_text and len(following) == 1 and repr(_shape(_within(following[0], alike[0]))) == shape:
+            alike.append(following.pop())
+        folded += [_fold(alike)] if len(alike) > 1 and is_text else alike
     return folded
 
 
 def _fold(alike: list[Any], key: str = "") -> Any:
     first = alike[0]
     if isinstance(first, dict):
-        return {name: _fold([item[name] for item in alike], name) for name in first}
+        return {
+            name: _fold([item[name] for item in alike], name) if name in first else Last(final)
+            for name, final in alike[-1].items()
+        }
     if isinstance(first, list):
         return [_fold(list(items), key) for items in zip(*alike, strict=True)]
     if key in _TEXT_FIELDS and isinstance(first, str):
@@ -159,24 +217,27 @@ def _fold(alike: list[Any], key: str = "") -> Any:
     return first if len(set(map(repr, alike))) == 1 else Each(alike)
 
 
+def leaves(value: Any) -> list[Any]:
+    if isinstance(value, dict | list):
+        return [leaf for item in (value.values() if isinstance(value, dict) else value) for leaf in leaves(item)]
+    return [value]
+
+
 def _unfold(value: Any) -> list[Any]:
     """The events that one folded event stands for."""
-    columns: dict[int, list[Any]] = {}
-
-    def collect(item: Any) -> None:
-        if isinstance(item, Split):
-            columns[id(item)] = item.pieces()
-        for inner in item.values() if isinstance(item, dict) else item if isinstance(item, list) else ():
-            collect(inner)
+    columns = {id(leaf): leaf.pieces() for leaf in leaves(value) if isinstance(leaf, Split)}
+    count = max(map(len, columns.values()), default=1)
 
     def at(item: Any, place: int) -> Any:
+        is_last = place == count - 1
         if isinstance(item, Split):
             return "".join(columns[id(item)][place : place + 1])
-        if isinstance(item, Each):
-            return item.values[min(place, len(item.values) - 1)]
+        if isinstance(item, Each):  # An edit may change the number of events. Totals come in the last one.
+            return item.values[-1 if is_last else min(place, len(item.values) - 1)]
+        if isinstance(item, Last):
+            return item.value
         if isinstance(item, dict):
-            return {key: at(inner, place) for key, inner in item.items()}
+            return {key: at(inner, place) for key, inner in item.items() if is_last or not isinstance(inner, Last)}
         return [at(inner, place) for inner in item] if isinstance(item, list) else item
 
-    collect(value)
-    return [at(value, place) for place in range(max(map(len, columns.values()), default=1))]
+    return [at(value, place) for place in range(count)]

@@ -1,0 +1,117 @@
+"""Anthropic's Messages API, also at Vertex AI's and Bedrock's addresses."""
+
+import re
+from typing import Any
+from urllib.parse import unquote
+
+from otel_agent_replay.core.message import Part, Prompt, Reply
+from otel_agent_replay.providers import parts
+
+OPERATION = "chat"
+PROVIDER = "anthropic"
+
+_MODEL_IN_PATH = re.compile(r"/models/([^/?]+):\w*[rR]awPredict|/model/([^?]+)/invoke")
+_FINISH_REASONS = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "tool_use": "tool_call",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "content_filter",
+}
+
+
+def read_prompt(request: dict[str, Any], url: str) -> Prompt:
+    output = request.get("output_config") or {}
+    parameters = {
+        **{f"request.{name}": request.get(name) for name in ("max_tokens", "temperature", "top_p", "top_k")},
+        "request.stop_sequences": request.get("stop_sequences"),
+        "request.stream": request.get("stream") or "/invoke-with-response-stream" in url or None,
+        "request.reasoning.level": output.get("effort"),
+        "request.previous_response.id": (request.get("thread") or {}).get("previous_message_id"),
+        "output.type": "json" if output.get("format") or request.get("output_format") else None,
+    }
+    return Prompt(
+        model=_model(request, url),
+        messages=[parts.message(message["role"], _content(message["content"])) for message in request["messages"]],
+        system_instructions=_content(request.get("system")),
+        tools=[_tool(tool) for tool in request.get("tools") or []],
+        parameters=parts.present(parameters),
+    )
+
+
+def read_reply(response: dict[str, Any]) -> Reply:
+    usage = response.get("usage") or {}
+    read, written = usage.get("cache_read_input_tokens"), usage.get("cache_creation_input_tokens")
+    counts = {
+        "input_tokens": parts.total(usage.get("input_tokens"), read, written),
+        "output_tokens": usage.get("output_tokens"),
+        "cache_read.input_tokens": read,
+        "cache_write.input_tokens": written,
+        "reasoning.output_tokens": (usage.get("output_tokens_details") or {}).get("thinking_tokens"),
+    }
+    answer = parts.answer(_content(response["content"]), response.get("stop_reason"), _FINISH_REASONS)
+    return Reply(response.get("id"), response.get("model"), [answer], parts.present(counts))
+
+
+def join_stream(events: list[Any]) -> dict[str, Any]:
+    whole: dict[str, Any] = {}
+    blocks: dict[int, dict[str, Any]] = {}
+    for event in events:
+        match event.get("chunk", event):  # Bedrock wraps each event.
+            case {"type": "message_start", "message": message}:
+                whole, blocks = message, dict(enumerate(message.get("content") or []))
+            case {"type": "content_block_start", "index": index, "content_block": block}:
+                blocks[index] = block
+            case {"type": "content_block_delta", "index": index, "delta": delta} if index in blocks:
+                for field, piece in delta.items():
+                    if field != "type" and isinstance(piece, str):
+                        blocks[index][field] = (blocks[index].get(field) or "") + piece
+            case {"type": "message_delta", "delta": delta} as closing:
+                usage = {**(whole.get("usage") or {}), **parts.present(closing.get("usage") or {})}
+                whole |= {**parts.present(delta), "usage": usage}
+            case {"error": error}:
+                whole["error"] = error
+    return {**whole, "content": [blocks[index] for index in sorted(blocks)]}
+
+
+def _model(request: dict[str, Any], url: str) -> Any:
+    if (in_path := _MODEL_IN_PATH.search(url)) is None:
+        return request.get("model") if "thread" in request else request["model"]
+    if "anthropic_version" not in request:
+        raise ValueError("other makers' models share this address")
+    return unquote(in_path[1] or in_path[2])
+
+
+def _tool(tool: dict[str, Any]) -> dict[str, Any]:
+    if "input_schema" in tool:
+        return parts.function(tool["name"], tool.get("description"), tool["input_schema"])
+    return {"name": tool["type"], **{key: value for key, value in tool.items() if key != "cache_control"}}
+
+
+def _content(content: Any) -> list[Part]:
+    return [parts.text(content)] if content and isinstance(content, str) else [_part(block) for block in content or []]
+
+
+def _part(block: dict[str, Any]) -> Part:
+    kind = block["type"]
+    match block:
+        case {"type": "text", "text": text}:
+            return parts.text(text)
+        case {"type": "thinking" | "redacted_thinking"}:
+            return parts.reasoning(block.get("thinking") or "", block.get("signature") or block.get("data"))
+        case {"type": "tool_use" | "server_tool_use" | "mcp_tool_use", "name": name}:
+            call = parts.tool_call(block.get("id"), name, block.get("partial_json") or block.get("input"))
+            return call if kind == "tool_use" else parts.server_call(call["id"], name, {"input": call["arguments"]})
+        case {"type": "tool_result"}:
+            result = parts.tool_response(block.get("tool_use_id"), block.get("content"))
+            return result | ({"is_error": True} if block.get("is_error") else {})
+        case {"tool_use_id": call_id, "content": content} if kind.endswith("_tool_result"):
+            return parts.server_response(call_id, kind.removesuffix("_tool_result"), {"content": content})
+        case {"source": {"type": "base64", "data": data} as source}:
+            return parts.blob(kind, source.get("media_type"), data)
+        case {"source": {"type": "url", "url": url}}:
+            return parts.media(kind, url)
+        case {"source": {"type": "file", "file_id": file_id}}:
+            return parts.file(kind, file_id)
+    return block

@@ -1,0 +1,132 @@
+"""Amazon Bedrock's Converse and ConverseStream."""
+
+from typing import Any
+from urllib.parse import unquote
+
+from otel_agent_replay.core.message import Part, Prompt, Reply
+from otel_agent_replay.providers import parts
+
+OPERATION = "chat"
+PROVIDER = "aws.bedrock"
+
+_PARAMETERS = {
+    "maxTokens": "max_tokens",
+    "temperature": "temperature",
+    "topP": "top_p",
+    "stopSequences": "stop_sequences",
+}
+_FINISH_REASONS = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "tool_use": "tool_call",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "content_filtered": "content_filter",
+    "guardrail_intervened": "content_filter",
+    "malformed_model_output": "error",
+    "malformed_tool_use": "error",
+}
+_DOCUMENT_TYPES = {"pdf": "application/pdf", "csv": "text/csv", "html": "text/html", "txt": "text/plain"}
+
+
+def read_prompt(request: dict[str, Any], url: str) -> Prompt:
+    model, _, action = url.partition("?")[0].partition("/model/")[2].rstrip("/").rpartition("/")
+    # A stored prompt has its own messages.
+    messages = request.get("messages", []) if "promptVariables" in request else request["messages"]
+    config, output = request.get("inferenceConfig") or {}, request.get("outputConfig") or {}
+    parameters = {
+        **{f"request.{name}": config.get(field) for field, name in _PARAMETERS.items()},
+        "request.stream": action == "converse-stream" or None,
+        "request.reasoning.level": output.get("effort"),
+        "output.type": "json" if output.get("textFormat") else None,
+    }
+    tools = (request.get("toolConfig") or {}).get("tools") or []
+    return Prompt(
+        model=unquote(model),
+        messages=[parts.message(message["role"], _content(message["content"])) for message in messages],
+        system_instructions=_content(request.get("system") or []),
+        tools=[_tool(tool) for tool in tools if "cachePoint" not in tool],
+        parameters=parts.present(parameters),
+    )
+
+
+def read_reply(response: dict[str, Any]) -> Reply:
+    usage = response.get("usage") or {}
+    read, written = usage.get("cacheReadInputTokens"), usage.get("cacheWriteInputTokens")
+    counts = {
+        "input_tokens": parts.total(usage.get("inputTokens"), read, written),
+        "output_tokens": usage.get("outputTokens"),
+        "cache_read.input_tokens": read,
+        "cache_write.input_tokens": written,
+    }
+    found = _content(response["output"]["message"]["content"])
+    answer = parts.answer(found, response.get("stopReason"), _FINISH_REASONS)
+    return Reply(messages=[answer], usage=parts.present(counts))
+
+
+def join_stream(events: list[Any]) -> dict[str, Any]:
+    whole: dict[str, Any] = {}
+    blocks: dict[int, dict[str, Any]] = {}
+    for event in events:
+        match event:
+            case {"contentBlockStart": {"start": delta} as at} | {"contentBlockDelta": {"delta": delta} as at}:
+                _extend(blocks.setdefault(at.get("contentBlockIndex", 0), {}), _as_block(delta))
+            case {"messageStop": ending} | {"metadata": ending}:
+                whole |= ending
+            case {"error": error}:
+                whole["error"] = error
+    return {**whole, "output": {"message": {"content": [blocks[index] for index in sorted(blocks)]}}}
+
+
+def _as_block(delta: dict[str, Any]) -> dict[str, Any]:
+    match delta:
+        case {"reasoningContent": thought} if "redactedContent" not in thought:
+            return {"reasoningContent": {"reasoningText": thought}}
+        case {"toolResult": list(content)}:
+            return {"toolResult": {"content": content}}
+    return delta
+
+
+def _extend(block: dict[str, Any], more: dict[str, Any]) -> None:
+    for key, value in more.items():
+        if isinstance(value, dict):
+            _extend(block.setdefault(key, {}), value)
+        else:
+            block[key] = block[key] + value if key in block and isinstance(value, str | list) else value
+
+
+def _tool(tool: dict[str, Any]) -> dict[str, Any]:
+    if spec := tool.get("toolSpec"):
+        return parts.function(spec["name"], spec.get("description"), spec["inputSchema"].get("json"))
+    kind, details = next(iter(tool.items()))
+    return {"type": kind, "name": kind, **details}
+
+
+def _content(blocks: list[dict[str, Any]]) -> list[Part]:
+    return [_part(block) for block in blocks if block and "cachePoint" not in block]
+
+
+def _part(block: dict[str, Any]) -> Part:
+    kind, value = next(iter(block.items()))
+    match block:
+        case {"text": text} | {"guardContent": {"text": {"text": text}}}:
+            return parts.text(text)
+        case {"citationsContent": {"content": cited}}:
+            return parts.text("".join(item.get("text", "") for item in cited))
+        case {"reasoningContent": thought}:
+            said = thought.get("reasoningText") or {}
+            return parts.reasoning(said.get("text", ""), said.get("signature") or thought.get("redactedContent"))
+        case {"toolUse": use}:
+            call = parts.tool_call(use.get("toolUseId"), use.get("name"), use.get("input") or {})
+            is_servers = use.get("type") == "server_tool_use"
+            return parts.server_call(call["id"], call["name"], {"input": call["arguments"]}) if is_servers else call
+        case {"toolResult": result}:
+            found = parts.tool_response(result.get("toolUseId"), result.get("content"))
+            return found | ({"is_error": True} if result.get("status") == "error" else {})
+    match value:
+        case {"source": {"bytes": data}}:
+            name = value.get("format")
+            return parts.blob(kind, _DOCUMENT_TYPES.get(name) if kind == "document" else f"{kind}/{name}", data)
+        case {"source": {"s3Location": {"uri": uri}}}:
+            return parts.media(kind, uri)
+    return {"type": kind, **block}

@@ -1,0 +1,190 @@
+"""Gemini's generateContent, at Google AI's and Vertex AI's addresses."""
+
+import re
+from typing import Any
+
+from otel_agent_replay.core.message import Message, Part, Prompt, Reply
+from otel_agent_replay.providers import parts
+
+OPERATION = "generate_content"
+PROVIDER = "gcp.gemini"
+
+_PARAMETERS = {
+    "temperature": "temperature",
+    "topP": "top_p",
+    "topK": "top_k",
+    "maxOutputTokens": "max_tokens",
+    "stopSequences": "stop_sequences",
+    "candidateCount": "choice.count",
+    "seed": "seed",
+    "frequencyPenalty": "frequency_penalty",
+    "presencePenalty": "presence_penalty",
+}
+_FILTERS = "SAFETY RECITATION BLOCKLIST PROHIBITED_CONTENT SPII IMAGE_SAFETY IMAGE_PROHIBITED_CONTENT".split()
+_FINISH_REASONS = {
+    "STOP": "stop",
+    "MAX_TOKENS": "length",
+    "MALFORMED_FUNCTION_CALL": "error",
+    **dict.fromkeys(_FILTERS, "content_filter"),
+}
+
+
+def model_in(url: str) -> str:
+    return url.partition("?")[0].rpartition("/")[2].rpartition(":")[0]
+
+
+def fields(value: Any) -> dict[str, Any]:
+    """The API takes a field's name in either spelling, and the SDKs use both."""
+    return {re.sub(r"_(\w)", lambda found: found[1].upper(), key): item for key, item in (value or {}).items()}
+
+
+def parts_of(content: Any) -> list[Part]:
+    if isinstance(content, str):
+        return [parts.text(content)]
+    return [_part(fields(part)) for part in _listed((content or {}).get("parts")) if part]
+
+
+def read_prompt(request: dict[str, Any], url: str) -> Prompt:
+    request = fields(request)
+    config = fields(request.get("generationConfig"))
+    level, output = fields(config.get("thinkingConfig")).get("thinkingLevel"), config.get("responseMimeType")
+    parameters = {
+        **{f"request.{name}": config.get(field) for field, name in _PARAMETERS.items()},
+        "request.stream": ":streamGenerateContent" in url or None,
+        "request.reasoning.level": level and level.lower(),
+        "output.type": output and ("json" if "json" in output else "text"),
+    }
+    messages = [_message(content) for content in _listed(request["contents"])]
+    if cache := request.get("cachedContent"):  # It stands for the start of the conversation, which the server keeps.
+        messages.insert(0, parts.message("user", [{"type": "cached_content", "id": cache}]))
+    return Prompt(
+        model=model_in(url),
+        messages=messages,
+        system_instructions=parts_of(request.get("systemInstruction")),
+        tools=[found for tool in _listed(request.get("tools")) for found in _tools(fields(tool))],
+        parameters=parts.present(parameters),
+    )
+
+
+def read_reply(response: dict[str, Any]) -> Reply:
+    messages = [
+        parts.answer(parts_of(candidate.get("content")), candidate.get("finishReason"), _FINISH_REASONS)
+        for candidate in response.get("candidates") or []
+    ]
+    if not messages and (response.get("promptFeedback") or {}).get("blockReason"):
+        messages = [parts.answer([], "content_filter", {})]
+    usage = response.get("usageMetadata") or {}
+    counts = {
+        "input_tokens": parts.total(usage.get("promptTokenCount"), usage.get("toolUsePromptTokenCount")),
+        "output_tokens": parts.total(usage.get("candidatesTokenCount"), usage.get("thoughtsTokenCount")),
+        "cache_read.input_tokens": usage.get("cachedContentTokenCount"),
+        "reasoning.output_tokens": usage.get("thoughtsTokenCount"),
+    }
+    return Reply(response.get("responseId"), response.get("modelVersion"), messages, parts.present(counts))
+
+
+def join_stream(events: list[Any]) -> dict[str, Any]:
+    whole: dict[str, Any] = {}
+    candidates: dict[int, dict[str, Any]] = {}
+    for event in events:
+        whole |= event
+        for piece in event.get("candidates") or []:
+            candidate = candidates.setdefault(piece.get("index", 0), {"content": {"parts": []}})
+            candidate["finishReason"] = piece.get("finishReason") or candidate.get("finishReason")
+            for part in (piece.get("content") or {}).get("parts") or []:
+                _add_part(candidate["content"]["parts"], part)
+    return {**whole, "candidates": [candidates[index] for index in sorted(candidates)]}
+
+
+def _add_part(found: list[dict[str, Any]], part: dict[str, Any]) -> None:
+    last = found[-1] if found else {}
+    if "text" in part and "text" in last and bool(part.get("thought")) == bool(last.get("thought")):
+        last |= {**part, "text": last["text"] + part["text"]}
+    elif "functionCall" in part and last.get("functionCall", {}).pop("willContinue", False):
+        call, more = last["functionCall"], part["functionCall"]
+        call |= {**more, "partialArgs": call.get("partialArgs", []) + more.get("partialArgs", [])}
+    elif part != {"text": ""}:
+        found.append(part)
+
+
+def _arguments(call: dict[str, Any]) -> Any:
+    """Vertex AI can stream them as values, each with its path. A string may come in several."""
+    root = {"$": call.get("args") or {}}
+    for fragment in call.get("partialArgs") or []:
+        words = re.findall(r"\[(\d+)\]|\['([^']*)'\]|([^.\[]+)", fragment["jsonPath"])
+        path = [int(index) if index else quoted or name for index, quoted, name in words]
+        holder: Any = root
+        for place, key in enumerate(path, start=1):
+            if isinstance(holder, list):
+                holder += [None] * (key + 1 - len(holder))
+            known = holder[key] if isinstance(holder, list) else holder.get(key)
+            if place < len(path):
+                holder[key] = known or ([] if isinstance(path[place], int) else {})
+                holder = holder[key]
+            elif "stringValue" in fragment:
+                holder[key] = (known or "") + fragment["stringValue"]
+            else:
+                holder[key] = fragment.get("numberValue", fragment.get("boolValue", known))
+    return root["$"]
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value] if value else []
+
+
+def _message(content: dict[str, Any]) -> Message:
+    role = content.get("role") or "user"
+    return parts.message("assistant" if role == "model" else role, parts_of(content))
+
+
+def _tools(tool: dict[str, Any]) -> list[dict[str, Any]]:
+    functions = [
+        parts.function(
+            found["name"],
+            found.get("description"),
+            found.get("parametersJsonSchema") or _schema(found.get("parameters")),
+        )
+        for found in map(fields, tool.pop("functionDeclarations", None) or [])
+    ]
+    return functions + [{"type": name, "name": name} for name in tool]
+
+
+def _schema(value: Any, key: str = "") -> Any:
+    """Gemini's own schemas spell their types in capitals, which JSON Schema does not allow."""
+    if isinstance(value, dict):
+        return {name: _schema(item, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_schema(item) for item in value]
+    return value.lower() if key == "type" and isinstance(value, str) else value
+
+
+def _part(part: dict[str, Any]) -> Part:
+    signature = part.pop("thoughtSignature", None)
+    return _unsigned(part) | parts.present({"signature": signature})
+
+
+def _unsigned(part: dict[str, Any]) -> Part:
+    match part:
+        case {"text": str(text)}:
+            return parts.reasoning(text) if part.get("thought") else parts.text(text)
+        case {"functionCall": dict(call)}:
+            return parts.tool_call(call.get("id"), call.get("name"), _arguments(call))
+        case {"functionResponse": dict(result)}:
+            # Most calls have no id, and are answered by name.
+            return parts.tool_response(result.get("id"), result.get("response")) | {"name": result.get("name")}
+        case {"executableCode": dict(code)}:
+            return parts.server_call(code.get("id"), "code_execution", code)
+        case {"codeExecutionResult": dict(result)}:
+            return parts.server_response(result.get("id"), "code_execution", result)
+        case {"inlineData": dict(media)} | {"fileData": dict(media)}:
+            return _media(fields(media))
+    return {"type": next(iter(part), "signature"), **part}
+
+
+def _media(media: dict[str, Any]) -> Part:
+    mime_type = media.get("mimeType")
+    family = (mime_type or "").partition("/")[0]
+    modality = family if family in ("image", "audio", "video") else "document"
+    if "data" in media:  # The Python SDK writes the alphabet for URLs.
+        return parts.blob(modality, mime_type, media["data"].replace("-", "+").replace("_", "/"))
+    return {"type": "uri", "modality": modality, "mime_type": mime_type, "uri": media.get("fileUri")}

@@ -1,0 +1,25 @@
+"""Gemini's embeddings: one, a batch, or Vertex AI's `predict`. The vectors stay in the step's bytes."""
+
+from typing import Any
+
+from otel_agent_replay.core.message import Prompt, Reply
+from otel_agent_replay.providers import gemini, parts
+
+OPERATION = "embeddings"
+PROVIDER = "gcp.gemini"
+
+
+def read_prompt(request: dict[str, Any], url: str) -> Prompt:
+    items = request.get("requests") or request.get("instances") or [request]
+    settings = gemini.fields(request.get("parameters") or request.get("embedContentConfig") or items[0])
+    return Prompt(
+        model=gemini.model_in(url),
+        messages=[parts.message("user", gemini.parts_of(item["content"])) for item in items],
+        parameters=parts.present({"embeddings.dimension.count": settings.get("outputDimensionality")}),
+    )
+
+
+def read_reply(response: dict[str, Any]) -> Reply:
+    counts = [item["embeddings"].get("statistics", {}).get("token_count") for item in response.get("predictions", [])]
+    tokens = parts.total((response.get("usageMetadata") or {}).get("promptTokenCount"), *counts)
+    return Reply(usage={} if tokens is None else {"input_tokens": int(tokens)})

@@ -1,0 +1,148 @@
+"""OpenAI's Responses API."""
+
+from typing import Any
+
+from otel_agent_replay.core.message import Message, Part, Prompt, Reply
+from otel_agent_replay.providers import parts
+
+OPERATION = "chat"
+PROVIDER = "openai"
+
+_FINISH_REASONS = {"completed": "stop", "max_output_tokens": "length", "failed": "error", "cancelled": "error"}
+# For each event that streams text: the item's list that holds the text, if one does, and the text's field.
+_DELTAS = {
+    "response.output_text.delta": ("content", "text"),
+    "response.refusal.delta": ("content", "refusal"),
+    "response.reasoning_text.delta": ("content", "text"),
+    "response.reasoning_summary_text.delta": ("summary", "text"),
+    "response.function_call_arguments.delta": (None, "arguments"),
+    "response.custom_tool_call_input.delta": (None, "input"),
+}
+
+
+def read_prompt(request: dict[str, Any], url: str) -> Prompt:
+    # A stored prompt names its own model.
+    model = request.get("model") if isinstance(request.get("prompt"), dict) else request["model"]
+    if not request.keys() & {"input", "prompt", "previous_response_id", "conversation"}:
+        raise ValueError("it asks nothing")
+    given, conversation = request.get("input") or [], request.get("conversation")
+    output = ((request.get("text") or {}).get("format") or {}).get("type")
+    parameters = {
+        **{f"request.{name}": request.get(name) for name in ("temperature", "top_p", "stream")},
+        "request.max_tokens": request.get("max_output_tokens"),
+        "request.reasoning.level": (request.get("reasoning") or {}).get("effort"),
+        "request.previous_response.id": request.get("previous_response_id"),
+        "conversation.id": conversation["id"] if isinstance(conversation, dict) else conversation,
+        "prompt.name": (request.get("prompt") or {}).get("id"),
+        "prompt.version": (request.get("prompt") or {}).get("version"),
+        "output.type": output and ("text" if output == "text" else "json"),
+    }
+    return Prompt(
+        model=model,
+        messages=_messages([{"role": "user", "content": given}] if isinstance(given, str) else given),
+        system_instructions=_content(request.get("instructions")),
+        tools=[_tool(tool) for tool in request.get("tools") or []],
+        parameters=parts.present(parameters),
+    )
+
+
+def read_reply(response: dict[str, Any]) -> Reply:
+    found = [part for item in response.get("output") or [] for part in _item(item)]
+    reason = (response.get("incomplete_details") or {}).get("reason") or response.get("status", "completed")
+    usage = response.get("usage") or {}
+    counts = {
+        "input_tokens": usage.get("input_tokens"),
+        "output_tokens": usage.get("output_tokens"),
+        "cache_read.input_tokens": (usage.get("input_tokens_details") or {}).get("cached_tokens"),
+        "cache_write.input_tokens": (usage.get("input_tokens_details") or {}).get("cache_write_tokens"),
+        "reasoning.output_tokens": (usage.get("output_tokens_details") or {}).get("reasoning_tokens"),
+    }
+    # A background response has no answer yet.
+    is_pending = reason in ("queued", "in_progress") and not found
+    messages = [] if is_pending else [parts.answer(found, reason, _FINISH_REASONS)]
+    return Reply(response.get("id"), response.get("model"), messages, parts.present(counts))
+
+
+def join_stream(events: list[Any]) -> dict[str, Any]:
+    whole: dict[str, Any] = {}
+    items: dict[int, dict[str, Any]] = {}
+    for event in events:
+        match event:
+            case {"type": "response.completed" | "response.incomplete" | "response.failed", "response": response}:
+                whole = response
+            case {"response": response}:
+                whole = {**response, "status": None}
+            case {"type": "error"} | {"error": dict()}:
+                whole["error"] = event.get("error") or event
+            case {"output_index": index, "item": item}:
+                items[index] = item
+            case {"type": "response.content_part.added", "output_index": index, "part": part} if index in items:
+                items[index]["content"] = [*(items[index].get("content") or []), part]
+            case {"type": "response.reasoning_summary_part.added", "output_index": index} if index in items:
+                items[index]["summary"] = [*(items[index].get("summary") or []), event["part"]]
+            case {"type": kind, "output_index": index, "delta": delta} if kind in _DELTAS and index in items:
+                holder, field = _DELTAS[kind]
+                target = (items[index].get(holder) or [{}])[-1] if holder else items[index]
+                target[field] = (target.get(field) or "") + delta
+    return {"status": None, **whole, "output": whole.get("output") or [items[index] for index in sorted(items)]}
+
+
+def _tool(tool: dict[str, Any]) -> dict[str, Any]:
+    if tool["type"] == "function":
+        return parts.function(tool["name"], tool.get("description"), tool.get("parameters"))
+    # A remote MCP server's definition carries its credentials.
+    kept = {key: value for key, value in tool.items() if key not in ("authorization", "headers")}
+    return {"name": tool.get("server_label") or tool["type"], **kept}
+
+
+def _messages(items: list[dict[str, Any]]) -> list[Message]:
+    """The items of one turn of the model's are one message, as they are in a reply."""
+    messages: list[Message] = []
+    for item in items:
+        is_the_callers = (item.get("type") or "").endswith(("_output", "_response"))
+        message = parts.message(item.get("role") or ("tool" if is_the_callers else "assistant"), _item(item))
+        if messages and messages[-1]["role"] == message["role"] == "assistant":
+            messages[-1]["parts"] += message["parts"]
+        else:
+            messages.append(message)
+    return messages
+
+
+def _item(item: dict[str, Any]) -> list[Part]:
+    kind = item.get("type") or ("message" if "role" in item else "item_reference")
+    details = {key: value for key, value in item.items() if key not in ("type", "id", "call_id", "status")}
+    match item:
+        case _ if kind == "message":
+            return _content(item.get("content"))
+        case {"type": "reasoning"}:
+            texts = [part["text"] for part in item.get("content") or item.get("summary") or []]
+            return [parts.reasoning("\n\n".join(texts), item.get("encrypted_content"))]
+        case {"type": "function_call" | "custom_tool_call"}:
+            return [parts.tool_call(item.get("call_id"), item["name"], item.get("arguments", item.get("input")))]
+        case {"type": "image_generation_call", "result": str(image)}:
+            return [parts.blob("image", f"image/{item.get('output_format') or 'png'}", image)]
+        case {"call_id": str(call_id)} if kind.endswith("_output"):
+            return [parts.tool_response(call_id, item.get("output", details))]
+        case {"call_id": str(call_id)} if kind.endswith("_call"):  # A shell or a computer, which the agent runs.
+            return [parts.tool_call(call_id, kind.removesuffix("_call"), details)]
+        case _ if kind.endswith("_call"):
+            return [parts.server_call(item.get("id"), item.get("name") or kind.removesuffix("_call"), details)]
+    return [{**item, "type": kind}]
+
+
+def _content(content: Any) -> list[Part]:
+    return [parts.text(content)] if content and isinstance(content, str) else [_part(part) for part in content or []]
+
+
+def _part(part: dict[str, Any]) -> Part:
+    modality = "image" if part["type"] == "input_image" else "document"
+    match part:
+        case {"type": "input_text" | "output_text" | "text", "text": text}:
+            return parts.text(text)
+        case {"type": "refusal", "refusal": refusal}:
+            return {"type": "refusal", "content": refusal}
+        case {"image_url": str(url)} | {"file_url": str(url)} | {"file_data": str(url)}:
+            return parts.media(modality, url)
+        case {"file_id": str(file_id)}:
+            return parts.file(modality, file_id)
+    return part
