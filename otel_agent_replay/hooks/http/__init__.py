@@ -1,6 +1,7 @@
 """HTTP clients, each hooked at its transport. One request is one step, whatever layers it crosses."""
 
 ON_IMPORT = (
+    ("aiohttp", "aiohttp"),
     ("http.client", "stdlib"),
     ("httpx", "httpx"),
     ("httpx2", "httpx"),

@@ -47,6 +47,17 @@ def head(status: int, reason: str, headers: Headers) -> dict[str, Any]:
     return {"status": status, "reason": reason, "headers": kept}
 
 
+def head_bytes(status: int, reason: str, headers: Headers, minor_version: int = 1) -> bytes:
+    """A response's head as it would come off a socket, for a client's own parser."""
+    lines = [f"HTTP/1.{minor_version} {status} {reason}", *(f"{name}: {value}" for name, value in headers), "", ""]
+    return "\r\n".join(lines).encode("latin-1", "replace")
+
+
+def framed(chunk: bytes) -> bytes:
+    """In the chunked transfer encoding, where an empty chunk ends the body."""
+    return b"%x\r\n%s\r\n" % (len(chunk), chunk)
+
+
 def trace_headers(crossing: Crossing, present: Iterable[str]) -> dict[str, str]:
     """So that a recorded service at the other end joins this trace. The host's own headers win."""
     scope, names = crossing.scope, {name.lower() for name in present}

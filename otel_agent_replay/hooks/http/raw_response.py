@@ -37,7 +37,7 @@ class _Wire(io.RawIOBase):
             chunk = self._crossing.next(lambda: self._live.read1(2**16) or END)
             self._ended, chunk = chunk is END, b"" if chunk is END else chunk
             self._received += len(chunk)
-            self._unread = memoryview(b"%x\r\n%s\r\n" % (len(chunk), chunk) if self.is_chunked else chunk)
+            self._unread = memoryview(messages.framed(chunk) if self.is_chunked else chunk)
         size = min(len(buffer), len(self._unread))
         buffer[:size], self._unread = self._unread[:size], self._unread[size:]
         return size
@@ -52,11 +52,11 @@ class _Wire(io.RawIOBase):
 
 def respond(crossing: Crossing, head: dict[str, Any], live: Any, method: str, response_class: Any) -> Any:
     """`live` is the real response, or None in a replay."""
-    lines = [f"HTTP/1.1 {head['status']} {head['reason']}"]
-    if live is not None:
-        lines[0] = f"HTTP/1.{live.version % 10} {live.status} {live.reason}"
-    lines += [f"{name}: {value}" for name, value in (head["headers"] if live is None else live.msg.items())]
-    wire = _Wire(crossing, "\r\n".join([*lines, "", ""]).encode("latin-1", "replace"), live)
+    if live is None:
+        start = messages.head_bytes(head["status"], head["reason"], head["headers"])
+    else:
+        start = messages.head_bytes(live.status, live.reason, live.msg.items(), live.version % 10)
+    wire = _Wire(crossing, start, live)
     response = response_class(wire, method=method)
     response.begin()
     wire.is_chunked, wire.length = bool(response.chunked), response.length
