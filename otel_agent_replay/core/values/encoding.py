@@ -19,10 +19,15 @@ _DEEPEST = 100
 _WIDEST_INTEGER_BITS = 4096
 # Classes whose `str` is all that their constructor needs.
 AS_TEXT = {
+    "asyncpg.pgproto.pgproto:UUID",
     "decimal:Decimal",
     "fractions:Fraction",
     "ipaddress:IPv4Address",
+    "ipaddress:IPv4Interface",
+    "ipaddress:IPv4Network",
     "ipaddress:IPv6Address",
+    "ipaddress:IPv6Interface",
+    "ipaddress:IPv6Network",
     "pathlib:PosixPath",
     "pathlib:PurePosixPath",
     "pydantic.networks:AnyUrl",
