@@ -140,6 +140,8 @@ def _is_plain_data(value: Any, cls: type) -> bool:
         return True
     if isinstance(value, tuple) and hasattr(cls, "_fields"):
         return True
+    if isinstance(value, str) and not _fields(value, cls):  # Such as the `text` of a LangChain message.
+        return True
     return all(_is_own(base) or base in (object, str, *_BUILTIN_BASES) for base in _real_bases(cls))
 
 
