@@ -7,7 +7,6 @@ the task by who submitted it, and keeps it in that submitter's run.
 import sys
 import threading
 from collections import deque
-from queue import Empty
 from types import FrameType, ModuleType
 from typing import Any
 
@@ -128,7 +127,7 @@ def install_for_processes(queues: ModuleType) -> None:
         try:
             while sender not in map(_sender_of, early):
                 receive(timeout=_PATIENCE_SECONDS if early else None)
-        except Empty:  # The code has changed, and that sender is gone.
+        except sys.modules["queue"].Empty:  # The code has changed, and that sender is gone.
             sender = _sender_of(early[0])
         item_scope, item = early.pop([*map(_sender_of, early)].index(sender))
         _work_on(item_scope)
