@@ -73,6 +73,11 @@ def redirect(scratch: Scratch) -> None:
         follow = original.__name__ not in ("lstat", "readlink") and kwargs.get("follow_symlinks", True)
         return original(scratch.to_read(path, follow), *args, **kwargs)
 
+    @patch(os, "getcwd")
+    def getcwd(original: Any) -> Any:
+        """A folder that the agent has made and entered is a scratch copy."""
+        return original() if scratch.is_working else scratch.apparent(original())
+
     @through(os, "chmod", "chown", "utime", "truncate", "setxattr", "removexattr")
     def change(original: Any, path: str, *args: Any, **kwargs: Any) -> Any:
         return original(scratch.to_write(path), *args, **kwargs)
