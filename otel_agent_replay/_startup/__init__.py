@@ -30,6 +30,9 @@ def from_environment() -> None:
     is_child = os.environ.setdefault(_FIRST_PROCESS, str(os.getpid())) != str(os.getpid())
     started_as = " ".join(sys.orig_argv[1:])
     is_worker = "multiprocessing.spawn import" in started_as or "multiprocessing.forkserver import" in started_as
+    # The reloader of Flask's or Django's development server has started the same program again.
+    is_reloaded = "true" in (os.environ.get("WERKZEUG_RUN_MAIN"), os.environ.get("RUN_MAIN"))
+    is_worker |= is_reloaded and os.environ[_FIRST_PROCESS] == str(os.getppid())
     if "multiprocessing.resource_tracker import" in started_as:
         return
     if folder := os.environ.get("OTR_REPLAY"):

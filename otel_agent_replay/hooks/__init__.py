@@ -6,7 +6,7 @@ from pathlib import Path
 
 from otel_agent_replay.core import boundary
 from otel_agent_replay.core import scope as scopes
-from otel_agent_replay.hooks import databases, frameworks, http, imports, named, patching, processes, services
+from otel_agent_replay.hooks import databases, frameworks, http, imports, mcp, named, patching, processes, services
 
 # For what every program has.
 _ALWAYS = (
@@ -14,6 +14,7 @@ _ALWAYS = (
     "reads.environment",
     "exits",
     "sleep",
+    "stdin",
     "stdout",
     "tasks.threads",
 )
@@ -22,6 +23,7 @@ _ON_IMPORT = (
     ("random", "reads.randomness"),
     ("tempfile", "reads.temporary_names"),
     ("uuid", "reads.uuids"),
+    ("getpass", "stdin:install_getpass"),
     ("socket", "unhooked"),
     ("asyncio", "tasks.asyncio"),
     ("uvloop", "tasks.asyncio:install_uvloop"),
@@ -40,6 +42,7 @@ _ON_IMPORT = (
     *((module, f"databases.{hook}") for module, hook in databases.ON_IMPORT),
     *((module, f"frameworks.{hook}") for module, hook in frameworks.ON_IMPORT),
     *((module, f"http.{hook}") for module, hook in http.ON_IMPORT),
+    *((module, f"mcp.{hook}") for module, hook in mcp.ON_IMPORT),
     *((module, f"processes.{hook}") for module, hook in processes.ON_IMPORT),
 )
 
@@ -50,6 +53,7 @@ def install(root: Path, tools: list[str], entries: list[str]) -> None:
         for hook in _ALWAYS:
             _install(hook, hook)
         _install("reads.files", "files", root)
+        _install("processes.system", "commands", root)
         for module, hook in _ON_IMPORT:
             imports.after(module, partial(_install, hook, module))
         named.install(tools, entries)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from otel_agent_replay.core import callers
+from otel_agent_replay.hooks import processes
 from otel_agent_replay.player import knocking
 from otel_agent_replay.player.guard.file_operations import WRITE_FLAGS
 from otel_agent_replay.player.guard.scratch import Scratch
@@ -28,8 +29,7 @@ _CHANGES = {
     "os.truncate": ((0, None),),
     "os.utime": ((0, 3),),
 }
-# The standard library runs `uname` and `ldconfig` to learn about the machine.
-MACHINE_PROBES = ("platform", "ctypes.util", "uuid")
+_ASKS_FOR_VERSION = (["--version"], ["version"])
 _LOOPBACK = (None, "", "localhost", "0.0.0.0")
 
 
@@ -86,7 +86,10 @@ def install(scratch: Scratch, folder: Path, refuse: Callable[[str, str], NoRetur
 
     def starting(program: Any, arguments: Any = None, *_: Any) -> None:
         words = arguments if isinstance(arguments, list | tuple) else [arguments or program]
-        if not callers.within(MACHINE_PROBES):
+        # Some libraries, such as GitPython, cannot be imported unless their program tells its version.
+        is_harmless = list(words[1:]) in _ASKS_FOR_VERSION and callers.within(processes.IMPORTING)
+        # A reloader's child is guarded in its turn.
+        if not is_harmless and processes.starter() not in (*processes.MACHINE_PROBES, *processes.RELOADERS):
             refuse("process", shlex.join(map(os.fsdecode, words)) if len(words) > 1 else os.fsdecode(words[0]))
 
     def replacing(program: Any, arguments: Any, environment: Any) -> None:

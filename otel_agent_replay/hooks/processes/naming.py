@@ -1,0 +1,54 @@
+"""A command as it is recorded: without credentials, and the same on any machine."""
+
+import os
+import re
+import shlex
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from otel_agent_replay.core.boundary import Call
+from otel_agent_replay.project import paths
+from otel_agent_replay.redact import credentials
+
+_LONGEST_NAME = 120
+_root = Path("/")
+
+
+def set_root(root: Path) -> None:
+    global _root
+    _root = root
+
+
+def portable(text: str) -> str:
+    text = text.replace(sys.executable, "python") if sys.executable else text
+    return text if _root == _root.parent else re.sub(rf"(?<![\w./-]){re.escape(str(_root))}(?![\w.-])", ".", text)
+
+
+def words(command: Iterable[Any]) -> list[str]:
+    # A shell's line, also as the argument of `sh -c`, has its flags within one word.
+    whole = credentials.command([portable(os.fsdecode(word)) for word in command])
+    return [" ".join(credentials.command(word.split(" "))) for word in whole]
+
+
+def call_of(command: Iterable[Any], *, shell: bool, folder: Any = None, executable: Any = None) -> Call:
+    given = words(command)
+    line = " ".join(given) if shell else shlex.join(given)
+    arguments: dict[str, Any] = {"command": line if shell and len(given) == 1 else given}
+    if (place := paths.relative(os.fsdecode(folder or "."), _root)) != ".":
+        arguments["folder"] = place
+    if executable is not None:
+        arguments["executable"] = words([executable])[0]
+    return Call("process", line if len(line) <= _LONGEST_NAME else f"{line[:_LONGEST_NAME]}...", arguments)
+
+
+def variables(environment: Mapping[Any, Any] | None) -> dict[str, str | None]:
+    given = {os.fsdecode(name): os.fsdecode(value) for name, value in (environment or {}).items()}
+    return {name: credentials.variable(name, portable(value)) for name, value in given.items()}
+
+
+def set_by_agent(environment: Mapping[Any, Any] | None) -> list[str]:
+    """The variables that were neither passed on nor only lengthened, as PATH often is."""
+    given = ((os.fsdecode(name), os.fsdecode(value)) for name, value in (environment or {}).items())
+    return [name for name, value in given if name not in os.environ or os.environ[name] not in value]
