@@ -76,6 +76,8 @@ class Player(Boundary):
             self.give_up(
                 step.index, f"step {step.index} was not recorded whole: {step.fidelity_reason or call.missing}"
             )
+        if step.kind == "db" and values.has_opaque([step.output, step.pieces]):
+            self.give_up(step.index, f"step {step.index} gave a value of a type that could not be recorded")
         is_asked = step.kind in FUNCTION_KINDS and (call.rerun or step.name in self._run_tools)
         if is_asked or self._tree.runs_again(step):
             self.journal.write("matched", step=step.index, skipped=[])

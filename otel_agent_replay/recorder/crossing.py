@@ -32,6 +32,7 @@ class RecordedCrossing(Crossing):
         self._log = recorder.log
         self._is_http = call.kind in HTTP_KINDS
         self._has_turns = call.kind not in ("agent", "state", "decision") and not call.setup
+        self._is_query = call.kind == "db"
         self._starts_run = call.entry is not None and scope.run.is_process
         self._asked = recorder.turns.tick()
         self._phase: Phase = "waiting"
@@ -132,6 +133,10 @@ class RecordedCrossing(Crossing):
         pieces, self._pieces = self._pieces, []
         end = {**self._end, "outcome": outcome, "unfinished": unfinished, "time": self._log.now()}
         if self._starts_run:
+            # A cursor may outlive the run with rows unread, and its query was answered all the same.
+            for step in list(self._recorder.open_steps.values()):
+                if step._is_query and step.scope.run is self.inner.run:
+                    step.abandon()
             self._recorder.turns.settle_all()
             self.inner.run.ended = True
             end["correlation"] = self.inner.correlation
