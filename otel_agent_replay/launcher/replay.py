@@ -26,6 +26,12 @@ from otel_agent_replay.redact import credentials
 
 # The agent's exporters are blocked, and would go on retrying when it ends.
 _QUICK_EXPORTERS = {"OTEL_EXPORTER_OTLP_TIMEOUT": "1", "OTEL_EXPORTER_OTLP_TRACES_TIMEOUT": "1"}
+# boto3 may first want credentials at another place than in the recording, and would then search the machine for them.
+_AWS_DUMMIES = {
+    "AWS_ACCESS_KEY_ID": credentials.PLACEHOLDER,
+    "AWS_SECRET_ACCESS_KEY": credentials.PLACEHOLDER,
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
 
 
 @dataclass(slots=True)
@@ -106,7 +112,7 @@ def _ask(run: Run, start: commands.Start, sandbox: isolation.Isolation, consent:
 
 def _environment(entry: Entry, folder: Path) -> dict[str, str]:
     dummies = {name: credentials.variable(name, value) or "" for name, value in os.environ.items()}
-    environment = _startup.child_environment(dummies) | _QUICK_EXPORTERS
+    environment = _startup.child_environment(dummies) | _QUICK_EXPORTERS | _AWS_DUMMIES
     environment |= {plans.VARIABLE: str(folder), "PYTHONDONTWRITEBYTECODE": "1"}
     if entry.hash_seed is not None:
         environment["PYTHONHASHSEED"] = entry.hash_seed

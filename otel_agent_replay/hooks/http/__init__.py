@@ -2,6 +2,8 @@
 
 ON_IMPORT = (
     ("aiohttp", "aiohttp"),
+    ("botocore.configprovider", "botocore:install_region"),
+    ("botocore.credentials", "botocore"),
     ("http.client", "stdlib"),
     ("httpx", "httpx"),
     ("httpx2", "httpx"),
