@@ -27,7 +27,7 @@ def route(path, request, body):
         return "anthropic", reply, whole, bedrock.chunks(events)
     if found := re.fullmatch(r"/model/(.+)/converse(-stream)?", path):
         return "bedrock", *bedrock.converse(request, unquote(found[1]))
-    if found := re.fullmatch(rf"(?:/v1beta|{_VERTEX}/google)/models/(.+):(?!batchEmbed)\w+", path):
+    if found := re.fullmatch(rf"(?:/v1(?:beta)?|{_VERTEX}/google)/models/(.+):(?!batchEmbed)\w+", path):
         return "gemini", *gemini.generate(request, found[1])
     api, reply = _plain(path, request, body)
     return api, reply, reply, [reply]
