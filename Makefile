@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+STACKS := $(patsubst tests/stacks/requirements/%.txt,.venv-stacks/%/.built,$(wildcard tests/stacks/requirements/*.txt))
 
-.PHONY: demo test test-slow lint format
+.PHONY: demo test test-slow test-stacks lint format
 
 demo: $(VENV)/.package
 	$(BIN)/otr demo
@@ -12,6 +13,9 @@ test: $(VENV)/.tools
 
 test-slow: $(VENV)/.tools
 	$(BIN)/pytest -n auto -m slow
+
+test-stacks: $(VENV)/.tools $(STACKS)
+	$(BIN)/pytest -n auto -m stacks
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .
@@ -33,3 +37,12 @@ $(VENV)/.package: pyproject.toml | $(BIN)/python
 $(VENV)/.tools: pyproject.toml tests/requirements.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable . --requirement tests/requirements.txt
 	touch $@ $(VENV)/.package
+
+$(BIN)/uv: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+
+# Agent stacks whose pins conflict. `otr run` loads the package by its path, so they need no copy of it.
+.venv-stacks/%/.built: tests/stacks/requirements/%.txt | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D) --requirement $<
+	touch $@

@@ -35,7 +35,9 @@ def install(tools: ModuleType) -> None:
 
     @patch(tools.FunctionTool, "run_async")
     async def run(original: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
-        _use.set(kwargs)
+        # A subclass may have added its credentials to the model's arguments by now.
+        if _use.get({}).get("tool_context") is not kwargs.get("tool_context"):
+            _use.set(kwargs)
         return await original(tool, *args, **kwargs)
 
 
@@ -46,15 +48,12 @@ def install_classes(caller: ModuleType) -> None:
 
         def describe() -> Call | None:
             given = by_name(original, *args, **kwargs)
+            _use.set(given)
             if any(cls.__name__ in ("FunctionTool", "McpTool") for cls in type(given["tool"]).__mro__):
                 return None
             return _describe(given["tool"], given, takes_context=True)
 
         return await cross_async(describe, lambda: original(*args, **kwargs))
-
-
-def _final_text(event: Any) -> Any:
-    return event.content if event.is_final_response() else None
 
 
 def install_agents(agents: ModuleType) -> None:
@@ -64,4 +63,7 @@ def install_agents(agents: ModuleType) -> None:
             context = by_name(original, agent, *args, **kwargs)["parent_context"]
             return Request(agent.name, context.user_content, context.session.id)
 
-        return invocations.stream_async(describe, original(agent, *args, **kwargs), _final_text)
+        def answer(event: Any) -> Any:
+            return event.content if event.author == agent.name and event.is_final_response() else None
+
+        return invocations.stream_async(describe, original(agent, *args, **kwargs), answer)

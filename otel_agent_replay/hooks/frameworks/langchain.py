@@ -62,8 +62,12 @@ def install(tools: ModuleType) -> None:
 
     @patch(tools.BaseTool, "arun")
     async def arun(original: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
+        before = _use.get()
         _use.set(fitted(lambda: prepare(tool, args, kwargs)))
-        return await original(tool, *args, **kwargs)
+        try:
+            return await original(tool, *args, **kwargs)
+        finally:
+            _use.set(before)  # A token would be refused where a dropped coroutine is closed.
 
 
 def _describe_search(retriever: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:

@@ -43,12 +43,18 @@ def _messages(state: Any) -> Any:
 
 
 def _answer(chunk: Any) -> Any:
-    """The last message of a whole state. Other chunks come in the order in which parallel nodes end."""
+    messages = _messages(_whole_state(chunk))
+    last = messages[-1] if isinstance(messages, list) and messages else None
+    return last if getattr(last, "type", "ai") == "ai" else None
+
+
+def _whole_state(chunk: Any) -> Any:
+    """Of this graph, in each of the shapes that a stream's options give a chunk."""
     if isinstance(chunk, dict) and chunk.get("type") == "values":
-        return _messages(chunk.get("data")) if not chunk.get("ns") else None
+        return chunk.get("data") if not chunk.get("ns") else None
     if isinstance(chunk, tuple):
-        return _messages(chunk[-1]) if chunk[:-1] in (("values",), ((), "values"), ((),)) else None
-    return _messages(chunk)
+        return chunk[-1] if chunk[:-1] in (("values",), ((), "values"), ((),)) else None
+    return chunk
 
 
 def _places(path: Any) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""LlamaIndex: function tools, retrievers and agents."""
+"""LlamaIndex: tools, retrievers and agents."""
 
 from contextvars import ContextVar, copy_context
 from types import ModuleType
@@ -16,17 +16,20 @@ from otel_agent_replay.hooks.patching import patch
 _asked: ContextVar[Any] = ContextVar("otr_llama_index_tool", default=None)
 
 
-def _with_step(tool: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if tool.real_fn.__module__.startswith("llama_index.tools.mcp"):  # The MCP hook sees it.
-        return None
+def _describe(tool: Any, arguments: dict[str, Any], *, takes_context: bool = False) -> Call:
     name, asked = tool.metadata.get_name(), _asked.get()
+    call_id = asked.tool_id if asked is not None and asked.tool_name == name else None
+    return tool_call(
+        name, arguments, call_id=call_id, description=tool.metadata.description, takes_context=takes_context
+    )
+
+
+def _with_step(tool: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if (getattr(tool.real_fn, "__module__", None) or "").startswith("llama_index.tools.mcp"):  # The MCP hook sees it.
+        return None
     arguments = {key: value for key, value in kwargs.items() if key != tool.ctx_param_name}
-    call = tool_call(
-        name,
-        {"args": list(args), **arguments} if args else arguments,
-        call_id=asked.tool_id if asked is not None and asked.tool_name == name else None,
-        description=tool.metadata.description,
-        takes_context=tool.requires_context,
+    call = _describe(
+        tool, {"args": list(args), **arguments} if args else arguments, takes_context=tool.requires_context
     )
     return swapped(tool, _fn=wrap_as(tool._fn, call), _async_fn=wrap_as(tool._async_fn, call))
 
@@ -93,7 +96,20 @@ async def _call_tool(original: Any, *args: Any, **kwargs: Any) -> Any:
     return await original(*args, **kwargs)
 
 
+async def _call_class(original: Any, agent: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A tool that is a class of its own, such as a query engine."""
+
+    def with_step() -> tuple[Any, ...]:
+        context, tool, arguments = args
+        if hasattr(tool, "real_fn"):
+            return args
+        return context, swapped(tool, acall=wrap_as(tool.acall, _describe(tool, arguments))), arguments
+
+    return await original(agent, *(fitted(with_step) or args), **kwargs)
+
+
 def install_agents(agents: ModuleType) -> None:
     for cls in (agents.BaseWorkflowAgent, agents.AgentWorkflow):
         patch(cls, "run")(_run)
         patch(cls, "call_tool")(_call_tool)
+        patch(cls, "_call_tool")(_call_class)

@@ -33,7 +33,7 @@ def _with_step(invoker: Any, context: Any, arguments: str) -> Any:
         return swapped(
             invoker, _invoke_tool_impl=wrap_as(body, _describe(tool, context, arguments, takes_context=True))
         )
-    if not body.__module__.startswith("agents.tool"):  # An MCP server's tool, which the MCP hook sees.
+    if getattr(body, "__module__", None) != "agents.tool":  # An MCP server's tool, which the MCP hook sees.
         return None
     # `@function_tool` keeps the user's function only in the closure that validates its arguments.
     cells = dict(zip(body.__code__.co_freevars, body.__closure__, strict=True))
