@@ -39,6 +39,8 @@ class Call:
     rerun: bool = False
     # Connecting, or a handshake: done when a client first needs it, which in a replay may be elsewhere or never.
     setup: bool = False
+    # It only waits for input. Whether a daemon thread gets to make one more before the program ends is chance.
+    listens: bool = False
     # Outside any run, this call starts one.
     entry: Literal["function", "request"] | None = None
     # The caller's (trace id, span id), for a request that came with a `traceparent`.
@@ -64,6 +66,7 @@ class Crossing(ABC):
         self.inner = scopes.MUTED
         if call.kind in _KINDS_WITH_A_BODY:
             self.inner = scope.inside(step_id, tool="" if call.kind == "agent" else call.name)
+            self.inner.reruns = call.rerun
         if call.kind in ("tool", "process"):  # Either may change files, and a replay runs neither.
             scope.run.files_written.clear()
 

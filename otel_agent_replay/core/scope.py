@@ -36,6 +36,8 @@ class Scope:
     correlation: dict[str, str] = field(default_factory=dict)
     # The name of the tool whose body this is.
     tool: str = ""
+    # That body runs in every replay.
+    reruns: bool = False
     spawned: dict[str, int] = field(default_factory=dict)
     files_read: dict[str, tuple[int, int]] = field(default_factory=dict)
 
@@ -49,7 +51,8 @@ class Scope:
         name = f"{self.task.lstrip(IN_CHILD)}/{site}#{count}".lstrip("/")
         if len(name) > _LONGEST_TASK_NAME:
             name = f"{hashlib.sha256(name.encode()).hexdigest()[:12]}/{site[-60:]}#{count}"
-        return Scope(self.run, self.step, IN_CHILD + name if in_child else name, self.correlation, self.tool)
+        name = IN_CHILD + name if in_child else name
+        return Scope(self.run, self.step, name, self.correlation, self.tool, self.reruns)
 
 
 class _Job(threading.local):

@@ -25,7 +25,7 @@ def _ask(name: str, arguments: dict[str, Any], perform: Callable[[], Any]) -> An
     scope = scopes.current()
     if scope is None or scope.tool in _NAMES or callers.within(_DEBUGGERS):
         return perform()
-    return cross(lambda: Call("human", name, arguments), perform)
+    return cross(lambda: Call("human", name, arguments, listens=True), perform)
 
 
 def _reading(method: str, label: str = "") -> Any:

@@ -128,11 +128,13 @@ class Player(Boundary):
     def _miss(self, call: Call, meaning: dict[str, Any], scope: Scope) -> Crossing:
         parent = int(scope.step)
         details = {"kind": call.kind, "name": call.name, "meaning": meaning, "parent": parent, "task": scope.task}
-        if self._is_beside_the_run(scope) and (self._has_entered or call.entry or self._steps.knows(meaning, parent)):
+        is_beside = self._is_beside_the_run(scope)
+        is_listening = call.listens and threading.current_thread().daemon and not is_beside
+        if is_listening or (is_beside and (self._has_entered or call.entry or self._steps.knows(meaning, parent))):
             idleness = Idleness()
 
             def check() -> None:
-                if not self._has_entered and idleness.has_lasted(_START_UP_PATIENCE_SECONDS):
+                if (is_listening or not self._has_entered) and idleness.has_lasted(_START_UP_PATIENCE_SECONDS):
                     self.journal.write("missed", **details)
                     self._stop()
 

@@ -213,3 +213,16 @@ def test_a_command_in_a_folder_that_the_agent_made_replays(project, isolation):
     """)
 
     assert project.record().stdout == project.replay(*isolation).stdout
+
+
+def test_a_daemon_thread_may_listen_for_longer_than_it_did(project):
+    project.agent("""
+        import subprocess, threading
+        child = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        listener = threading.Thread(target=child.stdout.read, daemon=True)
+        pass
+    """)
+    project.record()
+    project.edit("agent.py", "pass", "listener.start(); listener.join(0.2)")
+
+    assert project.replay().report["verdict"] == "identical"

@@ -130,3 +130,25 @@ asyncio.run(main())
     project.round_trip()
 
     assert project.sql("select name from tool_calls order by index") == [{"name": "issue_refund"}, {"name": "fail"}]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rerun", [False, True])
+def test_a_tool_that_passes_its_call_on_to_a_server_is_one_tool_step(project, rerun):
+    project.agent(f"""{CLIENT}
+import otel_agent_replay as otr
+
+@otr.tool(rerun={rerun})
+async def issue_refund(amount):
+    return await refund(shop, amount)
+
+async def main():
+    global shop
+    async with Client(StdioServerParameters(**STDIO)) as shop:
+        print(await issue_refund(5))
+
+asyncio.run(main())
+""")
+    project.round_trip()
+
+    assert project.sql("select name from tool_calls") == [{"name": "issue_refund"}]

@@ -9,6 +9,7 @@ import anyio
 from otel_agent_replay.core import boundary
 from otel_agent_replay.core import scope as scopes
 from otel_agent_replay.core.boundary import Call
+from otel_agent_replay.core.scope import Scope
 from otel_agent_replay.hooks.calls import cross_async
 from otel_agent_replay.hooks.mcp.transports import Link
 from otel_agent_replay.hooks.patching import patch
@@ -20,12 +21,13 @@ _NOISY_META = ("io.modelcontextprotocol/", "traceparent", "tracestate", "baggage
 _BROKEN = "the connection broke"
 
 
-def _describe(server: str, method: str, params: Mapping[str, Any]) -> Call:
+def _describe(server: str, method: str, params: Mapping[str, Any], scope: Scope) -> Call:
     given = {name: value for name, value in params.items() if name != "_meta"}
     if meta := {name: value for name, value in (params.get("_meta") or {}).items() if not name.startswith(_NOISY_META)}:
         given["_meta"] = meta
     attributes = {"mcp.method.name": method}
-    if method == "tools/call":
+    # Inside a framework's step for the same tool, a call is no step, unless a replay runs that body and needs one.
+    if method == "tools/call" and not (scope.reruns and scope.tool == given["name"]):
         name, arguments = given.pop("name"), given.pop("arguments", None) or {}
         return Call("tool", name, {**arguments, "_mcp": given} if given else arguments, attributes=attributes)
     if method in _RETRIEVALS:
@@ -59,7 +61,8 @@ async def _request(
                 return _BROKEN
             raise
 
-    result = await cross_async(lambda: _describe(link.server, method, params or {}), perform)
+    caller = scopes.current() or scopes.MUTED
+    result = await cross_async(lambda: _describe(link.server, method, params or {}, caller), perform)
     if result == _BROKEN:
         link.body.cancel()
         await anyio.sleep_forever()
