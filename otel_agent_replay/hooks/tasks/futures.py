@@ -46,6 +46,11 @@ def timing(site: str, perform: Any) -> Any:
 def install(futures: ModuleType) -> None:
     real_wait = futures.wait
 
+    @patch(futures.Future, "add_done_callback")
+    def add_done_callback(original: Any, self: Any, fn: Any) -> None:
+        """Timing decides whether it runs here or on the worker, which must not decide where its steps belong."""
+        original(self, as_job(fn))
+
     @patch(futures, "as_completed")
     def as_completed(original: Any, fs: Iterable[Any], timeout: float | None = None) -> Iterator[Any]:
         if (site := own_site()) is None:
