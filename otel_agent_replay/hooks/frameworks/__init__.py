@@ -17,7 +17,6 @@ ON_IMPORT = (
     ("google.genai._extra_utils", "google_genai"),
     ("langchain_core.retrievers", "langchain:install_retrievers"),
     ("langchain_core.tools.base", "langchain"),
-    ("langgraph.checkpoint.base.id", "langgraph:install_ids"),
     ("langgraph.config", "langgraph:install_context"),
     ("langgraph.pregel", "langgraph"),
     ("langgraph.pregel._runner", "langgraph:install_nodes"),

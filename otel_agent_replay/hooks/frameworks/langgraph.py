@@ -14,7 +14,6 @@ from otel_agent_replay.hooks.frameworks import invocations
 from otel_agent_replay.hooks.frameworks.fitting import by_name, fitted
 from otel_agent_replay.hooks.frameworks.invocations import Request
 from otel_agent_replay.hooks.patching import patch
-from otel_agent_replay.hooks.reads import take
 
 _NODE_ENDED = "langgraph node"
 
@@ -97,14 +96,6 @@ def install_nodes(runner: ModuleType) -> None:
             result = await original(task, *args, **kwargs)
         await boundary.active().sleep_async(_NODE_ENDED, 0, scope, _no_wait)
         return result
-
-
-def install_ids(ids: ModuleType) -> None:
-    """The ids of tasks and interrupts derive from those of checkpoints."""
-
-    @patch(ids, "uuid6")
-    def uuid6(original: Any, *args: Any, **kwargs: Any) -> Any:
-        return ids.UUID(take("uuid", lambda: str(original(*args, **kwargs)), from_libraries=True))
 
 
 def install_interrupts(types: ModuleType) -> None:
