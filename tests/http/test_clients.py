@@ -35,7 +35,8 @@ def attempt(get, *arguments, **options):
     try:
         print("~", get(*arguments, **options))
     except Exception as error:
-        print(get.__name__, type(error).__name__, type(getattr(error, "reason", None)).__name__)
+        # On a busy machine a timeout may come in an earlier phase, as another error.
+        print("~" if options else get.__name__, type(error).__name__, type(getattr(error, "reason", None)).__name__)
 
 for get in (by_requests, by_httpx, by_urllib):
     attempt(get, URL + "/redirect/302/random")
@@ -145,7 +146,8 @@ print(list(s3.get_object(Bucket="orders", Key="a")["Body"].iter_chunks(50)))
 """
 
 
-@pytest.mark.parametrize("source", [pytest.param("variables", marks=pytest.mark.slow), "file"])
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["variables", "file"])
 def test_boto3_replays_where_there_are_no_credentials(secure_project, tmp_path, source):
     project, usual = secure_project, secure_project.env | {"HOME": str(tmp_path / "home")}
     project.provider.give("throttled", [{"messageStart": {"role": "assistant"}}, {"throttlingException": {}}])

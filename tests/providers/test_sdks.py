@@ -99,7 +99,9 @@ AWS = {
 EDITED = "No refund today, and here are many more words to say so. "
 
 
-@pytest.mark.parametrize("sdk", PROGRAMS)
+@pytest.mark.parametrize(
+    "sdk", ["openai", "bedrock", *(pytest.param(sdk, marks=pytest.mark.slow) for sdk in ("anthropic", "gemini"))]
+)
 def test_an_sdks_calls_are_read_replayed_and_edited(project, sdk):
     program, providers = PROGRAMS[sdk]
     project.write("agent.py", PRELUDE + program)
