@@ -1,3 +1,18 @@
-"""Database drivers."""
+"""Database drivers, and what keeps an agent's memory in them."""
 
-ON_IMPORT: tuple[tuple[str, str], ...] = ()
+ON_IMPORT = (
+    ("sqlite3", "sqlite"),
+    ("aiosqlite", "aiosqlite"),
+    ("psycopg", "psycopg"),
+    ("asyncpg", "asyncpg"),
+    ("redis.client", "redis"),
+    ("redis.asyncio.client", "redis:install_asyncio"),
+    ("langgraph.checkpoint.base", "langgraph"),
+    ("langgraph.checkpoint.base.id", "langgraph:install_ids"),
+    ("langgraph.store.base", "langgraph:install_store"),
+    ("langgraph.store.base.batch", "langgraph:install_batching"),
+    ("asyncpg.pool", "setting_up"),
+    ("psycopg_pool", "setting_up"),
+    ("sqlalchemy.engine.default", "setting_up"),
+    ("sqlalchemy.pool.base", "setting_up"),
+)

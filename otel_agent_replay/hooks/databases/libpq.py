@@ -1,0 +1,129 @@
+"""libpq's results as plain data, and back.
+
+psycopg's loaders are written in C and read only libpq's own structures. So in a replay libpq holds one end of a
+socket within this process, and the recorded results are written to the other end in PostgreSQL's wire format.
+"""
+
+import socket
+import struct
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from psycopg import pq
+
+Result = dict[str, Any]
+
+# The settings that a server reports, by which psycopg reads values.
+CHANGING_SETTINGS = ("client_encoding", "DateStyle", "IntervalStyle", "TimeZone", "standard_conforming_strings")
+SETTINGS = (*CHANGING_SETTINGS, "server_version", "server_encoding", "integer_datetimes", "crdb_version")
+_INTEGER_TYPES = (20, 21, 23)
+_TRANSACTION = {"idle": b"I", "open": b"T", "failed": b"E"}
+_PATIENCE_SECONDS = 30
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="surrogateescape")
+
+
+def _bytes(value: Any) -> bytes:
+    return value if isinstance(value, bytes) else str(value).encode(errors="surrogateescape")
+
+
+def settings(pgconn: Any, names: tuple[str, ...]) -> dict[str, str]:
+    return {name: _text(value) for name in names if (value := pgconn.parameter_status(name.encode())) is not None}
+
+
+def keep(result: Any) -> Result:
+    kept: Result = {"status": _text(result.command_status or b"")}
+    columns = range(result.nfields)
+    if columns or result.status == pq.ExecStatus.TUPLES_OK:
+        kept["columns"] = [_text(result.fname(column)) for column in columns]
+        kept["types"] = [[result.ftype(column), result.fsize(column), result.fmod(column)] for column in columns]
+        if is_binary := any(map(result.fformat, columns)):
+            kept["binary"] = True
+        readers: list[Any] = [
+            bytes if is_binary else int if oid in _INTEGER_TYPES else _text for oid, *_ in kept["types"]
+        ]
+    if result.status == pq.ExecStatus.TUPLES_OK:
+        cells = ([result.get_value(row, column) for column in columns] for row in range(result.ntuples))
+        kept["rows"] = [
+            [None if cell is None else read(bytes(cell)) for read, cell in zip(readers, row, strict=True)]
+            for row in cells
+        ]
+    return kept
+
+
+def _message(kind: bytes, *parts: bytes) -> bytes:
+    body = b"".join(parts)
+    return kind + struct.pack("!i", len(body) + 4) + body
+
+
+def _cell(value: Any) -> bytes:
+    return struct.pack("!i", -1) if value is None else struct.pack("!i", len(data := _bytes(value))) + data
+
+
+def _messages(result: Result) -> Iterator[bytes]:
+    if "columns" in result:
+        count = struct.pack("!h", len(result["columns"]))
+        fields = (
+            _bytes(name) + struct.pack("!xIhIhih", 0, 0, *column_type, result.get("binary", False))
+            for name, column_type in zip(result["columns"], result["types"], strict=True)
+        )
+        yield _message(b"T", count, *fields)
+        if "rows" not in result:  # It describes a server-side cursor.
+            return
+        yield from (_message(b"D", count, *map(_cell, row)) for row in result["rows"])
+    yield _message(b"C", _bytes(result["status"]), b"\0") if result["status"] else _message(b"I")
+
+
+def _report(reported: dict[str, str]) -> bytes:
+    return b"".join(_message(b"S", _bytes(name), b"\0", _bytes(value), b"\0") for name, value in reported.items())
+
+
+class StandIn:
+    """The server's end. It greets one client, and then says only what it is told to."""
+
+    def __init__(self, reported: dict[str, str], process_id: int) -> None:
+        self._transaction = "idle"
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._listener.settimeout(_PATIENCE_SECONDS)
+        # Each of these overrides a variable that could send libpq elsewhere, or make it demand a login.
+        self.address = {"hostaddr": "127.0.0.1", "port": self._listener.getsockname()[1], "password": "none"}
+        self.address |= dict.fromkeys(("sslmode", "gssencmode", "channel_binding"), "disable")
+        self.address |= {"target_session_attrs": "any"}
+        greeting = _message(b"R", bytes(4)) + _report(reported) + _message(b"K", struct.pack("!ii", process_id, 0))
+        self._greeter = threading.Thread(target=self._greet, args=(greeting + _message(b"Z", b"I"),), daemon=True)
+        self._greeter.start()
+
+    def _greet(self, greeting: bytes) -> None:
+        with self._listener, suppress(TimeoutError):
+            self._socket, _ = self._listener.accept()
+            weakref.finalize(self, self._socket.close)
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            self._socket.recv(2**16)
+            self._socket.sendall(greeting)
+
+    def set_state(self, pgconn: Any, transaction: str, reported: dict[str, str]) -> None:
+        self._transaction = transaction
+        pgconn.send_query(b"")
+        self._say(pgconn, _report(reported) + _message(b"I"))
+
+    def result(self, pgconn: Any, kept: Result) -> Any:
+        if "columns" in kept and "rows" not in kept:
+            pgconn.send_describe_portal(b"")
+        else:
+            pgconn.send_query(b"")
+        return self._say(pgconn, b"".join(_messages(kept)))[0]
+
+    def _say(self, pgconn: Any, messages: bytes) -> list[Any]:
+        self._greeter.join()
+        self._socket.recv(2**16)
+        unsent = memoryview(messages + _message(b"Z", _TRANSACTION[self._transaction]))
+        while unsent:
+            with suppress(BlockingIOError):
+                unsent = unsent[self._socket.send(unsent, socket.MSG_DONTWAIT) :]
+            pgconn.consume_input()
+        return list(iter(pgconn.get_result, None))

@@ -1,0 +1,102 @@
+"""sqlite3 and aiosqlite."""
+
+import pytest
+
+from tests.support.databases import faithful
+from tests.support.judge import PROGRAMS, judge
+
+
+@pytest.mark.parametrize("name", ["sqlite_state", pytest.param("orm_session", marks=pytest.mark.slow)])
+def test_an_agent_sees_the_old_rows_and_changes_none(project, name):
+    assert judge(project, PROGRAMS / "hard" / f"{name}.py", as_script=True).report["verdict"] == "identical"
+
+
+def test_the_driver_behaves_as_it_does_unrecorded(project, isolation):
+    project.agent("""
+        import asyncio, datetime, sqlite3, aiosqlite
+
+        class Logged(sqlite3.Connection):
+            def commit(self):
+                print("committing", self.in_transaction)
+                super().commit()
+
+        sqlite3.register_converter("day", lambda text: datetime.date.fromisoformat(text.decode()))
+        db = sqlite3.connect("shop.db", factory=Logged, detect_types=sqlite3.PARSE_DECLTYPES)
+        db.executescript("create table item(id integer primary key, name unique, photo, added day)")
+        rows = ((f"item {n}", b"\\xff", "2025-01-02") for n in range(4500))
+        print(db.executemany("insert into item(name, photo, added) values (?, ?, ?)", rows).rowcount)
+        db.commit()
+        cursor = db.execute("select * from item order by id")
+        print(isinstance(db, Logged), isinstance(cursor, sqlite3.Cursor), cursor.description)
+        print(cursor.fetchone(), cursor.fetchmany(2), next(cursor), sum(row[0] for row in cursor), cursor.fetchall())
+        try:
+            with db:
+                print(db.execute("insert into item(name) values (:name)", {"name": "new"}).lastrowid)
+                db.execute("insert into item(name) values ('new')")
+        except sqlite3.IntegrityError as error:
+            print(repr(error), vars(error), db.in_transaction)
+        db.row_factory = sqlite3.Row
+        row = db.execute('select name, 1.5 as "odd ""name" from item').fetchone()
+        print(type(row), dict(row), row["NAME"])
+        db.row_factory = lambda cursor, row: dict(zip([column[0] for column in cursor.description], row))
+        cursor = db.execute("delete from item where id < 3 returning id")
+        print(cursor.fetchall(), cursor.rowcount, db.total_changes, db.in_transaction)
+        db.isolation_level = None
+        print(db.in_transaction, len(db.execute("select id from item").fetchmany(-1)))
+        cursor.close()
+        for late in (cursor.fetchone, db.close, lambda: db.execute("select 1")):
+            try:
+                late()
+            except sqlite3.ProgrammingError as error:
+                print(error)
+
+        async def main():
+            async with aiosqlite.connect("shop.db") as db:
+                db.row_factory = aiosqlite.Row
+
+                async def name(number):
+                    async with db.execute("select name from item where id = ?", [number]) as cursor:
+                        return [row["name"] async for row in cursor]
+
+                print(await asyncio.gather(*map(name, (5, 6, 7))))
+                await db.execute("delete from item")
+                await db.commit()
+
+        asyncio.run(main())
+    """)
+    faithful(project, replay=isolation)
+
+
+def test_steps_are_named_and_a_changed_parameter_diverges(project):
+    project.agent("""
+        import sqlite3
+        db = sqlite3.connect("shop.db")
+        db.execute("create table account(name)")
+        db.execute("insert into account values (?)", ["Zoë"])
+        db.commit()
+    """)
+    project.record()
+    names = [step["name"] for step in project.show()["steps"]]
+    assert names == ["CONNECT shop.db (set-up)", "CREATE account", "INSERT account", "COMMIT"]
+    attributes = str(project.sql("select attributes from spans where name like '%INSERT%'"))
+    assert all(word in attributes for word in ("db.system.name", "db.query.text", "db.operation.name"))
+
+    project.edit("agent.py", "Zoë", "Max")
+    assert "Max" in str(project.replay(status=1).report["divergences"])
+    project.edit("agent.py", "Max", "Zoë")
+    project.edit("agent.py", "db.commit()", "")
+    assert project.replay(status=1).report["verdict"] == "diverged"
+
+
+def test_what_is_not_recorded_is_named_and_never_identical(project):
+    project.agent("""
+        import sqlite3
+        db = sqlite3.connect("shop.db")
+        db.execute("create table note(text)")
+        try:
+            db.serialize()
+        except OSError:
+            pass
+    """)
+    assert "sqlite3's serialize()" in project.record().stderr
+    assert project.replay(status=3).report["verdict"] == "incomplete"
