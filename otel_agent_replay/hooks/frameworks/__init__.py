@@ -19,7 +19,7 @@ ON_IMPORT = (
     ("langchain_core.tools.base", "langchain"),
     ("langgraph.config", "langgraph:install_context"),
     ("langgraph.pregel", "langgraph"),
-    ("langgraph.pregel._runner", "langgraph:install_nodes"),
+    ("langgraph.pregel._runner", "langgraph_nodes"),
     ("langgraph.types", "langgraph:install_interrupts"),
     ("llama_index.core.agent.workflow", "llama_index:install_agents"),
     ("llama_index.core.base.base_retriever", "llama_index:install_retrievers"),

@@ -1,21 +1,16 @@
-"""LangGraph: each graph and subgraph is an agent, and each node a task with a name that timing cannot change."""
+"""LangGraph: each graph and subgraph is an agent, and each interrupt a question to a person."""
 
-from collections.abc import Iterator
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from otel_agent_replay.core import boundary
 from otel_agent_replay.core import scope as scopes
 from otel_agent_replay.core.boundary import Call
-from otel_agent_replay.core.scope import Scope
 from otel_agent_replay.hooks.calls import cross
 from otel_agent_replay.hooks.frameworks import invocations
-from otel_agent_replay.hooks.frameworks.fitting import by_name, fitted
+from otel_agent_replay.hooks.frameworks.fitting import by_name
 from otel_agent_replay.hooks.frameworks.invocations import Request
 from otel_agent_replay.hooks.patching import patch
-
-_NODE_ENDED = "langgraph node"
 
 
 def install(pregel: ModuleType) -> None:
@@ -54,48 +49,6 @@ def _whole_state(chunk: Any) -> Any:
     if isinstance(chunk, tuple):
         return chunk[-1] if chunk[:-1] in (("values",), ((), "values"), ((),)) else None
     return chunk
-
-
-def _places(path: Any) -> Iterator[str]:
-    for part in path:
-        if isinstance(part, tuple):
-            yield from _places(part)
-        elif type(part) is int:
-            yield str(part)
-
-
-def _scope_of(task: Any) -> Scope | None:
-    """Nodes share a pool with the saving of checkpoints, so a count of submissions would not name them stably."""
-    place = fitted(lambda: ".".join([str(task.config["metadata"]["langgraph_step"]), *_places(task.path)]))
-    if place is None or (scope := scopes.current()) is None:
-        return None
-    return scope.inside(scope.step, scope.tool).spawn(f"{task.name}:{place}")
-
-
-async def _no_wait() -> None:
-    return None
-
-
-def install_nodes(runner: ModuleType) -> None:
-    """A node ends with a wait of no length. That takes a turn, so parallel nodes end in their recorded order."""
-
-    @patch(runner, "run_with_retry")
-    def run(original: Any, task: Any, *args: Any, **kwargs: Any) -> Any:
-        if (scope := _scope_of(task)) is None:
-            return original(task, *args, **kwargs)
-        with scopes.entered(scope):
-            result = original(task, *args, **kwargs)
-        boundary.active().sleep(_NODE_ENDED, 0, scope, lambda: None)
-        return result
-
-    @patch(runner, "arun_with_retry")
-    async def arun(original: Any, task: Any, *args: Any, **kwargs: Any) -> Any:
-        if (scope := _scope_of(task)) is None:
-            return await original(task, *args, **kwargs)
-        with scopes.entered(scope):
-            result = await original(task, *args, **kwargs)
-        await boundary.active().sleep_async(_NODE_ENDED, 0, scope, _no_wait)
-        return result
 
 
 def install_interrupts(types: ModuleType) -> None:
