@@ -4,6 +4,8 @@ import threading
 
 import pytest
 
+pytest.register_assert_rewrite("tests.support")
+
 from tests.support.programs import need
 from tests.support.project import Project
 from tests.support.provider import Provider

@@ -19,6 +19,7 @@ from otel_agent_replay.core import scope as scopes
 from otel_agent_replay.core.boundary import Read
 from otel_agent_replay.core.callers import Code
 from otel_agent_replay.core.scope import Scope
+from otel_agent_replay.hooks import imports
 from otel_agent_replay.hooks.patching import patch
 from otel_agent_replay.hooks.reads.listing import Listing
 from otel_agent_replay.project import paths
@@ -96,6 +97,12 @@ def _restore_content(path: str, content: str | bytes | None) -> bool:
     return True
 
 
+def _clear_folder(path: Any) -> None:
+    import shutil
+
+    shutil.rmtree(path)
+
+
 def _change(touch: _Touch, action: str, perform: Callable[[], Any], prepare: Callable[[], object] | None = None) -> Any:
     """It succeeds or fails as it did. Whatever stands in its way today is moved aside first."""
     results = []
@@ -142,19 +149,28 @@ def install(root: Path) -> None:
         touch.scope.run.files_written.add(touch.mark)
         return original(path, flags, *args, **kwargs) if opened is None else opened
 
-    @patch(os, "mkdir", "rmdir", "remove", "unlink")
+    @patch(os, "mkdir", "rmdir", "remove", "unlink", "chmod", "chown", "truncate", "utime")
     def change(original: Any, path: Any, *args: Any, **kwargs: Any) -> None:
         if (touch := _touch(path, root, kwargs)) is None:
             return original(path, *args, **kwargs)  # type: ignore[no-any-return]
         _change(touch, original.__name__.replace("unlink", "remove"), lambda: original(path, *args, **kwargs))
         return touch.scope.run.files_written.discard(touch.mark)
 
+    # Taken whole, since it works by folder descriptors, which say nothing of paths.
+    imports.after("shutil", lambda shutil: patch(shutil, "rmtree")(change))
+
+    @patch(os, "link", "symlink")
+    def link(original: Any, src: Any, dst: Any, *args: Any, **kwargs: Any) -> Any:
+        if (touch := _touch(dst, root, kwargs)) is None:
+            return original(src, dst, *args, **kwargs)
+        return _change(touch, "link", lambda: original(src, dst, *args, **kwargs), lambda: os.remove(dst))
+
     @patch(os, "rename", "replace")
     def move(original: Any, src: Any, dst: Any, **kwargs: Any) -> None:
         source, target = _touch(src, root, kwargs), _touch(dst, root, kwargs)
         if source is None or target is None:
             return original(src, dst, **kwargs)  # type: ignore[no-any-return]
-        _change(target, "rename", lambda: original(src, dst, **kwargs))
+        _change(target, "rename", lambda: original(src, dst, **kwargs), lambda: _clear_folder(dst))
         written = source.scope.run.files_written
         written.add(target.mark) if source.is_agents_own else written.discard(target.mark)
         return written.discard(source.mark)

@@ -115,7 +115,16 @@ class Scratch:
     def move(self, source: str, destination: str, operation: Callable[[str, str], None]) -> None:
         origin = self._copy_tree(source)
         target = self.to_write(destination, keep=False, follow=False)
-        operation(origin, target)
+        try:
+            operation(origin, target)
+        except OSError as error:
+            if error.errno != errno.EXDEV:  # An overlay cannot rename a folder that lies beneath it.
+                raise
+            import shutil
+
+            if isdir(target):
+                os.rmdir(target)
+            shutil.move(origin, target)
         self._hide(origin)
         self._hide(target)
 

@@ -1,0 +1,163 @@
+"""A replay of changed code must fail, and say where."""
+
+import shutil
+from xml.etree import ElementTree
+
+from tests.support.judge import PROGRAMS
+
+
+def test_an_edited_prompt_is_shown_even_if_the_agent_catches_everything(project):
+    shutil.copy(PROGRAMS / "agents" / "openai_chat_agent.py", project.folder / "agent.py")
+    catch_all = "    try:\n        main()\n    except BaseException:\n        print('carrying on')\n"
+    project.edit("agent.py", '"__main__":\n    main()\n', f'"__main__":\n{catch_all}')
+    project.record()
+    project.edit("agent.py", "the policy before", "the weather before")
+
+    replayed = project.replay("--junit", project.folder.parent / "junit.xml", status=1)
+
+    [divergence] = replayed.report["divergences"]
+    system = "You are a refund agent. Check the order and the {} before you refund."
+    assert divergence["step"] == 1
+    assert divergence["expected"] == {"body.messages[0].content": system.format("policy")}
+    assert divergence["actual"] == {"body.messages[0].content": system.format("weather")}
+    assert list(replayed.report["changed"]) == ["prompt_hash"]
+    assert "weather" in replayed.stderr
+    assert replayed.stdout == ""
+    assert "weather" in ElementTree.parse(project.folder.parent / "junit.xml").find(".//failure").text
+
+
+def test_a_request_recorded_twice_is_answered_twice_in_order_and_then_used_up(project):
+    project.agent("for _ in range(2): print(ask('Vote'))")
+    recorded = project.record()
+    project.edit("agent.py", "range(2)", "range(3)")
+
+    replayed = project.replay(status=1)
+
+    assert len(set(recorded.stdout.splitlines())) == 2
+    assert replayed.stdout == recorded.stdout
+    assert replayed.report["steps_matched"] == 2
+    assert replayed.report["divergences"][0]["reason"].startswith("used up")
+
+
+CHANGES = {
+    "a call that is dropped": ("fetch('/random')\n", "", "unused: step 2"),
+    "another address": ("'/random'", "'/orders/1'", "never recorded"),
+    "another output": ("'done'", "'finished'", "the result differs"),
+    "another exit status": ("exit(0)", "exit(4)", "the result differs"),
+    "another argument": ("refund(30)", "refund(30.5)", "never recorded"),
+    "another snapshot": ("['lamp']", "['lamp', 'rug']", "never recorded"),
+    "another decision": ("'allow'", "'deny'", "never recorded"),
+    "a tool's own call, made outside it": ("refund(30)", "fetch('/refunds', {'amount': 30})", "inside another step"),
+}
+
+
+def test_each_kind_of_change_diverges(project):
+    project.agent("""
+        import otel_agent_replay as otr
+
+        @otr.tool
+        def refund(amount):
+            return fetch('/refunds', {'amount': amount})
+
+        ask('Hello')
+        fetch('/random')
+        otr.state('cart', ['lamp'])
+        otr.decision('limit', 'allow', reason='under 500')
+        refund(30)
+        print('done')
+        sys.exit(0)
+    """)
+    project.round_trip()
+    original = (project.folder / "agent.py").read_text()
+    for change, (old, new, reason) in CHANGES.items():
+        project.edit("agent.py", old, new)
+        report = project.replay(status=1).report
+        assert reason in report["divergences"][0]["reason"], change
+        project.write("agent.py", original)
+
+
+def test_a_crash_is_identical_only_if_it_is_the_same_crash(project):
+    project.agent("print(ask('Hello'))\n{}['missing']")
+    project.record(status=1)
+    assert project.replay().report["verdict"] == "identical"
+
+    project.edit("agent.py", "{}['missing']", "1 / 0")
+
+    assert project.replay(status=1).report["divergences"][0]["actual"] == {
+        "crashed_with": "ZeroDivisionError: division by zero"
+    }
+
+
+def test_a_header_that_means_something_is_compared_and_noise_is_not(project):
+    project.agent("""
+        import secrets
+        headers = {"X-Tenant": "acme", "X-Request-Id": secrets.token_hex(), "User-Agent": secrets.token_hex()}
+        print(urllib.request.urlopen(urllib.request.Request(URL + "/random?b=1&a=2", headers=headers)).read())
+    """)
+    project.record()
+    project.edit("agent.py", "b=1&a=2", "a=2&b=1")
+    project.replay()
+    project.edit("agent.py", "acme", "globex")
+    assert project.replay(status=1).report["divergences"][0]["actual"] == {"headers.x-tenant": "globex"}
+
+
+def test_an_extra_read_is_only_a_warning(project):
+    project.agent("import time\nprint(ask(f'It is {time.time()}'))")
+    project.record()
+    project.edit("agent.py", "import time\n", "import time\ndef log(): print(time.time(), file=sys.stderr)\nlog()\n")
+
+    assert "time.time (log) was not in the recording" in project.replay().report["warnings"][0]
+
+
+def test_a_tracked_file_is_code_and_any_other_is_the_world(project):
+    project.write("prompt.txt", "Be brief.")
+    project.write("ticket.txt", "My lamp broke.")
+    project.agent("print(ask(open('prompt.txt').read() + open('ticket.txt').read()))")
+    git = ["git", "-c", "user.name=T", "-c", "user.email=t@example.com"]
+    for words in (["init", "-q"], ["add", "agent.py", "prompt.txt"], ["commit", "-qm", "Start"]):
+        project.run(*git, *words)
+    project.record()
+    commit = project.run("git", "rev-parse", "HEAD").stdout.strip()
+
+    project.write("ticket.txt", "Another ticket.")
+    assert project.replay().report["files_changed"] == ["ticket.txt"]
+
+    project.write("prompt.txt", "Be kind.")
+    report = project.replay(status=1).report
+    assert report["divergences"][0]["actual"] == {"body.messages[0].content": "Be kind.My lamp broke."}
+    assert report["changed"]["commit"] == {"recorded": commit, "today": f"{commit} with uncommitted changes"}
+
+
+def test_a_run_from_a_subfolder_replays_in_another_checkout(project, tmp_path):
+    project.agent("print(ask(open('../data.txt').read()))")
+    project.write("app/.keep", "")
+    project.write("data.txt", "the world")
+    (project.folder / "agent.py").rename(project.folder / "app" / "agent.py")
+    (project.folder / ".git").mkdir()
+    command = ("python", project.folder / "app" / "agent.py")
+    recorded = project.record("--store", project.store, command=command, cwd=project.folder / "app")
+    project.folder = project.folder.rename(tmp_path / "laptop")
+    (project.folder / "data.txt").unlink()
+
+    assert project.replay().stdout == recorded.stdout
+
+
+def test_ids_that_a_library_makes_up_are_renamed_in_results(project):
+    project.write("site-packages/framework.py", "import secrets, uuid\nmade = uuid.UUID(secrets.token_hex(16))")
+    project.agent(
+        "sys.path.append('site-packages')\nfrom framework import made\nprint(ask('Hi'), made, made, object())"
+    )
+    project.record()
+
+    assert "renaming ids" in project.replay().report["warnings"][0]
+
+
+def test_trace_text_cannot_steer_the_terminal(project):
+    project.agent(r"print(ask('Hello \x1b]0;owned\x07'))")
+    project.record()
+    project.edit("agent.py", "Hello", "Bye")
+
+    shown = project.replay(status=1).stderr + project.otr("show", "--last", "--step", "1").stdout
+
+    assert "owned" in shown
+    assert "\x1b" not in shown and "\x07" not in shown
