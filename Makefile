@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 STACKS := $(patsubst tests/stacks/requirements/%.txt,.venv-stacks/%/.built,$(wildcard tests/stacks/requirements/*.txt))
 
-.PHONY: demo test test-slow test-stacks lint format
+.PHONY: demo test test-slow test-stacks bench lint format
 
 demo: $(VENV)/.package
 	$(BIN)/otr demo
@@ -16,6 +16,10 @@ test-slow: $(VENV)/.tools
 
 test-stacks: $(VENV)/.tools $(STACKS)
 	$(BIN)/pytest -n auto -m stacks
+
+bench: $(VENV)/.tools
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check reeltime==1.0.0
+	$(BIN)/python -m tests.benchmarks.recording
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .

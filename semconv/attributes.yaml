@@ -1,0 +1,273 @@
+file_format: definition/2
+attributes:
+  - key: agent_replay.role
+    type:
+      members:
+        - id: entry
+          value: entry
+          stability: development
+          brief: The root of a run.
+        - id: step
+          value: step
+          stability: development
+          brief: One crossing of the boundary.
+        - id: prologue
+          value: prologue
+          stability: development
+          brief: Marks how much of its command's trace a process had seen before its first run.
+        - id: notes
+          value: notes
+          stability: development
+          brief: Carries notes that piled up with no step to take them along.
+        - id: process
+          value: process
+          stability: development
+          brief: A command that only hosted runs, such as a service.
+    stability: development
+    brief: What this span is to its run.
+  - key: agent_replay.run.id
+    type: string
+    stability: development
+    brief: The span id of the run's entry, in hex. One trace may hold several runs.
+    examples: ['e5ea1ec09a5de138']
+  - key: agent_replay.process
+    type: int
+    stability: development
+    brief: The id of the process that made the span.
+    examples: [4242]
+  - key: agent_replay.notes
+    type: string
+    stability: development
+    brief: >-
+      JSON. Reads, printed text and the order of answers, each as [number, process id, span id of its step or run,
+      task, source, site, value]. Any span of a run may carry any of that run's notes, and `number` orders them.
+    examples: ['[[1,4242,"e5ea1ec09a5de138","","time.time","main",1798231626.4]]']
+  - key: agent_replay.outcome
+    type:
+      members:
+        - id: ok
+          value: ok
+          stability: development
+          brief: It ended normally.
+        - id: error
+          value: error
+          stability: development
+          brief: It raised, or ended with a failing status.
+        - id: cancelled
+          value: cancelled
+          stability: development
+          brief: The agent gave it up, or was interrupted.
+        - id: uncertain
+          value: uncertain
+          stability: development
+          brief: It started, and no end was recorded.
+    stability: development
+    brief: How the step or the run ended.
+  - key: agent_replay.fidelity
+    type:
+      members:
+        - id: exact
+          value: exact
+          stability: development
+          brief: Recorded whole by this package.
+        - id: rebuilt
+          value: rebuilt
+          stability: development
+          brief: Read from another instrumentation's attributes.
+        - id: redacted
+          value: redacted
+          stability: development
+          brief: A secret in its content was replaced by a placeholder.
+        - id: missing
+          value: missing
+          stability: development
+          brief: Part of it was not recorded.
+    stability: development
+    brief: How faithfully this span can be replayed.
+  - key: agent_replay.fidelity.reason
+    type: string
+    stability: development
+    brief: Why the fidelity is not `exact`.
+    examples: ['the spool was full']
+  - key: agent_replay.correlation
+    type: string
+    stability: development
+    brief: JSON. The ids given to `otr.correlate`, or found in a framework.
+    examples: ['{"conversation_id":"ticket-42"}']
+  - key: agent_replay.format
+    type: int
+    stability: development
+    brief: The version of this format. A reader refuses a later one than it knows.
+    examples: [1]
+  - key: agent_replay.run.entry
+    type: string
+    stability: development
+    brief: >-
+      JSON. How the run starts: its kind (command, function or request), and for a command its words, its folder
+      from the project's root, its named tools and its hash seed. A function's or a request's entry span links to
+      its prologue, which has the command.
+    examples: ['{"kind":"command","command":["python","agent.py"],"folder":"."}']
+  - key: agent_replay.run.environment
+    type: string
+    stability: development
+    brief: >-
+      JSON. The variables that the command's processes had read by the end of the run, null where unset, with
+      placeholders for credentials.
+    examples: ['{"REGION":"eu-west","OPENAI_API_KEY":"otr-redacted-OPENAI_API_KEY"}']
+  - key: agent_replay.run.earlier_setup
+    type: string
+    stability: development
+    brief: >-
+      JSON. Set-up calls that the service had made by the end of the run, each as [kind, name, input, output,
+      items]. A replay of this run alone may have to make them itself.
+    examples: ['[["db","CONNECT",{"database":"shop"},null,[]]]']
+  - key: agent_replay.run.step_count
+    type: int
+    stability: development
+    brief: How many steps had begun, so that a loss on the way is seen.
+    examples: [7]
+  - key: agent_replay.run.provenance
+    type: string
+    stability: development
+    brief: >-
+      JSON. The commit, whether the tree was dirty, the versions of Python and the SDKs, the workflow version and
+      the digests of weights.
+    examples: ['{"commit":"9c77f35","dirty":false,"packages":{"openai":"3.76.1"}}']
+  - key: agent_replay.step.index
+    type: int
+    stability: development
+    brief: The step's number in its run, from 1, by start.
+    examples: [1]
+  - key: agent_replay.step.kind
+    type:
+      members:
+        - id: model
+          value: model
+          stability: development
+          brief: A call to a model API that this package reads.
+        - id: tool
+          value: tool
+          stability: development
+          brief: A call of a tool.
+        - id: retrieval
+          value: retrieval
+          stability: development
+          brief: A search for documents.
+        - id: http
+          value: http
+          stability: development
+          brief: Any other HTTP request.
+        - id: db
+          value: db
+          stability: development
+          brief: A database statement.
+        - id: process
+          value: process
+          stability: development
+          brief: A command, or a call to one that is running.
+        - id: human
+          value: human
+          stability: development
+          brief: A person's input.
+        - id: agent
+          value: agent
+          stability: development
+          brief: A sub-agent.
+        - id: state
+          value: state
+          stability: development
+          brief: A snapshot of a value.
+        - id: decision
+          value: decision
+          stability: development
+          brief: A policy's decision.
+    stability: development
+    brief: What was called.
+  - key: agent_replay.step.name
+    type: string
+    stability: development
+    brief: The name of the step, or of the run.
+    examples: ['issue_refund']
+  - key: agent_replay.step.task
+    type: string
+    stability: development
+    brief: >-
+      The thread, task or job that made the step, named by its submitter and a count. It begins with `@` in a child
+      process.
+    examples: ['main#2']
+  - key: agent_replay.step.reruns
+    type: boolean
+    stability: development
+    brief: The body runs in every replay.
+  - key: agent_replay.step.setup
+    type: boolean
+    stability: development
+    brief: The step is connecting or a handshake, which a replay may make anywhere, any number of times.
+  - key: agent_replay.input
+    type: string
+    stability: development
+    brief: >-
+      Typed JSON. The call: a function's arguments, or a request's method, URL and headers. On a prologue, the
+      processes and the last note that belong to it.
+    examples: ['{"order_id":"A-1001"}']
+  - key: agent_replay.output
+    type: string
+    stability: development
+    brief: >-
+      Typed JSON. The answer: a function's result, a response's status and headers, or a command's exit status.
+    examples: ['{"exit_status":0}']
+  - key: agent_replay.error
+    type: string
+    stability: development
+    brief: Typed JSON. The exception that ended the step or the run.
+    examples: ['{"$type":"error","class":"builtins:KeyError","value":["total"]}']
+  - key: agent_replay.items
+    type: string
+    stability: development
+    brief: Typed JSON. What followed the answer piece by piece, such as a generator's items.
+    examples: ['["first page","second page"]']
+  - key: agent_replay.unfinished
+    type:
+      members:
+        - id: sending
+          value: sending
+          stability: development
+          brief: While the request was being sent.
+        - id: waiting
+          value: waiting
+          stability: development
+          brief: Before the answer.
+        - id: reading
+          value: reading
+          stability: development
+          brief: After the answer, before its last piece.
+    stability: development
+    brief: Where the step stopped short. With the outcome `ok`, the agent left the rest unread.
+  - key: agent_replay.request.body
+    type: any
+    stability: development
+    brief: Bytes. An HTTP request's body, exactly as sent but for credentials.
+  - key: agent_replay.response.body
+    type: any
+    stability: development
+    brief: Bytes. An HTTP response's body, exactly as received, and still compressed if it was.
+  - key: agent_replay.response.cuts
+    type: string
+    stability: development
+    brief: JSON. The length of each chunk in which the response's body arrived.
+    examples: ['[212,198]']
+  - key: agent_replay.prompt_hash
+    type: string
+    stability: development
+    brief: A digest of the system prompt's text. It is the same across runs and APIs.
+    examples: ['9f86d081884c7d65']
+  - key: agent_replay.tools_hash
+    type: string
+    stability: development
+    brief: A digest of the tool definitions, in any order.
+    examples: ['2c26b46b68ffc68f']
+  - key: agent_replay.weights_digest
+    type: string
+    stability: development
+    brief: The digest of a self-hosted model's weights, from the settings.
+    examples: ['sha256:abc123']

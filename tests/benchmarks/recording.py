@@ -1,0 +1,111 @@
+"""What recording and replaying cost, beside reeltime in the same run: `make bench`.
+
+Contenders take turns, and each figure is the median of its rounds, so that a noisy moment hits all alike.
+"""
+
+import shutil
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+from statistics import median
+
+from tests.support.judge import PROGRAMS
+from tests.support.project import Project
+from tests.support.provider import Provider
+
+RECORDERS = {"plain": (), "otr": ("otr", "run", "--"), "reeltime": ("tape", "run")}
+REPLAYERS = {"otr": ("otr", "replay", "--last"), "reeltime": ("tape", "replay")}
+
+CALLS = """
+    import os, resource, sys, time
+    from openai import OpenAI
+    count, prefix = int(sys.argv[1]), sys.argv[2]
+    client = OpenAI(base_url=os.environ["PROVIDER_URL"] + prefix + "/v1", api_key="dummy")
+    peaks = []
+    for number in range(-2, count):
+        if number == 0:  # The SDK loads its types during the first calls.
+            started = time.perf_counter()
+        client.chat.completions.create(model="gpt-4o-mini", messages=[{"role": "user", "content": f"Question {number}"}])
+        if number + 1 in (count // 10, count):
+            peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+    print("measured", (time.perf_counter() - started) / count * 1000, peaks[0], peaks[-1], file=sys.stderr)
+"""
+
+
+def in_turns(contenders, rounds, measure):
+    figures = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, words in contenders.items():
+            figures[name].append(measure(words))
+            print(".", end="", file=sys.stderr, flush=True)
+    print(file=sys.stderr)
+    return {name: median(values) for name, values in figures.items()}
+
+
+def milliseconds(project, *command):
+    started = time.perf_counter()
+    project.run(*command, timeout=900)
+    return (time.perf_counter() - started) * 1000
+
+
+def measured(project, *command):
+    """Milliseconds a step, then peak megabytes after a tenth of the calls and after all."""
+    line = next(line for line in project.run(*command, timeout=900).stderr.splitlines() if line.startswith("measured"))
+    return [float(word) for word in line.split()[1:]]
+
+
+def call_overhead(project):
+    shutil.copy(PROGRAMS / "timed_calls.py", project.folder)
+    each = in_turns(RECORDERS, 9, lambda words: float(project.run(*words, "python", "timed_calls.py").stdout.split()[0]))
+    ours, theirs = (each[name] - each["plain"] for name in ("otr", "reeltime"))
+    print(f"A call with a 20 KB prompt takes {each['plain']:.2f} ms.")
+    print(f"  otr adds {ours:.2f} ms, reeltime {theirs:.2f} ms: a ratio of {ours / theirs:.2f}.")
+
+
+def start_overhead(project):
+    project.write("empty.py", "")
+    each = in_turns(RECORDERS, 15, lambda words: milliseconds(project, *words, "python", "empty.py"))
+    print(f"To a start, otr adds {each['otr'] - each['plain']:.0f} ms, reeltime {each['reeltime'] - each['plain']:.0f} ms.")
+    code = "import time; start = time.perf_counter(); import {}; print((time.perf_counter() - start) * 1000)"
+    packages = {"otr": "otel_agent_replay", "reeltime": "reeltime"}
+    each = in_turns(packages, 9, lambda name: float(project.run("python", "-c", code.format(name)).stdout))
+    print(f"The import takes {each['otr']:.1f} ms, and reeltime's {each['reeltime']:.1f} ms.")
+
+
+def long_runs(project):
+    project.write("calls.py", CALLS)
+    for count in (1_000, 10_000):
+        for name, replayer in REPLAYERS.items():
+            _, early, late = measured(project, *RECORDERS[name], "python", "calls.py", count, "")
+            started = time.perf_counter()
+            step = measured(project, *replayer)[0]
+            whole = (time.perf_counter() - started) * 1000 / count
+            print(
+                f"{count:>6} calls, {name:<8}: recording peaks at {early:.1f} MB after a tenth and {late:.1f} MB at "
+                f"the end; a replayed step takes {step:.2f} ms, or {whole:.2f} ms of the whole command."
+            )
+
+
+def slow_model(project):
+    project.write("calls.py", CALLS)
+    for name, replayer in REPLAYERS.items():
+        live = measured(project, *RECORDERS[name], "python", "calls.py", 10, "/slow/1")[0]
+        step = median(measured(project, *replayer)[0] for _ in range(3))
+        print(f"A model that takes 1 s, {name:<8}: a replayed step takes {step:.2f} ms, {1 - step / live:.2%} faster.")
+
+
+def main():
+    benchmarks = {job.__name__: job for job in (call_overhead, start_overhead, long_runs, slow_model)}
+    for name in sys.argv[1:] or benchmarks:
+        with tempfile.TemporaryDirectory() as folder, Provider() as provider:
+            threading.Thread(target=provider.serve_forever, daemon=True).start()
+            project = Project(Path(folder), provider)
+            project.env.pop("PYTHONDONTWRITEBYTECODE", None)
+            benchmarks[name](project)
+            provider.shutdown()
+
+
+if __name__ == "__main__":
+    main()

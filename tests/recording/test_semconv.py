@@ -1,0 +1,72 @@
+"""The Weaver registry in semconv/, the code and the emitted spans agree."""
+
+import re
+import signal
+from pathlib import Path
+
+import yaml
+
+from otel_agent_replay.core import attributes
+from otel_agent_replay.launcher.stored import open_store
+
+ROOT = Path(__file__).parents[2]
+DEFINED = {item["key"]: item for item in yaml.safe_load((ROOT / "semconv/attributes.yaml").read_bytes())["attributes"]}
+SPANS = {span["type"]: span for span in yaml.safe_load((ROOT / "semconv/spans.yaml").read_bytes())["spans"]}
+PYTHON_TYPES = {"string": str, "int": int, "boolean": bool, "any": bytes}
+
+EVERYTHING = """
+    import sqlite3
+    from concurrent.futures import ThreadPoolExecutor
+    import otel_agent_replay as otr
+
+    @otr.tool(rerun=True)
+    def pages():
+        yield os.environ["SHOP_TOKEN"]
+        raise KeyError("total")
+
+    @otr.agent
+    def handle():
+        sqlite3.connect("shop.db").execute("select 1").fetchall()
+        tools = [{"type": "function", "function": {"name": "look"}}]
+        request = {"model": "gpt-4o-mini", "messages": [{"role": "system", "content": "Hi"}], "tools": tools}
+        ThreadPoolExecutor().submit(fetch, "/v1/chat/completions", request).result()
+        print("x" * 5_000_000)
+        list(pages())
+
+    with otr.correlate("ticket-42"):
+        handle()
+"""
+
+
+def test_the_code_names_exactly_the_registrys_attributes_and_only_in_one_place():
+    assert {value for value in vars(attributes).values() if str(value).startswith("agent_replay.")} == DEFINED.keys()
+    spelt_out = re.compile(r"""["']agent_replay\.""")
+    sources = (ROOT / "otel_agent_replay").rglob("*.py")
+    assert [path.name for path in sources if spelt_out.search(path.read_text(encoding="utf-8"))] == ["attributes.py"]
+
+
+def test_emitted_spans_have_the_registrys_attributes_and_types(project):
+    project.write("otr.toml", 'weights = { "gpt-4o-mini" = "sha256:abc" }')
+    project.env["SHOP_TOKEN"] = "tok-0123456789"
+    project.agent(EVERYTHING)
+    project.record(status=1)
+    project.agent("ask('Hello')\nos.kill(os.getpid(), 9)")
+    project.record(status=-signal.SIGKILL)
+    store = open_store(project.store)
+    traces = store.sql("select distinct trace_id from spans").fetchall()
+    seen, roles = set(), set()
+
+    for span in (span for (trace_id,) in traces for span in store.spans(trace_id)):
+        ours = {key: value for key, value in span.attributes.items() if key.startswith("agent_replay.")}
+        role = f"agent_replay.{ours[attributes.ROLE]}"
+        levels = {entry["ref"]: entry["requirement_level"] for entry in SPANS[role]["attributes"]}
+        assert {key for key, level in levels.items() if level == "required"} <= ours.keys() <= levels.keys()
+        for key, value in ours.items():
+            if isinstance(kind := DEFINED[key]["type"], dict):
+                assert value in [member["value"] for member in kind["members"]]
+            else:
+                assert type(value) is PYTHON_TYPES[kind], key
+        seen |= ours.keys()
+        roles.add(role)
+
+    assert (seen, roles) == (DEFINED.keys(), SPANS.keys())
