@@ -1,6 +1,5 @@
 """Where in a run the present thread or task is. Plain data, so that it can travel to another process."""
 
-import hashlib
 import sys
 import threading
 from collections.abc import Iterator
@@ -50,6 +49,8 @@ class Scope:
         in_child = in_child or self.task.startswith(IN_CHILD)
         name = f"{self.task.lstrip(IN_CHILD)}/{site}#{count}".lstrip("/")
         if len(name) > _LONGEST_TASK_NAME:
+            import hashlib  # It loads OpenSSL, which would slow every start.
+
             name = f"{hashlib.sha256(name.encode()).hexdigest()[:12]}/{site[-60:]}#{count}"
         name = IN_CHILD + name if in_child else name
         return Scope(self.run, self.step, name, self.correlation, self.tool, self.reruns)

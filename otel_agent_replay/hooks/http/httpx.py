@@ -15,9 +15,11 @@ def _text(headers: Any) -> list[tuple[str, str]]:
 
 
 def _begin(request: Any, body: bytes) -> Crossing | None:
-    crossing = begin(lambda: messages.request(request.method, str(request.url), _text(request.headers), body))
+    headers = _text(request.headers)
+    crossing = begin(lambda: messages.request(request.method, str(request.url), headers, body))
     if crossing:
-        request.headers.update(messages.trace_headers(crossing, request.headers))
+        for name, value in messages.trace_headers(crossing, dict(headers)).items():
+            request.headers[name] = value
     return crossing
 
 

@@ -1,6 +1,7 @@
 """Small outside values that the agent's own code takes, directly or through the standard library."""
 
 from collections.abc import Callable
+from types import FrameType
 from typing import TypeVar
 
 from otel_agent_replay.core import boundary, callers
@@ -16,6 +17,11 @@ def take(source: str, perform: Callable[[], T], *, from_libraries: bool = False)
     if (scope := scopes.current()) is None:
         return perform()
     code, frame = callers.caller()
-    if code is Code.OWN or (from_libraries and code is Code.LIBRARY):
+    if code is Code.OWN or (from_libraries and code is Code.LIBRARY and not _is_for_a_header(frame)):
         return boundary.active().read(Read(source, callers.site_of(frame), code is Code.LIBRARY), scope, perform)
     return perform()
+
+
+def _is_for_a_header(frame: FrameType) -> bool:
+    """The OpenAI and Anthropic SDKs make an idempotency key for each call, and matching ignores it."""
+    return frame.f_code.co_name == "_idempotency_key"
