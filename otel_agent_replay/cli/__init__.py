@@ -7,7 +7,7 @@ import click
 
 from otel_agent_replay.cli.terminal import reporting_errors
 
-COMMANDS = ("demo", "run", "forward", "serve", "ls", "show", "sql", "replay", "script")
+COMMANDS = ("demo", "run", "forward", "serve", "ls", "show", "sql", "replay", "script", "doctor")
 
 
 class _LazyGroup(click.Group):

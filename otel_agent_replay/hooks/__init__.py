@@ -12,11 +12,13 @@ from otel_agent_replay.hooks import databases, frameworks, http, imports, mcp, n
 _ALWAYS = (
     "reads.clock",
     "reads.environment",
+    "reads.stopwatch",
     "exits",
     "sleep",
     "stdin",
     "stdout",
     "tasks.threads",
+    "tasks.waits",
 )
 # A module, and the hook that is installed once the agent has imported it.
 _ON_IMPORT = (
@@ -26,6 +28,7 @@ _ON_IMPORT = (
     ("getpass", "stdin:install_getpass"),
     ("socket", "unhooked"),
     ("asyncio", "tasks.asyncio"),
+    ("asyncio", "tasks.waits:install_asyncio"),
     ("uvloop", "tasks.asyncio:install_uvloop"),
     ("concurrent.futures", "tasks.futures"),
     ("concurrent.futures.thread", "tasks.futures:install_threads"),
@@ -36,6 +39,7 @@ _ON_IMPORT = (
     ("multiprocessing.queues", "tasks.queues:install_for_processes"),
     ("asyncio.queues", "tasks.queues:install_for_tasks"),
     ("queue", "tasks.queues"),
+    ("queue", "tasks.waits:install_queue"),
     ("numpy.random.bit_generator", "reads.randomness:install_numpy"),
     ("pydantic_settings", "reads.pydantic_settings"),
     *((module, f"services.servers:{hook}") for module, hook in services.ON_IMPORT),
@@ -47,12 +51,17 @@ _ON_IMPORT = (
 )
 
 
+def watched_modules() -> list[str]:
+    return [module for module, _ in _ON_IMPORT]
+
+
 def install(root: Path, tools: list[str], entries: list[str]) -> None:
     """`tools` and `entries` are `MODULE:FUNCTION` names, which stand in for the decorators."""
     with scopes.entered(scopes.MUTED):
         for hook in _ALWAYS:
             _install(hook, hook)
         _install("reads.files", "files", root)
+        _install("reads.machine", "the machine", root)
         _install("processes.system", "commands", root)
         for module, hook in _ON_IMPORT:
             imports.after(module, partial(_install, hook, module))

@@ -7,7 +7,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-Callback = Callable[[ModuleType], None]
+Callback = Callable[[ModuleType], object]
 
 _before: defaultdict[str, list[Callback]] = defaultdict(list)
 _after: defaultdict[str, list[Callback]] = defaultdict(list)

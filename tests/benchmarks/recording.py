@@ -27,7 +27,8 @@ CALLS = """
     for number in range(-2, count):
         if number == 0:  # The SDK loads its types during the first calls.
             started = time.perf_counter()
-        client.chat.completions.create(model="gpt-4o-mini", messages=[{"role": "user", "content": f"Question {number}"}])
+        messages = [{"role": "user", "content": f"Question {number}"}]
+        client.chat.completions.create(model="gpt-4o-mini", messages=messages)
         if number + 1 in (count // 10, count):
             peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
     print("measured", (time.perf_counter() - started) / count * 1000, peaks[0], peaks[-1], file=sys.stderr)
@@ -58,7 +59,9 @@ def measured(project, *command):
 
 def call_overhead(project):
     shutil.copy(PROGRAMS / "timed_calls.py", project.folder)
-    each = in_turns(RECORDERS, 9, lambda words: float(project.run(*words, "python", "timed_calls.py").stdout.split()[0]))
+    each = in_turns(
+        RECORDERS, 9, lambda words: float(project.run(*words, "python", "timed_calls.py").stdout.split()[0])
+    )
     ours, theirs = (each[name] - each["plain"] for name in ("otr", "reeltime"))
     print(f"A call with a 20 KB prompt takes {each['plain']:.2f} ms.")
     print(f"  otr adds {ours:.2f} ms, reeltime {theirs:.2f} ms: a ratio of {ours / theirs:.2f}.")
@@ -67,7 +70,8 @@ def call_overhead(project):
 def start_overhead(project):
     project.write("empty.py", "")
     each = in_turns(RECORDERS, 15, lambda words: milliseconds(project, *words, "python", "empty.py"))
-    print(f"To a start, otr adds {each['otr'] - each['plain']:.0f} ms, reeltime {each['reeltime'] - each['plain']:.0f} ms.")
+    ours, theirs = (each[name] - each["plain"] for name in ("otr", "reeltime"))
+    print(f"To a start, otr adds {ours:.0f} ms, reeltime {theirs:.0f} ms.")
     code = "import time; start = time.perf_counter(); import {}; print((time.perf_counter() - start) * 1000)"
     packages = {"otr": "otel_agent_replay", "reeltime": "reeltime"}
     each = in_turns(packages, 9, lambda name: float(project.run("python", "-c", code.format(name)).stdout))
