@@ -23,15 +23,16 @@ CALLS = """
     from openai import OpenAI
     count, prefix = int(sys.argv[1]), sys.argv[2]
     client = OpenAI(base_url=os.environ["PROVIDER_URL"] + prefix + "/v1", api_key="dummy")
-    peaks = []
+    # A clock that neither recorder answers from its recording.
+    now, peaks = lambda: time.clock_gettime(time.CLOCK_MONOTONIC), []
     for number in range(-2, count):
         if number == 0:  # The SDK loads its types during the first calls.
-            started = time.perf_counter()
+            started = now()
         messages = [{"role": "user", "content": f"Question {number}"}]
         client.chat.completions.create(model="gpt-4o-mini", messages=messages)
         if number + 1 in (count // 10, count):
             peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
-    print("measured", (time.perf_counter() - started) / count * 1000, peaks[0], peaks[-1], file=sys.stderr)
+    print("measured", (now() - started) / count * 1000, peaks[0], peaks[-1], file=sys.stderr)
 """
 
 
