@@ -61,7 +61,7 @@ class Crossing(ABC):
     instead: Call | None = None
 
     def __init__(self, call: Call, scope: Scope, step_id: str) -> None:
-        self.id = step_id
+        self.id, self.kind = step_id, call.kind
         self.scope = scope
         self.inner = scopes.MUTED
         if call.kind in _KINDS_WITH_A_BODY:

@@ -73,6 +73,8 @@ def _classify(module: str, file: str) -> Code:
     installed = _INSTALLED.search(file)
     if not installed and not file.startswith((_STANDARD_LIBRARY, "<frozen ")):
         return Code.OWN
+    if installed and package == "__main__":  # Started with -m.
+        package = re.split(r"[/\\.]", file[installed.end() :])[0]
     if package in _own_packages and package != "__main__":
         return Code.OWN
     if package in _HOUSEKEEPING or file.startswith("<frozen importlib"):

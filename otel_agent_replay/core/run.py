@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, Literal
 
 Kind = Literal["model", "tool", "retrieval", "http", "db", "process", "human", "agent", "state", "decision"]
@@ -20,6 +21,10 @@ PROLOGUE = -1
 
 def worst(fidelities: Iterable[Fidelity]) -> Fidelity:
     return max(fidelities, key=_BEST_TO_WORST.index, default="exact")
+
+
+# The source of the read that says where the project lay.
+PROJECT_FOLDER = "project folder"
 
 
 @dataclass(slots=True)
@@ -119,3 +124,11 @@ class Run:
     provenance: dict[str, Any] = field(default_factory=dict)
     fidelity: Fidelity = "exact"
     trusted: bool = False
+
+    def named_folder(self, unless: str = "") -> str:
+        """Where the project lay, if a call or a result names that folder."""
+        folder = next((str(reads.values[0]) for reads in self.reads if reads.source == PROJECT_FOLDER), "/")
+        if folder in ("/", unless):
+            return ""
+        said = chain([self.result], self.stdout, ((step.input, step.body) for step in self.steps))
+        return folder if any(folder in repr(part) for part in said) else ""

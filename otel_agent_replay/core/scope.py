@@ -73,6 +73,11 @@ def set_process(scope: Scope | None) -> None:
     _process = scope
 
 
+def of_process() -> Scope:
+    assert _process is not None
+    return _process
+
+
 def current() -> Scope | None:
     """None where nothing is to be recorded or replayed."""
     scope = variable.get() or _process

@@ -13,6 +13,7 @@ _ALWAYS = (
     "reads.clock",
     "reads.environment",
     "reads.stopwatch",
+    "reads.terminal",
     "exits",
     "sleep",
     "stdin",

@@ -8,7 +8,7 @@ from typing import Any
 from otel_agent_replay.core import callers, values
 from otel_agent_replay.core import scope as scopes
 from otel_agent_replay.core.boundary import END, Call, Crossing
-from otel_agent_replay.core.run import Kind
+from otel_agent_replay.core.run import Entry, Kind
 from otel_agent_replay.hooks.calls import begin
 
 Function = Callable[..., Any]
@@ -35,6 +35,18 @@ def wrap(function: Function, kind: Kind, name: str | None = None, *, rerun: bool
         _entries[step.name] = function
         callers.claim(function.__module__)
     return wrapper
+
+
+def entry_call(entry: Entry) -> Callable[[], Any] | None:
+    """The recorded call of an entry function, if that is defined by now and needs nothing from the program."""
+    if entry.kind != "function" or (function := _entries.get(entry.name)) is None or values.has_opaque(entry.input):
+        return None
+    signature = inspect.signature(function)
+    if any(name in _RECEIVERS for name in signature.parameters) or entry.input.keys() - signature.parameters.keys():
+        return None
+    bound = signature.bind_partial()
+    bound.arguments.update({name: values.decode(value) for name, value in entry.input.items()})
+    return functools.partial(wrap(function, "agent", entry.name), *bound.args, **bound.kwargs)
 
 
 def wrap_as(function: Function, call: Call) -> Function:

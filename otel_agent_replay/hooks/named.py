@@ -38,6 +38,8 @@ def parse(name: str) -> tuple[str, str]:
 def install(tools: list[str], entries: list[str]) -> None:
     _wanted.update({parse(name): "tool" for name in tools})
     _wanted.update({parse(name): "agent" for name in entries})
+    for name in entries:
+        callers.claim(parse(name)[0])
     for module in {module for module, _ in _wanted}:
         if module in sys.modules and module != "__main__":
             _watch(module, vars(sys.modules[module]))
@@ -101,8 +103,6 @@ def _adopt(module: str, name: str, namespace: dict[str, Any]) -> None:
         except (AttributeError, TypeError) as error:
             boundary.active().warn(f"{module}:{path} cannot be wrapped: {error}")
         _found.add((module, path))
-        if kind == "agent":
-            callers.claim(module)
 
 
 def _wrap_method(owner: Any, path: list[str], kind: Kind) -> None:

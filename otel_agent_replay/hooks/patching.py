@@ -54,6 +54,12 @@ def _wrap(original: Callable[..., Any], hook: Callable[..., Any]) -> Any:
     return functools.wraps(original)(hooked_async if inspect.iscoroutinefunction(hook) else hooked)
 
 
+def is_called_by_agent() -> bool:
+    """For a hook to ask: did the agent's own code call the patched function, with nothing in between?"""
+    frame = sys._getframe(2).f_back
+    return frame is not None and callers.code_of(frame) is callers.Code.OWN
+
+
 def rebind_imported_names() -> None:
     """`from time import time` may have run in the agent's modules before `instrument()` did."""
     for name, module in list(sys.modules.items()):

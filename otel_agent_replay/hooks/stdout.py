@@ -1,14 +1,19 @@
 """What the agent prints is part of its result, and what a tool printed is printed again when its body is skipped."""
 
+import builtins
 import io
+import os
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from otel_agent_replay.core import boundary, callers
 from otel_agent_replay.core import scope as scopes
+from otel_agent_replay.hooks.patching import patch
 
-# Their lines carry times that no replay repeats.
-_LOGGERS = ("logging", "loguru.", "structlog.", "opentelemetry.")
+# Log lines and progress bars carry times that no replay repeats.
+_LOGGERS = ("logging", "loguru.", "structlog.", "opentelemetry.", "rich.live", "tqdm.")
 
 
 def install() -> None:
@@ -17,12 +22,33 @@ def install() -> None:
         return
     # Each write then reaches the buffer at once, in the scope that made it. The buffer still buffers.
     stream.reconfigure(write_through=True)
-    write: Any = stream.buffer.write
+    usual: Any = stream.buffer
+    usual.write = partial(_print, usual.write, None)
 
-    def hooked(data: Any) -> int:
-        if (scope := scopes.current()) is None or callers.within(_LOGGERS):
-            return int(write(data) or 0)
-        boundary.active().print(data := bytes(data), scope, write)
-        return len(data)
+    @patch(os, "write")
+    def write(original: Any, descriptor: int, data: Any, /) -> Any:
+        return _print(partial(original, 1), usual, data) if descriptor == 1 else original(descriptor, data)
 
-    stream.buffer.write = hooked  # type: ignore[method-assign]
+    @patch(builtins, "open")
+    def reopen(original: Any, file: Any, *args: Any, **kwargs: Any) -> Any:
+        """Programs open stdout again to change its buffering or its encoding."""
+        opened = original(file, *args, **kwargs)
+        if isinstance(file, int | str) and file in (1, "/dev/stdout") and opened.writable():
+            if isinstance(opened, io.TextIOWrapper):
+                opened.reconfigure(write_through=True)
+            binary = getattr(opened, "buffer", opened)
+            binary.write = partial(_print, binary.write, usual)
+        return opened
+
+    io.open = builtins.open
+
+
+def _print(write: Callable[[bytes], int | None], bypassed: Any, data: Any) -> int:
+    """A replay prints through the usual buffer. For a write that `bypassed` it, nothing else would flush that."""
+    if (scope := scopes.current()) is None or callers.within(_LOGGERS):
+        return write(data) or 0
+    written: list[int | None] = []
+    boundary.active().print(data := bytes(data), scope, lambda data: written.append(write(data)))
+    if bypassed and not written:
+        bypassed.flush()
+    return (written[0] or 0) if written else len(data)

@@ -4,7 +4,7 @@ import json
 import os
 import sys
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, NoReturn, TypeVar
@@ -16,11 +16,13 @@ from otel_agent_replay.core.run import HTTP_KINDS, PROLOGUE, RUN, Step, Turn
 from otel_agent_replay.core.scope import RunHandle, Scope
 from otel_agent_replay.core.tree import FUNCTION_KINDS, Tree
 from otel_agent_replay.diff import calls
+from otel_agent_replay.hooks import functions
 from otel_agent_replay.player.crossings import Answered, Entered, Parked, Rerun
 from otel_agent_replay.player.guard import Guard
 from otel_agent_replay.player.matching import RecordedReads, Steps
 from otel_agent_replay.player.output import Output
 from otel_agent_replay.player.plan import Journal, Plan
+from otel_agent_replay.player.relocation import Relocation
 from otel_agent_replay.player.schedule import Idleness, Schedule
 from otel_agent_replay.redact import credentials, secrets
 
@@ -31,6 +33,21 @@ _START_UP_PATIENCE_SECONDS = 5.0
 _QUIET_SOURCES = ("file", "status", "finished")
 
 
+def _call_alone(call: Callable[[], Any], scope: Scope) -> None:
+    """On a thread of its own, since the caller may be inside an event loop. The run's end ends the process."""
+
+    def run() -> None:
+        with scopes.entered(scope):
+            if isinstance(result := call(), Coroutine):
+                import asyncio
+
+                asyncio.run(result)
+
+    with scopes.entered(scopes.MUTED):
+        (thread := threading.Thread(target=run)).start()
+        thread.join()
+
+
 class Player(Boundary):
     def __init__(self, plan: Plan, journal: Journal, guard: Guard, *, is_child: bool) -> None:
         assert plan.run.entry is not None
@@ -38,6 +55,7 @@ class Player(Boundary):
         self._run_tools = plan.run_tools
         self._tree = Tree(self.run.steps)
         self._steps = Steps(self.run.steps)
+        self._relocation = Relocation(self.run, plan.root)
         self._reads = RecordedReads(self.run.reads)
         # Order is restored within the process that the run began in.
         is_worker = is_child and self.entry.whole_process
@@ -93,14 +111,13 @@ class Player(Boundary):
     def _meaning(self, call: Call) -> dict[str, Any]:
         given = values.Encoded(call.input) if call.kind in HTTP_KINDS else call.input
         is_function = call.kind not in HTTP_KINDS
-        return calls.meaning(
-            call.kind, call.name, self.comparable(given, arguments=is_function), secrets.scrub(call.body)
-        )
+        body = self._relocation.as_then(secrets.scrub(call.body))
+        return calls.meaning(call.kind, call.name, self.comparable(given, arguments=is_function), body)
 
     def comparable(self, value: Any, *, arguments: bool = True) -> Any:
         """As the recorder would have written it."""
         encoded = credentials.fields(values.encode(value)) if arguments else values.encode(value)
-        return json.loads(secrets.scrub(json.dumps(encoded).encode()))
+        return json.loads(self._relocation.as_then(secrets.scrub(json.dumps(encoded).encode())))
 
     def decode(self, encoded: Any, step: Step | None = None) -> Any:
         try:
@@ -185,7 +202,7 @@ class Player(Boundary):
 
     def read(self, read: Read, scope: Scope, perform: Callable[[], T]) -> T:
         with scopes.entered(scopes.MUTED):
-            if (found := self._take(scope, read.source, read.site)) is None:
+            if (found := self._take(scope, read.source, self._relocation.file_name(read.site))) is None:
                 if not (read.incidental or read.source in _QUIET_SOURCES or self._is_beside_the_run(scope)):
                     self.warn(f"{read.source} ({read.site}) was not in the recording, so it was read live.")
                 return perform()
@@ -236,9 +253,12 @@ class Player(Boundary):
         if self._is_beside_the_run(scope):
             write(data)
         else:
-            self._output.print(data, (int(scope.step), scope.task))
+            self._output.print(self._relocation.as_then(data), (int(scope.step), scope.task))
 
     def unhooked(self, client: str, scope: Scope) -> None:
+        if not (self._has_entered or self.entry.whole_process) and (call := functions.entry_call(self.entry)):
+            self.warn(f"the program takes its work through {client}, which otr does not hook, so it was bypassed.")
+            _call_alone(call, self.process)
         self._guard.refuse("network", client)
 
     def task_ended(self) -> None:

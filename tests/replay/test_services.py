@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import socket
+import sys
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ import pytest
 
 from tests.support.judge import PROGRAMS
 
+OTR_RUN = sys.executable, "-m", "otel_agent_replay", "run", "--"
 FLASK = """
     import time, uuid
     from flask import Flask, Response, request
@@ -38,13 +40,13 @@ FLASK = """
 
 
 @contextmanager
-def serving(project, *command):
+def serving(project, *command, recorded=True):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     project.env["PORT"] = str(port)
     with open(project.folder.parent / f"service-{port}.log", "w+") as log:
         words = [word.format(port=port) for word in command]
-        service = project.start("otr", "run", "--", *words, stdout=log, stderr=log)
+        service = project.start(*(OTR_RUN if recorded else ()), *words, stdout=log, stderr=log)
         try:
             deadline = time.monotonic() + 90
             while socket.socket().connect_ex(("127.0.0.1", port)):

@@ -11,7 +11,7 @@ from otel_agent_replay.converter.script.building import FORMAT
 from otel_agent_replay.converter.script.literals import Invocation, Name, from_typed, source
 from otel_agent_replay.converter.script.sharing import Definitions, Sharing
 from otel_agent_replay.core.errors import IncompleteError, OtrError
-from otel_agent_replay.core.run import HTTP_KINDS, RUN, Entry, Kind, Reads, Run, Step
+from otel_agent_replay.core.run import HTTP_KINDS, PROJECT_FOLDER, RUN, Entry, Kind, Reads, Run, Step
 from otel_agent_replay.core.tree import Tree
 from otel_agent_replay.providers import noise, wire
 
@@ -229,7 +229,10 @@ def _spelled(value: Any, names: dict[Any, Name]) -> Any:
 
 
 def _reads_that_matter(run: Run) -> list[Reads]:
-    """Frameworks make ids and timestamps by the dozen. Those that show in no call and no result are left out."""
+    """Frameworks take timestamps by the dozen. Those whose year shows in no call and no result are left out.
+
+    Their ids all stay: one that shows nowhere may be the seed of another that does.
+    """
     sent = [
         run.result,
         [part.text for part in run.stdout],
@@ -239,12 +242,13 @@ def _reads_that_matter(run: Run) -> list[Reads]:
         json.dumps(sent),
         *(step.body.decode("latin-1") + step.input["url"] for step in run.steps if step.kind in HTTP_KINDS),
     ]
-    words = {word for text in texts for word in re.findall(r"[0-9a-f]{4,}", text)}
-    marks = {word[:size] for word in words for size in (4, 6)}
+    years = {word[:4] for text in texts for word in re.findall(r"[0-9a-f]{4,}", text)}
 
     def matters(reads: Reads) -> bool:
-        if not reads.incidental or not reads.source.startswith(("uuid", "date")):
+        if reads.source == PROJECT_FOLDER:
+            return bool(run.named_folder())
+        if not reads.incidental or not reads.source.startswith("date"):
             return True
-        return any(str(value)[: 6 if reads.source == "uuid" else 4] in marks for value in reads.values)
+        return any(str(value)[:4] in years for value in reads.values)
 
     return [reads for reads in run.reads if matters(reads)]

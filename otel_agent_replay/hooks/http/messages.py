@@ -64,7 +64,7 @@ def trace_headers(crossing: Crossing, present: Iterable[str]) -> dict[str, str]:
     if not crossing.performs or not scope.run.trace_id:
         return {}
     headers = {"traceparent": f"00-{scope.run.trace_id}-{crossing.id}-01"}
-    if scope.correlation:
+    if scope.correlation and crossing.kind != "model":  # A user's ids are no business of a provider's.
         pairs = (f"{BAGGAGE_PREFIX}{quote(key)}={quote(value, safe='')}" for key, value in scope.correlation.items())
         headers["baggage"] = ",".join(pairs)
     return {name: value for name, value in headers.items() if name not in names}

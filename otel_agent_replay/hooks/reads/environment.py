@@ -16,6 +16,7 @@ from otel_agent_replay.redact import credentials, secrets
 
 _FOR_AN_SDK = re.compile(
     r"(OPENAI|AZURE|ANTHROPIC|GOOGLE|GEMINI|AWS)_.*|PG(HOST|PORT|USER|DATABASE)|.*_(URL|ENDPOINT|API_BASE|HOST|MODEL)"
+    r"|COLUMNS|LINES|TERM|COLORTERM|NO_COLOR|FORCE_COLOR"  # These shape what is printed.
 )
 # These describe the machine, or its telemetry, and a replay may run on another.
 _FOR_THE_MACHINE = re.compile(
@@ -41,6 +42,16 @@ def _matters_to_libraries(name: str) -> bool:
     )
 
 
+def _is_own_option(frame: FrameType) -> bool:
+    """Whether click or typer is filling in an option of the agent's own command."""
+    if frame.f_code.co_name != "resolve_envvar_value":
+        return False
+    callback = getattr(getattr(frame.f_locals.get("ctx"), "command", None), "callback", None)
+    module = getattr(callback, "__module__", None) or ""
+    file = getattr(sys.modules.get(module), "__file__", None)
+    return file is not None and callers.classify(module, file) is Code.OWN
+
+
 def _place(frame: FrameType) -> tuple[int, int]:
     return id(frame), frame.f_lasti
 
@@ -56,7 +67,9 @@ def install() -> None:
         if (scope := scopes.current()) is None or name in _set_by_agent:
             return original(self, name)
         code, frame = callers.caller()
-        is_read = code is Code.OWN or (code is Code.LIBRARY and isinstance(name, str) and _matters_to_libraries(name))
+        is_read = code is Code.OWN or (
+            code is Code.LIBRARY and isinstance(name, str) and (_matters_to_libraries(name) or _is_own_option(frame))
+        )
         if not is_read or _listing.place == _place(frame) or sys._getframe(2).f_code.co_name == "__iter__":
             return original(self, name)
         try:

@@ -20,15 +20,15 @@ from otel_agent_replay.core.boundary import Read
 from otel_agent_replay.core.callers import Code
 from otel_agent_replay.core.scope import Scope
 from otel_agent_replay.hooks import imports
-from otel_agent_replay.hooks.patching import patch
-from otel_agent_replay.hooks.reads.listing import Listing
+from otel_agent_replay.hooks.patching import is_called_by_agent, patch
+from otel_agent_replay.hooks.reads.listing import Listing, Watched
 from otel_agent_replay.project import paths
 
 LARGEST_FILE = 16 * 2**20
 _SYSTEM = ("/dev/", "/proc/", "/sys/")
 # Code is read afresh. Credentials are never recorded.
 _LEFT_ALONE = re.compile(
-    r"\.(py[ci]?|so|pem|key|p12|pfx)$|/(site|dist)-packages(/|$)|/\.(git|otr|ssh|aws|kube|netrc|gnupg)(/|$)|/run/secrets/"
+    r"\.(pyc|so|pem|key|p12|pfx)$|/(site|dist)-packages(/|$)|/\.(git|otr|ssh|aws|kube|netrc|gnupg)(/|$)|/run/secrets/"
     r"|/[^/]*\.env(\.[^/]*)?$|/([^/]*[-_.])?(credentials?|secrets?|service.account|token|api.key)(\.\w+)?$"
 )
 _STATUS = ("st_mode", "st_ino", "st_dev", "st_nlink", "st_uid", "st_gid", "st_size")
@@ -53,7 +53,7 @@ class _Touch:
 
 
 def _touch(path: Any, root: Path, options: dict[str, Any]) -> _Touch | None:
-    if (scope := scopes.current()) is None or not isinstance(path, str | os.PathLike):
+    if (scope := scopes.current()) is None or not isinstance(path, str | bytes | os.PathLike):
         return None
     code, _ = callers.caller()
     if code is Code.HOUSEKEEPING or any(value is not None for key, value in options.items() if key.endswith("dir_fd")):
@@ -61,11 +61,23 @@ def _touch(path: Any, root: Path, options: dict[str, Any]) -> _Touch | None:
     whole = os.path.abspath(os.fsdecode(path))
     if whole.startswith(_SYSTEM) or "\0" in whole or _LEFT_ALONE.search(whole):
         return None
+    if whole.endswith((".py", ".pyi")) and (code is Code.LIBRARY or _is_importable(whole)):
+        return None
     name = paths.relative(whole, root)
     # A library such as pandas reads the project's files for the agent, and any others for itself.
     if code is Code.LIBRARY and (os.path.isabs(name) or "/." in f"/{name}" or whole.startswith(sys.base_prefix)):
         return None
     return _Touch(scope, whole, name, code is Code.LIBRARY)
+
+
+def _is_importable(path: str) -> bool:
+    """Any other Python file is data, such as what a coding agent works on."""
+    with scopes.entered(scopes.MUTED):
+        for folder in map(os.path.abspath, sys.path):
+            top, inside, _ = path.removeprefix(folder + os.sep).partition(os.sep)
+            if top and (not inside or top in sys.modules or os.path.exists(os.path.join(folder, top, "__init__.py"))):
+                return True
+    return False
 
 
 def _snapshot(touch: _Touch, path: Any) -> str | bytes | None:
@@ -95,6 +107,10 @@ def _restore_content(path: str, content: str | bytes | None) -> bool:
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_bytes(data)
     return True
+
+
+def _read_content(touch: _Touch, path: Any) -> None:
+    touch.read("file", lambda: _snapshot(touch, path), lambda content: _restore_content(touch.path, content))
 
 
 def _clear_folder(path: Any) -> None:
@@ -128,9 +144,7 @@ def install(root: Path) -> None:
             return perform()
         if ("r" in mode or ("a" in mode and "+" in mode)) and not touch.is_agents_own:
             with suppress(FileNotFoundError if "a" in mode else ()):  # type: ignore[arg-type]
-                touch.read(
-                    "file", lambda: _snapshot(touch, file), lambda content: _restore_content(touch.path, content)
-                )
+                _read_content(touch, file)
         if "r" in mode:
             return perform()
         opened = _change(touch, "write", perform, (lambda: os.remove(file)) if "x" in mode else None)
@@ -143,7 +157,12 @@ def install(root: Path) -> None:
 
     @patch(os, "open")
     def open_descriptor(original: Any, path: Any, flags: int, *args: Any, **kwargs: Any) -> Any:
-        if not flags & os.O_EXCL or (touch := _touch(path, root, kwargs)) is None:
+        is_read = not flags & (os.O_WRONLY | os.O_CREAT | os.O_TRUNC) and is_called_by_agent()
+        if not (is_read or flags & os.O_EXCL) or (touch := _touch(path, root, kwargs)) is None:
+            return original(path, flags, *args, **kwargs)
+        if is_read:
+            if not touch.is_agents_own:
+                _read_content(touch, path)
             return original(path, flags, *args, **kwargs)
         opened = _change(touch, "write", lambda: original(path, flags, *args, **kwargs), lambda: os.remove(path))
         touch.scope.run.files_written.add(touch.mark)
@@ -197,6 +216,12 @@ def install(root: Path) -> None:
         times = modified, modified, changed
         return os.stat_result((*fields, *(t // 10**9 for t in times), *(t / 1e9 for t in times), *times, 4096, 0, 0))
 
+    @patch(os, "access")
+    def access(original: Any, path: Any, mode: int, **kwargs: Any) -> Any:
+        if not is_called_by_agent() or (touch := _touch(path, root, kwargs)) is None:
+            return original(path, mode, **kwargs)
+        return touch.read(f"access {mode}", lambda: original(path, mode, **kwargs))
+
     @patch(os, "listdir")
     def listdir(original: Any, path: Any = ".") -> Any:
         touch = _touch(path, root, {})
@@ -204,7 +229,7 @@ def install(root: Path) -> None:
 
     @patch(os, "scandir")
     def scandir(original: Any, path: Any = ".") -> Any:
-        if (touch := _touch(path, root, {})) is None:
+        if isinstance(path, bytes) or (touch := _touch(path, root, {})) is None:
             return original(path)
         live: list[os.DirEntry[str]] = []
 
@@ -214,7 +239,7 @@ def install(root: Path) -> None:
             return [entry.name + "/" * entry.is_dir() for entry in live]
 
         names = touch.read("entries", scan)
-        return Listing(live) if live else Listing.of_names(os.fspath(path), names)
+        return Listing(map(Watched, live)) if live else Listing.of_names(os.fspath(path), names)
 
     # From Python 3.13, pathlib's `glob` holds its own references to these.
     if globber := getattr(sys.modules.get("glob"), "_StringGlobber", None):

@@ -10,6 +10,9 @@ class Entry:
         self.name, self._is_dir = name.removesuffix("/"), name.endswith("/")
         self.path = os.path.join(folder, self.name)
 
+    # shutil takes another way for a real entry.
+    __class__ = property(lambda _: os.DirEntry)
+
     def __fspath__(self) -> str:
         return self.path
 
@@ -32,6 +35,21 @@ class Entry:
 
     def inode(self) -> int:
         return self.stat().st_ino
+
+
+class Watched:
+    """A real entry whose status is asked of `os.stat`, as an `Entry`'s is. A `DirEntry` would get it in C, unseen."""
+
+    def __init__(self, entry: os.DirEntry[str]) -> None:
+        self._entry = entry
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._entry, name)
+
+    def __fspath__(self) -> str:
+        return self._entry.path
+
+    __class__, __repr__, stat = Entry.__dict__["__class__"], Entry.__repr__, Entry.stat
 
 
 class Listing:
