@@ -126,6 +126,11 @@ attributes:
     stability: development
     brief: How many steps had begun, so that a loss on the way is seen.
     examples: [7]
+  - key: agent_replay.run.notes_count
+    type: int
+    stability: development
+    brief: How many spans of the role `notes` the run has sent, so that a loss on the way is seen.
+    examples: [0]
   - key: agent_replay.run.provenance
     type: string
     stability: development

@@ -18,6 +18,7 @@ spans:
       - {ref: agent_replay.run.entry, requirement_level: required}
       - {ref: agent_replay.run.environment, requirement_level: required}
       - {ref: agent_replay.run.step_count, requirement_level: required}
+      - {ref: agent_replay.run.notes_count, requirement_level: required}
       - {ref: agent_replay.run.provenance, requirement_level: required}
       - {ref: agent_replay.notes, requirement_level: recommended}
       - {ref: agent_replay.fidelity.reason, requirement_level: recommended}
@@ -78,6 +79,7 @@ spans:
       - {ref: agent_replay.run.entry, requirement_level: required}
       - {ref: agent_replay.run.environment, requirement_level: required}
       - {ref: agent_replay.run.step_count, requirement_level: required}
+      - {ref: agent_replay.run.notes_count, requirement_level: required}
       - {ref: agent_replay.run.provenance, requirement_level: required}
       - {ref: agent_replay.input, requirement_level: required}
       - {ref: agent_replay.notes, requirement_level: recommended}
@@ -100,6 +102,7 @@ spans:
       - {ref: agent_replay.run.entry, requirement_level: required}
       - {ref: agent_replay.run.environment, requirement_level: required}
       - {ref: agent_replay.run.step_count, requirement_level: required}
+      - {ref: agent_replay.run.notes_count, requirement_level: required}
       - {ref: agent_replay.run.provenance, requirement_level: required}
       - {ref: agent_replay.notes, requirement_level: recommended}
       - {ref: agent_replay.fidelity.reason, requirement_level: recommended}

@@ -20,10 +20,10 @@ def command(store: Path) -> None:
     kept = without_exporter_settings(os.environ)
     os.environ.clear()
     os.environ.update(kept)
-    spools = [spool for spool in reader.waiting(store) if spool.about["endpoint"]]
+    spools = [spool for spool in reader.waiting(store) if spool.endpoint]
     failures = {}
     for spool in spools:
-        endpoint = spool.about["endpoint"]
+        endpoint = spool.endpoint
         try:
             if endpoint not in failures:
                 forwarder.forward(spool)

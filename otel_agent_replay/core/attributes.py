@@ -16,6 +16,7 @@ ENTRY = "agent_replay.run.entry"
 ENVIRONMENT = "agent_replay.run.environment"
 EARLIER_SETUP = "agent_replay.run.earlier_setup"
 STEP_COUNT = "agent_replay.run.step_count"
+NOTES_COUNT = "agent_replay.run.notes_count"
 PROVENANCE = "agent_replay.run.provenance"
 
 # On steps. An entry span has an input, an output and an error too.

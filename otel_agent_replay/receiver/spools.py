@@ -10,7 +10,7 @@ _REQUEST_BYTES = 32 * 2**20
 
 
 def take_in(home: Path) -> None:
-    if spools := [spool for spool in reader.waiting(home) if spool.about["endpoint"] is None]:
+    if spools := [spool for spool in reader.waiting(home) if spool.endpoint is None]:
         _store(home, spools)
 
 

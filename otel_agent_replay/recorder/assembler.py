@@ -8,8 +8,8 @@ from typing import Any
 
 from otel_agent_replay.core.run import AGENT_KINDS
 from otel_agent_replay.core.span import Span
-from otel_agent_replay.recorder import spans
-from otel_agent_replay.spool.frames import Record
+from otel_agent_replay.recorder import faults, spans
+from otel_agent_replay.spool.frames import GAP, Record
 
 # A command that hosted more runs than this is a service, and is never replayed as a whole.
 _MOST_HOSTED_RUNS = 100
@@ -24,7 +24,9 @@ class _Run:
     steps: int = 0
     notes: list[Any] = field(default_factory=list)
     note_bytes: int = 0
-    lossy: bool = False
+    note_spans: int = 0
+    # Why part of it was not recorded, if so.
+    loss: str = ""
     redacted: bool = False
     failed: bool = False
     # False for a request until it reaches a model or a tool. A health check never does.
@@ -80,9 +82,22 @@ class Assembler:
         """`alive` is None while newer records may be waiting."""
         for record in records:
             self._command.last_time = max(self._command.last_time, record.get("time", 0))
-            yield from self._take(record)
+            yield from self._surviving_damage(self._take(record))
         if alive is not None:
-            yield from self._close_for_the_dead(alive)
+            yield from self._surviving_damage(self._close_for_the_dead(alive))
+
+    def _surviving_damage(self, made: Iterator[Span]) -> Iterator[Span]:
+        """A record that makes no sense would fail again at each attempt, and hold up all behind it."""
+        try:
+            yield from made
+        except (LookupError, TypeError, ValueError, AttributeError, RecursionError):
+            faults.warn("a waiting recording is damaged, and only what could be read of it is taken in.")
+            self._take_loss(GAP)
+
+    def _take_loss(self, record: Record) -> None:
+        for run_id, run in self._runs.items():
+            if record["run"] in (None, run_id):
+                run.loss = run.loss or record["cause"]
 
     def _take(self, record: Record) -> Iterator[Span]:
         command, pid = self._command, str(record["pid"])
@@ -99,8 +114,8 @@ class Assembler:
                 command.provenance["packages"] = record["packages"]
             case "crash":
                 command.crash = record["error"]
-            case "lost" if record["run"] in self._runs:
-                self._runs[record["run"]].lossy = True
+            case "lost":
+                self._take_loss(record)
             case "notes":
                 yield from self._take_notes(record)
             case "begin" if record["entry"]:
@@ -130,6 +145,7 @@ class Assembler:
             run.redacted |= record.get("redacted", False)
             if run.note_bytes > _MOST_NOTE_BYTES:
                 run.trace_is_fixed = True
+                run.note_spans += 1
                 carrier = {**run.begin, "type": "notes", "number": command.notes_seen, "notes": _drain_notes(run)}
                 yield from self._release(run_id, [carrier])
 
@@ -248,7 +264,9 @@ class Assembler:
     def _summary(self, run: _Run) -> spans.Summary:
         command, notes = self._command, _drain_notes(run)
         python = next(iter(command.pythons.values())) if len(command.pythons) == 1 else []
-        return spans.Summary(run.steps, notes, run.lossy, run.redacted, command.provenance, command.environment, python)
+        return spans.Summary(
+            run.steps, run.note_spans, notes, run.loss, run.redacted, command.provenance, command.environment, python
+        )
 
 
 def _drain_notes(run: _Run) -> list[Any]:

@@ -1,20 +1,22 @@
 """One step being recorded: its start is on disk before it is performed, and its end after."""
 
+import functools
 import sys
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from otel_agent_replay.core import scope as scopes
 from otel_agent_replay.core import values
 from otel_agent_replay.core.boundary import BODY_LIMIT, END, Call, Crossing, Phase
 from otel_agent_replay.core.run import AGENT_KINDS, HTTP_KINDS, Outcome
 from otel_agent_replay.core.scope import RunHandle, Scope
-from otel_agent_replay.recorder import ids
-from otel_agent_replay.recorder.faults import contained
+from otel_agent_replay.recorder import faults, ids, tokens
 from otel_agent_replay.redact import credentials
 
 if TYPE_CHECKING:
     from otel_agent_replay.recorder.recorder import Recorder
 
+Method = TypeVar("Method", bound=Callable[..., None])
 _CANCELLATIONS = ("CancelledError", "Cancelled", "KeyboardInterrupt", "GeneratorExit")
 
 
@@ -25,6 +27,20 @@ def _host_span() -> tuple[str, str] | None:
     return (f"{context.trace_id:032x}", f"{context.span_id:016x}") if context and context.is_valid else None
 
 
+def _contained(method: Method) -> Method:
+    """The agent runs on after a fault of ours, and its run no longer passes for whole."""
+
+    @functools.wraps(method)
+    def guarded(self: "RecordedCrossing", /, *args: Any, **kwargs: Any) -> None:
+        try:
+            method(self, *args, **kwargs)
+        except Exception as error:
+            faults.report(error)
+            self._log.mark(self.inner.run.id if self._starts_run else self.scope.run.id, "the recorder failed")
+
+    return cast(Method, guarded)
+
+
 class RecordedCrossing(Crossing):
     def __init__(self, recorder: "Recorder", call: Call, scope: Scope) -> None:
         super().__init__(call, scope, ids.span_id())
@@ -32,7 +48,7 @@ class RecordedCrossing(Crossing):
         self._log = recorder.log
         self._is_http = call.kind in HTTP_KINDS
         self._has_turns = call.kind not in ("agent", "state", "decision") and not call.setup
-        self._is_query = call.kind == "db"
+        self._kind = call.kind
         self._starts_run = call.entry is not None and scope.run.is_process
         self._asked = recorder.turns.tick()
         self._phase: Phase = "waiting"
@@ -41,7 +57,7 @@ class RecordedCrossing(Crossing):
         self._size = 0
         self._begin(call)
 
-    @contained
+    @_contained
     def _begin(self, call: Call) -> None:
         parent: str | None = self.scope.step
         if self._starts_run:
@@ -88,7 +104,7 @@ class RecordedCrossing(Crossing):
             scope, step = self.scope, self.id
             self._recorder.turns.answered(self._asked, lambda: self._log.note(scope, "turn", "", step))
 
-    @contained
+    @_contained
     def _performed(self, phase: Phase, value: Any) -> None:
         if phase == "sending" or self.id not in self._recorder.open_steps:
             return
@@ -108,14 +124,14 @@ class RecordedCrossing(Crossing):
             self._pieces.append(bytes(value))
         self._take_turn()
 
-    @contained
+    @_contained
     def _failed(self, phase: Phase, error: BaseException) -> None:
         if self.id in self._recorder.open_steps:
             self._end["error"] = credentials.in_error(values.encode(error))
             self._take_turn()
             self._write_end("cancelled" if type(error).__name__ in _CANCELLATIONS else "error", phase)
 
-    @contained
+    @_contained
     def close(self, *, whole: bool = False) -> None:
         if whole:
             self._write_end("ok", None)
@@ -135,11 +151,15 @@ class RecordedCrossing(Crossing):
         if self._starts_run:
             # A cursor may outlive the run with rows unread, and its query was answered all the same.
             for step in list(self._recorder.open_steps.values()):
-                if step._is_query and step.scope.run is self.inner.run:
+                if step._kind == "db" and step.scope.run is self.inner.run:
                     step.abandon()
             self._recorder.turns.settle_all()
             self.inner.run.ended = True
             end["correlation"] = self.inner.correlation
+        if self._kind == "http" and pieces:
+            end["output"], pieces = tokens.note_in_response(end["output"], pieces)
+        elif self._kind == "tool":
+            tokens.note_in_result(end.get("output"))
         content = {"cuts": list(map(len, pieces))} if self._is_http else {"items": pieces}
         if not self._log.write({**end, **content}, b"".join(pieces) if self._is_http else b""):
             self._log.lose(self.id if self._starts_run else self.scope.run.id, "answers")

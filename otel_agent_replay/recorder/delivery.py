@@ -11,6 +11,7 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
 from otel_agent_replay.core.span import Span
+from otel_agent_replay.recorder import oversize
 from otel_agent_replay.recorder.assembler import Assembler
 from otel_agent_replay.spool.reader import SpoolReader
 
@@ -28,6 +29,10 @@ def deliver(
     spool: SpoolReader, send: Callable[[list[ReadableSpan]], object], request_bytes: int = _REQUEST_BYTES
 ) -> None:
     """`send` returns once the spans are safe, and raises if they are not. They are then sent again next time."""
+
+    def export(request: list[Span]) -> None:
+        send([_sdk_span(span) for span in request])
+
     while True:
         with spool.batch() as batch:
             if batch is None or not batch.has_news:
@@ -35,21 +40,25 @@ def deliver(
             assembler = Assembler(spool.about, batch.carried())
             spans = assembler.assemble(batch.records(), None if batch.is_retry else batch.alive)
             for request in _requests(spans, request_bytes):
-                send(request)
+                if oversize.size(request[0]) > request_bytes:
+                    oversize.send(request[0], export)
+                else:
+                    export(request)
             batch.finish(assembler.carry())
             if not batch.is_retry:
                 return
 
 
-def _requests(spans: Iterable[Span], limit: int) -> Iterator[list[ReadableSpan]]:
-    request: list[ReadableSpan] = []
+def _requests(spans: Iterable[Span], limit: int) -> Iterator[list[Span]]:
+    """A span over the limit goes alone."""
+    request: list[Span] = []
     filled = 0
     for span in spans:
-        size = 1000 + sum(len(value) for value in span.attributes.values() if isinstance(value, str | bytes))
+        size = oversize.size(span)
         if request and filled + size > limit:
             yield request
             request, filled = [], 0
-        request.append(_sdk_span(span))
+        request.append(span)
         filled += size
     if request:
         yield request

@@ -58,7 +58,7 @@ def _knock(endpoint: str) -> None:
 
 
 def waiting_for(home: Path, endpoint: str) -> list[SpoolReader]:
-    return [spool for spool in reader.waiting(home) if spool.about["endpoint"] == endpoint]
+    return [spool for spool in reader.waiting(home) if spool.endpoint == endpoint]
 
 
 def forward(spool: SpoolReader) -> None:

@@ -28,7 +28,7 @@ class Log:
         self._marked: set[str] = set()
         self._pid = os.getpid()
         self._lock = threading.RLock()
-        self._writing = False
+        self._writing = self._is_failing = False
         self._frames: deque[bytes] = deque()
         self._notes: deque[list[Any]] = deque()
         self._last_time = 0
@@ -46,12 +46,11 @@ class Log:
             self.flush()
 
     def write(self, record: dict[str, Any], body: bytes = b"", *, always: bool = False) -> bool:
-        """False if the spool has no room for it. `always` is for small records that close what was begun."""
+        """False if the spool or its disk has no room for it. `always` is for small records that close a step."""
         with self._lock, scopes.entered(scopes.MUTED):
             self._queue_notes()
-            written = self._queue(record, body, always=always)
-            self._drain()
-        return written
+            is_queued = self._queue(record, body, always=always)
+            return self._drain() and is_queued
 
     def flush(self) -> None:
         with self._lock, scopes.entered(scopes.MUTED):
@@ -59,15 +58,21 @@ class Log:
             self._drain()
 
     def lose(self, run_id: str, what: str) -> None:
-        """Mark the run, so that its replay says what it lacks."""
+        """Something did not fit the spool."""
+        if self._is_failing:  # The disk is to blame, and that has been said.
+            return
         self.dropped[what] += 1
         self._warn(
             f"the spool in {self.spool.folder.parent} is full, so runs are being dropped or cut short. "
             "Take it in with `otr ls`, bring the endpoint back, or raise spool_limit_mb."
         )
+        self.mark(run_id, "the spool was full")
+
+    def mark(self, run_id: str, cause: str) -> None:
+        """So that the run's replay says what it lacks."""
         if run_id and run_id not in self._marked:
             self._marked.add(run_id)
-            self._queue({"type": "lost", "run": run_id}, b"", always=True)
+            self._queue({"type": "lost", "run": run_id, "cause": cause}, b"", always=True)
 
     def _queue_notes(self) -> None:
         notes = [self._notes.popleft() for _ in range(len(self._notes))]
@@ -86,13 +91,20 @@ class Log:
         self._frames.append(frames.frame(clean_text, clean_body))
         return True
 
-    def _drain(self) -> None:
+    def _drain(self) -> bool:
         # A finalizer or a signal handler may record in the middle of a write. The outer call writes for both.
         if self._writing:
-            return
+            return True
         self._writing = True
         try:
             while self._frames:
                 self.spool.append(b"".join([self._frames.popleft() for _ in range(len(self._frames))]))
+            self._is_failing = False
+        except OSError as error:
+            self._is_failing = True
+            self._warn(f"part of this run was not recorded: cannot write to {self.spool.folder}: {error.strerror}.")
+            self.spool.mark_gap()
+            self._queue(dict(frames.GAP), b"", always=True)
         finally:
             self._writing = False
+        return not self._is_failing

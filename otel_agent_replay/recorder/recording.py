@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from otel_agent_replay.project.settings import Settings
 from otel_agent_replay.recorder import faults, ids
 from otel_agent_replay.recorder.log import Log
 from otel_agent_replay.redact import credentials
-from otel_agent_replay.spool import writer
+from otel_agent_replay.spool import frames, writer
 
 _DELIVERY_PATIENCE_SECONDS = 5.0
 
@@ -97,7 +98,10 @@ class Recording:
     def latest_trace_id(self) -> str | None:
         """None if no Python process has joined the recording."""
         latest = self.spool.folder / "latest"
-        return latest.read_text(encoding="ascii") if latest.exists() else None
+        if not latest.exists():
+            return None
+        written = latest.read_text(encoding="ascii")
+        return written if len(written) == len(self.trace_id) else self.trace_id  # A full disk may have cut it short.
 
     def discard(self) -> None:
         shutil.rmtree(self.spool.folder)
@@ -105,6 +109,8 @@ class Recording:
     @faults.contained
     def end(self, status: int | None) -> None:
         """`status` is negative for a signal, and None if it is not known."""
+        if self.spool.has_gap():
+            self._write(**frames.GAP)
         self._write(type="exit", status=status)
 
     def await_delivery(self) -> bool:
@@ -114,8 +120,21 @@ class Recording:
         while time.monotonic() < deadline and not (folder / "unreachable").exists():
             if not (folder / "current").exists() and not any(folder.glob("*.sealed")):
                 return True
+            if self._is_behind_an_overdue_one():
+                break
             time.sleep(0.01)
+        with suppress(OSError):
+            (folder / "overdue").touch()
         return False
+
+    def _is_behind_an_overdue_one(self) -> bool:
+        """An endpoint that hangs is waited for once, and not at the end of every later recording."""
+        from otel_agent_replay.spool import reader
+
+        return any(self.spool.folder.parent.glob("*/overdue")) and any(
+            spool.endpoint == self.endpoint and (spool.folder / "overdue").exists()
+            for spool in reader.waiting(self.home)
+        )
 
 
 def without_exporter_settings(environment: Mapping[str, str]) -> dict[str, str]:

@@ -19,8 +19,9 @@ class Summary:
     """What the assembler knows of a run when it ends."""
 
     steps: int
+    note_spans: int
     notes: list[Any]
-    lossy: bool
+    loss: str
     redacted: bool
     provenance: dict[str, Any]
     environment: dict[str, str | None]
@@ -115,8 +116,8 @@ def _root(
     role: str, begin: Record, end: Record, start: dict[str, Any], summary: Summary, about: dict[str, Any]
 ) -> Span:
     end = {**end, "notes": summary.notes, "redacted": end.get("redacted") or summary.redacted}
-    if summary.lossy:
-        end["missing"] = "the spool was full, and dropped part of this run"
+    if summary.loss:
+        end["missing"] = f"part of this run is lost: {summary.loss}"
     span = _span(role, begin, end, about)
     provenance = dict(summary.provenance)
     if version := about["settings"]["workflow_version"]:
@@ -127,6 +128,7 @@ def _root(
         names.FORMAT: about["format"],
         names.ENTRY: to_json(start),
         names.STEP_COUNT: summary.steps,
+        names.NOTES_COUNT: summary.note_spans,
         names.PROVENANCE: to_json(provenance),
         names.ENVIRONMENT: to_json(summary.environment),
     }

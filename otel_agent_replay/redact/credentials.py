@@ -4,8 +4,13 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
+from urllib.parse import unquote
 
 PLACEHOLDER = "otr-redacted"
+# What the environment's secret variables hold, however short.
+known_values: set[str] = set()
+# A shorter value, or one made of letters alone, is too likely to be an ordinary word.
+LOOKS_SECRET = re.compile(r"(?=.{8})(?![a-zA-Z]{0,19}$).*", re.DOTALL)
 
 _CREDENTIAL = (
     r"pass(word|wd|phrase)|secret|credentials?|authorization|cookies?"
@@ -14,13 +19,21 @@ _CREDENTIAL = (
 )
 _FIELD = re.compile(rf"(.*_)?({_CREDENTIAL})")
 # In these places, unlike among a tool's arguments, a bare `key` or `token` is a credential too.
-_HEADER_OR_VARIABLE = re.compile(rf"(.*_)?({_CREDENTIAL}|key|token|auth|pass|pat|jwt)|.*(secret|password|api_key)_.*")
-_PARAMETER = re.compile(rf"(.*_)?({_CREDENTIAL}|signature)|key|token|auth|sig|appid")
+_HEADER_OR_VARIABLE = re.compile(
+    rf"(.*_)?({_CREDENTIAL}|key|token|auth|pass|pat|jwt)|.*(secret|password|api_key)(_.*)?|.+_pwd"
+)
+_PARAMETER = re.compile(rf"(.*_)?({_CREDENTIAL}|signature)")
+# With an ordinary word for a value, as in `?key=colour`, these say what is asked, and a replay must compare them.
+_AMBIGUOUS_PARAMETERS = ("key", "token", "auth", "sig", "appid")
 _NO_CREDENTIAL = re.compile(
     r"(.*_)?(idempotency|partition|cache|sort|primary|public|page|next|continuation|sec_websocket)_(key|token)"
     r"|.*_(file|path|dir|name|url|enabled)|google_application_credentials"
+    r"|(.*_)?(max|min)_(\w+_)?token|.*_(length|limit|size|count|ttl|timeout|seconds|minutes|hours|days)"
 )
-_PASSWORD_IN_URL = re.compile(r"(://[^/?#:@\s]*:)[^/?#\s]+@")
+# A long user name with no password is a token, as in a git remote or an error tracker's address.
+_PASSWORD_IN_URL = re.compile(r"(://(?:[^/?#:@\s]*:|(?=[\w-]{24,}@)))[^/?#\s]+@")
+_HEADER_IN_COMMAND = re.compile(r"(?i)(?<![\w-])((authorization|cookie|\w+-[\w-]+): ?(?:[a-z]{3,9} )?)[^\s'\"]{8,}")
+_LOGIN_FLAGS = ("-u", "--user", "--proxy-user")
 _PASSWORD_IN_SETTINGS = re.compile(r"(?i)\b((?:password|pwd|accountkey)=)[^;&\s]+")
 _QUERY_PARAMETER = re.compile(r"(?<=[?&])([^=&#?]+)=([^&#]+)")
 _JSON_FIELD = re.compile(rb'(?<!\\)("([\w-]{3,40})"\s*:\s*)"(?:[^"\\]|\\.)+"')
@@ -44,13 +57,21 @@ def _names_a_secret_field(name: str) -> bool:
     return len(name) < 100 and bool(_FIELD.fullmatch(_snake_case(name)))
 
 
+def names_an_issued_secret(name: str) -> bool:
+    """For a field of an answer."""
+    return name.lower() in ("token", "jwt") or _names_a_secret_field(name)
+
+
 def headers(pairs: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
     return [(name, value) for name, value in pairs if not names_a_secret(name)]
 
 
 def url(address: str) -> str:
     def parameter(found: re.Match[str]) -> str:
-        return f"{found[1]}={PLACEHOLDER}" if _PARAMETER.fullmatch(_snake_case(found[1])) else found[0]
+        name, value = _snake_case(found[1]), found[2]
+        may_be_key = LOOKS_SECRET.fullmatch(value) or unquote(value) in known_values
+        is_secret = may_be_key if name in _AMBIGUOUS_PARAMETERS else _PARAMETER.fullmatch(name)
+        return f"{found[1]}={PLACEHOLDER}" if is_secret else found[0]
 
     if "@" in address:
         address = _PASSWORD_IN_URL.sub(rf"\1{PLACEHOLDER}@", address)
@@ -66,19 +87,31 @@ def variable(name: str, value: str | None) -> str | None:
 
 
 def command(words: list[str]) -> list[str]:
-    kept = []
+    def header(found: re.Match[str]) -> str:
+        return found[1] + PLACEHOLDER if names_a_secret(found[2]) else found[0]
+
+    kept, is_curl = [], any(word.endswith("curl") for word in words)
     for before, word in zip(["", *words], words, strict=False):
         name, equals, value = word.partition("=")
         if before.startswith("--") and "=" not in before and names_a_secret(before[2:]) and not word.startswith("-"):
             word = PLACEHOLDER
         elif equals and value and re.fullmatch(r"[-\w]+", name) and names_a_secret(name.lstrip("-")):
             word = f"{name}={PLACEHOLDER}"
-        kept.append(url(word) if "://" in word else word)
+        elif is_curl and before in _LOGIN_FLAGS and ":" in word:
+            word = f"{word.partition(':')[0]}:{PLACEHOLDER}"
+        kept.append(_HEADER_IN_COMMAND.sub(header, _in_text(word)))
     return kept
 
 
+def _in_text(text: str) -> str:
+    """Word by word, so that nothing after an address is taken for its last parameter."""
+    return re.sub(r"[^\s'\"]+", lambda word: url(word[0]), text) if "?" in text or "@" in text else text
+
+
 def fields(value: Any) -> Any:
-    """Typed JSON without the text of fields such as `api_key` and `password`."""
+    """Typed JSON without the text of fields such as `api_key` and `password`, or the password in an address."""
+    if type(value) is str and "://" in value[:40] and "@" in value:
+        return _PASSWORD_IN_URL.sub(rf"\1{PLACEHOLDER}@", value)
     if type(value) is list:
         return [fields(item) for item in value]
     if type(value) is not dict:
@@ -92,7 +125,7 @@ def fields(value: Any) -> Any:
 def in_error(value: Any) -> Any:
     """An encoded exception without the keys in the URLs that its messages quote."""
     if isinstance(value, str):
-        return re.sub(r"\S*[?@][^\s'\"]+", lambda word: url(word[0]), value) if len(value) < 2000 else value
+        return _in_text(value)
     if isinstance(value, list):
         return [in_error(item) for item in value]
     return {key: in_error(item) for key, item in value.items()} if isinstance(value, dict) else value

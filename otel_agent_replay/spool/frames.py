@@ -10,6 +10,9 @@ from typing import Any
 
 Record = dict[str, Any]
 
+# Stands for records that are gone, of any run that is open.
+GAP: Record = {"type": "lost", "run": None, "pid": 0, "cause": "the spool was damaged or could not be written"}
+
 _MARK = b"\xffOTR"
 _HEAD = struct.Struct("<4sIII")
 to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
@@ -24,18 +27,22 @@ def pack(record: Record) -> bytes:
     return frame(to_json(fields).encode(), record.get("body", b""))
 
 
-def read(path: Path) -> Iterator[Record]:
-    """Each whole record, with its raw bytes under `body`. One that a killed process left half-written is skipped."""
+def read(path: Path, *, with_gaps: bool = False) -> Iterator[Record]:
+    """Each whole record, with its raw bytes under `body`. One that is damaged or half-written is skipped."""
     if not path.exists() or not path.stat().st_size:
         return
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        at = 0
+        at = last_end = 0
         while 0 <= (at := data.find(_MARK, at)) <= len(data) - _HEAD.size:
             _, text_size, body_size, checksum = _HEAD.unpack_from(data, at)
             middle = at + _HEAD.size + text_size
             text, body = data[at + _HEAD.size : middle], data[middle : middle + body_size]
             if text and zlib.crc32(body, zlib.crc32(text)) == checksum:
-                yield {**json.loads(text), "body": body}
-                at = middle + body_size
+                record = {**json.loads(text), "body": body}
+                # Half a record before the exit is only where a killed process stopped.
+                if with_gaps and at != last_end and record["type"] != "exit":
+                    yield GAP
+                yield record
+                at = last_end = middle + body_size
             else:
                 at += 1

@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import logging
 import os
 import shutil
 from collections.abc import Iterable, Iterator
@@ -10,18 +11,23 @@ from pathlib import Path
 from typing import Any
 
 from otel_agent_replay.core.attributes import FORMAT_VERSION
-from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.spool import frames
 from otel_agent_replay.spool.frames import Record
 
+_log = logging.getLogger(__name__)
+
 
 def waiting(home: Path) -> Iterator["SpoolReader"]:
-    """The store's spools, oldest first."""
+    """The store's spools, oldest first. One that cannot be read holds up no other."""
     for about in sorted((home / "spool").glob("[0-9]*/about.json")):
         try:
-            yield SpoolReader(about.parent)
+            spool = SpoolReader(about.parent)
         except FileNotFoundError:  # Another reader has just finished it.
             continue
+        except ValueError as error:
+            _log.warning("otr: warning: the recording in %s is passed over: %s", about.parent, error)
+        else:
+            yield spool
 
 
 def is_locked(path: Path) -> bool:
@@ -44,7 +50,7 @@ class Batch:
         # Who has ended is settled before sealing, so that all their records are in this batch.
         self._signs = {int(sign.stem): sign for sign in folder.glob("*.alive")}
         self.alive = {pid for pid, sign in self._signs.items() if is_locked(sign)}
-        head = next(frames.read(self._carried), {"finished": 0})
+        head = next((record for record in frames.read(self._carried) if "finished" in record), {"finished": 0})
         (folder / f"{head['finished']}.sealed").unlink(missing_ok=True)
         self._number = head["finished"] + 1
         self._sealed = folder / f"{self._number}.sealed"
@@ -70,7 +76,7 @@ class Batch:
         return (record for record in frames.read(self._carried) if "finished" not in record)
 
     def records(self) -> Iterator[Record]:
-        return frames.read(self._sealed)
+        return frames.read(self._sealed, with_gaps=True)
 
     def finish(self, carry: Iterable[Record]) -> None:
         if not self.alive and not self.is_retry:
@@ -93,9 +99,14 @@ class Batch:
 class SpoolReader:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.about: dict[str, Any] = json.loads((folder / "about.json").read_text(encoding="utf-8"))
-        if self.about["format"] > FORMAT_VERSION:
-            raise OtrError(f"{folder} was written by a newer version of otel-agent-replay. Upgrade to read it.")
+        try:
+            self.about: dict[str, Any] = json.loads((folder / "about.json").read_text(encoding="utf-8"))
+            is_newer = self.about["format"] > FORMAT_VERSION
+            self.endpoint: str | None = None if is_newer else self.about["endpoint"]
+        except (ValueError, KeyError, TypeError):
+            raise ValueError("it is damaged. Delete that folder.") from None
+        if is_newer:
+            raise ValueError("a newer version of otel-agent-replay wrote it. Upgrade to read it.")
 
     def is_live(self) -> bool:
         return any(map(is_locked, self.folder.glob("*.alive")))

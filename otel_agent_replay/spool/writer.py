@@ -5,6 +5,7 @@ import json
 import os
 import posix  # What `os` offers too, but past our own hooks, which would cost every record their time.
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +55,14 @@ class SpoolWriter:
     def close(self) -> None:
         os.close(self._alive)
 
+    def mark_gap(self) -> None:
+        """A full disk still has room for an empty file. It tells of a loss if no later record can."""
+        with suppress(OSError):
+            (self.folder / "gap").touch()
+
+    def has_gap(self) -> bool:
+        return os.path.exists(self.folder / "gap")
+
     def has_room(self, size: int) -> bool:
         """Whether all the waiting spools of this store, and `size` more, are within the limit."""
         if self._uncounted >= _RECOUNT_BYTES or (self._used + size > self._limit and self._count_is_old()):
@@ -95,6 +104,6 @@ def _size_of(spools: Path) -> int:
         for name in names:
             try:
                 total += os.stat(os.path.join(folder, name)).st_size
-            except FileNotFoundError:
+            except OSError:
                 continue
     return total

@@ -60,6 +60,13 @@ class _Builder:
         spans = group.steps(count)
         if count is not None and len(spans) < count:
             self.run.gaps.append(f"{count - len(spans)} of the {count} steps of {what} have not reached the store")
+        elif count is not None and [span.attributes[names.STEP_INDEX] for span in spans] != [*range(1, count + 1)]:
+            self.run.gaps.append(f"the steps of {what} are not numbered from 1 to {count}, once each")
+        carriers = sum(
+            span.attributes[names.ROLE] == "notes" and names.NOTES in span.attributes for span in group.spans
+        )
+        if counted_by and carriers < counted_by.attributes.get(names.NOTES_COUNT, 0):
+            self.run.gaps.append(f"some of what {what} read or printed has not reached the store")
         if counted_by and counted_by.attributes[names.FIDELITY] == "missing":
             self.run.gaps.append(counted_by.attributes[names.FIDELITY_REASON])
         self.used += group.spans
