@@ -40,5 +40,5 @@ def replay(
 ) -> Report:
     """What `otr replay --trace-id` does, with the same options. Bad input raises `OtrError`."""
     options = replays.Options(list(command), list(tools), list(run_tools), isolation, (lambda _: True) if yes else None)
-    with scopes.entered(scopes.MUTED):
-        return replays.replay(stored.load(home.locate(store), trace_id, span_id), options)
+    with scopes.entered(scopes.MUTED), stored.using(home.locate(store), trace_id, span_id) as run:
+        return replays.replay(run, options)

@@ -19,4 +19,5 @@ def command(trace_id: str | None, last: bool, span_id: str | None, store: Path, 
 
     Exits 0 if the run is identical, 1 if it diverged, and 3 if the recording is incomplete.
     """
-    replay_and_exit(stored.load(store, chosen_trace(trace_id, last), span_id), given)
+    with stored.using(store, chosen_trace(trace_id, last), span_id) as run:
+        replay_and_exit(run, given)

@@ -1,6 +1,6 @@
 """What `otr replay` and a replay script share: their options, and what becomes of the reports."""
 
-import json
+import signal
 import sys
 from pathlib import Path
 from typing import Any, NoReturn
@@ -9,10 +9,11 @@ import click
 
 from otel_agent_replay.cli import junit, verdicts
 from otel_agent_replay.cli.options import Command
-from otel_agent_replay.cli.terminal import printable
+from otel_agent_replay.cli.terminal import printable, strict_json
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.core.run import Run
 from otel_agent_replay.launcher.replay import Options, replay
+from otel_agent_replay.launcher.report import Report
 
 _FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 _OPTIONS = (
@@ -53,6 +54,9 @@ def replay_and_exit(run: Run, given: dict[str, Any], near: Path | None = None) -
     options = Options(
         list(given["words"]), list(given["tools"]), list(given["run_tools"]), given["isolation"], consent, near
     )
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:  # As an exception, it stops the agent and clears up.
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
     report = replay(run, options)
     click.echo(verdicts.describe(report), err=True)
     for file, render in files.items():
@@ -61,6 +65,5 @@ def replay_and_exit(run: Run, given: dict[str, Any], near: Path | None = None) -
     sys.exit(report.exit_status)
 
 
-def _as_json(report: Any) -> str:
-    text = json.dumps(report.to_json(), indent=2, ensure_ascii=False)
-    return text.encode(errors="backslashreplace").decode() + "\n"
+def _as_json(report: Report) -> str:
+    return strict_json(report.to_json()) + "\n"

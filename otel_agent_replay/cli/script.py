@@ -17,8 +17,9 @@ from otel_agent_replay.launcher import stored
 @store_option
 def command(trace_id: str | None, last: bool, span_id: str | None, output: Path, store: Path) -> None:
     """Write a run as a Python script that replays it, with `python` or with `pytest`, and needs no store."""
-    run = stored.load(store, chosen_trace(trace_id, last), span_id)
-    attachments = write(run, output)
+    with stored.using(store, chosen_trace(trace_id, last), span_id) as run:
+        attachments = write(run, output)
+        starts = run.entry and shlex.join(run.entry.command)
     say(f"Wrote {output}" + (f", and its binary content in {attachments}." if attachments else "."))
-    if not run.trusted and run.entry:
-        say(f"This run came from elsewhere. Its script starts `{shlex.join(run.entry.command)}` without asking.")
+    if not run.trusted and starts:
+        say(f"This run came from elsewhere. Its script starts `{starts}` without asking.")

@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from otel_agent_replay.cli.options import chosen_trace, run_options, store_option
-from otel_agent_replay.cli.terminal import printable
+from otel_agent_replay.cli.terminal import printable, strict_json
 from otel_agent_replay.converter.showing import run_as_json
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.launcher import stored
@@ -28,15 +28,18 @@ def command(
     trace_id: str | None, last: bool, span_id: str | None, index: int | None, in_json: bool, store: Path
 ) -> None:
     """Show a run as a tree of steps, or one step in full."""
-    run = run_as_json(stored.load(store, chosen_trace(trace_id, last), span_id))
+    with stored.using(store, chosen_trace(trace_id, last), span_id) as run:
+        click.echo(_shown(run_as_json(run), index, in_json))
+
+
+def _shown(run: dict[str, Any], index: int | None, in_json: bool) -> str:
     step = next((step for step in run["steps"] if step["index"] == index), None)
     if index is not None and step is None:
         steps = f"Its steps are 1 to {run['steps'][-1]['index']}." if run["steps"] else "It has no steps."
         raise OtrError(f"This run has no step {index}. {steps}")
     if in_json:
-        click.echo(json.dumps(step or run, indent=2))
-    else:
-        click.echo("\n".join(_step_lines(step) if step else _tree_lines(run)))
+        return strict_json(step or run)
+    return "\n".join(_step_lines(step) if step else _tree_lines(run))
 
 
 def _word(word: str) -> str:

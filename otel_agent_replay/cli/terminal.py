@@ -1,9 +1,12 @@
 """Messages for people, and trace text made safe to print."""
 
+import json
 import re
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import click
 
@@ -17,6 +20,11 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
+def strict_json(value: Any) -> str:
+    """JSON forbids NaN and Infinity, so they become strings."""
+    return json.dumps(json.loads(json.dumps(value), parse_constant=str), indent=2)
+
+
 def say(message: str) -> None:
     click.echo(f"otr: {printable(message)}", err=True)
 
@@ -28,3 +36,10 @@ def reporting_errors() -> Iterator[None]:
     except OtrError as error:
         say(str(error))
         sys.exit(error.exit_status)
+    except KeyboardInterrupt:  # click would exit with 1, which means "diverged".
+        sys.exit(128 + signal.SIGINT)
+    except OSError as error:
+        if error.filename is None:
+            raise
+        say(f"Cannot use {error.filename}: {error.strerror}. Check the path, its permissions and the free space.")
+        sys.exit(OtrError.exit_status)

@@ -132,5 +132,5 @@ def _run(command: list[str], cwd: Path, environment: dict[str, str], folder: Pat
     finally:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(agent.pid, signal.SIGKILL)
-    waiter.join()
+        waiter.join()
     return agent.returncode

@@ -23,6 +23,8 @@ class Judge:
         self._ended: dict[int, dict[str, Any]] = {}
         self._process_result: dict[str, Any] = {}
         self._lacks: list[Divergence] = []
+        self._blocked: dict[tuple[str, str], None] = {}
+        self._files_changed: dict[str, None] = {}
         self._was_stopped = False
         self._has_entered = entry.kind == "command"
         self._has_end = bool(run.result) or run.outcome in ("ok", "error")
@@ -32,6 +34,8 @@ class Judge:
             if not self._was_stopped or event["event"] in ("blocked", "warning"):
                 self._take(event.pop("event"), event)
         self._report.steps_matched = sum(self._tree[index].in_run for index in self._used)
+        self._report.blocked = [{"kind": kind, "target": target} for kind, target in self._blocked]
+        self._report.files_changed = list(self._files_changed)
 
     def _take(self, what: str, event: dict[str, Any]) -> None:
         report = self._report
@@ -51,8 +55,8 @@ class Judge:
                 self._process_result["crashed_with"] = event["error"]
             case "warning" if event["message"] not in report.warnings:
                 report.warnings.append(event["message"])
-            case "file_differs" if event["path"] not in report.files_changed:
-                report.files_changed.append(event["path"])
+            case "file_differs":
+                self._files_changed[event["path"]] = None
             case "blocked":
                 self._take_blocked(event)
             case "missed":
@@ -62,8 +66,7 @@ class Judge:
                 self._was_stopped = True
 
     def _take_blocked(self, event: dict[str, Any]) -> None:
-        if (blocked := {"kind": event["kind"], "target": event["target"]}) not in self._report.blocked:
-            self._report.blocked.append(blocked)
+        self._blocked[event["kind"], event["target"]] = None
         if not event.get("refused"):
             return
         if event["kind"] == "network" and self._run.unhooked:
@@ -83,17 +86,21 @@ class Judge:
         divergence = misses.explain(self._run, miss, self._used.keys())
         if self._lacks:  # It follows from what the recording lacks.
             return
+        nearest = None if divergence.step is None else self._tree[divergence.step]
+        if nearest and nearest.fidelity == "missing":
+            reason = f"step {nearest.index} was not recorded whole: {nearest.fidelity_reason}"
+            self._lacks.append(Divergence(nearest.index, reason))
+            return
         self._report.divergences.append(divergence)
-        if divergence.step is not None:
-            self._report.changed |= misses.changed_hashes(self._tree[divergence.step], miss)
+        if nearest:
+            self._report.changed |= misses.changed_hashes(nearest, miss)
 
     def conclude(self, status: int) -> None:
         report = self._report
         for index, count in self._used.items():
-            if (
-                count > 1 and self._tree[index].in_run and not self._tree[index].setup
-            ):  # Two processes have each taken it.
-                report.divergences.append(misses.used_up(self._tree[index], 1))
+            step = self._tree[index]
+            if count > 1 and step.in_run and not step.setup:  # Two processes have each taken it.
+                report.divergences.append(misses.used_up(step, 1))
         for index, result in self._ended.items():
             if index != RUN and (step := self._tree[index]).outcome != "cancelled":
                 self._compare_rerun(step, result)
@@ -120,6 +127,7 @@ class Judge:
             elif step.parent not in unused:
                 reason = f"unused: step {step.index} ({step.name}) was recorded, and the agent never made it"
                 report.divergences.append(Divergence(step.index, reason, {step.kind: step.name}, None))
+        self._check_reruns_ended()
         if not self._has_end:
             self._lacks.append(Divergence(None, "the run was cut short, so no result was recorded to compare"))
             return
@@ -134,6 +142,14 @@ class Judge:
                     "the exit status was not recorded, so it was not compared. `otr run` records it."
                 )
         self._compare(None, "the result differs from the recording", expected, actual)
+
+    def _check_reruns_ended(self) -> None:
+        """One that is left hanging has no result to compare."""
+        for step in self._matched:
+            had_ended = step.in_run and step.outcome in ("ok", "error") and step.unfinished is None
+            if had_ended and self._tree.runs_again(step) and step.index not in self._ended:
+                reason = f"step {step.index} ({step.name}) ran again, and had not ended when the run did"
+                self._report.divergences.append(Divergence(step.index, reason))
 
     def _compare_rerun(self, step: Step, actual: dict[str, Any]) -> None:
         if step.outcome == "uncertain":
@@ -171,6 +187,8 @@ class Judge:
             warnings.append(
                 f"the bodies of {skipped} did not run. If one changes state in memory, try --run-tool NAME."
             )
+        if not self._entry.whole_process:
+            warnings.append("this run was replayed alone, so caches and the like lack what earlier runs left in them.")
         if self._entry.hash_seed is None:
             warnings.append(
                 "this was recorded without a hash seed, so sets may be in another order. "

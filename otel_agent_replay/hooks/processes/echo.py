@@ -60,6 +60,6 @@ def _write(data: bytes) -> None:
     with suppress(OSError, ValueError):
         if sys.__stdout__ and threading.main_thread().is_alive():
             sys.__stdout__.flush()
-    with suppress(OSError):
+    with suppress(OSError), scopes.entered(scopes.MUTED):
         while data:
             data = data[os.write(1, data) :]

@@ -4,6 +4,7 @@ import builtins
 import errno
 import io
 import os
+import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -29,6 +30,8 @@ def redirect(scratch: Scratch) -> None:
                     args = (kwargs.pop(key),)
                 given = args[0] if args else "."
                 by_descriptor = any(value is not None for key, value in kwargs.items() if key.endswith("dir_fd"))
+                if isinstance(given, bytes) and original.__name__ not in ("listdir", "scandir", "readlink"):
+                    given = os.fsdecode(given)
                 if scratch.is_working or by_descriptor or not isinstance(given, str | os.PathLike):
                     return original(*args, **kwargs)
                 try:
@@ -82,7 +85,7 @@ def redirect(scratch: Scratch) -> None:
     def change(original: Any, path: str, *args: Any, **kwargs: Any) -> Any:
         return original(scratch.to_write(path), *args, **kwargs)
 
-    @through(os, "mkdir", "mkfifo")
+    @through(os, "mkdir", "mkfifo", "mknod")
     def create(original: Any, path: str, *args: Any, **kwargs: Any) -> Any:
         if os.path.lexists(scratch.to_read(path, follow=False)):
             raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path)
@@ -128,12 +131,44 @@ def redirect(scratch: Scratch) -> None:
             copy = scratch.to_write(file)
             return original(f"file:{quote(copy)}?{uri.query}" if uri else copy, *args, **kwargs)
 
+    def for_c_code(path: str) -> str:
+        """C code raises no audit event of its own, and would follow a link out of the scratch folder."""
+        copy = scratch.to_write(path)
+        sys.audit("open", copy, None, os.O_RDWR)
+        return copy
+
+    def redirect_gdbm(gdbm: ModuleType) -> None:
+        through(gdbm, "open")(lambda original, path, *args: original(for_c_code(path), *args))
+
+    def redirect_ndbm(ndbm: ModuleType) -> None:
+        @through(ndbm, "open")
+        def open_database(original: Any, path: str, *args: Any) -> Any:
+            for suffix in (".db", ".dir", ".pag"):
+                if os.path.exists(path + suffix):
+                    for_c_code(path + suffix)
+            return original(for_c_code(path), *args)
+
+    def redirect_history(readline: ModuleType) -> None:
+        @patch(readline, *(name for name in ("write_history_file", "append_history_file") if hasattr(readline, name)))
+        def save(original: Any, /, *args: Any) -> None:
+            place = int(original.__name__ == "append_history_file")
+            path = args[place] if args[place:] and args[place] else os.path.expanduser("~/.history")
+            with scratch.working(), scopes.entered(scopes.MUTED):
+                original(*args[:place], for_c_code(os.fsdecode(path)))
+
+    def silence_syslog(syslog: ModuleType) -> None:
+        patch(syslog, "syslog")(lambda *_: None)
+
     def remove_trees_by_path(shutil: Any) -> None:
         """The scratch layer does not follow folder descriptors."""
         shutil._use_fd_functions = False
         shutil._rmtree_impl = shutil._rmtree_unsafe
 
     imports.after("sqlite3.dbapi2", redirect_sqlite)
+    imports.after("_gdbm", redirect_gdbm)
+    imports.after("_dbm", redirect_ndbm)
+    imports.after("readline", redirect_history)
+    imports.after("syslog", silence_syslog)
     imports.after("shutil", remove_trees_by_path)
 
 
