@@ -25,6 +25,7 @@ _ALWAYS = (
 _ON_IMPORT = (
     ("random", "reads.randomness"),
     ("tempfile", "reads.temporary_names"),
+    ("traceback", "reads.tracebacks"),
     ("uuid", "reads.uuids"),
     ("getpass", "stdin:install_getpass"),
     ("socket", "unhooked"),
@@ -35,6 +36,7 @@ _ON_IMPORT = (
     ("concurrent.futures.thread", "tasks.futures:install_threads"),
     ("concurrent.futures.process", "tasks.processes:install_executor"),
     ("multiprocessing.pool", "tasks.processes:install_pool"),
+    ("multiprocessing.pool", "tasks.waits:install_pool"),
     ("multiprocessing.process", "tasks.processes"),
     ("multiprocessing.spawn", "tasks.processes:install_spawn"),
     ("multiprocessing.queues", "tasks.queues:install_for_processes"),

@@ -12,16 +12,19 @@ from otel_agent_replay.core import boundary, callers
 from otel_agent_replay.core import scope as scopes
 from otel_agent_replay.hooks.patching import patch
 
-# Log lines and progress bars carry times that no replay repeats.
-_LOGGERS = ("logging", "loguru.", "structlog.", "opentelemetry.", "rich.live", "tqdm.")
+# Their lines carry times that no replay repeats.
+_untimely: tuple[str, ...] = ("logging", "loguru.", "structlog.", "opentelemetry.")
 
 
 def install() -> None:
+    global _untimely
     stream = sys.__stdout__
     if not isinstance(stream, io.TextIOWrapper):
         return
     # Each write then reaches the buffer at once, in the scope that made it. The buffer still buffers.
     stream.reconfigure(write_through=True)
+    if stream.isatty():  # There, a live display draws as many frames as time allows.
+        _untimely += ("rich.live",)
     usual: Any = stream.buffer
     usual.write = partial(_print, usual.write, None)
 
@@ -45,7 +48,7 @@ def install() -> None:
 
 def _print(write: Callable[[bytes], int | None], bypassed: Any, data: Any) -> int:
     """A replay prints through the usual buffer. For a write that `bypassed` it, nothing else would flush that."""
-    if (scope := scopes.current()) is None or callers.within(_LOGGERS):
+    if (scope := scopes.current()) is None or callers.within(_untimely):
         return write(data) or 0
     written: list[int | None] = []
     boundary.active().print(data := bytes(data), scope, lambda data: written.append(write(data)))

@@ -10,6 +10,7 @@ import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -50,7 +51,7 @@ def serving(project, *command, recorded=True):
         try:
             deadline = time.monotonic() + 90
             while socket.socket().connect_ex(("127.0.0.1", port)):
-                assert service.poll() is None and time.monotonic() < deadline, open(log.name).read()
+                assert service.poll() is None and time.monotonic() < deadline, Path(log.name).read_text()
                 time.sleep(0.05)
             yield f"http://127.0.0.1:{port}"
         finally:

@@ -44,6 +44,30 @@ PROGRAMS = {
                     print("ping")
         asyncio.run(main())
     """,
+    "a shield and a pool": """
+        import asyncio, multiprocessing.pool
+        async def main():
+            task = asyncio.create_task(asyncio.to_thread(ask, "Hello", "/slow/0.3"))
+            try:
+                await asyncio.wait_for(asyncio.shield(task), 0.1)
+            except TimeoutError:
+                print("late", await task)
+        asyncio.run(main())
+        result = multiprocessing.pool.ThreadPool(1).apply_async(ask, ("Again", "/slow/0.3"))
+        try:
+            result.get(0.1)
+        except multiprocessing.TimeoutError:
+            print("late", result.get())
+    """,
+    "a traceback in a prompt": """
+        import traceback
+        import otel_agent_replay as otr
+        for attempt in otr.tool(lambda: 1 / 0), lambda: open("absent.txt"):
+            try:
+                attempt()
+            except Exception as error:
+                print(ask(traceback.format_exc() + str(traceback.format_exception(error))))
+    """,
     "the machine": """
         import datetime, getpass, signal, time
         print(ask(f"{datetime.datetime.fromtimestamp(1e9)} {time.tzname} {getpass.getuser()} {os.getpid()}"))

@@ -1,4 +1,4 @@
-"""Waits with a time limit, on an event, a queue or a thread. Each runs out in a replay if it ran out before."""
+"""Waits with a time limit, on an event, a queue, a thread or a pool. Each runs out in a replay if it did before."""
 
 import sys
 import threading
@@ -81,10 +81,21 @@ def install_queue(queue: ModuleType) -> None:
         return item
 
 
+def install_pool(pools: ModuleType) -> None:
+    @patch(pools.ApplyResult, "get")
+    def get(original: Any, self: Any, timeout: float | None = None) -> Any:
+        if not timeout or (site := own_site()) is None:
+            return original(self, timeout)
+        if _limited(site, timeout, lambda seconds: self.wait(seconds) or self.ready() or _RAN_OUT) is _RAN_OUT:
+            raise pools.TimeoutError
+        return original(self)
+
+
 def install_asyncio(asyncio: ModuleType) -> None:
     @patch(asyncio, "wait_for")
     async def wait_for(original: Any, fut: Any, timeout: float | None) -> Any:
-        scope, is_plain = scopes.current(), getattr(fut, "__qualname__", "") in _PLAIN_WAITS
+        scope, is_future = scopes.current(), type(fut) is asyncio.Future  # Such as a shield.
+        is_plain = is_future or getattr(fut, "__qualname__", "") in _PLAIN_WAITS
         if not (scope and timeout and is_plain) or (site := own_site()) is None:
             return await original(fut, timeout)
         outcomes = []
@@ -98,6 +109,6 @@ def install_asyncio(asyncio: ModuleType) -> None:
 
         if await boundary.active().read_async(Read("finished", site), scope, attempt):
             return outcomes[0] if outcomes else await original(fut, timeout + _GRACE_SECONDS)
-        fut.close()
+        fut.cancel() if is_future else fut.close()
         await boundary.active().sleep_async(site, timeout, scope, lambda: asyncio.sleep(0))
         raise TimeoutError

@@ -103,7 +103,7 @@ if os.getenv("DESK_TRACES"):
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter
 
-    traces = open(os.environ["DESK_TRACES"], "a")
+    traces = open(os.environ["DESK_TRACES"], "a")  # noqa: SIM115
     exporter = ConsoleSpanExporter(out=traces, formatter=lambda span: span.to_json(indent=None) + "\n")
     trace.set_tracer_provider(provider := TracerProvider())
     provider.add_span_processor(BatchSpanProcessor(exporter, schedule_delay_millis=50))
