@@ -22,6 +22,7 @@ from otel_agent_replay.launcher.isolation import Wanted
 from otel_agent_replay.launcher.report import Divergence, Report
 from otel_agent_replay.launcher.verdict import Judge
 from otel_agent_replay.player import plan as plans
+from otel_agent_replay.player.guard import groups
 from otel_agent_replay.redact import credentials
 
 # The agent's exporters are blocked, and would go on retrying when it ends.
@@ -61,8 +62,7 @@ def replay(run: Run, options: Options) -> Report:
         if not run.trusted and not options.command:
             _ask(run, start, sandbox, options.consent)
         plans.Plan(replace(run, entry=entry), str(start.root), options.run_tools, sandbox.overlays).save(folder)
-        command = [*sandbox.prefix, "--chdir", str(start.folder), "--"] if sandbox.prefix else []
-        status = _run([*command, *start.command], start.folder, _environment(entry, folder), folder, options.stdout)
+        status = _run(start, sandbox, _environment(entry, folder), folder, options.stdout)
         judge = Judge(run, entry, report)
         judge.read(plans.read_journal(folder))
     if status and not report.steps_matched:
@@ -119,10 +119,22 @@ def _environment(entry: Entry, folder: Path) -> dict[str, str]:
     return environment
 
 
-def _run(command: list[str], cwd: Path, environment: dict[str, str], folder: Path, stdout: IO[Any] | None) -> int:
+def _run(
+    start: commands.Start,
+    sandbox: isolation.Isolation,
+    environment: dict[str, str],
+    folder: Path,
+    stdout: IO[Any] | None,
+) -> int:
     """Ends with the agent, or when any of its processes asks. None of them is left running."""
+    prefix = [*sandbox.prefix, "--chdir", str(start.folder), "--"] if sandbox.prefix else []
     agent = subprocess.Popen(
-        command, cwd=cwd, env=environment, stdin=subprocess.DEVNULL, stdout=stdout, start_new_session=True
+        [*prefix, *start.command],
+        cwd=start.folder,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=stdout,
+        start_new_session=True,
     )
     waiter = threading.Thread(target=agent.wait, daemon=True)
     waiter.start()
@@ -132,5 +144,7 @@ def _run(command: list[str], cwd: Path, environment: dict[str, str], folder: Pat
     finally:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(agent.pid, signal.SIGKILL)
+        if sandbox.level == "guard":
+            groups.end_all(folder)
         waiter.join()
     return agent.returncode

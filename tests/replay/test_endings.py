@@ -10,7 +10,9 @@ import pytest
 def test_an_interrupted_replay_leaves_nothing_running_or_lying_about(project, isolation, number, tmp_path):
     project.agent("ask('Hello')")
     project.record()
-    project.agent("import signal\nos.fork() and print('waiting', flush=True)\nsignal.pause()")
+    project.agent(
+        "import signal\nos.fork() or os.setsid() or print('waiting', flush=True)\nsignal.alarm(90)\nsignal.pause()"
+    )
     project.env["TMPDIR"] = str(temporary := tmp_path / "temporary")
     temporary.mkdir()
 

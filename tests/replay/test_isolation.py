@@ -128,10 +128,12 @@ def test_the_guard_refuses_what_passes_its_wrappers(project):
             lambda: posix.unlink("precious.txt"),
             lambda: os.unlink("precious.txt", dir_fd=here),
             lambda: os.open("precious.txt", os.O_WRONLY | os.O_TRUNC, dir_fd=here),
+            lambda: os.mkfifo("pipe", dir_fd=here),
             lambda: os.system("rm precious.txt"),
             lambda: os.execv("/bin/rm", ["rm", "precious.txt"]),
             lambda: os.spawnv(os.P_WAIT, "/bin/rm", ["rm", "precious.txt"]) and 1 / 0,
             lambda: os.kill(os.getppid(), 28),
+            lambda: os.mkdir("new") or os.chdir("new") or os.open("made.txt", os.O_CREAT, dir_fd=here),
         )
         for attempt in attempts:
             try:
@@ -140,7 +142,7 @@ def test_the_guard_refuses_what_passes_its_wrappers(project):
                 print("refused")
     """)
 
-    assert project.replay("--isolation", "guard", status=1).stdout == "refused\n" * 8
+    assert project.replay("--isolation", "guard", status=1).stdout == "refused\n" * 10
 
 
 def test_the_kernel_stops_code_written_in_c(project, bubblewrap, listener):

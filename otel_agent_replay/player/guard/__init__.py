@@ -20,13 +20,14 @@ class Guard:
         self._local = threading.local()
 
     def install(self, on_bound: Callable[[Any, Any], None]) -> None:
-        from otel_agent_replay.player.guard import audit, file_operations, listeners
+        from otel_agent_replay.player.guard import audit, file_operations, groups, listeners
         from otel_agent_replay.player.guard.scratch import Scratch
 
         sys.dont_write_bytecode = True
         scratch = Scratch(str(self._folder), self._overlays, self._note_write)
         file_operations.redirect(scratch)
         listeners.confine(self._folder, on_bound)
+        groups.watch(self._folder)
         audit.install(scratch, self._folder, self.refuse)
 
     def _note_write(self, path: str) -> None:

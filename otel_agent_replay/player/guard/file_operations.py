@@ -71,6 +71,14 @@ def redirect(scratch: Scratch) -> None:
         place = scratch.to_write(path) if flags & WRITE_FLAGS else scratch.to_read(path)
         return original(place, flags, *args, **kwargs)
 
+    @patch(os, *(name for name in ("open", "mkfifo", "mknod") if hasattr(os, name)))
+    def in_folder(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """The audit hook hears nothing of these functions' folder descriptors."""
+        if args and (folder := kwargs.get("dir_fd")) is not None:
+            flags = (args[1] if args[1:] else kwargs["flags"]) if original.__name__ == "open" else os.O_CREAT
+            sys.audit("open", os.path.join(f"/proc/self/fd/{folder}", os.fsdecode(args[0])), None, flags)
+        return original(*args, **kwargs)
+
     @through(os, "stat", "access", "chdir", "getxattr", "listxattr", "lstat", "readlink")
     def look(original: Any, path: str, *args: Any, **kwargs: Any) -> Any:
         follow = original.__name__ not in ("lstat", "readlink") and kwargs.get("follow_symlinks", True)
