@@ -48,7 +48,7 @@ class RecordedCrossing(Crossing):
         self._log = recorder.log
         self._is_http = call.kind in HTTP_KINDS
         self._has_turns = call.kind not in ("agent", "state", "decision") and not call.setup
-        self._kind = call.kind
+        self._call = call
         self._starts_run = call.entry is not None and scope.run.is_process
         self._asked = recorder.turns.tick()
         self._phase: Phase = "waiting"
@@ -151,15 +151,15 @@ class RecordedCrossing(Crossing):
         if self._starts_run:
             # A cursor may outlive the run with rows unread, and its query was answered all the same.
             for step in list(self._recorder.open_steps.values()):
-                if step._kind == "db" and step.scope.run is self.inner.run:
+                if step._call.kind == "db" and step.scope.run is self.inner.run:
                     step.abandon()
             self._recorder.turns.settle_all()
             self.inner.run.ended = True
             end["correlation"] = self.inner.correlation
-        if self._kind == "http" and pieces:
-            end["output"], pieces = tokens.note_in_response(end["output"], pieces)
-        elif self._kind == "tool":
-            tokens.note_in_result(end.get("output"))
+        if self._call.kind == "http" and pieces:
+            end["output"], pieces = tokens.note_in_response(self._call, end["output"], pieces)
+        elif self._call.kind == "tool":
+            tokens.note_in_result(self._call, end.get("output"))
         content = {"cuts": list(map(len, pieces))} if self._is_http else {"items": pieces}
         if not self._log.write({**end, **content}, b"".join(pieces) if self._is_http else b""):
             self._log.lose(self.id if self._starts_run else self.scope.run.id, "answers")

@@ -2,18 +2,25 @@
 
 from typing import Any
 
+from otel_agent_replay.core import values
+from otel_agent_replay.core.boundary import Call
 from otel_agent_replay.redact import secrets
 from otel_agent_replay.spool import frames
 
 _LARGEST_ANSWER = 64 * 2**10
 
 
-def note_in_result(result: Any) -> None:
-    if type(result) is dict and len(text := frames.to_json(result)) <= _LARGEST_ANSWER:
-        secrets.learn_issued(text.encode())
+def _question(call: Call) -> bytes:
+    return frames.to_json(values.encode(call.input)).encode() + call.body
 
 
-def note_in_response(head: dict[str, Any], pieces: list[bytes]) -> tuple[dict[str, Any], list[bytes]]:
+def note_in_result(call: Call, result: Any) -> None:
+    """A tool that runs again in a replay would come up with the real value there."""
+    if not call.rerun and type(result) is dict and len(text := frames.to_json(result)) <= _LARGEST_ANSWER:
+        secrets.learn_issued(text.encode(), lambda: _question(call))
+
+
+def note_in_response(call: Call, head: dict[str, Any], pieces: list[bytes]) -> tuple[dict[str, Any], list[bytes]]:
     """The response to record. One that holds a credential is kept uncompressed, so that it can be replaced."""
     from otel_agent_replay.providers import wire
 
@@ -24,6 +31,6 @@ def note_in_response(head: dict[str, Any], pieces: list[bytes]) -> tuple[dict[st
         body = wire.decompress(b"".join(pieces), encoding)
     except ValueError:
         return head, pieces
-    if len(body) > _LARGEST_ANSWER or not secrets.learn_issued(body) or not encoding:
+    if len(body) > _LARGEST_ANSWER or not secrets.learn_issued(body, lambda: _question(call)) or not encoding:
         return head, pieces
     return {**head, "headers": [pair for pair in head["headers"] if pair[0].lower() != "content-encoding"]}, [body]

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from urllib.parse import quote, unquote
 
@@ -39,11 +39,15 @@ def learn_environment(environment: Mapping[str, str]) -> None:
         learn(name, value)
 
 
-def learn_issued(answer: bytes) -> bool:
-    """Take note of the credentials in an answer's fields. True if it has any."""
+def learn_issued(answer: bytes, question: Callable[[], bytes]) -> bool:
+    """Take note of the credentials in an answer's fields. True if it has any.
+
+    What only echoes the question is the agent's own value, which it would have in a replay too.
+    """
     fields = _LONG_FIELD.findall("&" + answer.decode("latin-1"))
     found = [value for name, value in fields if credentials.names_an_issued_secret(name)]
     found = [value for value in found if "://" not in value and credentials.PLACEHOLDER not in value]
+    found = [value for value in found if value.encode() not in question()]
     for written in found:
         # A JWT is useless without its signature, and the agent may read its claims.
         value = written = _SIGNED_CLAIMS.sub("", written, count=1)

@@ -67,6 +67,15 @@ def test_issued_tokens_are_replaced_wherever_they_go_and_the_run_replays(project
     assert printed.count("otr-redacted-") == 7
 
 
+def test_a_value_that_an_answer_only_echoes_is_the_agents_own(project):
+    project.agent("""
+        fetch("/refunds", {"token": "order-2024-000000017"})
+        print(fetch("/refunds", {"note": "about order-2024-000000017"})["note"])
+    """)
+
+    project.round_trip()
+
+
 @pytest.mark.parametrize(
     ("name", "value", "kept"),
     [
