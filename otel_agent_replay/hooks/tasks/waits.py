@@ -33,15 +33,15 @@ def _limited(site: str, seconds: float, wait: Callable[[float], Any]) -> Any:
         boundary.active().sleep(site, seconds, scope, lambda: None)
         return _RAN_OUT
     if not outcomes:
-        return wait(seconds + _GRACE_SECONDS)
+        return wait(min(seconds + _GRACE_SECONDS, threading.TIMEOUT_MAX))
     outcome, after = outcomes[0]
     scopes.variable.set(after)  # A queue's item brings its scope along.
     return outcome
 
 
 def _timers_site() -> str | None:
-    frame = sys._getframe(3)
-    if frame.f_code is not threading.Timer.run.__code__:
+    frame = sys._getframe(2).f_back
+    if frame is None or frame.f_code is not threading.Timer.run.__code__:
         return None
     function = frame.f_locals["self"].function
     code = getattr(function, "__code__", None)
