@@ -66,6 +66,17 @@ def headers(pairs: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
     return [(name, value) for name, value in pairs if not names_a_secret(name)]
 
 
+def response_headers(pairs: Iterable[tuple[str, str]]) -> list[list[str]]:
+    """A cookie keeps its name, since the agent may look for it. A redirect may be to a signed address."""
+    kept = []
+    for name, value in pairs:
+        if name.lower() == "set-cookie":
+            kept.append([name, f"{value.partition('=')[0]}={PLACEHOLDER}"])
+        elif not names_a_secret(name):
+            kept.append([name, url(value) if name.lower() == "location" else value])
+    return kept
+
+
 def url(address: str) -> str:
     def parameter(found: re.Match[str]) -> str:
         name, value = _snake_case(found[1]), found[2]

@@ -111,3 +111,9 @@ def test_commands(words, kept):
 def test_addresses_in_arguments_and_in_long_errors():
     assert credentials.fields({"dsn": "postgres://app:hunter2@db"}) == {"dsn": "postgres://app:otr-redacted@db"}
     assert credentials.in_error("x" * 5000 + " http://a/?api_key=abc failed").endswith("?api_key=otr-redacted failed")
+
+
+def test_a_redirect_to_a_signed_address():
+    kept = credentials.response_headers([("Location", "/file?X-Amz-Signature=abc&part=2"), ("X-Auth-Token", "abc")])
+
+    assert kept == [["Location", "/file?X-Amz-Signature=otr-redacted&part=2"]]

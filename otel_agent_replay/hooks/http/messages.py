@@ -38,13 +38,7 @@ def request(method: str, url: str, headers: Headers, body: bytes) -> Call:
 
 
 def head(status: int, reason: str, headers: Headers) -> dict[str, Any]:
-    """A cookie keeps its name, since the agent may look for it, and loses its value."""
-    kept = [
-        [name, f"{value.partition('=')[0]}={credentials.PLACEHOLDER}" if name.lower() == "set-cookie" else value]
-        for name, value in headers
-        if name.lower() == "set-cookie" or not credentials.names_a_secret(name)
-    ]
-    return {"status": status, "reason": reason, "headers": kept}
+    return {"status": status, "reason": reason, "headers": credentials.response_headers(headers)}
 
 
 def head_bytes(status: int, reason: str, headers: Headers, minor_version: int = 1) -> bytes:
