@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from otel_agent_replay.core import boundary, callers
 from otel_agent_replay.core import scope as scopes
+from otel_agent_replay.project.settings import Settings
 
 if TYPE_CHECKING:
     from otel_agent_replay.spool.writer import SpoolWriter
@@ -82,7 +83,7 @@ def _record(spool: "SpoolWriter", is_child: bool, on_exit: Callable[[int | None]
 
     secrets.learn_environment(os.environ)
     recorder, settings = Recorder(spool, is_child=is_child, on_exit=on_exit), spool.about["settings"]
-    _activate(recorder, recorder.process, recorder.root, settings["tools"], settings["entries"], settings["packages"])
+    _activate(recorder, recorder.process, recorder.root, Settings(**settings))
 
 
 def _replay(folder: Path, is_child: bool) -> None:
@@ -99,20 +100,15 @@ def _replay(folder: Path, is_child: bool) -> None:
     if not is_child:
         journal.write("started", packages=versions.installed())
     entry = player.entry
-    _activate(player, player.process, Path(plan.root), entry.tools, entry.entries, entry.packages)
+    _activate(
+        player, player.process, Path(plan.root), Settings(entry.tools, entry.entries, entry.packages, entry.stopwatches)
+    )
 
 
-def _activate(
-    active: boundary.Boundary,
-    process: scopes.Scope,
-    root: Path,
-    tools: list[str],
-    entries: list[str],
-    packages: list[str],
-) -> None:
+def _activate(active: boundary.Boundary, process: scopes.Scope, root: Path, settings: Settings) -> None:
     from otel_agent_replay import hooks
 
-    for package in packages:
+    for package in settings.packages:
         callers.claim(package)
     boundary.activate(active, process)
-    hooks.install(root, tools, entries)
+    hooks.install(root, settings.tools, settings.entries, settings.stopwatches)

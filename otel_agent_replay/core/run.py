@@ -91,6 +91,7 @@ class Entry:
     tools: list[str] = field(default_factory=list)
     entries: list[str] = field(default_factory=list)
     packages: list[str] = field(default_factory=list)
+    stopwatches: bool = False
     hash_seed: str | None = None
     # The process held this run alone, so it is replayed from its start to its exit.
     whole_process: bool = True

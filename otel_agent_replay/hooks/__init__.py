@@ -12,7 +12,6 @@ from otel_agent_replay.hooks import databases, frameworks, http, imports, mcp, n
 _ALWAYS = (
     "reads.clock",
     "reads.environment",
-    "reads.stopwatch",
     "reads.terminal",
     "exits",
     "sleep",
@@ -58,10 +57,10 @@ def watched_modules() -> list[str]:
     return [module for module, _ in _ON_IMPORT]
 
 
-def install(root: Path, tools: list[str], entries: list[str]) -> None:
+def install(root: Path, tools: list[str], entries: list[str], stopwatches: bool) -> None:
     """`tools` and `entries` are `MODULE:FUNCTION` names, which stand in for the decorators."""
     with scopes.entered(scopes.MUTED):
-        for hook in _ALWAYS:
+        for hook in (*_ALWAYS, "reads.stopwatch") if stopwatches else _ALWAYS:
             _install(hook, hook)
         _install("reads.files", "files", root)
         _install("reads.machine", "the machine", root)

@@ -14,6 +14,7 @@ class Settings:
     tools: list[str] = field(default_factory=list)
     entries: list[str] = field(default_factory=list)
     packages: list[str] = field(default_factory=list)
+    stopwatches: bool = False
     sample_rate: float = 1.0
     slow_seconds: float = 60.0
     spool_limit_mb: float = 1024.0
@@ -33,6 +34,7 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "tools": (_is_names, 'a list such as ["agent:issue_refund"]'),
     "entries": (_is_names, 'a list such as ["worker:handle"]'),
     "packages": (_is_names, 'a list such as ["my_agent"]'),
+    "stopwatches": (lambda value: isinstance(value, bool), "true or false"),
     "sample_rate": (lambda value: _is_number(value) and value <= 1, "a number from 0 to 1"),
     "slow_seconds": (_is_number, "a number of seconds"),
     "spool_limit_mb": (_is_number, "a number of megabytes"),

@@ -81,6 +81,7 @@ class Recording:
             "tools": settings.tools,
             "entries": settings.entries,
             "packages": settings.packages,
+            "stopwatches": settings.stopwatches,
             "hash_seed": hash_seed,
         }
         self._write(type="command", id=self._id, trace=self.trace_id, name=name, entry=entry)

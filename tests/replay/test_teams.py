@@ -38,6 +38,7 @@ def test_a_streaming_service_with_workers(project):
 def test_a_coding_agent(project):
     project.write("repo/prices.py", "print(100 * 0.9)\n")
     project.write("repo/docs/notes.md", "Ten per cent off.\n")
+    project.write("otr.toml", "stopwatches = true")
     recorded = record(project, "coding_agent", stdin="maybe\ny\n")
     assert "#" in (project.folder / "repo/prices.py").read_text()
     move_house(project, "repo/docs")
@@ -60,6 +61,7 @@ def test_a_batch_research_job(project):
     project.write("job.yaml", "model: gpt-4o-mini\nparallel: 3\ndeadline: 0.4\n")
     project.write("companies.csv", "name,delay\n" + "".join(f"firm{n},{3 if n == 2 else 0}\n" for n in range(7)))
     project.write("templates/brief.j2", "{{ day }}: {{ company.name }} {{ facts }} {{ news }}")
+    project.write("otr.toml", "stopwatches = true")
     recorded = record(project, "research_job")
     move_house(project, "job.yaml", "companies.csv", "templates", "out")
 
