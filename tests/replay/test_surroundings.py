@@ -97,6 +97,8 @@ PROGRAMS = {
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_it_replays_in_other_surroundings(project, name):
+    if name == "a deadline":
+        project.write("otr.toml", "stopwatches = true")
     project.agent(PROGRAMS[name])
     project.write("notes.txt", "Be brief.")
     project.write("../site-packages/ids.py", "import uuid\ndef short(): return str(uuid.uuid4().int % 10**9)")
