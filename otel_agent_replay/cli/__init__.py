@@ -7,7 +7,7 @@ import click
 
 from otel_agent_replay.cli.terminal import reporting_errors
 
-COMMANDS = ("demo", "run", "forward", "serve", "ls", "show", "sql", "replay", "script", "doctor")
+COMMANDS = "demo run forward serve import export ls show sql replay script compact doctor".split()
 
 
 class _LazyGroup(click.Group):

@@ -1,5 +1,7 @@
 """A model call in the shape of the OpenTelemetry GenAI conventions, whatever API it used."""
 
+import hashlib
+import json
 from dataclasses import dataclass, field
 from typing import Any, NotRequired, TypedDict
 
@@ -34,3 +36,31 @@ class Reply:
     usage: dict[str, int] = field(default_factory=dict)
     # The provider's word for a failure, which may come in the middle of a stream.
     error: str | None = None
+
+
+@dataclass(slots=True)
+class Exchange:
+    operation: str
+    provider: str
+    prompt: Prompt
+    reply: Reply
+
+    @property
+    def name(self) -> str:
+        return f"{self.operation} {self.prompt.model or ''}".strip()
+
+    @property
+    def prompt_hash(self) -> str | None:
+        """Of the system prompt's text alone, so that it is the same across runs and APIs."""
+        system = (message for message in self.prompt.messages if message["role"] in ("system", "developer"))
+        parts = [*self.prompt.system_instructions, *(part for message in system for part in message["parts"])]
+        return _digest([part.get("content", part) for part in parts]) if parts else None
+
+    @property
+    def tools_hash(self) -> str | None:
+        tools = sorted(self.prompt.tools, key=lambda tool: str(tool.get("name")))
+        return _digest(tools) if tools else None
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, Literal
 
+from otel_agent_replay.core.message import Exchange
+
 Kind = Literal["model", "tool", "retrieval", "http", "db", "process", "human", "agent", "state", "decision"]
 Outcome = Literal["ok", "error", "cancelled", "uncertain"]
 Fidelity = Literal["exact", "rebuilt", "redacted", "missing"]
@@ -55,6 +57,12 @@ class Step:
     seconds: float = 0.0
     fidelity: Fidelity = "exact"
     fidelity_reason: str = ""
+    # A model call that is known by its messages alone. It has no `input`, `body`, `output` or `pieces`.
+    rebuilt: Exchange | None = None
+    # These three are set on steps from another instrumentation. The last is the id by which a model asked for a tool.
+    trace_id: str = ""
+    start_ns: int = 0
+    call_id: str | None = None
 
 
 @dataclass(slots=True)
@@ -107,6 +115,7 @@ class Run:
     name: str = ""
     span_id: str = ""
     trace_ids: list[str] = field(default_factory=list)
+    conversation_id: str | None = None
     entry: Entry | None = None
     steps: list[Step] = field(default_factory=list)
     reads: list[Reads] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""A span as plain Python, free of protobuf and Parquet."""
+"""Spans and log records as plain Python, free of protobuf and Parquet."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -40,3 +40,22 @@ class Span:
     resource: dict[str, Any] = field(default_factory=dict)
     scope: str = ""
     origin: Origin = "received"
+    parent_is_remote: bool = False
+    # How many the sender's limits cost it.
+    dropped_attributes: int = 0
+    dropped_events: int = 0
+
+
+@dataclass(slots=True)
+class Log:
+    """A log record. GenAI events travel as these, and belong to the span that they name."""
+
+    trace_id: str | None
+    span_id: str | None
+    event_name: str
+    # Its own time, or else when it was observed.
+    time_ns: int
+    body: Any = None
+    attributes: dict[str, Any] = field(default_factory=dict)
+    scope: str = ""
+    dropped_attributes: int = 0

@@ -1,15 +1,13 @@
 """One model call, read from the bytes that crossed the wire."""
 
-import hashlib
 import json
 import re
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
 from otel_agent_replay import providers
-from otel_agent_replay.core.message import Prompt, Reply
+from otel_agent_replay.core.message import Exchange, Reply
 from otel_agent_replay.core.run import Step
 from otel_agent_replay.providers import wire
 
@@ -30,34 +28,6 @@ _PROVIDERS = {
 }
 
 
-@dataclass(slots=True)
-class Exchange:
-    operation: str
-    provider: str
-    prompt: Prompt
-    reply: Reply
-
-    @property
-    def name(self) -> str:
-        return f"{self.operation} {self.prompt.model or ''}".strip()
-
-    @property
-    def prompt_hash(self) -> str | None:
-        """Of the system prompt's text alone, so that it is the same across runs and APIs."""
-        system = (message for message in self.prompt.messages if message["role"] in ("system", "developer"))
-        parts = [*self.prompt.system_instructions, *(part for message in system for part in message["parts"])]
-        return _digest([part.get("content", part) for part in parts]) if parts else None
-
-    @property
-    def tools_hash(self) -> str | None:
-        tools = sorted(self.prompt.tools, key=lambda tool: str(tool.get("name")))
-        return _digest(tools) if tools else None
-
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
-
-
 def response_body(step: Step) -> bytes:
     """An HTTP step's response, decompressed if it can be."""
     body = b"".join(step.pieces)
@@ -69,6 +39,8 @@ def response_body(step: Step) -> bytes:
 
 def read(step: Step) -> Exchange | None:
     """None if the request is not one of a model API that we know."""
+    if step.rebuilt:
+        return step.rebuilt
     url = step.input["url"]
     if (name := providers.identify(step.input["method"], url)) is None:
         return None
