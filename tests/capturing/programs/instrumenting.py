@@ -1,0 +1,86 @@
+"""Runs an agent under instrumentation: python instrumenting.py MODULE SETUP...
+
+A setup is a function below, `mlflow:FLAVOR` for an autologger, or `MODULE:CLASS` for an OpenTelemetry instrumentor.
+"""
+
+import asyncio
+import functools
+import importlib
+import inspect
+import sys
+
+
+@functools.cache
+def tracer_provider():
+    from opentelemetry import trace
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+    provider = TracerProvider()
+    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    trace.set_tracer_provider(provider)
+    return provider
+
+
+def mlflow_decorators(agent):
+    import mlflow
+
+    agent.TOOLS.update({name: mlflow.trace(tool, span_type="TOOL") for name, tool in agent.TOOLS.items()})
+    main = agent.main
+
+    @mlflow.trace(span_type="AGENT")
+    def refund_agent():
+        mlflow.update_current_trace(metadata={"mlflow.trace.session": "ticket-42"})
+        main()
+
+    agent.main = refund_agent
+
+
+def langfuse_openai(agent):
+    importlib.import_module("langfuse.openai")
+
+
+def langfuse_mask(agent):
+    from langfuse import Langfuse
+
+    Langfuse(mask=lambda data, **_: "[masked]")
+
+
+def langfuse_decorators(agent):
+    from langfuse import observe, propagate_attributes
+
+    agent.TOOLS.update({name: observe(tool, as_type="tool") for name, tool in agent.TOOLS.items()})
+    main = agent.main
+
+    @observe(as_type="agent")
+    def refund_agent():
+        with propagate_attributes(session_id="ticket-42"):
+            main()
+
+    agent.main = refund_agent
+
+
+def langfuse_callback(agent):
+    from langchain_core.runnables.config import var_child_runnable_config
+    from langfuse.langchain import CallbackHandler
+
+    # The same as passing this config to `invoke`.
+    var_child_runnable_config.set({"callbacks": [CallbackHandler()], "metadata": {"langfuse_session_id": "ticket-42"}})
+
+
+def main():
+    agent = importlib.import_module(sys.argv[1])
+    for setup in sys.argv[2:]:
+        module, _, name = setup.partition(":")
+        if module == "mlflow":
+            importlib.import_module(f"mlflow.{name}").autolog()
+        elif name:
+            getattr(importlib.import_module(module), name)().instrument(tracer_provider=tracer_provider())
+        else:
+            globals()[setup](agent)
+    if inspect.iscoroutine(running := agent.main()):
+        asyncio.run(running)
+
+
+main()
