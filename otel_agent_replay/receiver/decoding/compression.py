@@ -1,0 +1,38 @@
+"""Compressed streams, read a part at a time."""
+
+import gzip
+import io
+import zlib
+from collections.abc import Callable
+from typing import IO, Any
+
+import pyarrow
+
+ERRORS = (OSError, EOFError, zlib.error, pyarrow.ArrowException)
+
+
+class _Zlib(io.RawIOBase):
+    def __init__(self, source: IO[bytes]) -> None:
+        self._source = source
+        self._inflater = zlib.decompressobj()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not self._inflater.eof:
+            compressed = self._inflater.unconsumed_tail or self._source.read(2**16)
+            if plain := self._inflater.decompress(compressed, len(buffer)):
+                buffer[: len(plain)] = plain
+                return len(plain)
+            if not compressed:
+                raise EOFError("it is cut short")
+        return 0
+
+
+OPENERS: dict[str, Callable[[IO[bytes]], Any]] = {
+    "gzip": lambda source: gzip.GzipFile(fileobj=source, mode="rb"),
+    "deflate": _Zlib,
+    "zlib": _Zlib,
+    "zstd": lambda source: pyarrow.CompressedInputStream(pyarrow.PythonFile(source, mode="r"), "zstd"),
+}

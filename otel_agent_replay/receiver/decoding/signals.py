@@ -1,0 +1,48 @@
+"""The kinds of telemetry that are stored, and how a record of one can be at fault."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.logs.v1 import logs_pb2
+from opentelemetry.proto.trace.v1 import trace_pb2
+
+MAX_DEPTH = 100  # Protobuf's parsers stop here. A nested map takes three levels, and a nested list two.
+RECORD_DEPTH = 3
+MAX_VALUES = 500_000  # A value of two bytes takes a hundred once it is parsed.
+
+TOO_DEEP = f"it is nested past the limit of {MAX_DEPTH} protobuf levels, which is about 30 maps"
+TOO_DENSE = f"it holds more than the limit of {MAX_VALUES:,} values"
+BAD_IDS = "it needs a trace id of 16 bytes and a span id of 8, and neither may be all zeros"
+
+
+@dataclass(frozen=True, eq=False)
+class Signal:
+    """A request lists groups by resource, each of them groups by scope, and each of those records."""
+
+    noun: str
+    request: Any
+    by_resource: Any
+    by_scope: Any
+    record: Any
+
+
+TRACES = Signal("span", ExportTraceServiceRequest, trace_pb2.ResourceSpans, trace_pb2.ScopeSpans, trace_pb2.Span)
+LOGS = Signal("log record", ExportLogsServiceRequest, logs_pb2.ResourceLogs, logs_pb2.ScopeLogs, logs_pb2.LogRecord)
+
+
+class BadRecord(ValueError):
+    """Its text is a clause that says why a record cannot be stored."""
+
+
+@dataclass(frozen=True)
+class Rejected:
+    signal: Signal
+    reason: str
+    count: int = 1
+    line: int | None = None
+
+
+def has_ids(span: trace_pb2.Span) -> bool:
+    return len(span.trace_id) == 16 and len(span.span_id) == 8 and any(span.trace_id) and any(span.span_id)

@@ -1,0 +1,74 @@
+"""A file of OTLP protobuf: one request, or several end to end, read a resource at a time."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import IO
+
+from google.protobuf.message import DecodeError
+
+from otel_agent_replay.receiver.decoding import wire
+from otel_agent_replay.receiver.decoding.from_protobuf import members
+from otel_agent_replay.receiver.decoding.signals import LOGS, TRACES, Signal
+from otel_agent_replay.receiver.decoding.wire import FIXED64, MEMBERS, RESOURCES, tag
+from otel_agent_replay.receiver.files.findings import Fault, Finding, Ignored, Request
+
+
+def read(source: IO[bytes]) -> Iterator[Finding]:
+    offset = 0
+    while prefix := source.read(2):
+        place = f"offset {offset}"
+        while prefix[-1] >= 0x80 and len(prefix) < 10 and (more := source.read(1)):
+            prefix += more
+        if prefix[0] != RESOURCES or len(prefix) < 2 or prefix[-1] >= 0x80:
+            yield Fault(place, "from here on it is not OTLP protobuf")
+            return
+        size = wire.varint(prefix, 1)[0]
+        group = take(source, size)
+        if cut := len(group) < size:
+            group = _whole_part(memoryview(group))
+        try:
+            signal = _signal(memoryview(group))
+            yield Request(signal, wire.field(RESOURCES, group), place) if signal else Ignored()
+        except DecodeError as error:
+            yield Fault(place, f"it is not valid OTLP protobuf: {error}")
+        if cut:
+            yield Fault(place, "the message is cut short")
+        offset += len(prefix) + size
+
+
+def take(source: IO[bytes], size: int) -> bytes:
+    """At most `size` bytes. A damaged length may claim far more than there are, so it reserves no memory."""
+    chunks = []
+    while size and (chunk := source.read(min(size, 2**20))):
+        chunks.append(chunk)
+        size -= len(chunk)
+    return b"".join(chunks)
+
+
+def _signal(by_resource: memoryview) -> Signal | None:
+    """Traces, logs and metrics are grouped alike, and differ only in the fields of their records."""
+    signal = None
+    for record in islice((record for by_scope in members(by_resource) for record in members(by_scope)), 100):
+        with suppress(DecodeError):
+            sizes = {key: len(content) for key, content, _ in islice(wire.fields(record), 100)}
+            if tag(7, FIXED64) in sizes or tag(8, FIXED64) in sizes:
+                return TRACES  # A start or an end.
+            if tag(1) not in sizes and tag(2) not in sizes:
+                signal = signal or LOGS  # Neither a span's ids nor a metric's name.
+            elif sizes.get(tag(1)) == 16 and sizes.get(tag(2)) == 8:
+                signal = TRACES
+    return signal
+
+
+def _whole_part(group: memoryview, by_resource: bool = True) -> bytes:
+    """A group that was cut short, up to its last whole record."""
+    end = 0
+    with suppress(DecodeError):
+        for _, _, whole in wire.fields(group):
+            end += len(whole)
+    with suppress(DecodeError):
+        if by_resource and group[end : end + 1] == bytes([MEMBERS]):
+            last_scope = _whole_part(group[wire.varint(group, end + 1)[1] :], by_resource=False)
+            return bytes(group[:end]) + wire.field(MEMBERS, last_scope)
+    return bytes(group[:end])
