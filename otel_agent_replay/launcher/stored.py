@@ -1,7 +1,7 @@
 """Runs out of a store."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from otel_agent_replay.converter.runs import to_run
@@ -21,6 +21,15 @@ def load(home: Path, trace_id: str | None, span_id: str | None = None) -> Run:
     """With no trace id, the run that ended last."""
     reader = open_store(home)
     return to_run(reader.spans, *reader.find_run(trace_id, span_id))
+
+
+def trace_ids_of(reader: Reader, trace_id: str | None, span_id: str | None = None) -> list[str]:
+    """Every trace that the run is read from, such as its prologue's. Its own comes first."""
+    trace_id, span_id = reader.find_run(trace_id, span_id)
+    read = {trace_id: None}
+    with suppress(OtrError):  # A run that cannot be read can still be handed on.
+        to_run(lambda wanted: read.setdefault(wanted) or reader.spans(wanted), trace_id, span_id)
+    return list(read)
 
 
 @contextmanager

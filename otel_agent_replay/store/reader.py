@@ -1,5 +1,6 @@
 """The one way out of a store. Reading takes no lock and creates nothing."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,12 @@ from otel_agent_replay.core.span import Span
 from otel_agent_replay.store import database, ids, layout, ledger, rows
 
 _CANDIDATES_SHOWN = 10
+_ONCE_IN_ORDER = {
+    "spans": """QUALIFY stored.copy_rank(trace_id, span_id, origin, outcome, stored_ns, batch, position) = 1
+        ORDER BY start_ns, span_id""",
+    "logs": """QUALIFY row_number() OVER (PARTITION BY digest ORDER BY origin <> 'local', stored_ns, batch, position) = 1
+        ORDER BY time_ns, observed_ns, stored_ns, batch, position""",
+}
 
 
 class Reader:
@@ -20,20 +27,18 @@ class Reader:
         self._home = home
         self._opened: tuple[list[str], duckdb.DuckDBPyConnection] | None = None
 
-    def sql(self, query: str) -> duckdb.DuckDBPyRelation:
+    def sql(self, query: str, params: object = None) -> duckdb.DuckDBPyRelation:
         """A lazy relation over the views. It stays usable without this reader."""
         with database.explaining_errors():
-            return database.query(self._connection(), query)
+            return database.query(self._connection(), query, params)
+
+    def rows(self, signal: layout.Signal, trace_ids: Iterable[str]) -> list[dict[str, Any]]:
+        """Every record of these traces, once, in the order of their times."""
+        listed = ", ".join(map(database.literal, trace_ids)) or "NULL"
+        return self._fetch(f"FROM stored.{signal} WHERE trace_id IN ({listed}) {_ONCE_IN_ORDER[signal]}")
 
     def spans(self, trace_id: str) -> list[Span]:
-        """Every span of the trace, once, in the order of their starts."""
-        # `stored.unique_spans` would look for copies in the whole store.
-        found = self._fetch(f"""
-            FROM stored.spans WHERE trace_id = {database.literal(trace_id)}
-            QUALIFY stored.copy_rank(trace_id, span_id, origin, outcome, stored_ns, batch, position) = 1
-            ORDER BY start_ns, span_id
-        """)
-        return [rows.to_span(row) for row in found]
+        return [rows.to_span(row) for row in self.rows("spans", [trace_id])]
 
     def find_run(self, trace_id: str | None, span_id: str | None = None) -> tuple[str, str]:
         """The full ids of a run's trace and entry span. With no trace id, the run that ended last."""
