@@ -1,6 +1,7 @@
 """What lies where in a store, and the version of that arrangement."""
 
 import json
+import re
 from pathlib import Path
 from typing import Literal
 
@@ -14,10 +15,35 @@ LEDGERS = "ledgers"
 
 Signal = Literal["spans", "logs"]  # Each is also the name of the folder that holds its files.
 SIGNALS: tuple[Signal, ...] = ("spans", "logs")
+INDEX = "index"  # The name of the index's ledger, and of the folder of its files.
+DATA_FOLDERS = (*SIGNALS, INDEX)
+
+_ADDED_BY = re.compile(r"\w+/([\w-]+)-(\d{10})\.parquet")
 
 
-def data_file(signal: Signal, batch: str) -> str:
-    return f"{signal}/{batch}.parquet"
+def batch(ledger: str, number: int) -> str:
+    """The name of an entry, unique in the store. Within a ledger, names sort as their numbers do."""
+    return f"{ledger}-{number:010d}"
+
+
+def data_file(folder: str, batch: str) -> str:
+    """A file is named after the entry that adds it."""
+    return f"{folder}/{batch}.parquet"
+
+
+def entry_of(path: str, ledger: str) -> int | None:
+    """The number of the entry that adds this file, if it is one of that ledger's."""
+    found = _ADDED_BY.fullmatch(path)
+    return int(found[2]) if found and found[1] == ledger else None
+
+
+def segment(number: int) -> str:
+    return f"{number:010d}.jsonl"
+
+
+def writers(home: Path) -> list[Path]:
+    """The folders of the ledgers that list records."""
+    return sorted(path for path in home.glob(f"{LEDGERS}/*") if path.name != INDEX and path.is_dir())
 
 
 def check_version(home: Path) -> None:
@@ -44,5 +70,5 @@ def prepare(home: Path) -> None:
     homes.create(home)
     if not (home / FORMAT_FILE).exists():
         durable.write(home / FORMAT_FILE, json.dumps({"version": VERSION}).encode() + b"\n")
-    for folder in (LEDGERS, *SIGNALS):
+    for folder in (LEDGERS, *DATA_FOLDERS):
         durable.make_folder(home / folder)

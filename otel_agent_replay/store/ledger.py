@@ -1,49 +1,45 @@
 """Each writer's hash-chained list of what it stored. A file is part of the store once a ledger lists it.
 
-A ledger is a folder of JSON Lines segments, read in the order of their names. On a disk one segment
+A ledger is a folder of JSON Lines segments, read in the order of their names. On a disk a segment
 grows; a place that cannot append can hold the same ledger as one segment an entry.
 """
 
-import fcntl
-import hashlib
 import json
 import os
-import re
 import secrets
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
-from otel_agent_replay.core.errors import OtrError
-from otel_agent_replay.store import durable, layout
+from otel_agent_replay.store import durable, layout, snapshot
+from otel_agent_replay.store.listing import File, saved_in
 
-_FIRST_SEGMENT = "0000000001.jsonl"
-_DATA_FILE = re.compile(rf"({'|'.join(layout.SIGNALS)})/[\w-]+\.parquet")
+_SEGMENT_BYTES = 16 * 2**20
 
 
 class Ledger:
-    """The writing end of one ledger, held by one writer at a time."""
+    """The writing end of one ledger, for one thread at a time. After an error, release it and open it again."""
 
-    def __init__(self, folder: Path) -> None:
-        """Raises `BlockingIOError` while another writer holds it."""
-        self._name = folder.name
-        self._lock = os.open(folder, os.O_RDONLY)
-        try:
-            # The kernel lets go of this lock however its holder ends.
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            self._segment = _open_last_segment(folder)
-            lines = list(_lines(folder))
-        except BaseException:
-            self.release()
-            raise
-        self._length = len(lines)
-        self._head = hashlib.sha256(lines[-1]).hexdigest() if lines else None
+    def __init__(self, folder: Path, *, guest: bool = False) -> None:
+        """Raises `BlockingIOError` while another writer holds it. A guest, such as a compaction, holds nothing."""
+        self._folder = folder
+        self._in_turn = False
+        durable.make_folder(folder)
+        with ExitStack() as held:
+            if not guest:
+                held.enter_context(durable.locked(folder, wait=False))
+            self._turns = folder / "turn.lock"
+            self._turns.touch(mode=0o600)
+            with durable.locked(self._turns):
+                self._reopen()
+            self._held = held.pop_all()
 
     @classmethod
     def claim(cls, home: Path) -> Self:
         """Carry on the ledger of a writer that has ended, or else begin one."""
         while True:
-            for folder in _folders(home):
+            for folder in layout.writers(home):
                 try:
                     return cls(folder)
                 except BlockingIOError:
@@ -51,60 +47,81 @@ class Ledger:
             durable.make_folder(home / layout.LEDGERS / secrets.token_hex(6))
 
     @property
+    def length(self) -> int:
+        return self._listing.length
+
+    @property
     def next_batch(self) -> str:
-        """The name of the entry that `append` writes next, unique in the store."""
-        return f"{self._name}-{self._length + 1:010d}"
+        """The name of the entry that `append` writes next. Where guests come, it holds only during a turn."""
+        return layout.batch(self._folder.name, self._listing.length + 1)
+
+    @property
+    def files(self) -> list[File]:
+        """The live files as of the last turn, oldest first."""
+        return list(self._listing.files.values())
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Nobody else appends meanwhile. Write an entry's files, and append it, within one turn."""
+        with durable.locked(self._turns):
+            size = (self._folder / self._segment).stat().st_size
+            if size != self._end or size >= _SEGMENT_BYTES:
+                self._reopen()
+            self._in_turn = True
+            try:
+                yield
+            finally:
+                self._in_turn = False
 
     def append(self, facts: dict[str, Any]) -> None:
-        entry = {"batch": self.next_batch, "previous": self._head, **facts}
+        if not self._in_turn:
+            with self.turn():
+                return self.append(facts)
+        entry = {"batch": self.next_batch, "previous": self._listing.head_digest, **facts}
         line = json.dumps(entry, separators=(",", ":")).encode()
-        durable.append(self._segment, line + b"\n")
-        self._length += 1
-        self._head = hashlib.sha256(line).hexdigest()
+        self._listing.take(self._segment, line)  # First, since it refuses an entry that readers would refuse.
+        durable.append(self._folder / self._segment, line + b"\n")
+        self._save_if_due()
+        return None
 
     def release(self) -> None:
-        os.close(self._lock)
+        self._held.close()
+
+    @property
+    def _end(self) -> int:
+        """Of the whole lines in the segment that is being written."""
+        return self._listing.end if self._listing.segment == self._segment else 0
+
+    def _reopen(self) -> None:
+        """Learn what others have appended, and clear what one who died in its turn has left."""
+        with ExitStack() as pins:
+            self._listing = snapshot.pinned(self._folder, pins)
+        self._segment = self._listing.segment
+        if self._listing.end >= _SEGMENT_BYTES:
+            self._segment = layout.segment(int(Path(self._segment).stem) + 1)
+        self._segment = max([self._segment, *(path.name for path in self._folder.glob("*.jsonl"))])
+        path = self._folder / self._segment
+        if not path.exists():
+            durable.write(path, b"")
+        if path.stat().st_size > self._end:
+            os.truncate(path, self._end)
+        self._clear_unlisted()
+        if not saved_in(self._folder):  # Snapshots need one to pin.
+            self._listing.save()
+        self._save_if_due()
+
+    def _clear_unlisted(self) -> None:
+        home = self._folder.parent.parent
+        durable.remove_drafts(self._folder)
+        for folder in layout.DATA_FOLDERS:
+            durable.remove_drafts(home / folder, f"{self._folder.name}-")
+            (home / layout.data_file(folder, self.next_batch)).unlink(missing_ok=True)
+
+    def _save_if_due(self) -> None:
+        if self._listing.should_be_saved:
+            with suppress(OSError):  # The entries are stored all the same, and the next turn tries again.
+                self._listing.save()
 
 
 def live_files(home: Path) -> list[str]:
-    """The files that make up the store at this moment, relative to it. This takes no lock."""
-    return [path for folder in _folders(home) for path in _listed(folder)]
-
-
-def _listed(folder: Path) -> list[str]:
-    live: dict[str, None] = {}
-    for number, line in enumerate(_lines(folder), start=1):
-        try:
-            entry = json.loads(line)
-            for path in entry["remove"]:
-                del live[path]
-            for file in entry["add"]:
-                if not _DATA_FILE.fullmatch(file["path"]):
-                    raise ValueError("not a file of the store")
-                live[file["path"]] = None
-        except (ValueError, KeyError, TypeError):
-            raise OtrError(f"Entry {number} of the ledger {folder} is damaged. Restore it from a backup.") from None
-    return list(live)
-
-
-def _folders(home: Path) -> list[Path]:
-    return sorted(path for path in home.glob(f"{layout.LEDGERS}/*") if path.is_dir())
-
-
-def _segments(folder: Path) -> list[Path]:
-    return sorted(folder.glob("*.jsonl"))
-
-
-def _lines(folder: Path) -> Iterator[bytes]:
-    for segment in _segments(folder):
-        # What follows the last newline is still being written, or was cut short. It was never acknowledged.
-        yield from segment.read_bytes().split(b"\n")[:-1]
-
-
-def _open_last_segment(folder: Path) -> Path:
-    """Leave the segment ready for the next entry: present, and without a torn last line."""
-    segment = max(_segments(folder), default=folder / _FIRST_SEGMENT)
-    content = segment.read_bytes() if segment.exists() else b""
-    if not content.endswith(b"\n"):
-        durable.write(segment, content[: content.rfind(b"\n") + 1])
-    return segment
+    return snapshot.Snapshot(home).files

@@ -9,6 +9,8 @@ from otel_agent_replay.store.rows import Row
 _TYPES = {
     schema.TEXT: pa.string(),
     schema.INTEGER: pa.int64(),
+    schema.REAL: pa.float64(),
+    schema.TEXT_LIST: pa.list_(pa.string()),
     schema.BOOLEAN: pa.bool_(),
     schema.BYTES: pa.binary(),
     schema.TEXT_MAP: pa.map_(pa.string(), pa.string()),
@@ -29,7 +31,7 @@ def encode(signal: layout.Signal, rows: list[Row]) -> bytes:
         compression_level=3,
         data_page_size=8 * 2**20,  # A page is compressed alone, and must be big enough to hold a run's repeats.
         row_group_size=2048,
-        write_statistics=["trace_id", "start_ns", "stored_ns"],  # Statistics of text would copy prompts to the footer.
+        write_statistics=["trace_id", "start_ns", "stored_ns", "batch"],
         store_schema=False,
     )
     return bytes(sink.getvalue())

@@ -12,7 +12,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1 import trace_pb2
 
 from otel_agent_replay.converter.summary import Summary, summarise
-from otel_agent_replay.core.span import Event, Link, Span
+from otel_agent_replay.core.span import Event, Link, Log, Span
 from otel_agent_replay.store import values
 
 Row = dict[str, Any]
@@ -20,6 +20,7 @@ Row = dict[str, Any]
 _KINDS: dict[int, Any] = dict(enumerate(("unspecified", "internal", "server", "client", "producer", "consumer")))
 _STATUSES: dict[int, Any] = dict(enumerate(("unset", "ok", "error")))
 _SCALARS = frozenset(("string_value", "bool_value", "int_value", "double_value", "bytes_value"))
+_PARENT_IS_REMOTE = 0x200
 _SUMMARY_COLUMNS = [field.name for field in fields(Summary)]
 
 
@@ -31,7 +32,7 @@ def of_spans(request: ExportTraceServiceRequest) -> Iterator[Row | None]:
             source = _source(by_resource, by_scope)
             for span in by_scope.spans:
                 valid = _is_id(span.trace_id, 16) and _is_id(span.span_id, 8)
-                yield _span_row(span, resource) | source if valid else None
+                yield _span_row(span, resource, source["scope"]) | source if valid else None
 
 
 def of_logs(request: ExportLogsServiceRequest) -> Iterator[Row]:
@@ -67,16 +68,35 @@ def to_span(row: Row) -> Span:
         status=_STATUSES.get(row["status_code"], "unset"),
         status_message=row["status_message"],
         attributes=values.join(row["attributes"], row["texts"], row["blobs"]),
-        events=[Event(e["name"], e["time_ns"], e["attributes"]) for e in values.loads(row["events"])],
-        links=[Link(k["trace_id"], k["span_id"], k["attributes"]) for k in values.loads(row["links"])],
+        events=_as_events(values.loads(row["events"])),
+        links=_as_links(values.loads(row["links"])),
         resource=values.loads(row["resource"]),
         scope=row["scope"],
         origin=row["origin"],
+        parent_is_remote=bool(row["flags"] & _PARENT_IS_REMOTE),
+        dropped_attributes=row["dropped_attributes_count"],
+        dropped_events=row["dropped_events_count"],
     )
 
 
-def _span_row(sent: trace_pb2.Span, resource: dict[str, Any]) -> Row:
+def to_log(row: Row) -> Log:
+    attributes = values.join(row["attributes"], row["texts"], row["blobs"])
+    older_name = attributes.get("event.name")  # Where the name travelled before records had a field for it.
+    return Log(
+        trace_id=row["trace_id"],
+        span_id=row["span_id"],
+        event_name=row["event_name"] or (older_name if isinstance(older_name, str) else ""),
+        time_ns=(row["time_ns"] or row["observed_ns"]) % 2**64,
+        body=values.loads(row["body"]),
+        attributes=attributes,
+        scope=row["scope"],
+        dropped_attributes=row["dropped_attributes_count"],
+    )
+
+
+def _span_row(sent: trace_pb2.Span, resource: dict[str, Any], scope: str) -> Row:
     status = sent.status
+    events, links = [_event(event) for event in sent.events], [_link(link) for link in sent.links]
     span = Span(
         trace_id=sent.trace_id.hex(),
         span_id=sent.span_id.hex(),
@@ -84,11 +104,19 @@ def _span_row(sent: trace_pb2.Span, resource: dict[str, Any]) -> Row:
         name=sent.name,
         start_ns=sent.start_time_unix_nano,
         end_ns=sent.end_time_unix_nano,
+        kind=_KINDS.get(sent.kind, "unspecified"),
         status=_STATUSES.get(status.code, "unset"),
+        status_message=status.message,
         attributes=_attributes(sent.attributes),
+        events=_as_events(events),
+        links=_as_links(links),
         resource=resource,
+        scope=scope,
+        parent_is_remote=bool(sent.flags & _PARENT_IS_REMOTE),
+        dropped_attributes=sent.dropped_attributes_count,
+        dropped_events=sent.dropped_events_count,
     )
-    summary = summarise(span, sent.flags)
+    summary = summarise(span)
     return {
         "trace_id": span.trace_id,
         "span_id": span.span_id,
@@ -100,9 +128,9 @@ def _span_row(sent: trace_pb2.Span, resource: dict[str, Any]) -> Row:
         "end_ns": _signed(span.end_ns),
         "status_code": status.code,
         "status_message": status.message,
-        "events": values.dumps([_event(event) for event in sent.events]) if sent.events else "[]",
+        "events": values.dumps(events) if events else "[]",
         "dropped_events_count": sent.dropped_events_count,
-        "links": values.dumps([_link(link) for link in sent.links]) if sent.links else "[]",
+        "links": values.dumps(links) if links else "[]",
         "dropped_links_count": sent.dropped_links_count,
         "flags": sent.flags,
         "dropped_attributes_count": sent.dropped_attributes_count,
@@ -129,6 +157,14 @@ def _link(link: trace_pb2.Span.Link) -> dict[str, Any]:
         "attributes": _attributes(link.attributes),
         "dropped_attributes_count": link.dropped_attributes_count,
     }
+
+
+def _as_events(events: list[dict[str, Any]]) -> list[Event]:
+    return [Event(event["name"], event["time_ns"], event["attributes"]) for event in events]
+
+
+def _as_links(links: list[dict[str, Any]]) -> list[Link]:
+    return [Link(link["trace_id"], link["span_id"], link["attributes"]) for link in links]
 
 
 def _source(by_resource: Any, by_scope: Any) -> Row:

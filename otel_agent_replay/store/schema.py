@@ -4,10 +4,13 @@ Record columns hold what was sent, once, and never change. Derived columns can b
 Only types that Spark reads are used: no unsigned integers and no nanosecond timestamps.
 """
 
+from typing import Any, get_type_hints
+
+from otel_agent_replay.converter.summary import Summary
 from otel_agent_replay.store.layout import Signal
 
-TEXT, INTEGER, BOOLEAN, BYTES = "VARCHAR", "BIGINT", "BOOLEAN", "BLOB"
-TEXT_MAP, BYTES_MAP = "MAP(VARCHAR, VARCHAR)", "MAP(VARCHAR, BLOB)"
+TEXT, INTEGER, REAL, BOOLEAN, BYTES = "VARCHAR", "BIGINT", "DOUBLE", "BOOLEAN", "BLOB"
+TEXT_LIST, TEXT_MAP, BYTES_MAP = "VARCHAR[]", "MAP(VARCHAR, VARCHAR)", "MAP(VARCHAR, BLOB)"
 
 # How a record came to be here. `batch` names the ledger entry that vouches for it.
 _ARRIVAL = {"batch": TEXT, "position": INTEGER, "digest": BYTES, "origin": TEXT, "stored_ns": INTEGER}
@@ -55,32 +58,19 @@ RECORD: dict[Signal, dict[str, str]] = {
     },
 }
 
-_DERIVED: dict[Signal, dict[str, str]] = {
-    "spans": {
-        "role": TEXT,
-        "run_span_id": TEXT,
-        "is_entry": BOOLEAN,
-        "step_count": INTEGER,
-        "step_index": INTEGER,
-        "step_kind": TEXT,
-        "step_name": TEXT,
-        "outcome": TEXT,
-        "fidelity": TEXT,
-        "service": TEXT,
-        "conversation_id": TEXT,
-        "provider": TEXT,
-        "request_model": TEXT,
-        "response_model": TEXT,
-        "response_id": TEXT,
-        "input_tokens": INTEGER,
-        "output_tokens": INTEGER,
-        "output_text": TEXT,
-        "prompt_hash": TEXT,
-        "call_id": TEXT,
-    },
+_KINDS: dict[Any, str] = {str: TEXT, int: INTEGER, bool: BOOLEAN, float: REAL, list[str]: TEXT_LIST}
+
+
+def _kind(annotation: Any) -> str:
+    """Any column may be null."""
+    return next(kind for plain, kind in _KINDS.items() if annotation in (plain, plain | None))
+
+
+DERIVED: dict[Signal, dict[str, str]] = {
+    "spans": {name: _kind(annotation) for name, annotation in get_type_hints(Summary).items()},
     "logs": {},
 }
 
 
 def columns(signal: Signal) -> dict[str, str]:
-    return RECORD[signal] | _ARRIVAL | _DERIVED[signal]
+    return RECORD[signal] | _ARRIVAL | DERIVED[signal]

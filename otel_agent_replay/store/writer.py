@@ -48,7 +48,7 @@ class Writer:
             signal, sent = "logs", list(rows.of_logs(request))
         valid = [row | {"digest": digests.of_record(signal, row)} for row in sent if row is not None]
         if valid:
-            with self._holding_ledger() as ledger:
+            with self._holding_ledger() as ledger, ledger.turn():
                 self._commit(ledger, signal, valid, origin)
         return len(sent) - len(valid)
 
@@ -70,6 +70,8 @@ class Writer:
             "path": path,
             "size": len(content),
             "sha256": hashlib.sha256(content).hexdigest(),
+            "rows": len(batch),
+            "last_entry": ledger.length + 1,
             "summary_version": summary.VERSION,
         }
         ledger.append({"kind": "append", "time_ns": now, "records": records, "add": [file], "remove": []})
@@ -92,8 +94,6 @@ class Writer:
     def _claim(self) -> Ledger:
         layout.prepare(self._home)
         self._ledger = Ledger.claim(self._home)
-        for signal in layout.SIGNALS:  # The last holder may have died between writing a file and listing it.
-            durable.remove(self._home / layout.data_file(signal, self._ledger.next_batch))
         return self._ledger
 
     def _release(self) -> None:
