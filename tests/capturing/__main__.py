@@ -78,6 +78,7 @@ def main():
     parser = argparse.ArgumentParser(description=capturing.__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", help="the start of a capture's name, such as mlflow/")
     parser.add_argument("--python", default="/usr/bin/python3")
+    parser.add_argument("--environments", type=Path, metavar="FOLDER", help="keep the environments here, for next time")
     options = parser.parse_args()
     chosen = [name for name in CASES if name.startswith(tuple(options.names) or "")]
     if not chosen:
@@ -87,7 +88,9 @@ def main():
         for programs in (HERE.parent / "programs" / "agents", HERE / "programs"):
             shutil.copytree(programs, folder / "app", dirs_exist_ok=True)
         for name in chosen:
-            capture(name, CASES[name], build(CASES[name].environment, options.python, folder), folder)
+            python = build(CASES[name].environment, options.python, options.environments or folder)
+            capture(name, CASES[name], python, folder)
 
 
-main()
+if __name__ == "__main__":
+    main()

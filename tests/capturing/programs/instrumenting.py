@@ -29,9 +29,8 @@ def mlflow_decorators(agent):
     agent.TOOLS.update({name: mlflow.trace(tool, span_type="TOOL") for name, tool in agent.TOOLS.items()})
     main = agent.main
 
-    @mlflow.trace(span_type="AGENT")
+    @mlflow.trace(span_type="AGENT", attributes={"session.id": "ticket-42"})
     def refund_agent():
-        mlflow.update_current_trace(metadata={"mlflow.trace.session": "ticket-42"})
         main()
 
     agent.main = refund_agent
