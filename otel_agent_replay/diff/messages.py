@@ -1,0 +1,169 @@
+"""A conversation with its spelling taken out. A change of a value, a word, the order or a role still shows.
+
+Python holds 1 and True equal, so compare what comes from here with `differences` or by `fingerprint`.
+"""
+
+import ast
+import json
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+from otel_agent_replay.core.message import Message, Part, Prompt
+
+# One part of a message, with its `role`.
+Item = dict[str, Any]
+
+_ROLES = {"developer": "system", "human": "user", "model": "assistant", "ai": "assistant", "function": "tool"}
+_WORDS = {"": None, "null": None, "None": None, "true": True, "True": True, "false": False, "False": False}
+# Gemini takes only an object for a result, so each framework wraps other values in one.
+_WRAPPERS = ("result", "output", "return_value")
+_TEXT_TYPES = (None, "text", "input_text", "output_text")
+_BLOCK_NOISE = {"type", "cache_control", "annotations", "citations"}
+_UNREADABLE = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
+
+
+def conversation(prompt: Prompt) -> list[Item]:
+    """The system prompt, then each part of each message.
+
+    Frameworks make up ids and instrumentations lose them, so a tool call has none here. Its result names it as `call`,
+    by its place among the conversation's calls, or by its id if the call is not in this prompt.
+    """
+    found = items(messages_of(prompt))
+    for answer, asked in pairs(found).items():
+        found[answer]["call"] = asked
+    for one in found:
+        if one["type"] in ("tool_call", "tool_call_response"):
+            call_id = one.pop("id", None)
+            if one["type"] == "tool_call_response":
+                one.pop("name", None)
+                one.setdefault("call", call_id)
+    return found
+
+
+def messages_of(prompt: Prompt) -> list[Message]:
+    """With the system prompt as the first, wherever the API keeps it."""
+    system: list[Message] = [{"role": "system", "parts": prompt.system_instructions}]
+    return [*(system if prompt.system_instructions else []), *prompt.messages]
+
+
+def items(messages: Iterable[Message]) -> list[Item]:
+    """Each part that says something. Tool calls and results keep their ids."""
+    found = (item(message["role"], part) for message in messages for part in message["parts"])
+    return [one for one in found if one]
+
+
+def item(role: str, part: Part) -> Item | None:
+    role, kind = _ROLES.get(role, role), part.get("type")
+    match kind:
+        case "text" | "reasoning":
+            return {"role": role, "type": kind, "content": part["content"]} if part.get("content") else None
+        case "tool_call":
+            said = {"name": part.get("name"), "arguments": arguments(part.get("arguments"))}
+        case "tool_call_response":
+            role, said = "tool", {"response": result(part.get("response"))}
+            said |= {key: part[key] for key in ("name", "is_error") if part.get(key)}
+        case _:
+            return {**{key: value for key, value in part.items() if value is not None}, "role": role, "type": kind}
+    return {"role": role, "type": kind, **said, **({"id": str(part["id"])} if part.get("id") else {})}
+
+
+def pairs(found: list[Item]) -> dict[int, int]:
+    """For the position of each result, the number of its call: by id, else by name, else the first still waiting."""
+    answered: dict[int, int] = {}
+    waiting: dict[int, Item] = {}
+    by_id: dict[str, list[int]] = {}
+    count, answering = 0, False
+    for position, one in enumerate(found):
+        if one["type"] == "tool_call":
+            if answering:
+                waiting, answering = {}, False
+            waiting[count] = one
+            by_id.setdefault(one.get("id", ""), []).append(count)
+            count += 1
+        elif one["type"] == "tool_call_response":
+            answering = True
+            if "id" in one and (same := by_id.get(one["id"])):
+                number = next((number for number in same if number in waiting), same[-1])
+                same.remove(number)
+            elif waiting:
+                named = (number for number, call in waiting.items() if one.get("name") in (None, call["name"]))
+                number = next(named, next(iter(waiting)))
+            else:
+                continue
+            waiting.pop(number, None)
+            answered[position] = number
+    return answered
+
+
+def arguments(value: Any) -> Any:
+    """A tool's arguments, whether an object or its JSON text. None are the same as empty ones."""
+    found = _read(value) if isinstance(value, str) else _ordinary(value)
+    return {} if found is None else found
+
+
+def result(value: Any) -> Any:
+    """A tool's result, whether an object, its JSON text, its Python repr, wrapped for Gemini or in text blocks."""
+    while True:
+        match value:
+            case str():
+                if (inner := _read(value)) is value:
+                    return value
+            case {"type": "text" | "json", "value": inner} if len(value) == 2:
+                pass
+            case {**fields} if len(fields) == 1 and next(iter(fields)) in _WRAPPERS:
+                (inner,) = fields.values()
+            case [{"json": inner} as block] if len(block) == 1:
+                pass
+            case [_, *_] if None not in (texts := [_text_of(block) for block in value]):
+                inner = "\n".join(map(str, texts))
+            case _:
+                return _ordinary(value)
+        value = inner
+
+
+def _text_of(block: Any) -> str | None:
+    if not isinstance(block, dict) or block.get("type") not in _TEXT_TYPES:
+        return None
+    match [(key, value) for key, value in block.items() if key not in _BLOCK_NOISE and value is not None]:
+        case [("text", str(text))]:
+            return text
+        case [("content", str(text))] if "type" in block:
+            return text
+    return None
+
+
+def _read(text: str) -> Any:
+    """The value that a text spells, else the very same text."""
+    if text in _WORDS:
+        return _WORDS[text]
+    is_structure = text.lstrip()[:1] in ("{", "[", "(", '"')
+    try:
+        value = json.loads(text)
+        # `1.10` may be a version, and `1e5` an id.
+        return _ordinary(value) if is_structure or json.dumps(value) == text else text
+    except _UNREADABLE:
+        if not is_structure:
+            return text
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            value = ast.literal_eval(text.strip())
+        # Only a true repr: Python would also read past a comment, or join two strings.
+        return _ordinary(json.loads(json.dumps(value))) if repr(value) == text.strip() else text
+    except _UNREADABLE:
+        return text
+
+
+def _ordinary(value: Any) -> Any:
+    """JavaScript and protobuf do not tell 37 from 37.0."""
+    if isinstance(value, dict):
+        return {str(key): _ordinary(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_ordinary(inner) for inner in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def fingerprint(one: Item) -> str:
+    """Equal for items that say the same, whatever their ids."""
+    noise = ("id", "call", "name") if one["type"] == "tool_call_response" else ("id",)
+    return json.dumps({key: value for key, value in one.items() if key not in noise}, sort_keys=True, default=repr)

@@ -1,0 +1,37 @@
+import pytest
+
+from otel_agent_replay.core.message import Prompt
+from otel_agent_replay.diff import fields, messages
+
+ORDER = {"total": 37.0, "gift": False, "coupon": None}
+
+
+@pytest.mark.parametrize(
+    "spelled",
+    [
+        '{"gift":false,"total":37,"coupon":null}',
+        str(ORDER),
+        {"result": ORDER},
+        [{"text": '{"total": 37.0, "gift": false, "coupon": null}'}],
+        [{"json": ORDER}],
+        {"type": "json", "value": ORDER},
+    ],
+)
+def test_a_result_is_the_same_however_it_is_spelled(spelled):
+    assert not any(fields.differences(messages.result(ORDER), messages.result(spelled)))
+
+
+@pytest.mark.parametrize(("one", "other"), [("1.10", "1.1"), (1, True), ("{'a': 1} # no", {"a": 1}), ("a", "a ")])
+def test_other_values_stay_apart(one, other):
+    assert any(fields.differences(messages.result(one), messages.result(other)))
+
+
+def prompt(call_ids, result_ids):
+    calls = [{"type": "tool_call", "id": one, "name": "roll", "arguments": "{}"} for one in call_ids]
+    results = [{"type": "tool_call_response", "id": one, "response": at} for at, one in enumerate(result_ids)]
+    return Prompt(messages=[{"role": "assistant", "parts": calls}, {"role": "user", "parts": results}])
+
+
+def test_ids_matter_only_for_which_call_a_result_answers():
+    assert messages.conversation(prompt("ab", "ab")) == messages.conversation(prompt("xy", [None, None]))
+    assert messages.conversation(prompt("ab", "ab")) != messages.conversation(prompt("ab", "ba"))
