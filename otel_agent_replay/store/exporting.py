@@ -1,0 +1,162 @@
+"""Rows back to the OTLP messages that they came in, and those as a file's bytes."""
+
+import base64
+import json
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from google.protobuf.json_format import MessageToDict, ParseDict
+from google.protobuf.message import Message
+from google.protobuf.unknown_fields import UnknownFieldSet
+from google.protobuf.wrappers_pb2 import BytesValue
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue
+
+from otel_agent_replay.store import values
+from otel_agent_replay.store.rows import Row
+
+# OTLP has no message for two signals. Readers skip a field that they do not know, so the logs ride in one.
+LOGS_FIELD = 2047
+_LOGS_TAG = b"\xfa\x7f"  # That number, and the wire type of bytes.
+
+_SCALAR_FIELDS = {
+    str: "string_value",
+    bool: "bool_value",
+    int: "int_value",
+    float: "double_value",
+    bytes: "bytes_value",
+}
+_IDS = ("traceId", "spanId", "parentSpanId")
+
+
+def trace_request(rows: Iterable[Row]) -> ExportTraceServiceRequest:
+    request = ExportTraceServiceRequest()
+    for by_scope, row in _grouped(rows, request.resource_spans, "scope_spans"):
+        span = by_scope.spans.add(
+            **_ids(row, "trace_id", "span_id", "parent_span_id"),
+            **_same(row, "trace_state", "name", "kind", "flags"),
+            **_same(row, "dropped_attributes_count", "dropped_events_count", "dropped_links_count"),
+            start_time_unix_nano=row["start_ns"] % 2**64,
+            end_time_unix_nano=row["end_ns"] % 2**64,
+            status={"code": row["status_code"], "message": row["status_message"]},
+        )
+        _add_pairs(span.attributes, _attributes(row))
+        for kept in values.loads(row["events"]):
+            event = span.events.add(time_unix_nano=kept["time_ns"], **_same(kept, "name", "dropped_attributes_count"))
+            _add_pairs(event.attributes, kept["attributes"])
+        for kept in values.loads(row["links"]):
+            link = span.links.add(
+                **_ids(kept, "trace_id", "span_id"), **_same(kept, "trace_state", "flags", "dropped_attributes_count")
+            )
+            _add_pairs(link.attributes, kept["attributes"])
+    return request
+
+
+def logs_request(rows: Iterable[Row]) -> ExportLogsServiceRequest:
+    request = ExportLogsServiceRequest()
+    for by_scope, row in _grouped(rows, request.resource_logs, "scope_logs"):
+        record = by_scope.log_records.add(
+            **_ids(row, "trace_id", "span_id"),
+            **_same(row, "severity_number", "severity_text", "event_name", "flags", "dropped_attributes_count"),
+            time_unix_nano=row["time_ns"] % 2**64,
+            observed_time_unix_nano=row["observed_ns"] % 2**64,
+        )
+        _add_pairs(record.attributes, _attributes(row))
+        if (body := values.loads(row["body"])) is not None:
+            _set_value(record.body, body)
+    return request
+
+
+def as_protobuf(spans: ExportTraceServiceRequest, logs: ExportLogsServiceRequest) -> bytes:
+    if not logs.resource_logs:
+        return spans.SerializeToString()
+    length_and_logs = BytesValue(value=logs.SerializeToString()).SerializeToString()[1:]
+    return spans.SerializeToString() + _LOGS_TAG + length_and_logs
+
+
+def logs_within(spans: ExportTraceServiceRequest) -> list[ExportLogsServiceRequest]:
+    """What `as_protobuf` put beside the spans. Damage raises protobuf's `DecodeError`."""
+    found = (field.data for field in UnknownFieldSet(spans) if field.field_number == LOGS_FIELD)
+    return [ExportLogsServiceRequest.FromString(data) for data in found if isinstance(data, bytes)]
+
+
+def as_json(spans: ExportTraceServiceRequest, logs: ExportLogsServiceRequest) -> bytes:
+    return _line(_document(spans) | _document(logs))
+
+
+def as_json_lines(spans: ExportTraceServiceRequest, logs: ExportLogsServiceRequest) -> bytes:
+    """As the Collector's file exporter writes them."""
+    return b"".join(_line(document) for document in (_document(spans), _document(logs)) if document)
+
+
+FORMATS: dict[str, Callable[[ExportTraceServiceRequest, ExportLogsServiceRequest], bytes]] = {
+    "json": as_json,
+    "jsonl": as_json_lines,
+    "protobuf": as_protobuf,
+}
+
+
+def _grouped(rows: Iterable[Row], resources: Any, scopes_field: str) -> Iterator[tuple[Any, Row]]:
+    """Each row with the message of its scope, which is added to `resources` when first met."""
+    scopes: dict[tuple[str, str], Any] = {}
+    for row in rows:
+        if (source := (row["resource"], row["envelope"])) not in scopes:
+            envelope = json.loads(row["envelope"])
+            by_resource = resources.add(schema_url=envelope["resourceSchemaUrl"])
+            ParseDict(envelope["resource"], by_resource.resource)
+            _add_pairs(by_resource.resource.attributes, values.loads(row["resource"]))
+            scopes[source] = getattr(by_resource, scopes_field).add(schema_url=envelope["scopeSchemaUrl"])
+            ParseDict(envelope["scope"], scopes[source].scope)
+        yield scopes[source], row
+
+
+def _same(row: Row, *names: str) -> Row:
+    return {name: row[name] for name in names}
+
+
+def _ids(row: Row, *names: str) -> Row:
+    return {name: bytes.fromhex(row[name] or "") for name in names}
+
+
+def _attributes(row: Row) -> dict[str, Any]:
+    return values.join(row["attributes"], row["texts"], row["blobs"])
+
+
+def _add_pairs(pairs: Any, attributes: dict[str, Any]) -> None:
+    for key, value in attributes.items():
+        _set_value(pairs.add(key=key).value, value)
+
+
+def _set_value(target: AnyValue, value: Any) -> None:
+    target.SetInParent()
+    if isinstance(value, list):
+        target.array_value.SetInParent()
+        for item in value:
+            _set_value(target.array_value.values.add(), item)
+    elif isinstance(value, dict):
+        target.kvlist_value.SetInParent()
+        _add_pairs(target.kvlist_value.values, value)
+    elif value is not None:
+        setattr(target, _SCALAR_FIELDS[type(value)], value)
+
+
+def _document(request: Message) -> dict[str, Any]:
+    """OTLP's JSON is protobuf's, but for enums as numbers and ids in hex."""
+    document = MessageToDict(request, use_integers_for_enums=True)
+    _spell_ids_in_hex(document)
+    return document
+
+
+def _spell_ids_in_hex(fields: dict[str, Any]) -> None:
+    for key, value in fields.items():
+        if key in _IDS:
+            fields[key] = base64.b64decode(value).hex()
+        elif key in ("resourceSpans", "scopeSpans", "spans", "links", "resourceLogs", "scopeLogs", "logRecords"):
+            for inner in value:
+                _spell_ids_in_hex(inner)
+
+
+def _line(document: dict[str, Any]) -> bytes:
+    """ASCII, so that no character in it can steer a terminal."""
+    return json.dumps(document, separators=(",", ":")).encode() + b"\n"
