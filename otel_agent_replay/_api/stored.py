@@ -1,7 +1,7 @@
 """Queries and replays, from Python."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Literal
 
 from otel_agent_replay.core import home
@@ -21,10 +21,10 @@ class Store:
         with scopes.entered(scopes.MUTED):
             self._home = home.locate(path)
 
-    def sql(self, query: str) -> "DuckDBPyRelation":
-        """A DuckDB relation over the views, with all that has been recorded up to now."""
+    def sql(self, query: str, params: Sequence[object] | Mapping[str, object] | None = None) -> "DuckDBPyRelation":
+        """A DuckDB relation over the views, with all that has been recorded up to now. `params` fill `?` or `$name`."""
         with scopes.entered(scopes.MUTED):
-            return stored.open_store(self._home).sql(query)
+            return stored.open_store(self._home).sql(query, params)
 
 
 def replay(

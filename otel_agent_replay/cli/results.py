@@ -1,61 +1,109 @@
-"""A query's rows as a table, JSON or CSV. In each of them, a trace's text stays text."""
+"""A query's rows as a table, JSON or CSV, a batch at a time. In each of them, a trace's text stays text."""
 
 import csv
 import io
 import json
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import duckdb
 from duckdb import DuckDBPyRelation
 from rich.cells import cell_len, set_cell_size
 
 from otel_agent_replay.cli.terminal import printable
 
+_BATCH_ROWS = 1000
 _WIDEST_CELL = 80
 _NUMBER_TYPE = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)")
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
+_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")  # Some spreadsheets take the wide forms too.
+_IN_UTC = {"TIMESTAMP": "{}", "TIMESTAMP WITH TIME ZONE": "timezone('UTC', {})"}
 
 
 def as_table(relation: DuckDBPyRelation) -> str:
-    """One line a row. A lone column is shown whole, which is the way to read a long value."""
-    header = list(relation.columns)
-    rows = [["NULL" if value is None else value for value in row] for row in _fetch(relation, "{}::VARCHAR")]
-    if len(header) == 1:
-        return printable("".join(f"{value}\n" for (value,) in [header, *rows]))
-    cells = [[_cell(value) for value in row] for row in [header, *rows]]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    cells.insert(1, ["-" * width for width in widths])
-    numbers = _number_columns(relation)
-    return "".join("  ".join(map(_padded, row, widths, numbers)).rstrip() + "\n" for row in cells)
+    return "".join(_table(relation))
 
 
 def as_json(relation: DuckDBPyRelation) -> str:
-    """One array, with an object on each line. It is ASCII, so no character in it can steer a terminal."""
-    keys = _distinct(relation.columns)
-    rows = _fetch(relation, "to_json({})::VARCHAR")
-    objects = [json.dumps(dict(zip(keys, map(_strict_json, row), strict=True))) for row in rows]
-    return "[" + ",\n ".join(objects) + "]\n"
+    return "".join(_json(relation))
 
 
-def as_csv(relation: DuckDBPyRelation) -> str:
+def _table(relation: DuckDBPyRelation) -> Iterator[str]:
+    """One line a row. A lone column is shown whole, which is the way to read a long value."""
+    if relation.columns == ["explain_key", "explain_value"]:
+        relation = relation.project("explain_value AS plan")
+    header, numbers = list(relation.columns), _number_columns(relation)
+    widths: list[int] = []
+    for count, batch in enumerate(_batches(relation, lambda _: "coalesce({}::VARCHAR, 'NULL')")):
+        rows = batch if count else [header, *batch]
+        if len(header) == 1:
+            yield printable("".join(f"{value}\n" for (value,) in rows))
+            continue
+        cells = [[_cell(value) for value in row] for row in rows]
+        if not widths:  # The first batch sets them.
+            widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+            cells.insert(1, ["-" * width for width in widths])
+        yield "".join("  ".join(map(_padded, row, widths, numbers)).rstrip() + "\n" for row in cells)
+
+
+def _json(relation: DuckDBPyRelation) -> Iterator[str]:
+    """One array, with an object on each line."""
+    for count, objects in enumerate(_objects(relation)):
+        yield (",\n " if count else "[") + ",\n ".join(objects)
+    yield "]\n"
+
+
+def _json_lines(relation: DuckDBPyRelation) -> Iterator[str]:
+    for objects in _objects(relation):
+        yield "".join(f"{line}\n" for line in objects)
+
+
+def _csv(relation: DuckDBPyRelation) -> Iterator[str]:
     numbers = _number_columns(relation)
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(map(_inert, relation.columns))
-    for row in _fetch(relation, "{}::VARCHAR"):
-        writer.writerow(value if number else _inert(value) for value, number in zip(row, numbers, strict=True))
-    return text.getvalue()
+    for count, batch in enumerate(_batches(relation, lambda _: "{}::VARCHAR")):
+        text = io.StringIO()
+        writer = csv.writer(text)
+        if not count:
+            writer.writerow(map(_inert, relation.columns))
+        for row in batch:
+            writer.writerow(value if number else _inert(value) for value, number in zip(row, numbers, strict=True))
+        yield text.getvalue()
 
 
-RENDERERS: dict[str, Callable[[DuckDBPyRelation], str]] = {"table": as_table, "json": as_json, "csv": as_csv}
+RENDERERS: dict[str, Callable[[DuckDBPyRelation], Iterator[str]]] = {
+    "table": _table,
+    "json": _json,
+    "jsonl": _json_lines,
+    "csv": _csv,
+}
 
 
-def _fetch(relation: DuckDBPyRelation, template: str) -> list[tuple[Any, ...]]:
-    """DuckDB spells out each value itself, since some of its types reach Python only through pytz."""
-    columns = (f"{template.format(f'#{n}')} AS column{n}" for n in range(1, len(relation.columns) + 1))
-    return relation.project(", ".join(columns)).fetchall()
+def _batches(relation: DuckDBPyRelation, spelling: Callable[[str], str]) -> Iterator[list[Any]]:
+    """At least one batch of rows. DuckDB spells out each value, by the SQL that `spelling` gives for its type."""
+    columns = (f"{spelling(str(kind)).format(f'#{n}')} AS column{n}" for n, kind in enumerate(relation.types, start=1))
+    empty = True
+    try:
+        for batch in relation.project(", ".join(columns)).to_arrow_reader(_BATCH_ROWS):
+            if batch.num_rows:
+                empty = False
+                yield list(zip(*(column.to_pylist() for column in batch.columns), strict=True))
+    except OSError as error:  # This is how Arrow passes on a query's failure.
+        raise duckdb.Error(str(error)) from None
+    if empty:
+        yield []
+
+
+def _objects(relation: DuckDBPyRelation) -> Iterator[list[str]]:
+    """They are ASCII, so no character in them can steer a terminal."""
+    keys = _distinct(relation.columns)
+    for batch in _batches(relation, _json_spelling):
+        yield [json.dumps(dict(zip(keys, map(_strict_json, row), strict=True))) for row in batch]
+
+
+def _json_spelling(kind: str) -> str:
+    value = f"strftime({_IN_UTC[kind]}, '%Y-%m-%dT%H:%M:%S.%fZ')" if kind in _IN_UTC else "{}"
+    return f"to_json({value})::VARCHAR"
 
 
 def _number_columns(relation: DuckDBPyRelation) -> list[bool]:

@@ -1,5 +1,6 @@
 """`otr sql`"""
 
+import json
 import sys
 from pathlib import Path
 
@@ -7,8 +8,9 @@ import click
 from duckdb import DuckDBPyRelation, IOException
 
 from otel_agent_replay.cli.options import store_option
+from otel_agent_replay.cli.outputs import STDOUT, output_option, writing
 from otel_agent_replay.cli.results import RENDERERS
-from otel_agent_replay.cli.terminal import printable
+from otel_agent_replay.cli.terminal import printable, say
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.receiver.spools import take_in
 from otel_agent_replay.store.database import explaining_errors
@@ -17,37 +19,50 @@ from otel_agent_replay.store.reader import Reader
 _FORMATS = (*RENDERERS, "parquet")
 
 
-@click.command("sql")
-@click.argument("query")
+# A query that opens with a comment looks like an option.
+@click.command("sql", context_settings={"ignore_unknown_options": True})
+@click.argument("query", default="-")
 @click.option("--format", "form", type=click.Choice(_FORMATS), help="Default: by FILE's suffix, or else table.")
-@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file.")
+@output_option
 @store_option
-def command(query: str, form: str | None, output: Path | None, store: Path) -> None:
-    """Query the store in DuckDB's SQL.
+def command(query: str, form: str | None, output: Path, store: Path) -> None:
+    """Query the store in DuckDB's SQL. Without QUERY, it is read from stdin.
 
-    The views are runs, steps, model_calls, tool_calls, spans and logs. `otr sql "describe runs"` lists
-    a view's columns.
+    `otr sql "show tables"` lists the views, such as runs, steps, model_calls, tool_calls, spans and logs.
+    `otr sql "describe runs"` lists a view's columns.
     """
-    suffix = output.suffix[1:].lower() if output else ""
+    suffix = output.suffix[1:].lower()
     form = form or (suffix if suffix in _FORMATS else "table")
-    if form == "parquet" and not output:
+    if form == "parquet" and output == STDOUT:
         raise OtrError("Parquet is binary, so it needs a file. Add -o FILE.")
+    if query == "-":
+        query = _read_query()
     take_in(store)
     relation = Reader(store).sql(query)
+    if not store.exists():
+        say(f"There is no store at {store}, so the views are empty. Give --store another.")
     with explaining_errors():
-        if output:
-            _save(relation, form, output)
-        else:
-            text = RENDERERS[form](relation)
-            # CSV keeps control characters for programs to read, but a terminal would obey them.
-            click.echo(printable(text.replace("\r\n", "\n")) if sys.stdout.isatty() else text, nl=False, color=True)
-
-
-def _save(relation: DuckDBPyRelation, form: str, output: Path) -> None:
-    try:
         if form == "parquet":
-            relation.to_parquet(str(output.absolute()), compression="zstd")
-        else:
-            output.write_text(RENDERERS[form](relation), encoding="utf-8", newline="")
-    except (OSError, IOException) as error:
-        raise OtrError(f"Cannot write {output}: {getattr(error, 'strerror', error)}. Give -o another file.") from None
+            _save_parquet(relation, output)
+            return
+        with writing(output) as file:
+            for text in RENDERERS[form](relation):
+                # CSV keeps control characters for programs to read, but a terminal would obey them.
+                file.write((printable(text.replace("\r\n", "\n")) if file.isatty() else text).encode())
+
+
+def _read_query() -> str:
+    if sys.stdin.isatty():
+        raise OtrError('Give a query, such as `otr sql "from runs"`, or send one to stdin.')
+    content = sys.stdin.buffer.read()
+    try:
+        return content.decode(json.detect_encoding(content))  # It knows the byte-order marks that editors write.
+    except UnicodeDecodeError as error:
+        raise OtrError(f"The query is not {error.encoding} text at byte {error.start}. Save it as UTF-8.") from None
+
+
+def _save_parquet(relation: DuckDBPyRelation, output: Path) -> None:
+    try:
+        relation.to_parquet(str(output.absolute()), compression="zstd")
+    except IOException as error:
+        raise OtrError(f"Cannot write {output}: {error}. Give -o another file.") from None

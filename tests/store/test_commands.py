@@ -48,7 +48,7 @@ def test_json_is_strict_and_keeps_every_column(otr):
             "name_1": "span 3600",
             "resource": {"service.name": "shop"},
             "odd": "NaN",
-            "zoned": "2026-03-01 00:00:00+00",
+            "zoned": "2026-03-01T00:00:00.000000Z",
             "nothing": None,
         }
     ]
