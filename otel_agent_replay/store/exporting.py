@@ -77,7 +77,8 @@ def as_protobuf(spans: ExportTraceServiceRequest, logs: ExportLogsServiceRequest
 
 def logs_within(spans: ExportTraceServiceRequest) -> list[ExportLogsServiceRequest]:
     """What `as_protobuf` put beside the spans. Damage raises protobuf's `DecodeError`."""
-    found = (field.data for field in UnknownFieldSet(spans) if field.field_number == LOGS_FIELD)
+    unknown: Any = UnknownFieldSet(spans)  # Its stub does not say that it is iterable.
+    found = (field.data for field in unknown if field.field_number == LOGS_FIELD)
     return [ExportLogsServiceRequest.FromString(data) for data in found if isinstance(data, bytes)]
 
 
