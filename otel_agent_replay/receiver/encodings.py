@@ -1,96 +1,77 @@
 """OTLP's two encodings, and the compression around them."""
 
-import base64
-import gzip
 import io
 import json
-import math
-import re
-import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from decimal import Decimal
-from typing import Any
+from typing import IO
 
 from google.protobuf import json_format
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import Message
 
+from otel_agent_replay.receiver.decoding import compression, from_json
+from otel_agent_replay.receiver.decoding.json_stream import JsonStream, NotJson
+from otel_agent_replay.receiver.decoding.signals import LOGS, TRACES, Rejected, Signal
 from otel_agent_replay.receiver.refusals import Malformed, TooLarge, Unsupported
 
 MAX_REQUEST_BYTES = 64 * 2**20
 
-_ID_KEYS = frozenset(("traceId", "spanId", "parentSpanId", "trace_id", "span_id", "parent_span_id"))
-_HEX = re.compile("(?:[0-9a-fA-F]{2})*")
-_BASE64_ID = re.compile("[A-Za-z0-9+/]{11}=|[A-Za-z0-9+/]{22}==")
-_INTEGER = re.compile("-?[0-9]+")
+Reject = Callable[[Rejected], None]
 
 
 @dataclass(frozen=True)
 class Encoding:
     media_type: str
-    read: Callable[[bytes, Message], None]
+    as_protobuf: Callable[[Signal, bytes, Reject], bytes]
     write: Callable[[Message], bytes]
+    weight: int  # The memory that reading a byte takes, beside protobuf's.
+
+    def read(self, body: bytes, into: Message) -> None:
+        signal = TRACES if isinstance(into, TRACES.request) else LOGS
+        into.ParseFromString(self.as_protobuf(signal, body, print))
 
 
-def check_size(size: int) -> None:
-    if size > MAX_REQUEST_BYTES:
-        raise TooLarge(f"The request is over the limit of {MAX_REQUEST_BYTES // 2**20} MiB. Send smaller batches.")
+def check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise TooLarge(
+            f"The request is over the limit of {limit // 2**20} MiB. "
+            "Send smaller batches, or raise the receiver's --max-request-mib."
+        )
 
 
-def decompress(body: bytes, compression: str) -> bytes:
-    """Never inflates more than one byte past the limit."""
+def check_compression(name: str) -> None:
+    if name and name not in compression.OPENERS:
+        raise Unsupported(f"The compression {name[:40]!a} is not supported. Use gzip, deflate, zstd or none.")
+
+
+def decompress(source: IO[bytes], name: str, limit: int) -> bytes:
+    """Stops inflating as soon as it is past the limit."""
+    body = io.BytesIO()
     try:
-        if compression == "gzip":
-            body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_REQUEST_BYTES + 1)
-        elif compression not in ("", "identity"):
-            raise Unsupported(f"The compression {compression!r} is not supported. Use gzip, or none.")
-    except (OSError, EOFError, zlib.error) as error:
-        raise Malformed(f"The body is not valid {compression}: {error}") from None
-    check_size(len(body))
-    return body
+        stream = compression.OPENERS[name](source)
+        while chunk := stream.read(2**18):
+            body.write(chunk)
+            check_size(body.tell(), limit)
+    except compression.ERRORS as error:
+        raise Malformed(f"The body is not valid {name}: {error}") from None
+    return body.getvalue()
 
 
-def _read_protobuf(body: bytes, into: Message) -> None:
+def _from_json(signal: Signal, body: bytes, reject: Reject) -> bytes:
+    stream = JsonStream(io.BytesIO(body))
+    sound = []
     try:
-        into.ParseFromString(body)
-    except DecodeError as error:
-        raise Malformed(f"The body is not valid OTLP protobuf: {error}") from None
+        for part in from_json.request(signal, stream) if stream.peek() else ():
+            if isinstance(part, Rejected):
+                reject(part)
+            else:
+                sound.append(part)
+    except NotJson as error:
+        raise Malformed(f"The body is not valid OTLP JSON, at line {stream.line(error.position)}: {error}") from None
+    return b"".join(sound)
 
 
-def _read_json(body: bytes, into: Message) -> None:
-    try:
-        document = json.loads(body, object_hook=_as_protobuf_json)
-        if not isinstance(document, dict):
-            raise ValueError("it is not an object")
-        json_format.ParseDict(document, into, ignore_unknown_fields=True)
-    except (json_format.ParseError, ValueError, TypeError, OverflowError, RecursionError) as error:
-        raise Malformed(f"The body is not valid OTLP JSON: {ascii(str(error)[:300])[1:-1]}") from None
-
-
-def _as_protobuf_json(fields: dict[str, Any]) -> dict[str, Any]:
-    """Mend one object for protobuf's parser, which would misread its ids or refuse a batch over one value."""
-    for key, value in fields.items():
-        if key in _ID_KEYS and isinstance(value, str):
-            fields[key] = _id_as_base64(value)
-        elif isinstance(value, str) and not value.isascii():
-            fields[key] = value.encode(errors="backslashreplace").decode()  # Half an emoji is not UTF-8.
-        elif isinstance(value, float) and not math.isfinite(value):
-            fields[key] = json.dumps(value)
-    if "intValue" in fields and _overflows(digits := str(fields["intValue"])):
-        return {"stringValue": digits}
-    return fields
-
-
-def _id_as_base64(text: str) -> str:
-    if _HEX.fullmatch(text):
-        return base64.b64encode(bytes.fromhex(text)).decode()
-    # Some senders write base64 after all. Anything else becomes no id, which costs that span alone.
-    return text if _BASE64_ID.fullmatch(text) else ""
-
-
-def _overflows(digits: str) -> bool:
-    return bool(_INTEGER.fullmatch(digits)) and not -(2**63) <= Decimal(digits) < 2**63
-
-
-PROTOBUF = Encoding("application/x-protobuf", _read_protobuf, lambda message: message.SerializeToString())
-JSON = Encoding("application/json", _read_json, lambda message: json.dumps(json_format.MessageToDict(message)).encode())
+PROTOBUF = Encoding("application/x-protobuf", lambda _, body, __: body, lambda message: message.SerializeToString(), 1)
+JSON = Encoding(
+    "application/json", _from_json, lambda message: json.dumps(json_format.MessageToDict(message)).encode(), 8
+)

@@ -2,68 +2,164 @@
 
 import hmac
 import logging
-from dataclasses import dataclass
+import math
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
 
-from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as logs
-from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from otel_agent_replay.core.errors import OtrError
+from otel_agent_replay.receiver.counters import Counters
+from otel_agent_replay.receiver.decoding import from_protobuf, signals
+from otel_agent_replay.receiver.decoding.signals import LOGS, METRICS, TRACES, Rejected, Signal
 from otel_agent_replay.receiver.encodings import Encoding
-from otel_agent_replay.receiver.refusals import Unauthenticated, Unavailable
-from otel_agent_replay.store.writer import ExportRequest, Writer
+from otel_agent_replay.receiver.refusals import Malformed, Refusal, Unauthenticated, Unavailable
+from otel_agent_replay.receiver.room import Lease, Room
+from otel_agent_replay.store.writer import Writer
+
+THREADS = 96  # For each protocol. More than may wait for room, so that there is always one to refuse a request.
+_MAX_WAITING = 64
+_PATIENCE_SECONDS = 5  # An SDK gives a request ten seconds, its retries included.
+_BODY_BYTES = 24 * 2**20
+_LAPSE_SECONDS = 3
+_REASONS_GIVEN = 5
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Service:
-    http_path: str
+    name: str
     grpc_name: str
-    request: type[ExportRequest]
-    response: type[traces.ExportTraceServiceResponse | logs.ExportLogsServiceResponse]
+    signal: Signal
+    response: Any
+    rejected_field: str
+
+    @property
+    def http_path(self) -> str:
+        return f"/v1/{self.name}"
 
 
+_PACKAGE = "opentelemetry.proto.collector"
 SERVICES = (
+    Service("traces", f"{_PACKAGE}.trace.v1.TraceService", TRACES, ExportTraceServiceResponse, "rejected_spans"),
+    Service("logs", f"{_PACKAGE}.logs.v1.LogsService", LOGS, ExportLogsServiceResponse, "rejected_log_records"),
     Service(
-        "/v1/traces",
-        "opentelemetry.proto.collector.trace.v1.TraceService",
-        traces.ExportTraceServiceRequest,
-        traces.ExportTraceServiceResponse,
-    ),
-    Service(
-        "/v1/logs",
-        "opentelemetry.proto.collector.logs.v1.LogsService",
-        logs.ExportLogsServiceRequest,
-        logs.ExportLogsServiceResponse,
+        "metrics",
+        f"{_PACKAGE}.metrics.v1.MetricsService",
+        METRICS,
+        ExportMetricsServiceResponse,
+        "rejected_data_points",
     ),
 )
 
 
-@dataclass(frozen=True)
+@dataclass
+class _Rejections:
+    count: int = 0
+    reasons: list[str] = field(default_factory=list)
+
+    def add(self, rejected: Rejected) -> None:
+        self.count += rejected.count
+        reason = f"A {rejected.signal.noun} was left out, because {rejected.reason}."
+        if len(self.reasons) < _REASONS_GIVEN and reason not in self.reasons:
+            self.reasons.append(reason)
+
+
 class Intake:
-    writer: Writer
-    token: str | None
+    def __init__(self, writer: Writer, token: str | None, limit: int) -> None:
+        self.limit = limit
+        self.counters = Counters()
+        self._writer, self._token = writer, token
+        self._bodies = Room(_BODY_BYTES, _PATIENCE_SECONDS, _MAX_WAITING)
+        self._parsed = Room(2 * from_protobuf.PIECE_WEIGHT)
+        self._complaint: str | None = None
+        self._closed = False
+        for service in SERVICES[:2]:  # A rate can be taken only of a series that was there before.
+            self.counters.add("stored_records", 0, signal=service.name)
+            self.counters.add("rejected_records", 0, signal=service.name)
+
+    def close(self) -> None:
+        """Requests under way finish. New ones are told to come again."""
+        self._closed = True
 
     def authenticate(self, authorization: str) -> None:
         scheme, _, offered = authorization.partition(" ")
-        if self.token and not (
-            scheme.lower() == "bearer" and hmac.compare_digest(offered.encode(), self.token.encode())
+        if self._token and not (
+            scheme.lower() == "bearer" and hmac.compare_digest(offered.strip().encode(), self._token.encode())
         ):
             raise Unauthenticated("Send this receiver's OTR_TOKEN in the header `Authorization: Bearer TOKEN`.")
 
+    @contextmanager
+    def counting(self, protocol: str, service: Service) -> Iterator[None]:
+        """Around each request. A fault of ours becomes a refusal that senders retry, so that nothing is lost."""
+        started, status = time.monotonic(), "unavailable"
+        try:
+            if self._closed:
+                raise Unavailable("The receiver is stopping. Send the request again later.")
+            yield
+            status = "ok"
+        except Refusal as refusal:
+            status = refusal.grpc_status.name.lower()
+            raise
+        except Exception:
+            _log.exception("A request could not be handled.")
+            raise Unavailable("The receiver failed on this request. Its log has the cause.") from None
+        finally:
+            self.counters.add("requests", 1, protocol=protocol, signal=service.name, status=status)
+            self.counters.add("request_seconds", time.monotonic() - started, protocol=protocol, signal=service.name)
+
+    def room_for(self, size: int) -> AbstractContextManager[Lease]:
+        return self._bodies.lease(size)
+
+    def room_for_unknown_size(self, lapses: bool = False) -> AbstractContextManager[Lease]:
+        """Over half of the room, so that only one body at a time may turn out to be huge.
+
+        One that is still on the network `lapses`, so that a stalled sender does not keep the others out.
+        """
+        return self._bodies.lease(_BODY_BYTES // 2 + 1, _LAPSE_SECONDS if lapses else math.inf)
+
     def export(self, service: Service, body: bytes, encoding: Encoding) -> bytes:
         """Store one request and return the encoded response, or raise a `Refusal`."""
-        request = service.request()
-        encoding.read(body, request)
+        self.counters.add("request_bytes", len(body), signal=service.name)
+        rejections = _Rejections()
         try:
-            rejected = self.writer.append(request, "received")
-        except OtrError as error:
-            _log.error("%s", error)
-            raise Unavailable("The store cannot be written just now. Send the request again later.") from None
-        if not rejected:
+            for piece in from_protobuf.pieces(
+                service.signal, encoding.as_protobuf(service.signal, body, rejections.add)
+            ):
+                with self._parsed.lease(piece.weight):
+                    self._take(service, piece, rejections)
+        except DecodeError as error:
+            raise Malformed(f"The body is not valid OTLP protobuf: {error}") from None
+        if not rejections.count:
             return encoding.write(service.response())
-        partial = traces.ExportTracePartialSuccess(
-            rejected_spans=rejected,
-            error_message="A span needs a trace id of 16 bytes and a span id of 8, and neither may be all zeros.",
-        )
-        return encoding.write(traces.ExportTraceServiceResponse(partial_success=partial))
+        self.counters.add("rejected_records", rejections.count, signal=service.name)
+        partial = {service.rejected_field: rejections.count, "error_message": " ".join(rejections.reasons)}
+        return encoding.write(service.response(partial_success=partial))
+
+    def unwritable(self, cause: str) -> Unavailable:
+        if cause != self._complaint:  # Once an outage, however many requests meet it.
+            _log.error("%s", cause)
+        self._complaint = cause
+        return Unavailable("The store cannot be written just now. Send the request again later.")
+
+    def _take(self, service: Service, piece: from_protobuf.Piece, rejections: _Rejections) -> None:
+        request, faults = piece.parse()
+        for rejected in faults:
+            rejections.add(rejected)
+        count = signals.count(service.signal, request)
+        if service.signal is METRICS:
+            self.counters.add("discarded_records", count, signal=service.name)
+            return
+        try:
+            self._writer.append(request, "received")
+        except OtrError as error:
+            raise self.unwritable(str(error)) from None
+        self._complaint = None
+        self.counters.add("stored_records", count, signal=service.name)

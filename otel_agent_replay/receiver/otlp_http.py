@@ -1,69 +1,149 @@
 """OTLP over HTTP."""
 
+import asyncio
 import socket
+import tempfile
 import threading
 from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
+from typing import IO, Any
 
 import uvicorn
-from google.rpc.status_pb2 import Status
 from starlette.applications import Starlette
-from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
-from otel_agent_replay.receiver import encodings
-from otel_agent_replay.receiver.intake import SERVICES, Intake, Service
-from otel_agent_replay.receiver.refusals import Malformed, Refusal, Unsupported
+from otel_agent_replay.receiver import encodings, refusals
+from otel_agent_replay.receiver.encodings import Encoding
+from otel_agent_replay.receiver.intake import SERVICES, THREADS, Intake, Service
+from otel_agent_replay.receiver.refusals import Refusal, Unavailable
 
 _ENCODINGS = {encoding.media_type: encoding for encoding in (encodings.PROTOBUF, encodings.JSON)}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": str(refusals.RETRY_SECONDS)}}
+_MAX_REQUESTS = 128
+_KEPT_IN_MEMORY = 2**16  # A longer body waits on disk, so that a slow sender holds no room that others need.
+_STALL_SECONDS = 30
+_IDLE_SECONDS = 120  # Longer than a Collector keeps a connection, so it never sends on one that is being closed.
 
 
 @contextmanager
-def serving(intake: Intake, listener: socket.socket, drain_seconds: int) -> Iterator[None]:
-    routes = [Route(service.http_path, partial(_export, intake, service), methods=["POST"]) for service in SERVICES]
-    config = uvicorn.Config(
-        Starlette(routes=[*routes, Route("/healthz", PlainTextResponse("ok\n"), methods=["GET"])]),
-        lifespan="off",
-        ws="none",
-        log_config=None,
-        access_log=False,
-        timeout_graceful_shutdown=drain_seconds,
-    )
-    server = uvicorn.Server(config)
-    # The socket already listens, so a request that comes before the thread is ready only waits for it.
-    thread = threading.Thread(target=server.run, args=([listener],), name="otr-http", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        server.should_exit = True
-        thread.join()
+def serving(intake: Intake, listener: socket.socket, scratch: Path, drain_seconds: int) -> Iterator[None]:
+    with ThreadPoolExecutor(THREADS, thread_name_prefix="otr-http") as workers:
+        config = uvicorn.Config(
+            _Endpoints(intake, workers, scratch).application(),
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            timeout_keep_alive=_IDLE_SECONDS,
+            timeout_graceful_shutdown=drain_seconds,
+        )
+        server = uvicorn.Server(config)
+        # The socket already listens, so a request that comes before the thread is ready only waits for it.
+        thread = threading.Thread(target=server.run, args=([listener],), name="otr-http", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            server.should_exit = True
+            thread.join()
 
 
-async def _export(intake: Intake, service: Service, request: Request) -> Response:
-    media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-    encoding = _ENCODINGS.get(media_type, encodings.PROTOBUF)
-    compression = request.headers.get("content-encoding", "").strip().lower()
-    try:
-        intake.authenticate(request.headers.get("authorization", ""))
-        if media_type not in _ENCODINGS:
-            raise Unsupported(f"The content type must be {' or '.join(_ENCODINGS)}.")
-        body = await run_in_threadpool(encodings.decompress, await _body(request), compression)
-        return Response(await run_in_threadpool(intake.export, service, body, encoding), media_type=media_type)
-    except Refusal as refusal:
-        status = Status(code=refusal.grpc_status.value[0], message=str(refusal))
-        return Response(encoding.write(status), refusal.http_status, media_type=encoding.media_type)
+@dataclass
+class _Endpoints:
+    intake: Intake
+    workers: Executor
+    scratch: Path
+    under_way: int = 0
+
+    def application(self) -> Starlette:
+        routes = [Route(service.http_path, partial(self._export, service), methods=["POST"]) for service in SERVICES]
+        routes += [Route("/healthz", PlainTextResponse("ok\n"), methods=["GET"]), Route("/metrics", self._metrics)]
+        return Starlette(routes=routes, exception_handlers={404: _not_found, 405: _wrong_method})
+
+    async def _metrics(self, request: Request) -> Response:
+        try:
+            self.intake.authenticate(request.headers.get("authorization", ""))
+        except Refusal as refusal:
+            return _refused(request, refusal)
+        return Response(self.intake.counters.exposition(), media_type="text/plain; version=0.0.4")
+
+    async def _export(self, service: Service, request: Request) -> Response:
+        self.under_way += 1
+        try:
+            with self.intake.counting("http", service):
+                encoding, compression = self._admit(request)
+                with self._waiting_place() as upload:
+                    await self._receive(request, upload)
+                    job = partial(self._store, service, upload, encoding, compression)
+                    answer = await asyncio.wrap_future(self.workers.submit(job))
+                return Response(answer, media_type=encoding.media_type)
+        except Refusal as refusal:
+            return _refused(request, refusal)
+        finally:
+            self.under_way -= 1
+
+    @contextmanager
+    def _waiting_place(self) -> Iterator[IO[bytes]]:
+        try:
+            with tempfile.SpooledTemporaryFile(_KEPT_IN_MEMORY, dir=self.scratch) as upload:
+                yield upload
+        except OSError as error:
+            raise self.intake.unwritable(f"Cannot write to {self.scratch}: {error.strerror}.") from None
+
+    def _admit(self, request: Request) -> tuple[Encoding, str]:
+        """Refuse what can be refused by its headers."""
+        self.intake.authenticate(request.headers.get("authorization", ""))
+        if not (encoding := _encoding(request)):
+            raise refusals.Unsupported(f"The content type must be {' or '.join(_ENCODINGS)}.")
+        compression = request.headers.get("content-encoding", "").strip().lower().removeprefix("identity")
+        encodings.check_compression(compression)
+        encodings.check_size(int(request.headers.get("content-length", 0)), self.intake.limit)
+        if self.under_way > _MAX_REQUESTS:
+            raise Unavailable(refusals.BUSY)
+        return encoding, compression
+
+    async def _receive(self, request: Request, upload: IO[bytes]) -> None:
+        chunks = request.stream()
+        try:
+            while chunk := await asyncio.wait_for(anext(chunks), _STALL_SECONDS):
+                encodings.check_size(upload.tell() + len(chunk), self.intake.limit)
+                upload.write(chunk)
+        except ClientDisconnect:
+            raise refusals.Malformed("The body was cut short.") from None
+        except TimeoutError:
+            raise Unavailable(f"No more of the body came for {_STALL_SECONDS} seconds. Send it again.") from None
+
+    def _store(self, service: Service, upload: IO[bytes], encoding: Encoding, compression: str) -> bytes:
+        intake, size = self.intake, upload.tell()
+        upload.seek(0)
+        with intake.room_for_unknown_size() if compression else intake.room_for(size * encoding.weight) as lease:
+            body = encodings.decompress(upload, compression, intake.limit) if compression and size else upload.read()
+            lease.resize(len(body) * encoding.weight)
+            return intake.export(service, body, encoding)
 
 
-async def _body(request: Request) -> bytes:
-    body = bytearray()
-    try:
-        async for chunk in request.stream():
-            body += chunk
-            encodings.check_size(len(body))
-    except ClientDisconnect:
-        raise Malformed("The body was cut short.") from None
-    return bytes(body)
+def _encoding(request: Request) -> Encoding | None:
+    return _ENCODINGS.get(request.headers.get("content-type", "").partition(";")[0].strip().lower())
+
+
+def _refused(request: Request, refusal: Refusal) -> Response:
+    encoding = _encoding(request) or (encodings.PROTOBUF if request.method == "POST" else encodings.JSON)
+    headers = _HEADERS.get(refusal.http_status)
+    return Response(encoding.write(refusal.status()), refusal.http_status, headers, encoding.media_type)
+
+
+def _not_found(request: Request, _: Exception) -> Response:
+    paths = ", ".join(service.http_path for service in SERVICES)
+    return _refused(request, refusals.NotFound(f"There is no such path. Send OTLP to one of {paths}."))
+
+
+def _wrong_method(request: Request, error: Any) -> Response:
+    response = _refused(request, refusals.WrongMethod(f"This path takes {error.headers['Allow']}."))
+    response.headers.update(error.headers)
+    return response

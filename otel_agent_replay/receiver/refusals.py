@@ -1,11 +1,18 @@
 """Why a request is turned away, in terms of both protocols. Senders retry `Unavailable` and nothing else."""
 
+from google.rpc.status_pb2 import Status
 from grpc import StatusCode
+
+RETRY_SECONDS = 1
+BUSY = "The receiver is busy. Send the request again in a moment."
 
 
 class Refusal(Exception):
     http_status: int
     grpc_status: StatusCode
+
+    def status(self) -> Status:
+        return Status(code=self.grpc_status.value[0], message=str(self))
 
 
 class Malformed(Refusal):
@@ -26,3 +33,11 @@ class Unsupported(Refusal):
 
 class Unavailable(Refusal):
     http_status, grpc_status = 503, StatusCode.UNAVAILABLE
+
+
+class NotFound(Refusal):
+    http_status, grpc_status = 404, StatusCode.NOT_FOUND
+
+
+class WrongMethod(Refusal):
+    http_status, grpc_status = 405, StatusCode.UNIMPLEMENTED

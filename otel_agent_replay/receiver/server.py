@@ -10,7 +10,9 @@ from pathlib import Path
 
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.receiver import otlp_grpc, otlp_http
+from otel_agent_replay.receiver.encodings import MAX_REQUEST_BYTES
 from otel_agent_replay.receiver.intake import Intake
+from otel_agent_replay.store import upkeep
 from otel_agent_replay.store.writer import Writer
 
 _DRAIN_SECONDS = 10
@@ -26,7 +28,12 @@ class Addresses:
 
 @contextmanager
 def serving(
-    home: Path, host: str = "127.0.0.1", grpc_port: int = 4317, http_port: int = 4318, token: str | None = None
+    home: Path,
+    host: str = "127.0.0.1",
+    grpc_port: int = 4317,
+    http_port: int = 4318,
+    token: str | None = None,
+    max_request_bytes: int = MAX_REQUEST_BYTES,
 ) -> Iterator[Addresses]:
     """Receive OTLP on background threads. Port 0 takes a free one. Requests under way finish before this ends."""
     address = _resolve(host)
@@ -37,10 +44,13 @@ def serving(
         listener = stack.enter_context(_listen(address, http_port, "--http-port"))
         # gRPC does not say why it could not listen, and writes its own lines to stderr. So try the port first.
         _listen(address, grpc_port, "--grpc-port").close()
-        intake = Intake(stack.enter_context(Writer(home)), token)
+        writer = stack.enter_context(Writer(home))
+        stack.enter_context(upkeep.in_background(home, writer))
+        intake = Intake(writer, token, max_request_bytes)
         grpc_port = stack.enter_context(otlp_grpc.serving(intake, f"{shown}:{grpc_port}", _DRAIN_SECONDS))
         http_port = listener.getsockname()[1]
-        stack.enter_context(otlp_http.serving(intake, listener, _DRAIN_SECONDS))
+        stack.enter_context(otlp_http.serving(intake, listener, home, _DRAIN_SECONDS))
+        stack.callback(intake.close)
         yield Addresses(http=f"http://{shown}:{http_port}", grpc=f"grpc://{shown}:{grpc_port}")
 
 

@@ -10,7 +10,10 @@ from otel_agent_replay.receiver.decoding.json_stream import JsonStream, NotJson
 from otel_agent_replay.receiver.decoding.signals import (
     BAD_IDS,
     LOGS,
+    MAX_MESSAGE_BYTES,
+    METRICS,
     RECORD_DEPTH,
+    TOO_LONG,
     TRACES,
     BadRecord,
     Rejected,
@@ -26,12 +29,15 @@ RESOURCE_KEYS = {
     "batches": TRACES,
     "resourceLogs": LOGS,
     "resource_logs": LOGS,
+    "resourceMetrics": METRICS,
+    "resource_metrics": METRICS,
 }
 _SCOPE_KEYS = {
     TRACES: ("scopeSpans", "scope_spans", "instrumentationLibrarySpans", "instrumentation_library_spans"),
     LOGS: ("scopeLogs", "scope_logs", "instrumentationLibraryLogs", "instrumentation_library_logs"),
+    METRICS: ("scopeMetrics", "scope_metrics"),
 }
-_RECORD_KEYS = {TRACES: ("spans",), LOGS: ("logRecords", "log_records")}
+_RECORD_KEYS = {TRACES: ("spans",), LOGS: ("logRecords", "log_records"), METRICS: ("metrics",)}
 
 
 @dataclass
@@ -49,7 +55,9 @@ class Group:
         record = _filled(self.signal.record, fields, RECORD_DEPTH)
         if self.signal is TRACES and not has_ids(record):
             raise BadRecord(BAD_IDS)
-        self.records += wire.field(MEMBERS, record.SerializeToString())
+        encoded = record.SerializeToString()
+        self.records += wire.prefix(MEMBERS, len(encoded))
+        self.records += encoded
         self.count += 1
 
     def request(self, line: int | None = None) -> bytes | Rejected:
@@ -58,7 +66,9 @@ class Group:
             scope = _filled(self.signal.by_scope, self.by_scope, 2).SerializeToString()
         except BadRecord as fault:
             return Rejected(self.signal, f"its resource or scope is at fault: {fault}", self.count, line)
-        return wire.field(RESOURCES, resource, wire.field(MEMBERS, scope, self.records))
+        return wire.field(
+            RESOURCES, resource, wire.prefix(MEMBERS, len(scope) + len(self.records)), scope, self.records
+        )
 
 
 def request(signal: Signal, stream: JsonStream) -> Iterator[bytes | Rejected]:
@@ -89,6 +99,7 @@ def resources(signal: Signal, stream: JsonStream) -> Iterator[bytes | Rejected]:
 
 def _read_resource(signal: Signal, stream: JsonStream, groups: list[Group]) -> Iterator[Rejected]:
     by_resource: dict[str, Any] = {}
+    earlier = 0
     for _ in _members(stream, _SCOPE_KEYS[signal], by_resource):
         if groups and not groups[-1].count:
             groups.pop()
@@ -100,6 +111,9 @@ def _read_resource(signal: Signal, stream: JsonStream, groups: list[Group]) -> I
                 group.add(stream.value())
             except BadRecord as fault:
                 yield Rejected(signal, str(fault), line=line)
+            if earlier + len(group.records) > MAX_MESSAGE_BYTES:
+                raise NotJson(TOO_LONG, stream.position)
+        earlier += len(group.records)
 
 
 def _members(stream: JsonStream, keys: tuple[str, ...], heading: dict[str, Any]) -> Iterator[None]:

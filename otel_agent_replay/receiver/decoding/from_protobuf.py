@@ -1,121 +1,162 @@
 """An OTLP request in protobuf, parsed in pieces, so that memory does not follow its size."""
 
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 from google.protobuf.message import DecodeError
 
 from otel_agent_replay.receiver.decoding import wire
-from otel_agent_replay.receiver.decoding.signals import RECORD_DEPTH, BadRecord, Rejected, Signal
+from otel_agent_replay.receiver.decoding.signals import (
+    BAD_IDS,
+    MAX_VALUES,
+    RECORD_DEPTH,
+    TRACES,
+    BadRecord,
+    Rejected,
+    Signal,
+    has_ids,
+)
 from otel_agent_replay.receiver.decoding.wire import MEMBERS, RESOURCES
 
-PIECE_BYTES = 4 * 2**20
-PIECE_RECORDS = 4096
-_SURELY_SMALL = 2**16  # However dense, this much is parsed whole in little memory.
-_WORTH_COUNTING = 2**20
+PIECE_WEIGHT = 6 * 2**20
+_ROW_WEIGHT = 512
+_VALUE_WEIGHT = 32
+_NOT_SHORT_LENGTHS = bytes(range(32, 256))
+_INVALID = "it is not valid protobuf"
 
-# What a group by resource and a group by scope hold beside their members, and some of those members.
+# What a group by resource and a group by scope hold beside their members, and some of those members, each as a field.
 _Group = tuple[bytes, bytes, list[memoryview]]
 
 
-def pieces(signal: Signal, body: bytes | bytearray) -> Iterator[Any | Rejected]:
-    """Requests that together hold every sound record. Raises `DecodeError` if records cannot be told apart."""
-    if len(body) <= _SURELY_SMALL and (whole := _parsed(signal, bytes(body))) is not None:
-        yield whole
-        return
-    piece: list[_Group] = []
-    size = count = 0
+@dataclass
+class Piece:
+    """Records that are parsed together. The memory that it takes to store them follows `weight`."""
+
+    signal: Signal
+    weight: int = 0
+    _groups: list[_Group] = field(default_factory=list)
+    _faults: Counter[str] = field(default_factory=Counter)
+
+    def add(self, resource: bytes, scope: bytes, record: memoryview) -> None:
+        weight = _weight(record)
+        if weight - len(record) > MAX_VALUES * _VALUE_WEIGHT // 2:  # Count its values before a parser meets them.
+            try:
+                wire.check(next(members(record)), self.signal.record, RECORD_DEPTH)
+            except BadRecord as fault:
+                self.reject(str(fault))
+                return
+        if not self._groups or self._groups[-1][0] is not resource or self._groups[-1][1] is not scope:
+            self._groups.append((resource, scope, []))
+            weight += _weight(memoryview(resource + scope))
+        self._groups[-1][2].append(record)
+        self.weight += weight + _ROW_WEIGHT + len(resource) + len(scope)  # Each row repeats the two.
+
+    def reject(self, reason: str) -> None:
+        self._faults[reason] += 1
+        self.weight += _ROW_WEIGHT
+
+    def parse(self) -> tuple[Any, list[Rejected]]:
+        """A request that holds the sound records, and an account of the others."""
+        request = _parsed(self.signal, self._groups)
+        if request is None:
+            sound = [(resource, scope, list(self._sound(records))) for resource, scope, records in self._groups]
+            request = self.signal.request.FromString(_joined(sound))
+        if self.signal is TRACES:
+            self._drop_spans_without_ids(request)
+        return request, [Rejected(self.signal, reason, count) for reason, count in self._faults.items()]
+
+    def _sound(self, records: list[memoryview]) -> Iterator[memoryview]:
+        for record in records:
+            if _parsed(self.signal, [(b"", b"", [record])]) is not None:
+                yield record
+            elif (mended := self._mended(record)) is None:
+                continue
+            elif _parsed(self.signal, [(b"", b"", [mended])]) is not None:
+                yield mended
+            else:
+                self.reject(_INVALID)
+
+    def _mended(self, record: memoryview) -> memoryview | None:
+        try:
+            return memoryview(wire.field(MEMBERS, wire.mended(next(members(record)), self.signal.record, RECORD_DEPTH)))
+        except BadRecord as fault:
+            self.reject(str(fault))
+            return None
+
+    def _drop_spans_without_ids(self, request: Any) -> None:
+        for spans in (by_scope.spans for by_resource in request.resource_spans for by_scope in by_resource.scope_spans):
+            for index in reversed([index for index, span in enumerate(spans) if not has_ids(span)]):
+                del spans[index]
+                self.reject(BAD_IDS)
+
+
+def pieces(signal: Signal, body: bytes | bytearray) -> Iterator[Piece]:
+    """Raises `DecodeError` where records cannot be told apart."""
+    piece = Piece(signal)
     for resource, scope, record in _records(signal, memoryview(body)):
-        if isinstance(record, Rejected):
-            yield record
-            continue
-        if not piece or piece[-1][0] is not resource or piece[-1][1] is not scope:
-            piece.append((resource, scope, []))
-            size += len(resource) + len(scope)
-        piece[-1][2].append(record)
-        size += len(record)
-        count += 1
-        if size >= PIECE_BYTES or count >= PIECE_RECORDS:
-            yield from _parse(signal, piece)
-            piece, size, count = [], 0, 0
-    if piece:
-        yield from _parse(signal, piece)
+        if isinstance(resource, bytes) and isinstance(scope, bytes):
+            piece.add(resource, scope, record)
+        else:
+            piece.reject(f"its resource or scope is at fault: {(scope if isinstance(resource, bytes) else resource)!s}")
+        if piece.weight >= PIECE_WEIGHT:
+            yield piece
+            piece = Piece(signal)
+    if piece.weight:
+        yield piece
 
 
 def members(group: memoryview, key: int = MEMBERS) -> Iterator[memoryview]:
     return (content for found, content, _ in wire.fields(group) if found == key)
 
 
-def _records(signal: Signal, body: memoryview) -> Iterator[tuple[bytes, bytes, memoryview | Rejected]]:
+def _records(signal: Signal, body: memoryview) -> Iterator[tuple[bytes | BadRecord, bytes | BadRecord, memoryview]]:
     for by_resource in members(body, RESOURCES):
-        resource = _heading(by_resource, signal.by_resource, 1)
+        resource = _heading(signal, by_resource, 1)
         for by_scope in members(by_resource):
-            scope = _heading(by_scope, signal.by_scope, 2)
-            if isinstance(resource, bytes) and isinstance(scope, bytes):
-                for record in members(by_scope):
-                    yield resource, scope, _mended(signal, record) if len(record) > _WORTH_COUNTING else record
-            elif count := sum(1 for _ in members(by_scope)):
-                fault = scope if isinstance(resource, bytes) else resource
-                yield b"", b"", Rejected(signal, f"its resource or scope is at fault: {fault!s}", count)
+            scope = _heading(signal, by_scope, 2)
+            yield from ((resource, scope, whole) for key, _, whole in wire.fields(by_scope) if key == MEMBERS)
 
 
-def _heading(group: memoryview, message: Any, depth: int) -> bytes | BadRecord:
+def _heading(signal: Signal, group: memoryview, depth: int) -> bytes | BadRecord:
     """All of a group but its members. A schema URL comes after them, so this takes a pass of its own."""
-    heading = bytearray()
+    fields = bytearray()
     for key, _, whole in wire.fields(group):
         if key != MEMBERS:
-            heading += whole
-    if len(heading) < 200:  # Too short to nest past the limit.
-        with suppress(DecodeError):
-            message.FromString(bytes(heading))
-            return bytes(heading)
+            fields += whole
+
+    def parses(heading: bytes) -> bool:
+        return _parsed(signal, [(heading, b"", []) if depth == 1 else (b"", heading, [])]) is not None
+
+    if len(fields) < MAX_VALUES and parses(bytes(fields)):
+        return bytes(fields)
     try:
-        return wire.mended(memoryview(heading), message, depth)
+        mended = wire.mended(memoryview(fields), signal.by_resource if depth == 1 else signal.by_scope, depth)
     except BadRecord as fault:
         return fault
+    return mended if parses(mended) else BadRecord(_INVALID)
 
 
-def _parse(signal: Signal, piece: list[_Group]) -> Iterator[Any | Rejected]:
-    if (request := _parsed(signal, b"".join(_joined(*group) for group in piece))) is not None:
-        yield request
-        return
-    request = signal.request()
-    for resource, scope, records in piece:
-        sound = []
-        for record in records:
-            checked = _sound(signal, record)
-            if isinstance(checked, Rejected):
-                yield checked
-            else:
-                sound.append(checked)
-        request.MergeFromString(_joined(resource, scope, sound))
-    yield request
-
-
-def _sound(signal: Signal, record: memoryview) -> memoryview | Rejected:
-    if _parsed(signal, _joined(b"", b"", [record])) is not None:
-        return record
-    mended = _mended(signal, record)
-    if isinstance(mended, Rejected) or _parsed(signal, _joined(b"", b"", [mended])) is not None:
-        return mended
-    return Rejected(signal, "it is not valid protobuf")
-
-
-def _mended(signal: Signal, record: memoryview) -> memoryview | Rejected:
+def _parsed(signal: Signal, groups: list[_Group]) -> Any | None:
     try:
-        return memoryview(wire.mended(record, signal.record, RECORD_DEPTH))
-    except BadRecord as fault:
-        return Rejected(signal, str(fault))
-
-
-def _joined(resource: bytes, scope: bytes, records: list[memoryview]) -> bytes:
-    by_scope = wire.field(MEMBERS, scope, *(wire.field(MEMBERS, record) for record in records))
-    return wire.field(RESOURCES, resource, by_scope)
-
-
-def _parsed(signal: Signal, body: bytes) -> Any | None:
-    try:
-        return signal.request.FromString(body)
+        return signal.request.FromString(_joined(groups))
     except DecodeError:
         return None
+
+
+def _weight(record: memoryview) -> int:
+    """A parsed value takes far more than its bytes. The length of a short one is a byte that text seldom has."""
+    if len(record) > 2**20:
+        return _weight(record[: len(record) // 2]) + _weight(record[len(record) // 2 :])
+    return len(record) + _VALUE_WEIGHT * len(bytes(record).translate(None, _NOT_SHORT_LENGTHS))
+
+
+def _joined(groups: list[_Group]) -> bytes:
+    """One request, in which each record is copied once."""
+    parts: list[bytes | memoryview] = []
+    for resource, scope, records in groups:
+        size = sum(map(len, records))
+        by_scope = wire.prefix(MEMBERS, len(scope) + size) + scope
+        parts += (wire.prefix(RESOURCES, len(resource) + len(by_scope) + size), resource, by_scope, *records)
+    return b"".join(parts)

@@ -6,9 +6,17 @@ import re
 from collections.abc import Iterator
 from typing import IO, Any
 
-from otel_agent_replay.receiver.decoding.signals import MAX_VALUES, TOO_DEEP, TOO_DENSE, BadRecord
+from otel_agent_replay.receiver.decoding.signals import (
+    MAX_MESSAGE_BYTES,
+    MAX_VALUES,
+    TOO_DEEP,
+    TOO_DENSE,
+    TOO_LONG,
+    BadRecord,
+)
 
 _CHUNK = 2**18
+_HOPELESS_DEPTH, _HOPELESS_VALUES = 50_000, 4 * MAX_VALUES  # Even to find the end of such a value takes too long.
 _NOT_SPACE = re.compile(r"[^ \t\r\n]")
 _TOKEN = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+(?P<closed>")?|[\[\]{},]', re.DOTALL)
 _PARSER = json.JSONDecoder(strict=False)
@@ -75,7 +83,7 @@ class JsonStream:
             yield key
 
     def value(self) -> Any:
-        """The next value. One that is nested too deep to parse is passed over, and a `BadRecord` stands for it."""
+        """The next value. One that is past a limit is passed over, and a `BadRecord` stands for it."""
         self.peek()
         if len(self._text) - self._at < 64:  # A number that the window cuts would still parse.
             self._extend()
@@ -90,7 +98,10 @@ class JsonStream:
                     raise self._invalid(error) from None
             except (RecursionError, ValueError):
                 pass
-        length = self._measure()
+        length, values = self._measure()
+        if values > MAX_VALUES:
+            self._at += length
+            return BadRecord(TOO_DENSE)
         try:
             value, self._at = _LONG_NUMBER_PARSER.raw_decode(self._text, self._at)
         except json.JSONDecodeError as error:
@@ -124,22 +135,25 @@ class JsonStream:
             raise self._expected(repr(mark))
         self._at += 1
 
-    def _measure(self) -> int:
-        """Bring all of the next value into the window, and return its length if it is an array or an object."""
+    def _measure(self) -> tuple[int, int]:
+        """Bring all of the next value into the window. For an array or an object, give its length and its values."""
         depth = length = values = 0
         while True:
             token = _TOKEN.search(self._text, self._at + length)
             if not token or (token.lastgroup is None and self._text[token.start()] == '"'):
-                if self._extend(max(_CHUNK, (len(self._text) - self._at) // 2)):
+                held = len(self._text) - self._at
+                if held > MAX_MESSAGE_BYTES:
+                    raise NotJson(TOO_LONG, self.position)
+                if self._extend(max(_CHUNK, held // 2)):
                     continue
-                return len(self._text) - self._at
+                return len(self._text) - self._at, values
             mark, length = self._text[token.start()], token.end() - self._at
             depth += (mark in "[{") - (mark in "]}")
             if depth <= 0:
-                return length
+                return length, values
             values += mark in "[{,"
-            if values > MAX_VALUES:
-                raise NotJson(TOO_DEEP if depth > MAX_VALUES // 2 else TOO_DENSE, self.position)
+            if depth > _HOPELESS_DEPTH or values > _HOPELESS_VALUES:
+                raise NotJson(TOO_DEEP if depth > _HOPELESS_DEPTH else TOO_DENSE, self.position)
 
     def _extend(self, size: int = _CHUNK) -> bool:
         raw = self._source.read(size)

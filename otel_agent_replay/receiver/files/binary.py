@@ -9,41 +9,58 @@ from google.protobuf.message import DecodeError
 
 from otel_agent_replay.receiver.decoding import wire
 from otel_agent_replay.receiver.decoding.from_protobuf import members
-from otel_agent_replay.receiver.decoding.signals import LOGS, TRACES, Signal
+from otel_agent_replay.receiver.decoding.signals import LOGS, MAX_MESSAGE_BYTES, TOO_LONG, TRACES, Signal
 from otel_agent_replay.receiver.decoding.wire import FIXED64, MEMBERS, RESOURCES, tag
 from otel_agent_replay.receiver.files.findings import Fault, Finding, Ignored, Request
+from otel_agent_replay.store.exporting import LOGS_FIELD
+
+# `otr export` puts a run's logs, as a whole request, in a field of their own after the spans.
+_EXPORTED_LOGS = tag(LOGS_FIELD)
 
 
 def read(source: IO[bytes]) -> Iterator[Finding]:
     offset = 0
-    while prefix := source.read(2):
+    while prefix := _varint_bytes(source):
         place = f"offset {offset}"
-        while prefix[-1] >= 0x80 and len(prefix) < 10 and (more := source.read(1)):
-            prefix += more
-        if prefix[0] != RESOURCES or len(prefix) < 2 or prefix[-1] >= 0x80:
-            yield Fault(place, "from here on it is not OTLP protobuf")
-            return
-        size = wire.varint(prefix, 1)[0]
-        group = take(source, size)
-        if cut := len(group) < size:
-            group = _whole_part(memoryview(group))
+        prefix += _varint_bytes(source)
         try:
-            signal = _signal(memoryview(group))
-            yield Request(signal, wire.field(RESOURCES, group), place) if signal else Ignored()
+            key, after = wire.varint(prefix, 0)
+            size = wire.varint(prefix, after)[0]
+        except DecodeError:
+            key = size = 0
+        offset += len(prefix)
+        if key == _EXPORTED_LOGS:
+            continue
+        if key != RESOURCES or size > MAX_MESSAGE_BYTES:
+            yield Fault(place, TOO_LONG if key == RESOURCES else "from here on it is not OTLP protobuf")
+            return
+        body = take(source, size, prefix)
+        if cut := len(body) < len(prefix) + size:
+            body = bytearray(wire.field(RESOURCES, _whole_part(memoryview(body)[len(prefix) :])))
+        try:
+            signal = _signal(next(members(memoryview(body), RESOURCES)))
+            yield Request(signal, body, place) if signal else Ignored()
         except DecodeError as error:
             yield Fault(place, f"it is not valid OTLP protobuf: {error}")
         if cut:
             yield Fault(place, "the message is cut short")
-        offset += len(prefix) + size
+        offset += size
 
 
-def take(source: IO[bytes], size: int) -> bytes:
-    """At most `size` bytes. A damaged length may claim far more than there are, so it reserves no memory."""
-    chunks = []
+def take(source: IO[bytes], size: int, before: bytes = b"") -> bytearray:
+    """At most `size` bytes more. A damaged length may claim far more than there are, so it reserves no memory."""
+    taken = bytearray(before)
     while size and (chunk := source.read(min(size, 2**20))):
-        chunks.append(chunk)
+        taken += chunk
         size -= len(chunk)
-    return b"".join(chunks)
+    return taken
+
+
+def _varint_bytes(source: IO[bytes]) -> bytes:
+    raw = source.read(1)
+    while raw and raw[-1] >= 0x80 and len(raw) < 10 and (more := source.read(1)):
+        raw += more
+    return raw
 
 
 def _signal(by_resource: memoryview) -> Signal | None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from otel_agent_replay.receiver.decoding.signals import Rejected, Signal
+from otel_agent_replay.receiver.decoding.signals import METRICS, Rejected, Signal
 
 
 @dataclass(frozen=True)
@@ -10,7 +10,7 @@ class Request:
     """OTLP protobuf, whichever format it came in."""
 
     signal: Signal
-    body: bytes
+    body: bytes | bytearray
     place: str
 
 
@@ -30,7 +30,9 @@ class Ignored:
 Finding = Request | Fault | Ignored
 
 
-def found(signal: Signal, decoded: bytes | Rejected, place: str) -> Request | Fault:
+def found(signal: Signal, decoded: bytes | Rejected, place: str) -> Finding:
+    if signal is METRICS:
+        return Ignored()
     return Request(signal, decoded, place) if isinstance(decoded, bytes) else left_out(decoded, place)
 
 

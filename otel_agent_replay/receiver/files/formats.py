@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import IO, Any
 
 from otel_agent_replay.receiver.decoding import compression
+from otel_agent_replay.receiver.decoding.signals import MAX_MESSAGE_BYTES, TOO_LONG
 from otel_agent_replay.receiver.files import binary, text
 from otel_agent_replay.receiver.files.findings import Fault, Finding, Ignored
 
@@ -68,6 +69,9 @@ def _frames(source: IO[bytes], layers: int) -> Iterator[Finding]:
     offset = 0
     while prefix := source.read(4):
         place, size = f"offset {offset}", int.from_bytes(prefix)
+        if size > MAX_MESSAGE_BYTES:
+            yield Fault(place, TOO_LONG)
+            return
         message = binary.take(source, size)
         recognised = not size
         for finding in read(io.BytesIO(message), layers + 1):

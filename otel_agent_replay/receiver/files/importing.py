@@ -7,7 +7,7 @@ from typing import IO, Any
 from google.protobuf.message import DecodeError
 
 from otel_agent_replay.receiver.decoding import from_protobuf
-from otel_agent_replay.receiver.decoding.signals import BAD_IDS, TRACES, Rejected, Signal, has_ids
+from otel_agent_replay.receiver.decoding.signals import Signal, count
 from otel_agent_replay.receiver.files import formats
 from otel_agent_replay.receiver.files.findings import Fault, Finding, Request, left_out
 from otel_agent_replay.store.writer import Writer
@@ -21,8 +21,7 @@ class Importer:
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
         self._batches: dict[Signal, Any] = {}
-        self._waiting: Counter[Signal] = Counter()
-        self._waiting_bytes = 0
+        self._weight = 0
         self.stored: Counter[Signal] = Counter()
 
     def load(self, stream: IO[bytes]) -> Iterator[Fault]:
@@ -39,28 +38,23 @@ class Importer:
     def flush(self) -> None:
         for signal, batch in self._batches.items():
             self._writer.append(batch, "received")
-            self.stored[signal] += self._waiting[signal]
-        self._batches, self._waiting, self._waiting_bytes = {}, Counter(), 0
+            self.stored[signal] += count(signal, batch)
+        self._batches, self._weight = {}, 0
 
     def _take(self, request: Request) -> Iterator[Fault]:
         try:
             for piece in from_protobuf.pieces(request.signal, request.body):
-                if rejected := piece if isinstance(piece, Rejected) else self._add(request.signal, piece):
-                    yield left_out(rejected, request.place)
+                sound, rejections = piece.parse()
+                yield from (left_out(rejected, request.place) for rejected in rejections)
+                self._add(request.signal, sound, piece.weight)
         except DecodeError as error:
             yield Fault(request.place, f"it is not valid OTLP protobuf: {error}")
 
-    def _add(self, signal: Signal, piece: Any) -> Rejected | None:
-        if signal is TRACES:
-            valid = [has_ids(span) for r in piece.resource_spans for s in r.scope_spans for span in s.spans]
-        else:
-            valid = [True for r in piece.resource_logs for s in r.scope_logs for _ in s.log_records]
+    def _add(self, signal: Signal, sound: Any, weight: int) -> None:
         if signal in self._batches:
-            self._batches[signal].MergeFrom(piece)
+            self._batches[signal].MergeFrom(sound)
         else:
-            self._batches[signal] = piece
-        self._waiting[signal] += sum(valid)
-        self._waiting_bytes += piece.ByteSize()
-        if self._waiting_bytes >= 2 * from_protobuf.PIECE_BYTES or self._waiting.total() >= from_protobuf.PIECE_RECORDS:
+            self._batches[signal] = sound
+        self._weight += weight
+        if self._weight >= 2 * from_protobuf.PIECE_WEIGHT:
             self.flush()
-        return None if all(valid) else Rejected(signal, BAD_IDS, valid.count(False))

@@ -12,7 +12,6 @@ from otel_agent_replay.receiver.files.findings import Fault, Finding, Ignored, f
 # A line that opens a document, or the console exporter's object after output that did not end its line.
 _DOCUMENT = re.compile(r'(?<=\n)[{\[]|\{\r?\n +"(?:name|body)":|\{ ?"resource_?(?:[sS]pans|[lL]ogs)"')
 _WRAPPERS = ("data", "trace", "result")  # Jaeger's, Tempo's and Jaeger's third API.
-_METRICS = ("resourceMetrics", "resource_metrics")
 _MAX_WRAPPING = 8
 _MAX_STRAYS = 100
 
@@ -53,8 +52,8 @@ class _Reader:
         line = stream.line(error.position)
         stream.skip_to(_DOCUMENT, start + 1)
         if stream.position <= error.position:  # A document that was cut short ran on into the next.
-            return Fault(self._place(stream.position - 1), "it is not valid JSON: it is cut short")
-        return Fault(f"line {line}", f"it is not valid JSON: {error}")
+            return Fault(self._place(stream.position - 1), "it cannot be read as JSON: it is cut short")
+        return Fault(f"line {line}", f"it cannot be read as JSON: {error}")
 
     def _document(self, wrapping: int) -> Iterator[Finding]:
         stream = self._stream
@@ -92,9 +91,6 @@ class _Reader:
         elif jaeger.is_trace(fields):
             self._in_telemetry = True
             yield from jaeger.read(fields)
-        elif any(key in fields for key in _METRICS):
-            self._in_telemetry = True
-            yield Ignored()
 
     def _place(self, position: int) -> str:
         return f"line {self._stream.line(position)}"
