@@ -8,8 +8,8 @@ from otel_agent_replay.store import schema
 from otel_agent_replay.store.layout import Signal
 
 
-def of_record(signal: Signal, row: dict[str, Any]) -> bytes:
-    """SHA-256 over the record columns, each value after its length, so that no two records share an encoding."""
+def of_record(signal: Signal, row: dict[str, Any]) -> tuple[bytes, int]:
+    """The SHA-256 and the size of the record columns, each value after its length, so no two records encode alike."""
     pieces: list[bytes] = []
     for column in schema.RECORD[signal]:
         value = row[column]
@@ -18,13 +18,15 @@ def of_record(signal: Signal, row: dict[str, Any]) -> bytes:
         elif type(value) is int:
             pieces.append(b"%d;" % value)
         elif type(value) is str:
-            _add_sized(pieces, value)
+            content = value.encode()
+            pieces += (b"%d:" % len(content), content)
         else:
             pieces.append(b"%d;" % len(value))
             for key, item in value:
                 _add_sized(pieces, key)
                 _add_sized(pieces, item)
-    return hashlib.sha256(b"".join(pieces)).digest()
+    encoded = b"".join(pieces)
+    return hashlib.sha256(encoded).digest(), len(encoded)
 
 
 def of_batch(records: Iterable[bytes]) -> str:

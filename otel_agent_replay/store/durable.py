@@ -60,6 +60,11 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
 
 
+def lock_file(path: Path) -> Path:
+    path.touch(mode=0o600)
+    return path
+
+
 @contextmanager
 def locked(path: Path, *, wait: bool = True) -> Iterator[None]:
     """Hold a file or a folder alone. Without `wait`, raises `BlockingIOError` if another does."""

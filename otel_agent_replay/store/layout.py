@@ -1,7 +1,10 @@
 """What lies where in a store, and the version of that arrangement."""
 
 import json
+import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
@@ -29,6 +32,10 @@ def batch(ledger: str, number: int) -> str:
 def data_file(folder: str, batch: str) -> str:
     """A file is named after the entry that adds it."""
     return f"{folder}/{batch}.parquet"
+
+
+def signal_of(path: str) -> Signal:
+    return next(signal for signal in SIGNALS if path.startswith(f"{signal}/"))
 
 
 def entry_of(path: str, ledger: str) -> int | None:
@@ -62,6 +69,16 @@ def check_version(home: Path) -> None:
             f"The store at {home} has format {version}, from a newer version; this one reads format {VERSION}. "
             "Upgrade with `pip install --upgrade otel-agent-replay`."
         )
+
+
+@contextmanager
+def explaining_failures(home: Path) -> Iterator[None]:
+    """For whatever writes to a store."""
+    try:
+        yield
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error  # Arrow's own wording is long.
+        raise OtrError(f"Cannot write to the store at {home}: {cause}. Check its permissions and free space.") from None
 
 
 def prepare(home: Path) -> None:

@@ -7,6 +7,7 @@ grows; a place that cannot append can hold the same ledger as one segment an ent
 import json
 import os
 import secrets
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -29,8 +30,7 @@ class Ledger:
         with ExitStack() as held:
             if not guest:
                 held.enter_context(durable.locked(folder, wait=False))
-            self._turns = folder / "turn.lock"
-            self._turns.touch(mode=0o600)
+            self._turns = durable.lock_file(folder / "turn.lock")
             with durable.locked(self._turns):
                 self._reopen()
             self._held = held.pop_all()
@@ -77,7 +77,7 @@ class Ledger:
         if not self._in_turn:
             with self.turn():
                 return self.append(facts)
-        entry = {"batch": self.next_batch, "previous": self._listing.head_digest, **facts}
+        entry = {"batch": self.next_batch, "previous": self._listing.head_digest, "time_ns": time.time_ns(), **facts}
         line = json.dumps(entry, separators=(",", ":")).encode()
         self._listing.take(self._segment, line)  # First, since it refuses an entry that readers would refuse.
         durable.append(self._folder / self._segment, line + b"\n")

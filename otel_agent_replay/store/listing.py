@@ -97,6 +97,19 @@ class Listing:
         self.unsaved_entries, self.unsaved_removal = 0, False
 
 
+def describe(*, size: int, sha256: str, rows: int, groups: list[int], last_entry: int, summary_version: int) -> File:
+    """What an entry says of a file of records, besides its path. `groups` are the weights of its row groups."""
+    return {
+        "size": size,
+        "sha256": sha256,
+        "rows": rows,
+        "weight": sum(groups),
+        "widest_group": max(groups),
+        "last_entry": last_entry,
+        "summary_version": summary_version,
+    }
+
+
 def saved_in(folder: Path) -> list[Path]:
     """The newest is last."""
     return [folder / name for name in sorted(os.listdir(folder)) if name.endswith(".listing")]

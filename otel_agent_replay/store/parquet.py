@@ -1,4 +1,10 @@
-"""Rows to the bytes of a Parquet file."""
+"""Rows to Parquet files and back, a row group at a time."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -20,18 +26,91 @@ _SCHEMAS = {
     signal: pa.schema([(column, _TYPES[kind]) for column, kind in schema.columns(signal).items()])
     for signal in layout.SIGNALS
 }
+_UNFIT = (pa.ArrowException, UnicodeError, OverflowError, TypeError)
+
+# A merge holds a row group of each input, so only the large files, which are merged last or never, get large groups.
+_GROUPS_IN_A_FILE = 16
+_LEAST_GROUP, _MOST_GROUP = 4 * 2**20, 16 * 2**20
+_LEAST_ROW = 2048  # What a row costs in memory besides its content, with room to spare.
+
+# Text that repeats whole. Attributes and prompts only nearly repeat, which is for zstd to find.
+_REPEATING = "trace_id name resource scope envelope batch origin service provider request_model response_model".split()
 
 
-def encode(signal: layout.Signal, rows: list[Row]) -> bytes:
+def weight(record_bytes: int) -> int:
+    """About what a row takes in memory. Row groups and merges are sized by it."""
+    return max(record_bytes, _LEAST_ROW)
+
+
+def row_groups(weights: list[int]) -> Iterator[slice]:
+    """Where to cut a file's rows. Only a group of one row can pass the limit."""
+    limit = min(max(sum(weights) // _GROUPS_IN_A_FILE, _LEAST_GROUP), _MOST_GROUP)
+    start = filled = 0
+    for index, each in enumerate(weights):
+        if filled and filled + each > limit:
+            yield slice(start, index)
+            start, filled = index, 0
+        filled += each
+    yield slice(start, len(weights))
+
+
+def encode(signal: layout.Signal, rows: list[Row]) -> tuple[memoryview, list[int]]:
+    """A file's content, and the weight of each of its row groups."""
+    trace, time = schema.ORDER[signal]
+    rows = sorted(rows, key=lambda row: (row[trace] is None, row[trace], row[time]))
+    weights = [weight(row["record_bytes"]) for row in rows]
+    groups = list(row_groups(weights))
     sink = pa.BufferOutputStream()
-    pq.write_table(
-        pa.Table.from_pylist(rows, _SCHEMAS[signal]),
+    _write(sink, _SCHEMAS[signal], (_table(signal, rows[group]) for group in groups))
+    return memoryview(sink.getvalue()), [sum(weights[group]) for group in groups]
+
+
+def write(path: Path, columns: pa.Schema, groups: Iterable[pa.Table]) -> None:
+    with pa.OSFile(os.fsencode(path), "wb") as sink:
+        _write(sink, columns, groups)
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[pq.ParquetFile]:
+    with pa.OSFile(os.fsencode(path)) as source:
+        yield pq.ParquetFile(source, pre_buffer=False)
+
+
+def _write(sink: pa.NativeFile, columns: pa.Schema, groups: Iterable[pa.Table]) -> None:
+    with pq.ParquetWriter(
         sink,
+        columns,
         compression="zstd",
         compression_level=3,
         data_page_size=8 * 2**20,  # A page is compressed alone, and must be big enough to hold a run's repeats.
-        row_group_size=2048,
+        write_batch_size=128,  # How often a page's size is looked at.
+        use_dictionary=_REPEATING,
         write_statistics=["trace_id", "start_ns", "stored_ns", "batch"],
         store_schema=False,
-    )
-    return bytes(sink.getvalue())
+    ) as writer:
+        for group in groups:
+            writer.write_table(group)
+            del group  # Before the next is made.
+
+
+def _table(signal: layout.Signal, rows: list[Row]) -> pa.Table:
+    arrays = []
+    for field in _SCHEMAS[signal]:
+        name = field.name
+        cells = [row[name] for row in rows]
+        try:
+            arrays.append(pa.array(cells, field.type, from_pandas=False))
+        except _UNFIT:
+            if name not in schema.DERIVED[signal]:
+                raise
+            arrays.append(pa.array([_fitting(cell, field.type) for cell in cells], field.type))
+    return pa.Table.from_arrays(arrays, schema=_SCHEMAS[signal])
+
+
+def _fitting(derived: Any, kind: pa.DataType) -> Any:
+    """Null for what its column cannot hold, such as a count beyond 64 bits. The record still has it."""
+    try:
+        pa.scalar(derived, kind)
+    except _UNFIT:
+        return None
+    return derived

@@ -13,7 +13,17 @@ TEXT, INTEGER, REAL, BOOLEAN, BYTES = "VARCHAR", "BIGINT", "DOUBLE", "BOOLEAN", 
 TEXT_LIST, TEXT_MAP, BYTES_MAP = "VARCHAR[]", "MAP(VARCHAR, VARCHAR)", "MAP(VARCHAR, BLOB)"
 
 # How a record came to be here. `batch` names the ledger entry that vouches for it.
-_ARRIVAL = {"batch": TEXT, "position": INTEGER, "digest": BYTES, "origin": TEXT, "stored_ns": INTEGER}
+_ARRIVAL = {
+    "batch": TEXT,
+    "position": INTEGER,
+    "digest": BYTES,
+    "record_bytes": INTEGER,
+    "origin": TEXT,
+    "stored_ns": INTEGER,
+}
+
+# How a file's rows are sorted, with nulls last. Side by side, the prompts of one trace compress against each other.
+ORDER: dict[Signal, tuple[str, str]] = {"spans": ("trace_id", "start_ns"), "logs": ("trace_id", "time_ns")}
 
 _SHARED = {
     "flags": INTEGER,

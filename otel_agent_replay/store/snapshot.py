@@ -28,7 +28,7 @@ class Snapshot:
         folders = [*home.glob(f"{layout.LEDGERS}/{layout.INDEX}")]
         listings = [pinned(folder, pins) for folder in folders]
         listings += [pinned(folder, pins) for folder in layout.writers(home)]
-        self._listings = listings
+        self.of_writers = [listing for listing in listings if listing.folder.name != layout.INDEX]
         self.files: list[str] = [path for listing in listings for path in listing.files]
         self.described: dict[str, File] = {path: file for each in listings for path, file in each.files.items()}
         # Both leave out a ledger that has no entry yet.
@@ -47,8 +47,7 @@ class Snapshot:
         """The files that hold any record which came after its ledger had the given length. Merged ones hold more."""
         return [
             path
-            for listing in self._listings
-            if listing.folder.name != layout.INDEX
+            for listing in self.of_writers
             for path, file in listing.files.items()
             if file["last_entry"] > lengths.get(listing.folder.name, 0)
         ]

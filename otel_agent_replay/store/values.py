@@ -35,7 +35,7 @@ def split(attributes: dict[str, Any]) -> dict[str, Any]:
         if type(value) is bytes:
             blobs.append((key, value))
         elif type(value) is str and len(value) > _LONG_TEXT:
-            texts.append((key, value))
+            texts.append((key, value.encode()))  # Once, for both the digest and the file.
         else:
             small[key] = _tagged(value)
     return {"attributes": _ENCODER.encode(small), "texts": texts, "blobs": blobs}

@@ -1,10 +1,11 @@
 """The one way into a store."""
 
 import hashlib
+import logging
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Self
 
@@ -15,80 +16,98 @@ from otel_agent_replay.converter import summary
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.core.span import Origin
 from otel_agent_replay.store import digests, durable, layout, parquet, rows
+from otel_agent_replay.store.compaction import merge_due, planning
+from otel_agent_replay.store.grouping import GroupCommit
 from otel_agent_replay.store.ledger import Ledger
+from otel_agent_replay.store.listing import describe
 
 ExportRequest = ExportTraceServiceRequest | ExportLogsServiceRequest
+
+_GROUP_BYTES = 2 * 2**20
+_SMALL_REQUEST_BYTES = 128 * 2**10
+_log = logging.getLogger(__name__)
 
 
 class Writer:
     """Stores OTLP requests. Threads may share one, and any number of processes may each have their own."""
 
     def __init__(self, home: Path) -> None:
+        self.merges_on_exit = True  # So a store that only ever sees short-lived writers stays quick.
         self._home = home
         self._turn = threading.Lock()
         self._ledger: Ledger | None = None
+        self._commits = GroupCommit(self._commit, _GROUP_BYTES)
+        # One is turned into rows while the other is written. More would take memory, and be no faster.
+        self._large_requests = threading.Semaphore(2)
 
     def __enter__(self) -> Self:
         with self._holding_ledger():  # Find out now if the store cannot be used.
             return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error: object, *_: object) -> None:
         with self._turn:
+            ledger = self._ledger
             self._release()
+        if ledger and self.merges_on_exit and not error and planning.merges(ledger.files, thorough=False):
+            try:
+                with layout.explaining_failures(self._home):
+                    while merge_due(self._home):
+                        pass
+            except OtrError as failure:
+                _log.warning("Everything is stored, but the store's files could not be merged. %s", failure)
 
     def append(self, request: ExportRequest, origin: Origin) -> int:
         """Return, once the request is durable, how many of its spans were left out for an invalid id.
 
         After an `OtrError` the request may or may not be stored. Sending it again is safe.
         """
+        size = request.ByteSize()
         signal: layout.Signal
-        if isinstance(request, ExportTraceServiceRequest):
-            signal, sent = "spans", list(rows.of_spans(request))
-        else:
-            signal, sent = "logs", list(rows.of_logs(request))
-        valid = [row | {"digest": digests.of_record(signal, row)} for row in sent if row is not None]
-        if valid:
-            with self._holding_ledger() as ledger, ledger.turn():
-                self._commit(ledger, signal, valid, origin)
+        with self._large_requests if size > _SMALL_REQUEST_BYTES else nullcontext():
+            if isinstance(request, ExportTraceServiceRequest):
+                signal, sent = "spans", list(rows.of_spans(request))
+            else:
+                signal, sent = "logs", list(rows.of_logs(request))
+            valid = [row for row in sent if row is not None]
+            for row in valid:
+                row["digest"], row["record_bytes"] = digests.of_record(signal, row)
+            if valid:
+                self._commits.submit((signal, origin), valid, size)
         return len(sent) - len(valid)
 
-    def _commit(self, ledger: Ledger, signal: layout.Signal, batch: list[rows.Row], origin: Origin) -> None:
-        now = time.time_ns()
-        for position, row in enumerate(batch):
-            row.update(batch=ledger.next_batch, position=position, origin=origin, stored_ns=now)
-        # Side by side, the prompts of one trace compress against each other.
-        content = parquet.encode(signal, sorted(batch, key=lambda row: row["trace_id"] or ""))
-        path = layout.data_file(signal, ledger.next_batch)
-        durable.write(self._home / path, content)
-        records = {
-            "signal": signal,
-            "origin": origin,
-            "count": len(batch),
-            "digest": digests.of_batch(row["digest"] for row in batch),
-        }
-        file = {
-            "path": path,
-            "size": len(content),
-            "sha256": hashlib.sha256(content).hexdigest(),
-            "rows": len(batch),
-            "last_entry": ledger.length + 1,
-            "summary_version": summary.VERSION,
-        }
-        ledger.append({"kind": "append", "time_ns": now, "records": records, "add": [file], "remove": []})
+    def _commit(self, kind: tuple[layout.Signal, Origin], batch: list[rows.Row]) -> None:
+        signal, origin = kind
+        with self._holding_ledger() as ledger, ledger.turn():
+            arrival = {"batch": ledger.next_batch, "origin": origin, "stored_ns": time.time_ns()}
+            for position, row in enumerate(batch):
+                row.update(arrival, position=position)
+            content, groups = parquet.encode(signal, batch)
+            path = layout.data_file(signal, ledger.next_batch)
+            durable.write(self._home / path, content)
+            records = {
+                "signal": signal,
+                "origin": origin,
+                "count": len(batch),
+                "digest": digests.of_batch(row["digest"] for row in batch),
+            }
+            file = describe(
+                size=len(content),
+                sha256=hashlib.sha256(content).hexdigest(),
+                rows=len(batch),
+                groups=groups,
+                last_entry=ledger.length + 1,
+                summary_version=summary.VERSION,
+            )
+            ledger.append({"kind": "append", "records": records, "add": [{"path": path, **file}], "remove": []})
 
     @contextmanager
     def _holding_ledger(self) -> Iterator[Ledger]:
-        with self._turn:
+        with self._turn, layout.explaining_failures(self._home):
             try:
                 yield self._ledger or self._claim()
-            except BaseException as error:
+            except BaseException:
                 # The ledger may now end in half a line. Claiming it again mends that, as after a crash.
                 self._release()
-                if isinstance(error, OSError):
-                    raise OtrError(
-                        f"Cannot write to the store at {self._home}: {error.strerror}. "
-                        "Check its permissions and free space."
-                    ) from None
                 raise
 
     def _claim(self) -> Ledger:

@@ -1,0 +1,38 @@
+"""`otr compact`"""
+
+from pathlib import Path
+
+import click
+from rich.console import Console
+from rich.filesize import decimal
+from rich.progress import Progress
+
+from otel_agent_replay.cli.options import store_option
+from otel_agent_replay.cli.terminal import say
+from otel_agent_replay.receiver.spools import take_in
+from otel_agent_replay.store import upkeep
+
+
+@click.command("compact")
+@store_option
+def command(store: Path) -> None:
+    """Merge the store's files now, so that it is smaller and quicker to query.
+
+    It is safe beside running receivers and readers, and may be interrupted at any time.
+    """
+    take_in(store)
+    before = upkeep.extent(store)
+    if not before.files:
+        say(f"The store at {store} holds nothing to compact.")
+        return
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("Merging files", total=None)
+        kept = upkeep.compact(store, lambda done, total: bar.update(task, completed=done, total=total))
+    say(f"Compacted {_spoken(before)} into {_spoken(upkeep.extent(store))}.")
+    if kept:
+        say(f"Replaced files that an open reader still needs: {kept}. The next compaction deletes them.")
+
+
+def _spoken(extent: upkeep.Extent) -> str:
+    return f"{extent.files:,} file{'' if extent.files == 1 else 's'} ({decimal(extent.size)})"

@@ -1,0 +1,59 @@
+"""Sorted files into one, with only a row group of each in memory. Every row is kept as it is."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from otel_agent_replay.store import layout, parquet, schema
+
+
+def merge(signal: layout.Signal, paths: list[Path], target: Path, advance: Callable[[int], None]) -> list[int]:
+    """Returns the weight of each row group written, and tells `advance` of each on the way."""
+    order = [(column, "ascending") for column in schema.ORDER[signal]]
+    with ExitStack() as opened:
+        opened.callback(pa.default_memory_pool().release_unused)
+        inputs = [_Input(opened.enter_context(parquet.opened(path))) for path in paths]
+        # The narrow columns alone tell which input each row of the result comes from.
+        keys = [each.columns([*schema.ORDER[signal], "record_bytes"]) for each in inputs]
+        sources = [source for source, table in zip(inputs, keys, strict=True) for _ in range(len(table))]
+        all_keys = pa.concat_tables(keys)
+        places = pc.sort_indices(all_keys, order)
+        sources = [sources[place] for place in places.to_pylist()]
+        weights = [parquet.weight(size) for size in all_keys["record_bytes"].take(places).to_pylist()]
+        groups = list(parquet.row_groups(weights))
+
+        def tables() -> Iterator[pa.Table]:
+            for group in groups:
+                counts = Counter(sources[group])
+                yield pa.concat_tables(part for each in inputs for part in each.next(counts[each])).sort_by(order)
+                advance(sum(weights[group]))
+
+        parquet.write(target, inputs[0].schema, tables())
+    return [sum(weights[group]) for group in groups]
+
+
+class _Input:
+    def __init__(self, file: pq.ParquetFile) -> None:
+        self._file = file
+        self._groups = (file.read_row_group(number, use_threads=False) for number in range(file.num_row_groups))
+        self._unread = next(self._groups)
+        self.schema = self._unread.schema
+
+    def columns(self, names: list[str]) -> pa.Table:
+        """Of the whole file. Ask before any `next`."""
+        if self._file.num_row_groups == 1:
+            return self._unread.select(names)
+        return self._file.read(names, use_threads=False).select(names)
+
+    def next(self, count: int) -> Iterator[pa.Table]:
+        while count:
+            if not len(self._unread):
+                self._unread = next(self._groups)
+            part, self._unread = self._unread.slice(0, count), self._unread.slice(min(count, len(self._unread)))
+            count -= len(part)
+            yield part
