@@ -37,9 +37,9 @@ _LEAST_ROW = 2048  # What a row costs in memory besides its content, with room t
 _REPEATING = "trace_id name resource scope envelope batch origin service provider request_model response_model".split()
 
 
-def weight(record_bytes: int) -> int:
+def weight(size: int) -> int:
     """About what a row takes in memory. Row groups and merges are sized by it."""
-    return max(record_bytes, _LEAST_ROW)
+    return max(size, _LEAST_ROW)
 
 
 def row_groups(weights: list[int]) -> Iterator[slice]:
@@ -58,7 +58,7 @@ def encode(signal: layout.Signal, rows: list[Row]) -> tuple[memoryview, list[int
     """A file's content, and the weight of each of its row groups."""
     trace, time = schema.ORDER[signal]
     rows = sorted(rows, key=lambda row: (row[trace] is None, row[trace], row[time]))
-    weights = [weight(row["record_bytes"]) for row in rows]
+    weights = [weight(row["size"]) for row in rows]
     groups = list(row_groups(weights))
     sink = pa.BufferOutputStream()
     _write(sink, _SCHEMAS[signal], (_table(signal, rows[group]) for group in groups))

@@ -17,7 +17,7 @@ _ARRIVAL = {
     "batch": TEXT,
     "position": INTEGER,
     "digest": BYTES,
-    "record_bytes": INTEGER,
+    "size": INTEGER,
     "origin": TEXT,
     "stored_ns": INTEGER,
 }

@@ -70,7 +70,7 @@ class Writer:
                 signal, sent = "logs", list(rows.of_logs(request))
             valid = [row for row in sent if row is not None]
             for row in valid:
-                row["digest"], row["record_bytes"] = digests.of_record(signal, row)
+                row["digest"], row["size"] = digests.of_record(signal, row)
             if valid:
                 self._commits.submit((signal, origin), valid, size)
         return len(sent) - len(valid)

@@ -120,7 +120,7 @@ def test_the_digest_of_a_record_never_changes():
 def test_a_digest_can_be_recomputed_from_the_file(tmp_path):
     put(tmp_path, span(1, {"long": "é" * 300, "raw": b"\xff"}))
     (row,) = pq.read_table(next(tmp_path.glob("spans/*.parquet"))).to_pylist()
-    assert digests.of_record("spans", row) == (row["digest"], row["record_bytes"])
+    assert digests.of_record("spans", row) == (row["digest"], row["size"])
 
 
 def test_large_payloads_are_kept(tmp_path):

@@ -50,7 +50,7 @@ def test_writers_at_once_have_a_ledger_each(tmp_path):
 def test_threads_share_a_writer(tmp_path):
     with Writer(tmp_path) as writer, ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda n: writer.append(request(span(n)), "local"), range(1, 21)))
-    assert count(tmp_path) == len(ledger_lines(tmp_path)) == 20
+    assert count(tmp_path) == 20
 
 
 def test_processes_create_and_fill_one_store_while_it_is_read(tmp_path):

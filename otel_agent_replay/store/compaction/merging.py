@@ -19,12 +19,12 @@ def merge(signal: layout.Signal, paths: list[Path], target: Path, advance: Calla
         opened.callback(pa.default_memory_pool().release_unused)
         inputs = [_Input(opened.enter_context(parquet.opened(path))) for path in paths]
         # The narrow columns alone tell which input each row of the result comes from.
-        keys = [each.columns([*schema.ORDER[signal], "record_bytes"]) for each in inputs]
+        keys = [each.columns([*schema.ORDER[signal], "size"]) for each in inputs]
         sources = [source for source, table in zip(inputs, keys, strict=True) for _ in range(len(table))]
         all_keys = pa.concat_tables(keys)
         places = pc.sort_indices(all_keys, order)
         sources = [sources[place] for place in places.to_pylist()]
-        weights = [parquet.weight(size) for size in all_keys["record_bytes"].take(places).to_pylist()]
+        weights = [parquet.weight(size) for size in all_keys["size"].take(places).to_pylist()]
         groups = list(parquet.row_groups(weights))
 
         def tables() -> Iterator[pa.Table]:
