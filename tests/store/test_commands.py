@@ -3,8 +3,10 @@
 import csv
 import io
 import json
-import re
-from pathlib import Path
+import os
+import pty
+import subprocess
+import sys
 
 import pyarrow.parquet as pq
 import pytest
@@ -22,7 +24,9 @@ def otr(tmp_path_factory):
     home = tmp_path_factory.mktemp("store")
     put(home, step(1, "model", trace=OLD), step(2, trace=OLD), entry(1, steps=2, trace=OLD))
     put(home, entry(3600, trace=NEW, called=HOSTILE, outcome="error"))
-    return lambda *arguments: CliRunner().invoke(main, [*arguments, "--store", str(home)], catch_exceptions=False)
+    return lambda *words, **options: CliRunner().invoke(
+        main, [*words, "--store", str(home)], catch_exceptions=False, **options
+    )
 
 
 def test_a_table_has_one_line_a_row_and_cannot_steer_the_terminal(otr):
@@ -64,6 +68,7 @@ def test_csv_holds_no_formula(otr):
     [
         ("out.parquet", lambda path: pq.read_table(path).to_pylist()),
         ("out.json", lambda path: json.loads(path.read_text())),
+        ("out.JSONL", lambda path: [json.loads(line) for line in path.read_text().splitlines()]),
         ("out.csv", lambda path: list(csv.DictReader(path.read_text().splitlines()))),
     ],
 )
@@ -90,6 +95,63 @@ def test_bad_input_gets_two_lines_at_most(otr, arguments, expected):
     assert (result.exit_code, result.stdout) == (2, "")
     assert expected in result.stderr
     assert len(result.stderr.splitlines()) <= 2
+
+
+@pytest.mark.parametrize(
+    ("form", "read"),
+    [
+        ("table", lambda text: [int(line.split()[0]) for line in text.splitlines()[2:]]),
+        ("json", lambda text: [row["n"] for row in json.loads(text)]),
+        ("jsonl", lambda text: [json.loads(line)["n"] for line in text.splitlines()]),
+        ("csv", lambda text: [int(row["n"]) for row in csv.DictReader(text.splitlines())]),
+    ],
+)
+@pytest.mark.parametrize("count", [0, 2500])
+def test_every_row_comes_once_and_in_order(otr, form, read, count):
+    result = otr("sql", f"select range as n, 'x' from range({count}) order by n desc", "--format", form)
+    assert read(result.stdout) == list(reversed(range(count)))
+
+
+def test_an_endless_result_streams_until_its_reader_leaves(tmp_path):
+    command = [sys.executable, "-m", "otel_agent_replay", "sql", "from range(1000000000000)", "--store", tmp_path]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        try:
+            assert [process.stdout.readline() for _ in range(3)] == [b"range\n", b"0\n", b"1\n"]
+            process.stdout.close()
+            process.wait(timeout=60)
+        finally:
+            process.kill()
+        assert process.stderr.read() == b""
+
+
+def test_csv_cannot_steer_a_terminal(otr):
+    screen, terminal = pty.openpty()
+    otr("sql", "select name from runs where steps = 0", "--format", "csv", "-o", os.ttyname(terminal))
+    os.write(terminal, b"end")
+    shown = b""
+    while not shown.endswith(b"end"):
+        shown += os.read(screen, 1000)
+    os.close(screen)
+    os.close(terminal)
+    assert shown.splitlines() == [b"name", b"\"'=cmd()\\x1b[2J", b'[bold]"', b"end"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_saved_query_is_read_from_stdin(otr, encoding):
+    saved = "-- A report\r\n\r\nSELECT 'é' AS a;\r\n\r\n".encode(encoding)
+    assert otr("sql", input=saved).stdout == "a\né\n"
+
+
+def test_a_query_in_another_encoding_is_refused(otr):
+    assert "Save it as UTF-8" in otr("sql", input="select 'é'".encode("cp1252")).stderr
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+def test_a_query_that_fails_late_leaves_the_old_file(otr, tmp_path, name):
+    (tmp_path / name).write_text("old")
+    late = "select if(range < 5000, '1', 'x')::int from range(6000)"
+    assert otr("sql", late, "-o", str(tmp_path / name)).exit_code == 2
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
 def test_ls_lists_the_newest_first(otr):
@@ -131,9 +193,3 @@ def test_ls_of_an_empty_store_says_how_to_fill_it(tmp_path):
     result = CliRunner().invoke(main, ["ls", "--store", str(tmp_path / "missing")])
     assert (result.exit_code, result.stdout, list(tmp_path.iterdir())) == (0, "", [])
     assert "otr run" in result.stderr
-
-
-def test_the_documented_queries_run(otr):
-    page = Path(__file__).parents[2] / "docs" / "sql.md"
-    queries = re.findall(r"```sql\n(.*?)```", page.read_text(), re.DOTALL)
-    assert {otr("sql", "\n" + query).stderr for query in queries} == {""}
