@@ -11,7 +11,9 @@ from otel_agent_replay.cli import junit, verdicts
 from otel_agent_replay.cli.options import Command
 from otel_agent_replay.cli.terminal import printable, strict_json
 from otel_agent_replay.core.errors import OtrError
+from otel_agent_replay.core.loop import Loop
 from otel_agent_replay.core.run import Run
+from otel_agent_replay.launcher import transcript
 from otel_agent_replay.launcher.replay import Options, replay
 from otel_agent_replay.launcher.report import Report
 
@@ -45,7 +47,16 @@ def _ask(question: str) -> bool:
     return click.confirm("Start it?", err=True)
 
 
-def replay_and_exit(run: Run, given: dict[str, Any], near: Path | None = None) -> NoReturn:
+def replay_either(run: Run, options: Options, loop: Loop | None = None) -> Report:
+    """The agent's code if there is any to start, and else the loop of its transcript."""
+    if run.entry or options.command:
+        return replay(run, options)
+    if options.tools or options.run_tools:
+        raise OtrError("--tool and --run-tool are for the agent's code. Give its command after `--`.")
+    return transcript.replay(run, loop)
+
+
+def replay_and_exit(run: Run, given: dict[str, Any], near: Path | None = None, loop: Loop | None = None) -> NoReturn:
     files = {given["report_file"]: _as_json, given["junit_file"]: junit.document}
     for file in filter(None, files):
         if not file.absolute().parent.is_dir():
@@ -57,7 +68,7 @@ def replay_and_exit(run: Run, given: dict[str, Any], near: Path | None = None) -
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:  # As an exception, it stops the agent and clears up.
             signal.signal(number, lambda number, _: sys.exit(128 + number))
-    report = replay(run, options)
+    report = replay_either(run, options, loop)
     click.echo(verdicts.describe(report), err=True)
     for file, render in files.items():
         if file:

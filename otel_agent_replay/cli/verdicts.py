@@ -24,8 +24,11 @@ def describe(report: Report) -> str:
 
 def _lines(report: Report) -> Iterator[str]:
     verdict = click.style(report.verdict, fg=_COLOURS.get(report.verdict, "green"), bold=True)
-    isolation = f", {report.isolation} isolation" if report.isolation else ""
-    yield f"otr: {verdict}: {report.steps_matched} of {report.steps_recorded} steps matched{isolation}"
+    how = f", {report.isolation} isolation" if report.isolation else ""
+    how += ", in transcript mode" * (report.mode == "transcript")
+    yield f"otr: {verdict}: {report.steps_matched} of {report.steps_recorded} steps matched{how}"
+    if report.mode == "transcript" and report.verdict == "consistent":
+        yield "  This held the transcript against itself. To run your agent's code on it, add: -- COMMAND"
     for divergence in report.divergences[:_MOST_SHOWN]:
         yield from _divergence(divergence)
     yield from _more(len(report.divergences), "  ")
@@ -51,9 +54,12 @@ def _one_line(text: str) -> str:
     return printable(text).replace("\n", "\\n")
 
 
+def headline(divergence: Divergence) -> str:
+    return _one_line(("" if divergence.step is None else f"step {divergence.step}: ") + divergence.reason)
+
+
 def _divergence(divergence: Divergence) -> Iterator[str]:
-    place = "" if divergence.step is None else f"step {divergence.step}: "
-    yield "  " + click.style(_one_line(place + divergence.reason), bold=True)
+    yield "  " + click.style(headline(divergence), bold=True)
     expected, actual = divergence.expected or {}, divergence.actual or {}
     paths = list(expected | actual)
     for path in paths[:_MOST_SHOWN]:

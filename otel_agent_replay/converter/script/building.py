@@ -32,19 +32,14 @@ def Error(cls: str, arguments: list[Any], **state: Any) -> Encoded:
     return Encoded({TAG: "error", "class": cls, "value": encode(arguments), **encode(state)})
 
 
-class Builder:
+class Lines:
+    """What scripts of both kinds can say."""
+
     def __init__(self, file: Path, version: int, trace_id: str, name: str, recorded_with: dict[str, Any]) -> None:
         if version > FORMAT:
             raise OtrError(f"{file} was written by a newer version of otel-agent-replay. Upgrade to run it.")
         self._file = file
         self._run = Run(trace_id, name, provenance=recorded_with, trusted=True)
-
-    def starts(self, *, input: Any = None, **how: Any) -> None:
-        """The command, and for a function's or a request's run its `kind` and `input`."""
-        self._run.entry = Entry(name=self._run.name, input=encode(input), **how)
-
-    def environment(self, variables: dict[str, str | None]) -> None:
-        self._run.environment |= variables
 
     def _add(
         self,
@@ -71,6 +66,25 @@ class Builder:
         step.reruns, step.setup, step.in_run = rerun, setup, not beside_the_run
         step.fidelity, step.fidelity_reason = "missing" if missing else "exact", missing
         self._run.steps.append(step)
+
+    def file(self, name: str) -> bytes:
+        path = attachments.folder_of(self._file) / name
+        try:
+            return path.read_bytes()
+        except OSError as error:
+            raise OtrError(f"Cannot read {path}: {error.strerror}. Keep that folder beside the script.") from None
+
+    def base64(self, name: str, prefix: str = "") -> str:
+        return prefix + base64.b64encode(self.file(name)).decode()
+
+
+class Builder(Lines):
+    def starts(self, *, input: Any = None, **how: Any) -> None:
+        """The command, and for a function's or a request's run its `kind` and `input`."""
+        self._run.entry = Entry(name=self._run.name, input=encode(input), **how)
+
+    def environment(self, variables: dict[str, str | None]) -> None:
+        self._run.environment |= variables
 
     def _function(
         self, kind: Kind, index: int, name: str, *, arguments: Any, result: Any = None, items: Any = (), **more: Any
@@ -139,13 +153,3 @@ class Builder:
         self._run.stdout = [Printed(part) if isinstance(part, str) else Printed(*part) for part in parts]
         self._run.result, self._run.unhooked = encode(result), list(unhooked)
         self._run.outcome = "uncertain" if cut_short else "ok"
-
-    def file(self, name: str) -> bytes:
-        path = attachments.folder_of(self._file) / name
-        try:
-            return path.read_bytes()
-        except OSError as error:
-            raise OtrError(f"Cannot read {path}: {error.strerror}. Keep that folder beside the script.") from None
-
-    def base64(self, name: str, prefix: str = "") -> str:
-        return prefix + base64.b64encode(self.file(name)).decode()

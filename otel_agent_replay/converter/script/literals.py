@@ -26,6 +26,11 @@ class Invocation:
     keywords: dict[str, Any] = field(default_factory=dict)
 
 
+def given(values: dict[str, Any]) -> dict[str, Any]:
+    """The keywords that say something."""
+    return {name: value for name, value in values.items() if value}
+
+
 def from_typed(value: Any) -> Any:
     """Typed JSON as the Python values that it stands for, where those have a literal."""
     if isinstance(value, list):

@@ -8,9 +8,11 @@ from typing import Any, get_args
 
 from otel_agent_replay.converter.script import attachments, bodies
 from otel_agent_replay.converter.script.building import FORMAT
-from otel_agent_replay.converter.script.literals import Invocation, Name, from_typed, source
+from otel_agent_replay.converter.script.literals import Invocation, Name, from_typed, given, source
 from otel_agent_replay.converter.script.sharing import Definitions, Sharing
+from otel_agent_replay.converter.script.transcript_writing import TranscriptWriter
 from otel_agent_replay.core.errors import IncompleteError, OtrError
+from otel_agent_replay.core.loop import Loop
 from otel_agent_replay.core.run import HTTP_KINDS, PROJECT_FOLDER, RUN, Entry, Kind, Reads, Run, Step
 from otel_agent_replay.core.tree import Tree
 from otel_agent_replay.providers import noise, wire
@@ -36,13 +38,13 @@ _HELPERS = ("Each", "Error", "Last", "Object", "Script", "Split", "Stream", "Typ
 _RESULTS = ("returned", "yielded", "raised", "exit_status", "crashed_with")
 
 
-def write(run: Run, file: Path) -> Path | None:
-    """Returns the folder of attachments, if the script needs one."""
-    if run.gaps or run.entry is None:
+def write(run: Run, file: Path, loop: Loop | None = None) -> Path | None:
+    """A run with no entry is written as its `loop`. Returns the folder of attachments, if the script needs one."""
+    writer = TranscriptWriter(run, loop) if loop else _Writer(run, run.entry) if run.entry and not run.gaps else None
+    if writer is None:
         raise IncompleteError(f"No script can replay this run: {'; '.join(run.gaps)}.")
-    writer = _Writer(run, run.entry)
     try:
-        text = writer.text()
+        text = writer.text() + _TAIL
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise OtrError(f"The steps of trace {run.trace_id} are damaged: {error!r}.") from None
     folder = attachments.folder_of(file)
@@ -54,10 +56,6 @@ def write(run: Run, file: Path) -> Path | None:
     except OSError as error:
         raise OtrError(f"Cannot write {error.filename}: {error.strerror}. Give -o another file.") from None
     return folder if writer.attachments.files else None
-
-
-def _given(values: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value}
 
 
 class _Writer:
@@ -80,7 +78,7 @@ class _Writer:
         blocks.append(self._source(self._ending()))
         body = "\n\n".join(blocks)
         names = [name for name in _HELPERS if re.search(rf"\b{name}\(", body)]
-        return f"{_HEAD.format(names=', '.join(names))}\n{body}\n{_TAIL}"
+        return f"{_HEAD.format(names=', '.join(names))}\n{body}\n"
 
     def _source(self, value: Any, before: str = "") -> str:
         return source(self.attachments.taken_out(value), before=before)
@@ -91,7 +89,7 @@ class _Writer:
             "format": FORMAT,
             "trace_id": run.trace_id,
             "name": run.name,
-            **_given({"recorded_with": run.provenance}),
+            **given({"recorded_with": run.provenance}),
         }
         start = {
             name: value for name, value in asdict(entry).items() if value != getattr(usual, name) and name != "name"
@@ -119,7 +117,7 @@ class _Writer:
         else:
             target, content = step.name, {"arguments": from_typed(step.input)}
             content |= {"result": from_typed(step.output)} if step.output is not None else {}
-            content |= _given({"items": from_typed(step.pieces)})
+            content |= given({"items": from_typed(step.pieces)})
         is_usual = step.unfinished == ("waiting" if step.error else None) and step.outcome in ("ok", "error")
         circumstances = {
             "raises": from_typed(step.error),
@@ -135,7 +133,7 @@ class _Writer:
         }
         if step.kind not in get_args(Kind):  # It becomes source.
             raise ValueError(f"step {step.index} is of no known kind")
-        return definitions, Invocation(f"run.{step.kind}", [step.index, target], content | _given(circumstances))
+        return definitions, Invocation(f"run.{step.kind}", [step.index, target], content | given(circumstances))
 
     def _block(self, step: Step, definitions: Definitions, statement: Invocation) -> str:
         texts: Definitions = []
@@ -148,7 +146,7 @@ class _Writer:
         return "\n".join([*lines, self._source(statement)])
 
     def _reads(self, reads: Reads) -> Invocation:
-        place = _given({"inside": reads.step, "task": reads.task})
+        place = given({"inside": reads.step, "task": reads.task})
         return Invocation("run.reads", [reads.source, reads.site, from_typed(reads.values)], place)
 
     def _ending(self) -> Invocation:
@@ -158,13 +156,13 @@ class _Writer:
         ]
         ending = {"stdout": stdout[0] if len(stdout) == 1 and isinstance(stdout[0], str) else stdout} if stdout else {}
         ending |= {name: from_typed(run.result[name]) for name in _RESULTS if name in run.result}
-        ending |= _given({"cut_short": run.outcome in ("uncertain", "cancelled"), "unhooked": run.unhooked})
+        ending |= given({"cut_short": run.outcome in ("uncertain", "cancelled"), "unhooked": run.unhooked})
         return Invocation("run.ends", [], ending)
 
 
 def _request(step: Step) -> dict[str, Any]:
     headers = noise.meaningful_headers(step.input["headers"])
-    return ({"request": bodies.read(step.body, exactly=False)[0]} if step.body else {}) | _given(
+    return ({"request": bodies.read(step.body, exactly=False)[0]} if step.body else {}) | given(
         {"request_headers": headers}
     )
 
@@ -189,12 +187,12 @@ def _response(step: Step, definitions: Definitions) -> dict[str, Any]:
     elif found := bodies.read_stream(body, wire.header(headers, "content-type"), exactly=exactly):
         stream, style = found
         names = _repeated_texts(stream, step.index, definitions)
-        value = Invocation("Stream", [_spelled(stream.events, names)], _given({"shared": stream.shared}))
+        value = Invocation("Stream", [_spelled(stream.events, names)], given({"shared": stream.shared}))
     else:
         value, style = bodies.read(body, exactly=exactly)
     status = step.output["status"], step.output["reason"]
     is_cut_up = step.kind == "http" and len(step.pieces) > 1 and not length and not encoding
-    return ({"response": value} if body else {}) | _given(
+    return ({"response": value} if body else {}) | given(
         {
             "status": None if status == (200, "OK") else status,
             "headers": dict(headers) if len(dict(headers)) == len(headers) else headers,

@@ -1,4 +1,4 @@
-"""What became of the earlier prompt's messages: kept, trimmed as agents do, or changed in a way that nothing explains."""
+"""What became of the earlier prompt's messages: kept, trimmed as agents do, or changed for no known reason."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -16,7 +16,9 @@ def stretches(old: list[Said], new: list[Said]) -> Iterator[tuple[bool, int, lis
     if keys[0] == keys[1]:
         yield True, 0, old, new
     elif _shapes(old) == _shapes(new) and sum(map(str.__ne__, *keys)) == 1:
-        yield from ((one.key == other.key, at, [one], [other]) for at, (one, other) in enumerate(zip(old, new, strict=True)))
+        yield from (
+            (one.key == other.key, at, [one], [other]) for at, (one, other) in enumerate(zip(old, new, strict=True))
+        )
     else:
         for tag, start, stop, begin, end in SequenceMatcher(None, *keys, autojunk=False).get_opcodes():
             yield tag == "equal", start, old[start:stop], new[begin:end]
@@ -52,7 +54,9 @@ def explain(turn: Turn, before: Turn, start: int, old: list[Said], new: list[Sai
         pairs = list(zip(old, new, strict=True))
         if all(_is_shortened(*pair) for pair in pairs):
             return "shortens earlier messages"
-        return "rewrites a message at every call" if all(_always_changes(turn, before, *pair) for pair in pairs) else None
+        return (
+            "rewrites a message at every call" if all(_always_changes(turn, before, *pair) for pair in pairs) else None
+        )
     if turn.loose_ends() > before.loose_ends() and turn.step.outcome == "ok":
         return None
     if len(old) == 1 and not new:
@@ -80,11 +84,15 @@ def _is_shortened(old: Said, new: Said) -> bool:
         return False
     was, now = str(old.item["content"]), str(new.item["content"])
     # Retrieved context is often sent with a question once, and not kept with it.
-    return results.is_shortened(was, now) or (old.item["role"] == "user" and now in was and "\n" in was.replace(now, ""))
+    return results.is_shortened(was, now) or (
+        old.item["role"] == "user" and now in was and "\n" in was.replace(now, "")
+    )
 
 
 def _always_changes(turn: Turn, before: Turn, old: Said, new: Said) -> bool:
     """Such as a first message that holds the time, or the state so far."""
-    changed_before = before.before is not None and old.key not in before.before.keys and old in before.history[: before.resumes]
+    changed_before = (
+        before.before is not None and old.key not in before.before.keys and old in before.history[: before.resumes]
+    )
     changes_again = bool(turn.after) and all(new.key not in after.keys for after in turn.after)
     return old.is_a("text", "user") and (changed_before or changes_again)

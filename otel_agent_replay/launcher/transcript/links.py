@@ -118,7 +118,9 @@ class Links:
         passed = messages.arguments(values.plain(step.input))
         named = sorted(self._by_name.get(step.name, []), key=lambda call: -call.place.step)
         waiting = [call for call in named if not call.tools or call.tools[-1].outcome != "ok"]
-        fitting = (call for call in waiting if likeness.same(likeness.as_passed(call.item["arguments"], passed), passed))
+        fitting = (
+            call for call in waiting if likeness.same(likeness.as_passed(call.item["arguments"], passed), passed)
+        )
         latest = (call for call in waiting if call.place.step == self.turns[-1].step.index and not call.tools)
         return next(fitting, None) or next(latest, None)
 
@@ -133,14 +135,17 @@ class Links:
             own = set(turn.keys[:at])
             shared = {other: len(own & set(other.keys)) - len(set(other.keys) - own) / 1000 for other, _ in known}
             before = max(reversed(shared), key=shared.__getitem__)
-            if by_id or shared[before] > 0:
+            if by_id or shared[before] > 0 or (said.is_a("tool_call") and before.system == turn.system):
                 return before, _start_of_reply(turn.history, at, before)
         return None
 
     def _by_beginning(self, turn: Turn, hashes: list[int]) -> tuple[Turn, int] | None:
         """The step whose whole prompt this one begins with. That finds it even if its reply has been changed."""
         for at in reversed(range(1, len(turn.history))):
-            if turn.history[at].item["role"] in ("assistant", "tool") and turn.history[at - 1].item["role"] != "assistant":
+            if (
+                turn.history[at].item["role"] in ("assistant", "tool")
+                and turn.history[at - 1].item["role"] != "assistant"
+            ):
                 earlier = self._by_history.get(hashes[at], [])
                 if same := [other for other in earlier if other.reply and other.system == turn.system]:
                     return same[-1], at

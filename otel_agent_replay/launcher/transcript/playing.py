@@ -91,7 +91,7 @@ def _ask_tool(step: Step, loop: Loop, answers: recipes.Answers) -> Request:
     asked = messages.arguments(call.get("arguments"))
     # A span's name for a tool may carry its server or its class.
     names = str(call.get("name")), step.name
-    is_named = step.kind != "tool" or not step.span_id or names[0] in names[1] or names[1] in names[0]
+    is_named = step.kind != "tool" or names[0] in names[1] or names[1] in names[0]
     made = {"name": step.name if is_named and call else call.get("name")}
     # Arguments that are no JSON at all have been mended, or the tool has failed on them.
     made["arguments"] = passed if isinstance(asked, str) or not passed else likeness.as_passed(asked, passed)
@@ -111,7 +111,9 @@ def _edited(step: Step, loop: Loop) -> list[Divergence]:
 def _wrong_returns(run: Run, loop: Loop, answers: recipes.Answers) -> list[Divergence]:
     found = []
     for index, recipe in loop.returns.items():
-        name, recorded = ("answer", values.plain(run.result.get("answer"))) if index == RUN else ("result", answers[index])
+        name, recorded = (
+            ("answer", values.plain(run.result.get("answer"))) if index == RUN else ("result", answers[index])
+        )
         sides = ({name: messages.result(side)} for side in (recorded, recipes.resolve(recipe, answers)))
         if any(differences := fields.differences(*sides)):
             found.append(Divergence(index or None, f"the recorded {name} is not the last reply's", *differences))

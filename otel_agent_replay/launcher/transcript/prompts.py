@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 from otel_agent_replay.core.loop import Text, Value
@@ -111,7 +112,7 @@ class PromptPlanner:
         recent = [said for said in self._turn.history[self._turn.resumes :] if said.item["role"] == "assistant"]
         first = self._turn.history[self._turn.resumes :]
         first = first[: next((at for at, said in enumerate(first) if said.item["role"] != "assistant"), len(first))]
-        tests = (
+        tests: tuple[tuple[list[Said], Callable[[Said, Said], bool]], ...] = (
             (recent, lambda said, own: said.key == own.key and said.item.get("id") == own.item.get("id")),
             (recent, lambda said, own: said.item.get("id", 0) == own.item.get("id", 1)),
             (recent, lambda said, own: said.key == own.key),
@@ -123,7 +124,9 @@ class PromptPlanner:
                 if said not in self._echoes and (own := next((own for own in waiting if test(said, own)), None)):
                     self._echoes[said] = own
                     waiting.remove(own)
-        is_structured = any(said.item["type"].startswith("tool_call") for said in self._turn.history[self._turn.resumes :])
+        is_structured = any(
+            said.item["type"].startswith("tool_call") for said in self._turn.history[self._turn.resumes :]
+        )
         if is_structured and not self._is_kept_by_server() and not history.is_another_agent(self._turn, before):
             self._lost[self._turn.history[self._turn.resumes]] += [own.place for own in waiting if own.tools]
 

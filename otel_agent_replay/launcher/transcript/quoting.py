@@ -30,9 +30,9 @@ def leaves(value: Any, place: Value) -> Iterator[tuple[Value, Any]]:
 
 def _spelled(value: Any, place: Value) -> dict[str, Value]:
     found = {value: place} if isinstance(value, str) else {}
-    if not isinstance(value, str) or recipes.opened(value) is not value:
-        for spelling in recipes.SPELLINGS:
-            found.setdefault(recipes.written(value, spelling), place.written(spelling))
+    for spelling in recipes.SPELLINGS:
+        if (text := recipes.written(value, spelling))[1:-1] != value:  # A text in quotes is found without them.
+            found.setdefault(text, place.written(spelling))
     return found
 
 
@@ -79,7 +79,7 @@ class Quotation:
     def only_runs_on(self) -> bool:
         """A framework sets its own words apart. More words on the value's own line make it another value."""
         start, stop, _ = self._places[0]
-        return start == 0 and bool(re.match(r"[^\n<\[(]*\w", self.text[stop:]))
+        return not self.text[:start].strip("'\"") and bool(re.match(r"[^\n<\[(]*\w", self.text[stop:]))
 
     def loosely(self, value: Any) -> bool:
         """With other spacing or quotes, or line by line, as when lines are numbered."""
@@ -136,7 +136,12 @@ class Quotation:
                 said = _AFTER_A_NAME.match(self._rest, mention.end())
                 if said and said.lastindex and _contradicts(said[said.lastindex], value):
                     return self._take(*said.span(said.lastindex), place)
-        return isinstance(value, str) and not self.loosely(value) and not self.cut(value, place) and self.changed(value, place)
+        return (
+            isinstance(value, str)
+            and not self.loosely(value)
+            and not self.cut(value, place)
+            and self.changed(value, place)
+        )
 
 
 def _joins(left: str, right: str) -> bool:
@@ -148,7 +153,9 @@ def _contradicts(said: str, value: str | float) -> bool:
     if "\0" in said or likeness.alike(said, value):
         return False
     if isinstance(value, str):
-        return len(value) < _SHORTEST_LIMIT and likeness.words(said.lower()).rstrip() not in likeness.words(value.lower())
+        return len(value) < _SHORTEST_LIMIT and likeness.words(said.lower()).rstrip() not in likeness.words(
+            value.lower()
+        )
     if not re.fullmatch(r"-?\d+(\.\d+)?", said):
         return False
     # It may be rounded, or be in per cent or in cents.

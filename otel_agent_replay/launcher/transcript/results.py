@@ -70,7 +70,7 @@ def _in_text(result: Any, place: Value, text: str) -> Derived | None:
         absent = [leaf for leaf in absent if not (quotation and quotation.changed_field(leaf[1], leaf[0]))]
         if quotation:
             return quotation.recipe(), not_shown([inner for inner, _ in absent])
-    if _is_placeholder(text, result):
+    if len(text) < len(str(result)) and _is_placeholder(text, result):
         return text, "was left out of the prompt"
     return None
 
@@ -88,7 +88,11 @@ def _in_structure(result: Any, place: Value, wanted: Any) -> Derived | None:
     if isinstance(read := messages.result(result), str):
         # The span has an object's repr, and the prompt its JSON.
         shown = [value for _, value in leaves(wanted, place) if not isinstance(value, bool)]
-        if shown and all(likeness.words(str(value)) in likeness.words(read) for value in shown):
+        if (
+            shown
+            and re.search(r"[=:]\S|\{", read)
+            and all(likeness.words(str(value)) in likeness.words(read) for value in shown)
+        ):
             return wanted, "is known only as text, so only its words were checked"
         return None
     for inner, value in [(place, result), *_parts(result, place)]:

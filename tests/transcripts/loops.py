@@ -1,0 +1,77 @@
+"""Runs as another instrumentation would report them, made step by step."""
+
+import copy
+import json
+import runpy
+
+from otel_agent_replay.converter.script.writing import write
+from otel_agent_replay.core.message import Exchange, Prompt, Reply
+from otel_agent_replay.core.run import Run, Step
+from otel_agent_replay.core.values import encode
+from otel_agent_replay.launcher import transcript
+from otel_agent_replay.script import assistant, call, response, system, tool, user
+
+ORDER = {"order_id": "A-1001", "customer": "Zoë Müller", "status": "damaged", "total": 102.08, "gift": False}
+POLICY = "Policy on refunds: allowed within 30 days of the delivery."
+REFUND = {"refund_id": "re_26fe1f7d", "status": "accepted"}
+OPENING = [system("You are a refund agent."), user("Order A-1001 arrived broken.")]
+
+
+class Loop:
+    def __init__(self):
+        self.run = Run("ab" * 16, "refunds", fidelity="rebuilt")
+
+    def step(self, kind, name, input=None, output=None, **more):
+        index = len(self.run.steps) + 1
+        more = {"span_id": f"{index:016x}", "fidelity": "rebuilt"} | more
+        self.run.steps.append(Step(index, kind, name, encode(input), output=encode(output), **more))
+        return index
+
+    def ask(self, messages, *parts, tools=(), **more):
+        reply = [assistant(*parts)] if parts else []
+        prompt = Prompt("gpt", json.loads(json.dumps(messages)), tools=[{"name": name} for name in tools])
+        exchange = Exchange("chat", "openai", prompt, Reply(messages=copy.deepcopy(reply)))
+        self.step("model", "chat gpt", rebuilt=exchange, **more)
+        return reply
+
+    def use(self, asked, result, shown=json.dumps, **more):
+        self.step("tool", asked["name"], asked["arguments"], result, **{"call_id": asked.get("id")} | more)
+        return tool(response(shown(result), id=asked.get("id")))
+
+
+def refund(shown=json.dumps, view=lambda messages: messages, ids=True, **more):
+    """Steps 1, 4, 6 and 8 ask the model. `shown` formats a result, and `view` is what is sent of the history."""
+    loop, history = Loop(), list(OPENING)
+    turns = [
+        [("lookup_order", {"order_id": "A-1001"}, ORDER), ("get_policy", {"topic": "refunds"}, POLICY)],
+        [("issue_refund", {"order_id": "A-1001", "amount": 37.3}, REFUND)],
+        [("notify", {"to": "zoe@example.com"}, "The message to Zoë was sent at noon.")],
+    ]
+    for turn in turns:
+        calls = [call(name, arguments, **({"id": f"call_{name}"} if ids else {})) for name, arguments, _ in turn]
+        history += loop.ask(view(history), *calls)
+        history += [loop.use(asked, result, shown, **more) for asked, (*_, result) in zip(calls, turn, strict=True)]
+    loop.ask(view(history), "Your refund of 37.30 is on its way to you.")
+    loop.run.result = {"answer": "Your refund of 37.30 is on its way to you."}
+    return loop.run
+
+
+def prompt_of(run, index):
+    return run.steps[index - 1].rebuilt.prompt.messages
+
+
+def load(file):
+    return runpy.run_path(str(file))["run"]
+
+
+def replay_script(file):
+    script = load(file)
+    return transcript.replay(script._run, script._loop)
+
+
+def replay(run, folder):
+    """From the run and from its script, which must agree."""
+    report = transcript.replay(run)
+    write(run, folder / "test_run.py", transcript.plan(run))
+    assert replay_script(folder / "test_run.py") == report
+    return report
