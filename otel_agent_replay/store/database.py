@@ -36,10 +36,8 @@ def connect(home: Path, files: list[str]) -> duckdb.DuckDBPyConnection:
     return connection
 
 
-def query(connection: duckdb.DuckDBPyConnection, sql: str, params: object = None) -> duckdb.DuckDBPyRelation:
-    """Each relation gets a cursor of its own, so that fetching from one never ends another."""
+def query(cursor: duckdb.DuckDBPyConnection, sql: str, params: object = None) -> duckdb.DuckDBPyRelation:
     sql = sql.encode(errors="backslashreplace").decode()  # A command line can hold bytes that are not UTF-8.
-    cursor = connection.cursor()
     cursor.execute("SET enable_progress_bar = false")  # It would print among the results.
     if not _is_query(cursor, sql):
         raise OtrError(f"Give a query that returns rows, such as a SELECT. The views are {', '.join(VIEWS)}.")

@@ -1,5 +1,6 @@
 """The one way out of a store. Reading takes no lock and creates nothing."""
 
+import weakref
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -8,13 +9,15 @@ import duckdb
 
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.core.span import Span
-from otel_agent_replay.store import database, ids, layout, ledger, rows
+from otel_agent_replay.store import database, ids, layout, rows
+from otel_agent_replay.store.snapshot import Snapshot
 
 _CANDIDATES_SHOWN = 10
 _ONCE_IN_ORDER = {
     "spans": """QUALIFY stored.copy_rank(trace_id, span_id, origin, outcome, stored_ns, batch, position) = 1
         ORDER BY start_ns, span_id""",
-    "logs": """QUALIFY row_number() OVER (PARTITION BY digest ORDER BY origin <> 'local', stored_ns, batch, position) = 1
+    "logs": """
+        QUALIFY row_number() OVER (PARTITION BY digest ORDER BY origin <> 'local', stored_ns, batch, position) = 1
         ORDER BY time_ns, observed_ns, stored_ns, batch, position""",
 }
 
@@ -25,12 +28,15 @@ class Reader:
     def __init__(self, home: Path) -> None:
         layout.check_version(home)
         self._home = home
-        self._opened: tuple[list[str], duckdb.DuckDBPyConnection] | None = None
+        self._opened: tuple[duckdb.DuckDBPyConnection, Snapshot] | None = None
 
     def sql(self, query: str, params: object = None) -> duckdb.DuckDBPyRelation:
         """A lazy relation over the views. It stays usable without this reader."""
         with database.explaining_errors():
-            return database.query(self._connection(), query, params)
+            connection, pins = self._open()
+            cursor = connection.cursor()  # Its own, so that fetching from one relation never ends another.
+            weakref.finalize(cursor, id, pins)  # Relations hold their cursor, and so the files stay as long.
+            return database.query(cursor, query, params)
 
     def rows(self, signal: layout.Signal, trace_ids: Iterable[str]) -> list[dict[str, Any]]:
         """Every record of these traces, once, in the order of their times."""
@@ -74,14 +80,14 @@ class Reader:
         with database.explaining_errors():
             return [dict(zip(columns, row, strict=True)) for row in relation.fetchall()]
 
-    def _connection(self) -> duckdb.DuckDBPyConnection:
+    def _open(self) -> tuple[duckdb.DuckDBPyConnection, Snapshot]:
         try:
-            files = ledger.live_files(self._home)
+            now = Snapshot(self._home)
         except OSError as error:
             raise OtrError(f"Cannot read {error.filename}: {error.strerror}. Check the store's permissions.") from None
-        if self._opened is None or self._opened[0] != files:
-            self._opened = files, database.connect(self._home, files)
-        return self._opened[1]
+        if self._opened is None or self._opened[1].files != now.files:
+            self._opened = database.connect(self._home, now.files), now
+        return self._opened
 
 
 def _why_ambiguous(trace_prefix: str, runs: list[dict[str, Any]]) -> str:
