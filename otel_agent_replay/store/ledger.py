@@ -24,7 +24,7 @@ class Ledger:
 
     def __init__(self, folder: Path, *, guest: bool = False) -> None:
         """Raises `BlockingIOError` while another writer holds it. A guest, such as a compaction, holds nothing."""
-        self._folder = folder
+        self.folder = folder
         self._in_turn = False
         durable.make_folder(folder)
         with ExitStack() as held:
@@ -53,7 +53,7 @@ class Ledger:
     @property
     def next_batch(self) -> str:
         """The name of the entry that `append` writes next. Where guests come, it holds only during a turn."""
-        return layout.batch(self._folder.name, self._listing.length + 1)
+        return layout.batch(self.folder.name, self._listing.length + 1)
 
     @property
     def files(self) -> list[File]:
@@ -64,7 +64,7 @@ class Ledger:
     def turn(self) -> Iterator[None]:
         """Nobody else appends meanwhile. Write an entry's files, and append it, within one turn."""
         with durable.locked(self._turns):
-            size = (self._folder / self._segment).stat().st_size
+            size = (self.folder / self._segment).stat().st_size
             if size != self._end or size >= _SEGMENT_BYTES:
                 self._reopen()
             self._in_turn = True
@@ -80,7 +80,7 @@ class Ledger:
         entry = {"batch": self.next_batch, "previous": self._listing.head_digest, "time_ns": time.time_ns(), **facts}
         line = json.dumps(entry, separators=(",", ":")).encode()
         self._listing.take(self._segment, line)  # First, since it refuses an entry that readers would refuse.
-        durable.append(self._folder / self._segment, line + b"\n")
+        durable.append(self.folder / self._segment, line + b"\n")
         self._save_if_due()
         return None
 
@@ -95,26 +95,26 @@ class Ledger:
     def _reopen(self) -> None:
         """Learn what others have appended, and clear what one who died in its turn has left."""
         with ExitStack() as pins:
-            self._listing = snapshot.pinned(self._folder, pins)
+            self._listing = snapshot.pinned(self.folder, pins)
         self._segment = self._listing.segment
         if self._listing.end >= _SEGMENT_BYTES:
             self._segment = layout.segment(int(Path(self._segment).stem) + 1)
-        self._segment = max([self._segment, *(path.name for path in self._folder.glob("*.jsonl"))])
-        path = self._folder / self._segment
+        self._segment = max([self._segment, *(path.name for path in self.folder.glob("*.jsonl"))])
+        path = self.folder / self._segment
         if not path.exists():
             durable.write(path, b"")
         if path.stat().st_size > self._end:
             os.truncate(path, self._end)
         self._clear_unlisted()
-        if not saved_in(self._folder):  # Snapshots need one to pin.
+        if not saved_in(self.folder):  # Snapshots need one to pin.
             self._listing.save()
         self._save_if_due()
 
     def _clear_unlisted(self) -> None:
-        home = self._folder.parent.parent
-        durable.remove_drafts(self._folder)
+        home = self.folder.parent.parent
+        durable.remove_drafts(self.folder)
         for folder in layout.DATA_FOLDERS:
-            durable.remove_drafts(home / folder, f"{self._folder.name}-")
+            durable.remove_drafts(home / folder, f"{self.folder.name}-")
             (home / layout.data_file(folder, self.next_batch)).unlink(missing_ok=True)
 
     def _save_if_due(self) -> None:

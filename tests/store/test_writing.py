@@ -2,18 +2,23 @@
 
 import hashlib
 import json
+import resource
 import shutil
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
 from otel_agent_replay.core.errors import OtrError
+from otel_agent_replay.store import layout, upkeep
 from otel_agent_replay.store.ledger import Ledger
 from otel_agent_replay.store.reader import Reader
 from otel_agent_replay.store.writer import Writer
+from tests.store.auditing import audited_rows, data_files
 from tests.store.samples import put, query, request, span
 
 
@@ -47,10 +52,52 @@ def test_writers_at_once_have_a_ledger_each(tmp_path):
     assert (len(list(tmp_path.glob("ledgers/*"))), count(tmp_path)) == (2, 3)
 
 
-def test_threads_share_a_writer(tmp_path):
+def test_requests_that_wait_together_share_a_commit_but_never_an_origin(tmp_path):
+    def send(number):
+        writer.append(request(span(number)), "local" if number % 2 else "received")
+
+    with Writer(tmp_path) as writer, ThreadPoolExecutor(20) as pool:
+        writer.merges_on_exit = False
+        with Ledger(layout.writers(tmp_path)[0], guest=True).turn():  # As a slow disk would, it holds the first up.
+            sending = [pool.submit(send, number) for number in range(1, 21)]
+            time.sleep(0.5)
+            assert not any(each.done() for each in sending)
+    assert [each.result() for each in sending] == [None] * 20
+    assert {(int(row["span_id"], 16) % 2, row["origin"]) for row in audited_rows(tmp_path)} == {
+        (1, "local"),
+        (0, "received"),
+    }
+    assert len(ledger_lines(tmp_path)) < 10 < count(tmp_path) == 20
+
+
+@contextmanager
+def files_limited_to(size):
+    """Writes then fail part of the way, as on a full disk."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+@pytest.mark.parametrize("cut_short", ["file", "entry"])
+def test_without_room_nobody_is_acknowledged_and_the_writer_recovers(tmp_path, cut_short):
     with Writer(tmp_path) as writer, ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda n: writer.append(request(span(n)), "local"), range(1, 21)))
-    assert count(tmp_path) == 20
+        for number in range(1, 41):  # Until the ledger is larger than a file.
+            writer.append(request(span(number)), "local")
+        (segment,) = tmp_path.glob("ledgers/*/*.jsonl")
+        size = segment.stat().st_size
+        with files_limited_to(100 if cut_short == "file" else size + 50):
+            sending = [pool.submit(writer.append, request(span(99)), "local") for _ in range(8)]
+            errors = [each.exception() for each in sending]
+        assert all(isinstance(error, OtrError) and "free space" in str(error) for error in errors)
+        assert (segment.stat().st_size > size) == (cut_short == "entry")
+        assert count(tmp_path) == 40
+        writer.append(request(span(41)), "local")
+        with files_limited_to(100), pytest.raises(OtrError, match="free space"):
+            upkeep.compact(tmp_path)
+    assert (len(audited_rows(tmp_path)), len(data_files(tmp_path))) == (41, 1)
 
 
 def test_processes_create_and_fill_one_store_while_it_is_read(tmp_path):
@@ -86,17 +133,33 @@ def test_what_a_crash_leaves_is_ignored_and_then_cleared(tmp_path):
     assert not any(path.exists() for path in leftovers)
 
 
-def test_an_entry_can_swap_files_and_a_ledger_can_span_segments(tmp_path):
+def test_a_long_ledger_spans_segments_and_opens_from_its_saved_listing(tmp_path):
     put(tmp_path, span(1))
-    (old,) = tmp_path.glob("spans/*")
-    shutil.copy(old, old.with_name("merged.parquet"))
-    (next(tmp_path.glob("ledgers/*")) / "0000000002.jsonl").touch()
     ledger = Ledger.claim(tmp_path)
-    ledger.append({"add": [{"path": "spans/merged.parquet"}], "remove": [f"spans/{old.name}"]})
+    for _ in range(520):
+        ledger.append({"add": [], "remove": [], "padding": "x" * 33_000})
     ledger.release()
-    old.unlink()
     put(tmp_path, span(2))
+    first, _ = sorted(ledger.folder.glob("*.jsonl"))
+    assert len(audited_rows(tmp_path)) == 2
+    with first.open("r+b") as file:
+        file.write(b"A reader that began here would fail.")
     assert count(tmp_path) == 2
+
+
+def test_listings_are_made_again_and_notice_a_ledger_cut_short(tmp_path):
+    put(tmp_path, span(1))
+    put(tmp_path, span(2))
+    upkeep.compact(tmp_path)
+    (folder,) = layout.writers(tmp_path)
+    for listing in folder.glob("*.listing"):
+        listing.unlink()
+    assert count(tmp_path) == 2
+    put(tmp_path, span(3))
+    (segment,) = folder.glob("*.jsonl")
+    segment.write_bytes(segment.read_bytes().splitlines(keepends=True)[0])
+    with pytest.raises(OtrError, match="does not agree with its listing"):
+        count(tmp_path)
 
 
 @pytest.mark.parametrize("line", [b"nonsense", b"[]", b'{"add":[{"path":"../other.parquet"}],"remove":[]}'])

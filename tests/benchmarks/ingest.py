@@ -1,0 +1,228 @@
+"""How fast `otr serve` takes spans in, beside MLflow's server in the same run: `python -m tests.benchmarks.ingest`.
+
+Both get the same requests by OTLP/HTTP, and the clock stops when a query counts every span. It needs Linux, for /proc.
+"""
+
+import argparse
+import http.client
+import os
+import re
+import signal
+import socket
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from statistics import median
+from urllib.parse import urlsplit
+
+from otel_agent_replay.store.reader import Reader
+from tests.support import workload
+from tests.support.server import otr_serve
+
+MLFLOW = "mlflow==3.18.*"
+MLFLOW_ENVIRONMENT = Path(__file__).parents[2] / ".venv-stacks" / "mlflow-server"
+MLFLOW_OFFLINE = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
+HEADERS = {"Content-Type": "application/x-protobuf", "x-mlflow-experiment-id": "0"}
+
+# The last two bytes of a span's trace id, and the last two digits of the ids that join traces into runs.
+RENEWED = re.compile(
+    rb"\n\x10.{14}(..)\x12\x08|resp_[0-9a-f]{22}(..)|conv_[0-9a-f]{14}(..)|call_[0-9a-f]{18}(..)", re.S
+)
+
+
+class Load:
+    """The workload's requests. Making them is slower than storing them, so a long load repeats them under new ids."""
+
+    def __init__(self, traces):
+        self.spans = traces * 20
+        self.bodies = [bytearray(each.SerializeToString()) for each in workload.batches(workload.spans(traces))]
+        self.size = sum(map(len, self.bodies))
+        self._ids = [[found.start(found.lastindex) for found in RENEWED.finditer(body)] for body in self.bodies]
+
+    def renew(self, number):
+        mark = bytes(ord("a") + digit for digit in divmod(number, 26))
+        for body, places in zip(self.bodies, self._ids, strict=True):
+            for place in places:
+                body[place : place + 2] = mark
+
+
+def post(url, bodies, senders):
+    waiting = iter(bodies)
+
+    def send(_):
+        with closing(http.client.HTTPConnection(urlsplit(url).netloc, timeout=600)) as connection:
+            for body in waiting:
+                while True:
+                    connection.request("POST", "/v1/traces", body, HEADERS)
+                    response = connection.getresponse()
+                    answer = response.read()
+                    if response.status not in (429, 503):
+                        break
+                    time.sleep(0.1)
+                if response.status != 200:
+                    raise RuntimeError(f"{url} answered {response.status}: {answer[:200]}")
+
+    with ThreadPoolExecutor(senders) as pool:
+        list(pool.map(send, range(senders)))
+
+
+def rate(url, bodies, senders, spans, count):
+    started = time.perf_counter()
+    post(url, bodies, senders)
+    await_that(lambda: count() == spans, "every span can be queried")
+    return spans / (time.perf_counter() - started)
+
+
+def await_that(condition, what):
+    deadline = time.monotonic() + 300
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"Gave up waiting until {what}")
+        time.sleep(0.05)
+
+
+def peak_megabytes(pid):
+    """Summed over the process and its descendants."""
+    own = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024 / 1e6
+    children = [
+        int(status.parent.name) for status in Path("/proc").glob("[0-9]*/status") if f"PPid:\t{pid}\n" in read(status)
+    ]
+    return own + sum(map(peak_megabytes, children))
+
+
+def read(path):
+    with suppress(OSError):
+        return path.read_text()
+    return ""
+
+
+def size_of(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def count_in(store):
+    return Reader(store).sql("select count(*) from spans").fetchone()[0]
+
+
+def with_otr(folder, load, senders):
+    with otr_serve(folder) as server:
+        speed = rate(server.http, load.bodies, senders, load.spans, lambda: count_in(folder))
+        memory = peak_megabytes(server.process.pid)
+    compact(folder)
+    return speed, size_of(folder) / load.size, memory
+
+
+def compact(store):
+    subprocess.run([sys.executable, "-m", "otel_agent_replay", "compact", "--store", store], check=True)
+
+
+def with_mlflow(folder, load, senders):
+    def count():
+        with closing(sqlite3.connect(folder / "mlflow.db", timeout=60)) as database:
+            return database.execute("select count(*) from spans").fetchone()[0]
+
+    with mlflow_server(folder) as (url, pid):
+        speed = rate(url, load.bodies, senders, load.spans, count)
+        memory = peak_megabytes(pid)
+    return speed, size_of(folder) / load.size, memory
+
+
+@contextmanager
+def mlflow_server(folder):
+    """With its default store, SQLite, and without the job runners that would share the cores."""
+    if not (MLFLOW_ENVIRONMENT / "bin" / "mlflow").exists():
+        uv = Path(sys.executable).with_name("uv")
+        subprocess.run([uv, "venv", "--quiet", "--clear", "--python", sys.executable, MLFLOW_ENVIRONMENT], check=True)
+        subprocess.run([uv, "pip", "install", "--quiet", "--python", MLFLOW_ENVIRONMENT, MLFLOW], check=True)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    folder.mkdir()
+    command = [MLFLOW_ENVIRONMENT / "bin" / "mlflow", "server", "--host", "127.0.0.1", "--port", str(port)]
+    command += ["--workers", "1", "--backend-store-uri", f"sqlite:///{folder}/mlflow.db"]
+    environment = {**os.environ, **MLFLOW_OFFLINE, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    log = folder.with_suffix(".log")
+    with log.open("wb") as output:
+        server = subprocess.Popen(
+            command, cwd=folder, env=environment, stdout=output, stderr=output, start_new_session=True
+        )
+
+    def is_ready():
+        if server.poll() is not None:
+            raise RuntimeError(f"MLflow did not start:\n{log.read_text()}")
+        with suppress(OSError), closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
+            connection.request("GET", "/health")
+            return connection.getresponse().status == 200
+
+    try:
+        await_that(is_ready, "MLflow is ready")
+        yield f"http://127.0.0.1:{port}", server.pid
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
+
+
+def side_by_side(folder, load, senders):
+    print(f"{load.spans:,} agent spans, {load.size / 1e6:.0f} MB, {senders} senders")
+    speeds = []
+    for name, measure in (("otr", with_otr), ("MLflow", with_mlflow)):
+        speed, share, memory = measure(folder / name, load, senders)
+        print(f"  {name:8}{speed:8,.0f} spans/s{share:8.1%} of raw on disk{memory:6.0f} MB at most", flush=True)
+        speeds.append(speed)
+    print(f"  {speeds[0] / speeds[1]:.1f} times MLflow's rate")
+
+
+def tiny_requests(folder):
+    for senders, traces in ((1, 50), (32, 250)):
+        spans = workload.spans(traces, mode="small")
+        bodies = [request.SerializeToString() for span in spans for request in workload.batches([span])]
+        store = folder / f"tiny-{senders}"
+        with otr_serve(store) as server:
+            speed = rate(server.http, bodies, senders, len(bodies), lambda store=store: count_in(store))
+        print(f"Requests of one span, {senders} senders: {speed:,.0f} a second", flush=True)
+
+
+def long_load(folder, load, senders, spans):
+    """One receiver, without a pause, so that compaction and indexing have to keep up."""
+    store, rounds, speeds = folder / "long", max(spans // load.spans, 2), []
+    with otr_serve(store) as server:
+        for number in range(rounds):
+            load.renew(number)
+            started = time.perf_counter()
+            post(server.http, load.bodies, senders)
+            speeds.append(load.spans / (time.perf_counter() - started))
+            print(".", end="", file=sys.stderr, flush=True)
+        print(file=sys.stderr)
+        memory, share = peak_megabytes(server.process.pid), size_of(store) / (rounds * load.size)
+    assert count_in(store) == rounds * load.spans
+    fifth = max(rounds // 5, 1)
+    print(f"{rounds * load.spans:,} spans without a pause, {senders} senders")
+    print(f"  {median(speeds[:fifth]):,.0f} spans/s in the first fifth, {median(speeds[-fifth:]):,.0f} in the last")
+    print(f"  {memory:.0f} MB at most, {share:.1%} of raw on disk with background compaction alone")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--traces", type=int, default=1000, help="of 20 spans each, for the comparison")
+    parser.add_argument("--senders", type=int, default=4)
+    parser.add_argument("--long", type=int, default=1_000_000, help="spans in the long load")
+    parser.add_argument("--only", choices=("peer", "tiny", "long"))
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory(prefix="otr-ingest-") as temporary:
+        folder = Path(temporary)
+        load = None if options.only == "tiny" else Load(options.traces)
+        if options.only in (None, "peer"):
+            side_by_side(folder, load, options.senders)
+        if options.only in (None, "tiny"):
+            tiny_requests(folder)
+        if options.only in (None, "long"):
+            long_load(folder, load, options.senders, options.long)
+
+
+if __name__ == "__main__":
+    main()

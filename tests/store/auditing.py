@@ -1,0 +1,43 @@
+"""Holds a store's files against its ledgers, as docs/store.md describes them."""
+
+import hashlib
+import json
+from collections import defaultdict
+
+import pyarrow.parquet as pq
+
+from otel_agent_replay.store import digests, layout
+
+
+def data_files(home):
+    """Drafts included."""
+    return sorted(path for signal in layout.SIGNALS for path in (home / signal).iterdir())
+
+
+def audited_rows(home):
+    """Every stored row, by batch and position, once the chains, the files' hashes and the digests all agree."""
+    promised, files = {}, {}
+    for folder in layout.writers(home):
+        previous = None
+        for line in b"".join(path.read_bytes() for path in sorted(folder.glob("*.jsonl"))).split(b"\n")[:-1]:
+            entry = json.loads(line)
+            assert entry["previous"] == previous
+            previous = hashlib.sha256(line).hexdigest()
+            if "records" in entry:
+                promised[entry["batch"]] = entry["records"]["digest"]
+            for path in entry["remove"]:
+                del files[path]
+            files |= {file["path"]: file for file in entry["add"]}
+    rows = []
+    for path, file in files.items():
+        assert hashlib.sha256((home / path).read_bytes()).hexdigest() == file["sha256"]
+        held = pq.ParquetFile(home / path).read().to_pylist()
+        assert len(held) == file["rows"]
+        assert all(digests.of_record(layout.signal_of(path), row) == (row["digest"], row["size"]) for row in held)
+        rows += held
+    rows.sort(key=lambda row: (row["batch"], row["position"]))
+    found = defaultdict(list)
+    for row in rows:
+        found[row["batch"]].append(row["digest"])
+    assert {batch: hashlib.sha256(b"".join(each)).hexdigest() for batch, each in found.items()} == promised
+    return rows
