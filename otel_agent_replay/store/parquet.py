@@ -94,17 +94,13 @@ def _write(sink: pa.NativeFile, columns: pa.Schema, groups: Iterable[pa.Table]) 
 
 
 def _table(signal: layout.Signal, rows: list[Row]) -> pa.Table:
-    arrays = []
-    for field in _SCHEMAS[signal]:
-        name = field.name
-        cells = [row[name] for row in rows]
-        try:
-            arrays.append(pa.array(cells, field.type, from_pandas=False))
-        except _UNFIT:
-            if name not in schema.DERIVED[signal]:
-                raise
-            arrays.append(pa.array([_fitting(cell, field.type) for cell in cells], field.type))
-    return pa.Table.from_arrays(arrays, schema=_SCHEMAS[signal])
+    columns = _SCHEMAS[signal]
+    try:
+        return pa.Table.from_struct_array(pa.array(rows, pa.struct(columns)))
+    except _UNFIT:
+        derived = schema.DERIVED[signal]
+        rows = [row | {name: _fitting(row[name], _TYPES[kind]) for name, kind in derived.items()} for row in rows]
+        return pa.Table.from_pylist(rows, columns)
 
 
 def _fitting(derived: Any, kind: pa.DataType) -> Any:

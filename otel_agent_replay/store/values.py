@@ -32,10 +32,13 @@ def split(attributes: dict[str, Any]) -> dict[str, Any]:
     small: dict[str, Any] = dict.fromkeys(attributes)
     texts, blobs = [], []
     for key, value in attributes.items():
-        if type(value) is bytes:
+        if type(value) is str:
+            if len(value) > _LONG_TEXT:
+                texts.append((key, value.encode()))  # Once, for both the digest and the file.
+            else:
+                small[key] = value
+        elif type(value) is bytes:
             blobs.append((key, value))
-        elif type(value) is str and len(value) > _LONG_TEXT:
-            texts.append((key, value.encode()))  # Once, for both the digest and the file.
         else:
             small[key] = _tagged(value)
     return {"attributes": _ENCODER.encode(small), "texts": texts, "blobs": blobs}

@@ -5,7 +5,7 @@ import logging
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -24,7 +24,6 @@ from otel_agent_replay.store.listing import describe
 ExportRequest = ExportTraceServiceRequest | ExportLogsServiceRequest
 
 _GROUP_BYTES = 2 * 2**20
-_SMALL_REQUEST_BYTES = 128 * 2**10
 _log = logging.getLogger(__name__)
 
 
@@ -37,8 +36,6 @@ class Writer:
         self._turn = threading.Lock()
         self._ledger: Ledger | None = None
         self._commits = GroupCommit(self._commit, _GROUP_BYTES)
-        # One is turned into rows while the other is written. More would take memory, and be no faster.
-        self._large_requests = threading.Semaphore(2)
 
     def __enter__(self) -> Self:
         with self._holding_ledger():  # Find out now if the store cannot be used.
@@ -61,18 +58,16 @@ class Writer:
 
         After an `OtrError` the request may or may not be stored. Sending it again is safe.
         """
-        size = request.ByteSize()
         signal: layout.Signal
-        with self._large_requests if size > _SMALL_REQUEST_BYTES else nullcontext():
-            if isinstance(request, ExportTraceServiceRequest):
-                signal, sent = "spans", list(rows.of_spans(request))
-            else:
-                signal, sent = "logs", list(rows.of_logs(request))
-            valid = [row for row in sent if row is not None]
-            for row in valid:
-                row["digest"], row["size"] = digests.of_record(signal, row)
-            if valid:
-                self._commits.submit((signal, origin), valid, size)
+        if isinstance(request, ExportTraceServiceRequest):
+            signal, sent = "spans", list(rows.of_spans(request))
+        else:
+            signal, sent = "logs", list(rows.of_logs(request))
+        valid = [row for row in sent if row is not None]
+        for row in valid:
+            row["digest"], row["size"] = digests.of_record(signal, row)
+        if valid:
+            self._commits.submit((signal, origin), valid, sum(row["size"] for row in valid))
         return len(sent) - len(valid)
 
     def _commit(self, kind: tuple[layout.Signal, Origin], batch: list[rows.Row]) -> None:
