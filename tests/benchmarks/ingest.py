@@ -106,7 +106,7 @@ def size_of(folder):
 
 
 def count_in(store):
-    return Reader(store).sql("select count(*) from spans").fetchone()[0]
+    return Reader(store).sql("select count(*) from spans").fetchall()[0][0]
 
 
 def with_otr(folder, load, senders):

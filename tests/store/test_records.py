@@ -114,7 +114,8 @@ def test_every_otlp_field_is_stored_under_the_digest():
 
 def test_the_digest_of_a_record_never_changes():
     (row,) = rows.of_spans(request(span(1, {"short": "é", "long": "x" * 300, "raw": b"\xff"})))
-    assert digests.of_record("spans", row)[0].hex() == "416c83257ccb06233f4cb2f4b54568abe4fd57523c6a12325d3e83b6ff47d915"
+    digest, _ = digests.of_record("spans", row)
+    assert digest.hex() == "416c83257ccb06233f4cb2f4b54568abe4fd57523c6a12325d3e83b6ff47d915"
 
 
 def test_a_digest_can_be_recomputed_from_the_file(tmp_path):
