@@ -49,7 +49,7 @@ class Exchange:
 
     @property
     def name(self) -> str:
-        return f"{self.operation} {self.prompt.model or ''}".strip()
+        return f"{self.operation} {self.prompt.model or self.reply.model or ''}".strip()
 
     @property
     def prompt_hash(self) -> str | None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from otel_agent_replay.converter.rebuilding import rebuild
 from otel_agent_replay.core.span import Event, Link, Log, Span
 from otel_agent_replay.receiver import encodings
 
@@ -33,6 +34,11 @@ def load(name):
     """A capture's spans and log records."""
     spans = [span for request in requests(name, "traces") for span in spans_of(request)]
     return spans, [log for request in requests(name, "logs") for log in logs_of(request)]
+
+
+def runs(name):
+    """A capture's runs, without a store. `name` may lead into a folder, as in `troubles/otel_genai__handoff`."""
+    return rebuild(*load(name))
 
 
 def spans_of(request):
