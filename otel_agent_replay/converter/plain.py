@@ -13,6 +13,7 @@ from otel_agent_replay.converter.rebuilding.keys import last_turn, parts_of, uni
 from otel_agent_replay.core.message import Exchange, Message, Prompt, Reply
 
 _LAST_TURN = '{"role":"assistant"'
+_NOT_PLAIN = ("gen_ai.system_instructions_ref", "gen_ai.request.previous_response.id")
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 
 
@@ -30,7 +31,7 @@ def model_call(found: dict[str, Any]) -> Content | None:
         answers, recent = json.loads(found["gen_ai.output.messages"]), _recent(prompt)
         if len(answers) != 1 or not recent or not all(map(_is_plain, answers + recent)):
             return None
-        if "gen_ai.system_instructions_ref" in found or not _is_whole(found.get("gen_ai.tool.definitions", "[]")):
+        if not found.keys().isdisjoint(_NOT_PLAIN) or not _is_whole(found.get("gen_ai.tool.definitions", "[]")):
             return None
         turn = last_turn(recent)
         asked = [part["id"] for part in parts_of(answers, "tool_call")]

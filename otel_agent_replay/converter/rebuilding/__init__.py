@@ -33,7 +33,7 @@ def join_keys(spans: Iterable[Span], logs: Iterable[Log] = ()) -> set[str]:
     for trace_id, trace in nodes.read(spans, logs).items():
         keys |= {f"trace:{one}" for one in (trace_id, *trace.links)}
         for node in trace.steps:
-            keys.update(node.keys.same, node.keys.offered, node.keys.wanted)
+            keys.update(node.keys.offered, node.keys.wanted)
     return keys
 
 

@@ -2,14 +2,12 @@
 
 from typing import Any
 
-from otel_agent_replay.converter.dialects import fields, lacks
-from otel_agent_replay.converter.rebuilding import tools
+from otel_agent_replay.converter.dialects import lacks
+from otel_agent_replay.converter.rebuilding import failures, tools
 from otel_agent_replay.converter.rebuilding.keys import parts_of
 from otel_agent_replay.converter.rebuilding.nodes import Node, Trace
 from otel_agent_replay.core import values
 from otel_agent_replay.core.run import RUN, Run, Step, worst
-
-_CANCELLATIONS = ("CancelledError", "GeneratorExit", "KeyboardInterrupt", "AbortError")
 
 
 def assemble(traces: list[Trace], nodes: list[Node]) -> Run:
@@ -63,9 +61,8 @@ def _step(node: Node, numbers: dict[Node, int]) -> Step:
         if reading.is_embedding:
             reading.exchange.reply.vectors = reading.content.get("output", [])
     if node.has_failed:
-        name, step.error = _error(node)
-        step.outcome = "cancelled" if name.endswith(_CANCELLATIONS) else "error"
-        reading.exchange.reply.error = name
+        step.outcome, step.error = failures.outcome(span, failed=True), failures.error(span)
+        reading.exchange.reply.error = failures.name(span)
     return step
 
 
@@ -75,16 +72,6 @@ def _parent(node: Node) -> Node | None:
     while parent and parent.reading.kind == "model" and parent is not node:
         node, parent = parent, parent.parent and parent.parent.standing
     return None if parent is node else parent
-
-
-def _error(node: Node) -> tuple[str, dict[str, Any]]:
-    """The error's name, and the error as typed JSON."""
-    span = node.span
-    raised = next((event.attributes for event in reversed(span.events) if event.name == "exception"), {})
-    name = fields.text(raised, "exception.type") or fields.text(span.attributes, "error.type") or "Exception"
-    module, _, bare = name.rpartition(".")
-    message = fields.text(raised, "exception.message") or span.status_message.removeprefix(f"{bare}: ")
-    return name, {values.TAG: "error", "class": f"{module or 'builtins'}:{bare}", "value": [message]}
 
 
 def _result(nodes: list[Node], top: Node | None) -> dict[str, Any]:

@@ -3,8 +3,8 @@
 from collections import defaultdict
 
 from otel_agent_replay.converter.rebuilding.joining import Groups
-from otel_agent_replay.converter.rebuilding.nodes import Node
 from otel_agent_replay.converter.rebuilding.keys import parts_of
+from otel_agent_replay.converter.rebuilding.nodes import Node
 
 _PROCESS = ("service.name", "service.instance.id", "host.name", "process.pid")
 

@@ -94,7 +94,7 @@ def unique(ids: Iterable[str | None]) -> list[str]:
 
 
 def _is_unique(call_id: str) -> bool:
-    if len(call_id) < _SHORTEST_UNIQUE:
+    if len(call_id) < _SHORTEST_UNIQUE or not call_id.isascii():
         return False
     # A random id may happen to have few digits, but then it has letters of both cases all along.
     return not _COUNTED.fullmatch(call_id) or sum(map(str.isupper, call_id)) > 3
