@@ -109,3 +109,14 @@ CASES = {
 }
 # Past the 32,000 characters of an image that OpenInference keeps.
 CASES["troubles/openinference__big_image"] = replace(CASES["troubles/openinference__image"], env={"PHOTO_SIDE": "160"})
+CASES["troubles/traceloop__inline_image"] = Case("traceloop", "image_agent", ["traceloop_keeping_images"])
+
+# The captures that cannot be replayed, each with a word of the remedy that a user must be told.
+LACKING = {
+    "troubles/openinference__big_image": "OPENINFERENCE_BASE64_IMAGE_MAX_LENGTH",
+    "troubles/traceloop__image": "upload_base64_image=None",
+    "mlflow/anthropic_stream": "no model call",
+    "mlflow/image": "MLFLOW_TRACE_EXTRACT_ATTACHMENTS=false",
+    "langfuse/image": "LANGFUSE_MEDIA_UPLOAD_ENABLED=false",
+    "langfuse/masked": "`mask`",
+}

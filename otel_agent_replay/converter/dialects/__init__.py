@@ -23,6 +23,8 @@ class Dialect(Protocol):
 
 # The first to claim a span reads it. Most write the conventions' keys too, so `genai` comes last.
 _DIALECTS = (
+    "mlflow",
+    "langfuse",
     "vercel",
     "openinference",
     "google_adk",

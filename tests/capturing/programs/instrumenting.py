@@ -23,6 +23,12 @@ def tracer_provider():
     return provider
 
 
+def traceloop_keeping_images(agent):
+    from opentelemetry.instrumentation.openai import OpenAIInstrumentor
+
+    OpenAIInstrumentor(upload_base64_image=None).instrument(tracer_provider=tracer_provider())
+
+
 def mlflow_decorators(agent):
     import mlflow
 
