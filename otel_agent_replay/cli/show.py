@@ -16,6 +16,7 @@ from otel_agent_replay.converter.showing import run_as_json
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.launcher import stored
 
+_NUMBERS_SHOWN = 12
 _COLOURS = {"error": "red", "uncertain": "yellow", "cancelled": "yellow", "missing": "red", "redacted": "yellow"}
 
 
@@ -61,6 +62,10 @@ def _tree_lines(run: dict[str, Any]) -> Iterator[str]:
     yield f"{name}  {run['trace_id']}  {_word(run['status'])} {_word(run['fidelity'])}"
     if run["entry"]:
         yield "$ " + _text(shlex.join(run["entry"]["command"]))
+    if run["conversation_id"]:
+        yield f"conversation: {_text(run['conversation_id'])}"
+    if len(run["trace_ids"]) > 1:
+        yield f"joined from {len(run['trace_ids'])} traces"
     yield from (f"incomplete: {_text(gap)}" for gap in run["gaps"])
     children: dict[int | None, list[dict[str, Any]]] = {}
     for step in run["steps"]:
@@ -72,22 +77,39 @@ def _tree_lines(run: dict[str, Any]) -> Iterator[str]:
             is_last = step is siblings[-1]
             yield f"{stem}{'└─' if is_last else '├─'} {_heading(step)}"
             below = stem + ("   " if is_last else "│  ")
-            gist = " ".join(_gist(step)[: 2 * width].split())
-            yield below + "  " + (gist if len(below) + len(gist) < width - 2 else gist[: width - len(below) - 4] + "…")
+            if gist := " ".join(_gist(step)[: 2 * width].split()):
+                room = max(width - len(below) - 3, 20)
+                yield f"{below}  {gist if len(gist) <= room else gist[: room - 1] + '…'}"
             yield from branches(step["index"], below)
 
     yield from branches(None, "")
     for name, value in run["result"].items():
         if value not in ("", None):
             yield f"{name.replace('_', ' ')}: {_text(value).strip()[-2000:]}"
+    yield from _reason_lines(run["steps"], width)
+
+
+def _reason_lines(steps: list[dict[str, Any]], width: int) -> Iterator[str]:
+    """Each reason once and in full, since it may name the setting that mends the lack."""
+    indexes: dict[tuple[str, str], list[str]] = {}
+    for step in steps:
+        if step["fidelity_reason"]:
+            indexes.setdefault((step["fidelity"], step["fidelity_reason"]), []).append(str(step["index"]))
+    for (fidelity, reason), numbers in indexes.items():
+        more = f" and {len(numbers) - _NUMBERS_SHOWN} more" if len(numbers) > _NUMBERS_SHOWN else ""
+        yield f"{'steps' if numbers[1:] else 'step'} {', '.join(numbers[:_NUMBERS_SHOWN])}{more}, {_word(fidelity)}:"
+        lines = textwrap.wrap(_text(reason), width - 2, break_long_words=False, break_on_hyphens=False)
+        yield from (f"  {line}" for line in lines)
 
 
 def _gist(step: dict[str, Any]) -> str:
     output = step["output"]
-    if step["error"] or step["fidelity"] == "missing":
-        return _text(step["error"] or step["fidelity_reason"])
+    if step["error"]:
+        return _text(step["error"])
     if "request_model" in step and output:
         return "; ".join(_part(part) for message in output for part in message["parts"])
+    if step["input"] is None and output is None:
+        return ""
     if step["kind"] in ("model", "http"):
         response = step.get("response") or output
         return f"{response['status']} {_text(response['body'] or '')}" if response else ""
@@ -95,15 +117,15 @@ def _gist(step: dict[str, Any]) -> str:
 
 
 def _part(part: dict[str, Any]) -> str:
-    match part["type"]:
-        case "text":
-            return _text(part["content"])
-        case "tool_call":
-            return f"calls {_text(part['name'])} {_text(part['arguments'])}"
-        case "tool_call_response":
-            return _text(part["response"])
-        case "blob":
-            return f"[{_text(part['mime_type'] or part['modality'])}, {len(part['content']) * 3 // 4} bytes]"
+    match part:
+        case {"type": "text", "content": content} | {"type": "tool_call_response", "response": content}:
+            return _text(content)
+        case {"type": "reasoning", "content": content}:
+            return f"(thinks) {_text(content)}"
+        case {"type": "tool_call", "name": name}:
+            return f"calls {_text(name)} {_text(part.get('arguments', ''))}"
+        case {"type": "blob", "content": str(content)}:
+            return f"[{_text(part.get('mime_type') or part.get('modality') or 'data')}, {len(content) * 3 // 4} bytes]"
     return _text(part)
 
 

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from otel_agent_replay.core import values
+from otel_agent_replay.core.message import Exchange
 from otel_agent_replay.core.run import HTTP_KINDS, Run, Step
 from otel_agent_replay.providers import exchange as exchanges
 
@@ -16,6 +17,7 @@ def run_as_json(run: Run) -> dict[str, Any]:
         "trace_ids": run.trace_ids,
         "span_id": run.span_id,
         "name": run.name,
+        "conversation_id": run.conversation_id,
         "status": run.outcome,
         "entry": entry,
         "fidelity": run.fidelity,
@@ -29,7 +31,8 @@ def run_as_json(run: Run) -> dict[str, Any]:
 def step_as_json(step: Step) -> dict[str, Any]:
     return {
         "index": step.index,
-        "span_id": step.span_id,
+        "span_id": step.span_id or None,
+        **{name: value for name, value in (("trace_id", step.trace_id), ("call_id", step.call_id)) if value},
         "parent": step.parent or None,
         "kind": step.kind,
         "name": step.name,
@@ -43,11 +46,18 @@ def step_as_json(step: Step) -> dict[str, Any]:
 
 
 def _content(step: Step) -> dict[str, Any]:
+    if step.rebuilt:
+        return _messages(step.rebuilt)
     if step.kind not in HTTP_KINDS:
         return {"input": values.plain(step.input), "output": values.plain(step.pieces or step.output)}
     response = step.output and step.output | {"body": _body(exchanges.response_body(step))}
     if step.kind == "http" or (exchange := exchanges.read(step)) is None:
         return {"input": step.input | {"body": _body(step.body)}, "output": response}
+    is_unread = response and (exchange.reply.error or not exchange.reply.messages)
+    return _messages(exchange) | {"url": step.input["url"]} | ({"response": response} if is_unread else {})
+
+
+def _messages(exchange: Exchange) -> dict[str, Any]:
     prompt, reply = exchange.prompt, exchange.reply
     system = [{"role": "system", "parts": prompt.system_instructions}] if prompt.system_instructions else []
     return {
@@ -58,8 +68,6 @@ def _content(step: Step) -> dict[str, Any]:
         "parameters": prompt.parameters,
         "tools": prompt.tools,
         "usage": reply.usage,
-        "url": step.input["url"],
-        **({"response": response} if response and (reply.error or not reply.messages) else {}),
     }
 
 

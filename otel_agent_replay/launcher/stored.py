@@ -4,15 +4,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from otel_agent_replay.converter.runs import to_run
-from otel_agent_replay.core.errors import OtrError
+from otel_agent_replay.converter.runs import to_rebuilt_run, to_run
+from otel_agent_replay.core.errors import IncompleteError, OtrError
 from otel_agent_replay.core.run import Run
+from otel_agent_replay.core.span import Span
 from otel_agent_replay.receiver.spools import take_in
+from otel_agent_replay.store import rows
 from otel_agent_replay.store.reader import Reader
 
 
 def open_store(home: Path) -> Reader:
-    reader = Reader(home)
+    """It shows the store at one moment, with the waiting spools taken in."""
+    reader = Reader(home, frozen=True)
     take_in(home)
     return reader
 
@@ -20,16 +23,38 @@ def open_store(home: Path) -> Reader:
 def load(home: Path, trace_id: str | None, span_id: str | None = None) -> Run:
     """With no trace id, the run that ended last."""
     reader = open_store(home)
-    return to_run(reader.spans, *reader.find_run(trace_id, span_id))
+    return read(reader, *reader.find_run(trace_id, span_id))
+
+
+def read(reader: Reader, trace_id: str, span_id: str) -> Run:
+    """By the ids that the reader has found."""
+    if traces := reader.traces_to_rebuild(trace_id):
+        spans = [rows.to_span(row) for row in reader.rows("spans", traces)]
+        run = to_rebuilt_run(spans, [rows.to_log(row) for row in reader.rows("logs", traces)], trace_id, span_id)
+    else:
+        run = to_run(reader.spans, trace_id, span_id)
+    run.conversation_id = reader.conversation_of(trace_id, span_id)
+    return run
 
 
 def trace_ids_of(reader: Reader, trace_id: str | None, span_id: str | None = None) -> list[str]:
     """Every trace that the run is read from, such as its prologue's. Its own comes first."""
-    trace_id, span_id = reader.find_run(trace_id, span_id)
-    read = {trace_id: None}
+    try:
+        trace_id, span_id = reader.find_run(trace_id, span_id)
+    except IncompleteError:  # The trace is in no run.
+        return [str(reader.find_trace(str(trace_id)))]
+    found = [trace_id]
+
+    def spans_of(wanted: str) -> list[Span]:
+        found.append(wanted)
+        return reader.spans(wanted)
+
     with suppress(OtrError):  # A run that cannot be read can still be handed on.
-        to_run(lambda wanted: read.setdefault(wanted) or reader.spans(wanted), trace_id, span_id)
-    return list(read)
+        if reader.traces_to_rebuild(trace_id):
+            found += read(reader, trace_id, span_id).trace_ids
+        else:
+            to_run(spans_of, trace_id, span_id)
+    return list(dict.fromkeys(found))
 
 
 @contextmanager

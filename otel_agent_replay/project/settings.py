@@ -20,6 +20,7 @@ class Settings:
     spool_limit_mb: float = 1024.0
     workflow_version: str = ""
     weights: dict[str, str] = field(default_factory=dict)
+    correlation_attributes: list[str] = field(default_factory=list)
 
 
 def _is_names(value: Any) -> bool:
@@ -43,6 +44,7 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
         lambda value: isinstance(value, dict) and _is_names(list(value.values())),
         'a table such as {"llama-3.1" = "sha256:..."}',
     ),
+    "correlation_attributes": (_is_names, 'a list such as ["ticket.id"]'),
 }
 
 

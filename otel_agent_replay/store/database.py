@@ -7,19 +7,31 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 import duckdb
 
+from otel_agent_replay.core import attributes as names
 from otel_agent_replay.core.errors import OtrError
-from otel_agent_replay.store import layout, schema
+from otel_agent_replay.store import hints, layout, schema
 
-VIEWS = ("runs", "steps", "model_calls", "tool_calls", "spans", "logs")
+VIEWS = ("runs", "steps", "model_calls", "tool_calls", "spans", "logs", "embedding_calls")
 
 _QUERIES = {duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN, duckdb.StatementType.MULTI}  # MULTI is PIVOT.
 _PREPARATIONS = {duckdb.StatementType.CREATE, duckdb.StatementType.SET}
+_RANK_AND_ORDER = {
+    "spans": ("stored.copy_rank(trace_id, span_id, origin, outcome, stored_ns, batch, position)", "start_ns, span_id"),
+    "logs": (
+        "stored.log_rank(digest, origin, stored_ns, batch, position)",
+        "coalesce(nullif(time_ns, 0), observed_ns), observed_ns, stored_ns, batch, position",
+    ),
+}
+
+Row = dict[str, Any]
 
 
-def connect(home: Path, files: list[str]) -> duckdb.DuckDBPyConnection:
+def connect(home: Path, files: list[str], index_files: list[str]) -> duckdb.DuckDBPyConnection:
+    """With the records and the index in the schema `stored`, but without the views."""
     connection = duckdb.connect(
         config={
             "autoinstall_known_extensions": False,
@@ -29,11 +41,31 @@ def connect(home: Path, files: list[str]) -> duckdb.DuckDBPyConnection:
         }
     )
     connection.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL parquet_metadata_cache = true; CREATE SCHEMA stored")
+    connection.execute("SET enable_progress_bar = false")
     for signal in layout.SIGNALS:
-        paths = [home / file for file in files if file.startswith(f"{signal}/")]
-        connection.execute(f"CREATE VIEW stored.{signal} AS {_rows_of(paths) if paths else _no_rows(signal)}")
-    connection.execute(resources.files(__package__).joinpath("views.sql").read_text(encoding="utf-8"))
+        connection.execute(f"CREATE VIEW stored.{signal} AS FROM {rows_of(home, signal, files)}")
+    connection.execute(script("base.sql"))
+    attach_index(connection, home, index_files)
     return connection
+
+
+def attach_index(connection: duckdb.DuckDBPyConnection, home: Path, files: list[str]) -> None:
+    """`stored.index` is its rows that are not void."""
+    kept = f"UNION ALL FROM {_parquet(home, files)}" if files else ""
+    connection.execute(f"""
+        CREATE OR REPLACE VIEW stored.index_rows AS FROM stored.fresh {kept};
+        CREATE OR REPLACE VIEW stored.index AS FROM stored.index_rows
+        ANTI JOIN (SELECT trace_id, generation FROM stored.index_rows WHERE part = 'void') USING (trace_id, generation)
+    """)
+
+
+def add_views(connection: duckdb.DuckDBPyConnection, correlation_attributes: list[str]) -> None:
+    given = f"stored.member(labels, {literal(names.CORRELATION)})"  # What `otr.correlate` was given, as JSON.
+    choices = [
+        f"stored.member({source}, {literal(name)})" for name in correlation_attributes for source in ("labels", given)
+    ]
+    connection.execute(f"CREATE MACRO stored.correlation(labels) AS coalesce({', '.join([*choices, 'NULL::VARCHAR'])})")
+    connection.execute(script("views.sql"))
 
 
 def query(cursor: duckdb.DuckDBPyConnection, sql: str, params: object = None) -> duckdb.DuckDBPyRelation:
@@ -41,7 +73,24 @@ def query(cursor: duckdb.DuckDBPyConnection, sql: str, params: object = None) ->
     cursor.execute("SET enable_progress_bar = false")  # It would print among the results.
     if not _is_query(cursor, sql):
         raise OtrError(f"Give a query that returns rows, such as a SELECT. The views are {', '.join(VIEWS)}.")
-    return cursor.sql(sql, params=params)
+    try:
+        return cursor.sql(sql, params=params)
+    except duckdb.BinderException as error:
+        raise OtrError(f"{_cause(error)}\n{hints.names_to_use(cursor, sql, error, VIEWS)}") from None
+
+
+def fetch(relation: duckdb.DuckDBPyRelation) -> list[Row]:
+    columns = relation.columns
+    return [dict(zip(columns, row, strict=True)) for row in relation.fetchall()]
+
+
+def rows(connection: duckdb.DuckDBPyConnection, signal: layout.Signal, trace_ids: list[str], where: str) -> list[Row]:
+    """Every record of these traces, once, in the order of their times."""
+    listed = [literal(trace_id) for trace_id in sorted(trace_ids)] or ["NULL"]
+    rank, order = _RANK_AND_ORDER[signal]
+    # The range lets DuckDB skip row groups, which a long list does not.
+    chosen = f"trace_id BETWEEN {listed[0]} AND {listed[-1]} AND trace_id IN ({', '.join(listed)}) AND {where}"
+    return fetch(connection.sql(f"FROM stored.{signal} WHERE {chosen} QUALIFY {rank} = 1 ORDER BY {order}"))
 
 
 @contextmanager
@@ -50,8 +99,7 @@ def explaining_errors() -> Iterator[None]:
     try:
         yield
     except duckdb.Error as error:
-        # After a blank line, DuckDB quotes the query, which may be a view's rather than the user's.
-        cause = " ".join(str(error).split("\n\n")[0].split())
+        cause = _cause(error)
         if isinstance(error, duckdb.IOException):
             raise OtrError(f"{cause}\nIf that file is part of the store, restore it from a backup.") from None
         raise OtrError(f"{cause}\nThe views are {', '.join(VIEWS)}. `describe runs` lists a view's columns.") from None
@@ -59,6 +107,18 @@ def explaining_errors() -> Iterator[None]:
 
 def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
+
+
+def script(path: str) -> str:
+    return resources.files(__package__).joinpath(path).read_text(encoding="utf-8")
+
+
+def rows_of(home: Path, signal: layout.Signal, files: list[str]) -> str:
+    """For a FROM clause: the rows of those files that hold this signal."""
+    if chosen := [file for file in files if file.startswith(f"{signal}/")]:
+        return _parquet(home, chosen)
+    columns = ", ".join(f'NULL::{kind} AS "{name}"' for name, kind in schema.columns(signal).items())
+    return f"(SELECT {columns} WHERE false)"
 
 
 def _is_query(cursor: duckdb.DuckDBPyConnection, sql: str) -> bool:
@@ -70,12 +130,12 @@ def _is_query(cursor: duckdb.DuckDBPyConnection, sql: str) -> bool:
     return last in _QUERIES and _PREPARATIONS.issuperset(earlier)
 
 
-def _rows_of(paths: list[Path]) -> str:
+def _cause(error: duckdb.Error) -> str:
+    """After a blank line, DuckDB quotes the query, which may be a view's rather than the user's."""
+    return " ".join(str(error).split("\n\n")[0].split())
+
+
+def _parquet(home: Path, files: list[str]) -> str:
     # Folder names are neither patterns nor partitions, whatever characters they hold.
-    listed = ", ".join(literal(glob.escape(str(path))) for path in paths)
-    return f"FROM read_parquet([{listed}], hive_partitioning = false)"
-
-
-def _no_rows(signal: layout.Signal) -> str:
-    columns = ", ".join(f'NULL::{kind} AS "{name}"' for name, kind in schema.columns(signal).items())
-    return f"SELECT {columns} WHERE false"
+    listed = ", ".join(literal(glob.escape(str(home / file))) for file in files)
+    return f"read_parquet([{listed}], hive_partitioning = false)"

@@ -1,105 +1,150 @@
-"""The one way out of a store. Reading takes no lock and creates nothing."""
+"""The one way out of a store. Reading waits for no lock, and needs no right to write."""
 
 import weakref
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import duckdb
 
-from otel_agent_replay.core.errors import OtrError
+from otel_agent_replay.core.errors import IncompleteError, OtrError
 from otel_agent_replay.core.span import Span
-from otel_agent_replay.store import database, ids, layout, rows
+from otel_agent_replay.project import settings
+from otel_agent_replay.store import database, ids, index, layout, rows
+from otel_agent_replay.store.database import Row, literal
 from otel_agent_replay.store.snapshot import Snapshot
 
 _CANDIDATES_SHOWN = 10
-_ONCE_IN_ORDER = {
-    "spans": """QUALIFY stored.copy_rank(trace_id, span_id, origin, outcome, stored_ns, batch, position) = 1
-        ORDER BY start_ns, span_id""",
-    "logs": """
-        QUALIFY row_number() OVER (PARTITION BY digest ORDER BY origin <> 'local', stored_ns, batch, position) = 1
-        ORDER BY time_ns, observed_ns, stored_ns, batch, position""",
-}
+_RUNS = "SELECT trace_id, span_id, trace_ids, name, started_at, status FROM runs"
 
 
 class Reader:
-    """Each call sees what was stored before it began."""
+    """Each call sees what was stored before it began or, if `frozen`, before the first call began."""
 
-    def __init__(self, home: Path) -> None:
+    def __init__(self, home: Path, *, frozen: bool = False) -> None:
         layout.check_version(home)
         self._home = home
+        self._frozen = frozen
         self._opened: tuple[duckdb.DuckDBPyConnection, Snapshot] | None = None
 
     def sql(self, query: str, params: object = None) -> duckdb.DuckDBPyRelation:
-        """A lazy relation over the views. It stays usable without this reader."""
+        """A lazy relation over the views. It stays usable without this reader, and through a compaction."""
         with database.explaining_errors():
             connection, pins = self._open()
             cursor = connection.cursor()  # Its own, so that fetching from one relation never ends another.
             weakref.finalize(cursor, id, pins)  # Relations hold their cursor, and so the files stay as long.
             return database.query(cursor, query, params)
 
-    def rows(self, signal: layout.Signal, trace_ids: Iterable[str]) -> list[dict[str, Any]]:
+    def rows(self, signal: layout.Signal, trace_ids: Iterable[str]) -> list[Row]:
         """Every record of these traces, once, in the order of their times."""
-        listed = ", ".join(map(database.literal, trace_ids)) or "NULL"
-        return self._fetch(f"FROM stored.{signal} WHERE trace_id IN ({listed}) {_ONCE_IN_ORDER[signal]}")
+        with database.explaining_errors():
+            return database.rows(self._open()[0].cursor(), signal, list(trace_ids), "true")
 
     def spans(self, trace_id: str) -> list[Span]:
         return [rows.to_span(row) for row in self.rows("spans", [trace_id])]
+
+    def traces_to_rebuild(self, trace_id: str) -> list[str]:
+        """The traces from which this one's runs are rebuilt. There are none if we recorded it."""
+        (trace,) = self._fetch(f"SELECT reading, cluster FROM {_traces(f'trace_id = {literal(trace_id)}')}")
+        if trace["cluster"] is None or trace["reading"] == "ours":
+            return [] if trace["reading"] == "ours" else [trace_id]
+        joined = _traces(f"cluster = {literal(trace['cluster'])} AND reading <> 'ours'")
+        return [row["trace_id"] for row in self._fetch(f"SELECT trace_id FROM {joined}")]
+
+    def conversation_of(self, trace_id: str, span_id: str) -> str | None:
+        found = self._fetch(f"SELECT conversation_id FROM runs WHERE run_id = {literal(f'{trace_id}-{span_id}')}")
+        return found[0]["conversation_id"] if found else None
 
     def find_run(self, trace_id: str | None, span_id: str | None = None) -> tuple[str, str]:
         """The full ids of a run's trace and entry span. With no trace id, the run that ended last."""
         trace_prefix = "" if trace_id is None else ids.trace_prefix(trace_id)
         span_prefix = "" if span_id is None else ids.span_prefix(span_id)
-        in_trace = self._fetch(f"""
-            SELECT trace_id, span_id, name, started_at, status FROM runs
-            WHERE starts_with(trace_id, '{trace_prefix}') ORDER BY ended_at DESC, run_id
-            {"LIMIT 1" if trace_id is None and span_id is None else ""}
-        """)
-        if not in_trace:
+        if trace_prefix:
+            runs = self._runs_with(trace_prefix)
+        else:
+            chosen_span = f"starts_with(span_id, '{span_prefix}')"
+            runs = self._fetch(f"{_RUNS} ORDER BY {chosen_span} DESC, ended_at DESC, run_id LIMIT {_CANDIDATES_SHOWN}")
+        if not runs and trace_prefix and (found := self.find_trace(trace_prefix)):
+            raise IncompleteError(
+                f"Trace {found} is stored, but no model call, tool or retrieval in it makes a run. Check that the "
+                f"agent's SDK is instrumented. To see what came: otr sql \"from spans where trace_id = '{found}'\""
+            )
+        if not runs:
             raise OtrError(self._why_no_run(trace_id))
-        chosen = [run for run in in_trace if run["span_id"].startswith(span_prefix)]
+        chosen = [run for run in runs if run["span_id"].startswith(span_prefix)]
         if not chosen:
-            raise OtrError(f"No run has the span id {span_prefix}. Give --span-id one of these:{_listing(in_trace)}")
+            raise OtrError(f"No run has the span id {span_prefix}. Give --span-id one of these:{_listing(runs)}")
         if trace_id is not None and len(chosen) > 1:
             raise OtrError(_why_ambiguous(trace_prefix, chosen))
         return chosen[0]["trace_id"], chosen[0]["span_id"]
+
+    def find_trace(self, trace_id: str) -> str | None:
+        """The full id of a stored trace, whether or not it is in a run."""
+        prefix = ids.trace_prefix(trace_id)
+        found = self._fetch(f"SELECT trace_id FROM {_traces(f'starts_with(trace_id, {literal(prefix)})')} LIMIT 2")
+        if len(found) > 1:
+            raise OtrError(f"The id {prefix} is ambiguous: several traces begin with it. Give more of it.")
+        return found[0]["trace_id"] if found else None
 
     def find_runs(self, where: str) -> list[tuple[str, str]]:
         """The runs that meet a SQL condition on `runs`, oldest first."""
         found = self._fetch(f"SELECT trace_id, span_id FROM runs WHERE ({where}\n) ORDER BY started_at, run_id")
         return [(run["trace_id"], run["span_id"]) for run in found]
 
+    def why_empty(self) -> str:
+        """What to tell someone who finds no run at all."""
+        if self._fetch("SELECT 1 FROM stored.spans LIMIT 1"):
+            return (
+                f"No run is in {self._home}: it has spans, but no model call, tool or retrieval among them. "
+                'Check that the agent\'s SDK is instrumented. To see what came: otr sql "from spans"'
+            )
+        return f"The store at {self._home} has no runs. Record one with `otr run -- COMMAND`, or give --store another."
+
+    def _runs_with(self, prefix: str) -> list[Row]:
+        """A trace that only repeats calls of our own recording stands for that recording."""
+        is_member = f"len(list_filter(trace_ids, lambda member: starts_with(member, '{prefix}'))) > 0"
+        clusters = f"SELECT cluster FROM {_traces(f'starts_with(trace_id, {literal(prefix)})')}"
+        is_repeated = f"trace_id IN (SELECT trace_id FROM {_traces(f'cluster IN ({clusters})')} AND reading = 'ours')"
+        order = "ORDER BY ended_at DESC, run_id"
+        return self._fetch(f"{_RUNS} WHERE {is_member} {order}") or self._fetch(f"{_RUNS} WHERE {is_repeated} {order}")
+
     def _why_no_run(self, trace_id: str | None) -> str:
         if trace_id is not None and self._fetch("SELECT 1 FROM runs LIMIT 1"):
             return f"No run in {self._home} has the trace id {trace_id}. `otr ls` lists the runs."
-        return f"The store at {self._home} has no runs. Record one with `otr run -- COMMAND`, or give --store another."
+        return self.why_empty()
 
-    def _fetch(self, query: str) -> list[dict[str, Any]]:
-        relation = self.sql(query)
-        columns = relation.columns
+    def _fetch(self, query: str) -> list[Row]:
         with database.explaining_errors():
-            return [dict(zip(columns, row, strict=True)) for row in relation.fetchall()]
+            return database.fetch(self.sql(query))
 
     def _open(self) -> tuple[duckdb.DuckDBPyConnection, Snapshot]:
+        if self._opened and self._frozen:
+            return self._opened
         try:
             now = Snapshot(self._home)
+            if self._opened is None or self._opened[1].files != now.files:
+                connection, pins = index.connect_up_to_date(self._home, now)
+                database.add_views(connection, settings.load(Path.cwd()).correlation_attributes)
+                self._opened = connection, pins
         except OSError as error:
             raise OtrError(f"Cannot read {error.filename}: {error.strerror}. Check the store's permissions.") from None
-        if self._opened is None or self._opened[1].files != now.files:
-            self._opened = database.connect(self._home, now.files), now
         return self._opened
 
 
-def _why_ambiguous(trace_prefix: str, runs: list[dict[str, Any]]) -> str:
-    traces = {run["trace_id"] for run in runs}
+def _traces(condition: str) -> str:
+    return f"stored.index WHERE part = 'trace' AND {condition}"
+
+
+def _why_ambiguous(trace_prefix: str, runs: list[Row]) -> str:
+    traces = {member for run in runs for member in run["trace_ids"] if member.startswith(trace_prefix)}
     if len(traces) > 1:
         return (
             f"The id {trace_prefix} is ambiguous: {len(traces)} traces begin with it. Give more of it:{_listing(runs)}"
         )
-    return f"The trace {traces.pop()} holds {len(runs)} runs. Choose one with --span-id:{_listing(runs)}"
+    trace_id = min(traces, default=trace_prefix)
+    return f"The trace {trace_id} holds {len(runs)} runs. Choose one with --span-id:{_listing(runs)}"
 
 
-def _listing(runs: list[dict[str, Any]]) -> str:
+def _listing(runs: list[Row]) -> str:
     lines = [
         f"--trace-id {run['trace_id']} --span-id {run['span_id']}  {run['started_at']:%Y-%m-%d %H:%M:%S}  "
         + " ".join(f"{run['status']} {run['name'] or ''}".split())[:60]

@@ -38,6 +38,7 @@ PROMISED = {
     "model_calls": "run_id trace_id span_id index kind name outcome fidelity provider request_model response_model "
     "input_messages output_messages output_text input_tokens output_tokens prompt_hash",
     "tool_calls": "run_id trace_id span_id index kind name outcome fidelity call_id arguments result",
+    "embedding_calls": "run_id trace_id span_id index provider request_model input_tokens",
 }
 
 
@@ -117,7 +118,7 @@ def test_a_foreign_trace_is_one_run(tmp_path):
     assert query(tmp_path, "select span_id, name, status, fidelity, steps, input_tokens, origin from runs") == [
         (span_id(1), "support", "ok", "rebuilt", 2, 10, "received")
     ]
-    assert query(tmp_path, "select index, name from steps order by 1") == [(1, "big"), (2, "refund")]
+    assert query(tmp_path, "select index, name from steps order by 1") == [(1, "chat big"), (2, "refund")]
     assert query(tmp_path, "select index, name from tool_calls") == [(2, "refund")]
     assert query(tmp_path, "select input_messages->>'$[0].role', output_text from model_calls") == [("user", "Done")]
 
@@ -163,12 +164,24 @@ def test_one_copy_of_a_span_counts(tmp_path, copies, winner):
     assert query(tmp_path, "select steps, input_tokens from runs") == [(1, 10)]
 
 
-@pytest.mark.parametrize(
-    "sql", ["selec 1", "from query", "select nope from runs", "", "from \udcff", "create table t (a int)"]
-)
+@pytest.mark.parametrize("sql", ["selec 1", "from query", "", "from \udcff", "create table t (a int)"])
 def test_bad_sql_lists_the_views(tmp_path, sql):
     with pytest.raises(OtrError, match="runs, steps, model_calls, tool_calls, spans, logs"):
         Reader(tmp_path).sql(sql).fetchall()
+
+
+def test_a_wrong_column_lists_the_right_ones(tmp_path):
+    with pytest.raises(OtrError, match="columns of runs are run_id, trace_id"):
+        Reader(tmp_path).sql("select nope from runs")
+
+
+def test_embeddings_are_steps_but_no_model_calls(tmp_path):
+    embeddings = {"gen_ai.operation.name": "embeddings", "gen_ai.usage.input_tokens": 4}
+    put(tmp_path, entry(steps=2), step(1, "model", embeddings), step(2, "model", CHAT))
+    assert query(tmp_path, "select steps, input_tokens from runs") == [(2, 10)]
+    assert query(tmp_path, "select e.index, e.input_tokens, m.index from embedding_calls e, model_calls m") == [
+        (1, 4, 2)
+    ]
 
 
 def test_no_extension_is_installed(tmp_path):

@@ -1,0 +1,42 @@
+-- What the index and the views are built on. `stored.spans` and `stored.logs` are the rows of the live files.
+
+-- Rows of the index that are in no file. `docs/index.md` explains the parts and their columns.
+CREATE TABLE stored.fresh (
+    part VARCHAR, generation BIGINT, trace_id VARCHAR,
+    -- trace
+    reading VARCHAR, cluster VARCHAR, keys BIGINT[], first_ns BIGINT, last_ns BIGINT,
+    -- copy
+    batch VARCHAR, position BIGINT,
+    -- run, host and step
+    run_id VARCHAR, span_id VARCHAR, name VARCHAR, outcome VARCHAR, fidelity VARCHAR, start_ns BIGINT, end_ns BIGINT,
+    input_tokens BIGINT, output_tokens BIGINT,
+    -- run and host
+    trace_ids VARCHAR[], step_span_ids VARCHAR[], complete BOOLEAN, service VARCHAR, conversation_id VARCHAR,
+    labels VARCHAR, steps BIGINT, origin VARCHAR,
+    -- step
+    step_index BIGINT, kind VARCHAR, operation VARCHAR, provider VARCHAR, request_model VARCHAR,
+    response_model VARCHAR, response_id VARCHAR, prompt_hash VARCHAR, call_id VARCHAR, output_text VARCHAR,
+    system_instructions VARCHAR, tool_definitions VARCHAR, input VARCHAR, output VARCHAR
+);
+
+-- Of the copies of one span, a local one counts before a received one, then one that ended before an
+-- uncertain one, then the first to arrive.
+CREATE MACRO stored.copy_rank(trace_id, span_id, origin, outcome, stored_ns, batch, place) AS row_number() OVER (
+    PARTITION BY trace_id, span_id ORDER BY origin <> 'local', outcome = 'uncertain', stored_ns, batch, place
+);
+
+-- A log record has no id, so a copy is a record with the same content.
+CREATE MACRO stored.log_rank(digest, origin, stored_ns, batch, place) AS row_number() OVER (
+    PARTITION BY digest ORDER BY origin <> 'local', stored_ns, batch, place
+);
+
+-- Two keys with one number only cause their traces to be rebuilt side by side.
+CREATE MACRO stored.key_number(key) AS (md5_number_lower(key) >> 1)::BIGINT;
+
+-- The log records that may tell of a call. An application's ordinary lines change no run.
+CREATE VIEW stored.events AS FROM stored.logs
+WHERE trace_id IS NOT NULL AND (event_name <> '' OR regexp_matches(attributes, '"(event\.name"|gen_ai\.)'));
+
+CREATE MACRO stored.member(content, key) AS CASE WHEN json_valid(content) THEN
+    nullif(json_extract_string(content, '/' || replace(replace(key, '~', '~0'), '/', '~1')), '')
+END;

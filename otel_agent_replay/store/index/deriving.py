@@ -1,0 +1,141 @@
+"""Derives the rows of every trace that a round touches, into the table `stored.fresh`."""
+
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import Any, TypeVar
+
+from duckdb import DuckDBPyConnection
+
+from otel_agent_replay.store import database, rows
+from otel_agent_replay.store.index import rebuilt
+from otel_agent_replay.store.index.tail import Round
+
+Item = TypeVar("Item")
+
+# Traces are decoded in slices of about this many bytes.
+_SLICE_BYTES = 8 * 2**20
+# A key that more traces share is no id, but a constant such as a mock server's.
+_MOST_TRACES_A_KEY = 1000
+
+_ADD_NEIGHBOURS = f"""
+    INSERT INTO wanted
+    WITH indexed AS NOT MATERIALIZED (SELECT trace_id, cluster, keys FROM stored.index WHERE part = 'trace'),
+    by_key AS (
+        SELECT trace_id FROM (SELECT trace_id, unnest(keys) AS key FROM indexed) SEMI JOIN keys USING (key)
+        QUALIFY count(*) OVER (PARTITION BY key) < {_MOST_TRACES_A_KEY}
+    )
+    (FROM by_key UNION SELECT trace_id FROM indexed SEMI JOIN known USING (cluster)) EXCEPT FROM wanted
+"""
+_SHARING_A_KEY = f"""
+    SELECT DISTINCT list_sort(list(trace_id)) FROM keys JOIN traces USING (trace_id)
+    WHERE key IN (SELECT key FROM keys GROUP BY key HAVING count(*) BETWEEN 2 AND {_MOST_TRACES_A_KEY})
+    GROUP BY key HAVING bool_or(reading <> 'ours')
+"""
+
+
+def derive(connection: DuckDBPyConnection, round_: Round, generation: int, drain: Callable[[], None]) -> None:
+    """`drain` is called after each portion of rows, and may take them out of the table."""
+    connection.execute(f"""
+        SET VARIABLE generation = {generation};
+        SET VARIABLE first_ns = {round_.first_ns};
+        SET VARIABLE last_ns = {round_.last_ns};
+        CREATE OR REPLACE TEMP TABLE decoded_keys (trace_id VARCHAR, keys VARCHAR[]);
+        CREATE OR REPLACE TEMP TABLE wanted AS
+        SELECT trace_id FROM stored.spans WHERE {round_.condition}
+        UNION SELECT trace_id FROM stored.events WHERE {round_.condition}
+    """)
+    _survey(connection)
+    while connection.execute(_ADD_NEIGHBOURS).fetchall() != [(0,)]:
+        _survey(connection)
+    _mark_clusters(connection)
+    connection.execute(database.script("index/rows.sql"))
+    drain()
+    _rebuild(connection, generation, drain)
+
+
+def _survey(connection: DuckDBPyConnection) -> None:
+    connection.execute(database.script("index/survey.sql"))
+    undecoded: list[tuple[str, int]] = connection.execute("""
+        SELECT trace_id, size FROM traces ANTI JOIN decoded_keys USING (trace_id)
+        WHERE NOT has_typed_keys ORDER BY first_ns
+    """).fetchall()
+    for trace_ids in _slices(undecoded):
+        keys = [
+            {"trace_id": trace_id, "keys": rebuilt.keys_of(trace)}
+            for trace_id, trace in _load(connection, trace_ids).items()
+        ]
+        _insert(connection, "decoded_keys", keys)
+    connection.execute("""
+        INSERT INTO keys SELECT trace_id, stored.key_number(key)
+        FROM (SELECT trace_id, unnest(keys) AS key FROM decoded_keys)
+    """)
+
+
+def _mark_clusters(connection: DuckDBPyConnection) -> None:
+    """Traces that share a key, directly or through others, are rebuilt together. The least id names them."""
+    leaders: dict[str, str] = {}
+
+    def leader(trace_id: str) -> str:
+        while (above := leaders.setdefault(trace_id, trace_id)) != trace_id:
+            leaders[trace_id] = leaders[above]
+            trace_id = above
+        return trace_id
+
+    for (sharing,) in connection.execute(_SHARING_A_KEY).fetchall():
+        found = set(map(leader, sharing))
+        leaders |= dict.fromkeys(found, min(found))
+    if leaders:
+        connection.execute("CREATE OR REPLACE TEMP TABLE clusters (trace_id VARCHAR, cluster VARCHAR)")
+        _insert(connection, "clusters", [{"trace_id": each, "cluster": leader(each)} for each in leaders])
+        connection.execute("""
+            UPDATE traces SET cluster = clusters.cluster, reading = replace(reading, 'plain', 'rebuilt')
+            FROM clusters WHERE clusters.trace_id = traces.trace_id
+        """)
+
+
+def _rebuild(connection: DuckDBPyConnection, generation: int, drain: Callable[[], None]) -> None:
+    clusters: list[tuple[list[str], int]] = connection.execute("""
+        SELECT list(trace_id), sum(size) FROM traces WHERE reading = 'rebuilt'
+        GROUP BY coalesce(cluster, trace_id) ORDER BY min(first_ns)
+    """).fetchall()
+    if not clusters:
+        return
+    recorded = connection.execute("SELECT response_id FROM seen WHERE role IS NOT NULL AND response_id IS NOT NULL")
+    our_responses = {response_id for (response_id,) in recorded.fetchall()}
+    for some in _slices(clusters):
+        loaded = _load(connection, [trace_id for cluster in some for trace_id in cluster])
+        found = (rebuilt.rows_of([loaded[each] for each in cluster], our_responses) for cluster in some)
+        _insert(connection, "stored.fresh", [row | {"generation": generation} for row in chain.from_iterable(found)])
+        drain()
+
+
+def _load(connection: DuckDBPyConnection, trace_ids: list[str]) -> dict[str, rebuilt.Trace]:
+    traces = {trace_id: rebuilt.Trace() for trace_id in trace_ids}
+    stored_then = "stored_ns BETWEEN getvariable('first_ns') AND getvariable('last_ns')"
+    for row in database.rows(connection, "spans", trace_ids, stored_then):
+        traces[row["trace_id"]].spans.append(rows.to_span(row))
+    for row in database.rows(connection, "logs", trace_ids, stored_then):
+        traces[row["trace_id"]].logs.append(rows.to_log(row))
+    return traces
+
+
+def _slices(sized: list[tuple[Item, int]]) -> Iterator[list[Item]]:
+    taken: list[Item] = []
+    total = 0
+    for item, size in sized:
+        if taken and total + size > _SLICE_BYTES:
+            yield taken
+            taken, total = [], 0
+        taken.append(item)
+        total += size
+    if taken:
+        yield taken
+
+
+def _insert(connection: DuckDBPyConnection, table: str, given: list[dict[str, Any]]) -> None:
+    import pyarrow as pa  # Slow to load, and needless for our own runs and plain ones.
+
+    columns = connection.sql(f"FROM {table} LIMIT 0").to_arrow_table().schema
+    connection.register("given", pa.Table.from_pylist(given, columns))
+    connection.execute(f"INSERT INTO {table} FROM given")
+    connection.unregister("given")

@@ -1,0 +1,153 @@
+"""The index's rows for the runs that `rebuild` makes of other instrumentations' traces."""
+
+import json
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from otel_agent_replay.converter import plain
+from otel_agent_replay.converter.dialects import fields
+from otel_agent_replay.converter.rebuilding import join_keys, rebuild
+from otel_agent_replay.core import values
+from otel_agent_replay.core.message import Exchange
+from otel_agent_replay.core.run import Run, Step
+from otel_agent_replay.core.span import Log, Span
+from otel_agent_replay.store.database import Row
+
+_LONGEST_LABEL = 256
+_log = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class Trace:
+    spans: list[Span] = field(default_factory=list)
+    logs: list[Log] = field(default_factory=list)
+
+
+def keys_of(trace: Trace) -> list[str]:
+    try:
+        return [_storable(key) for key in join_keys(trace.spans, trace.logs)]
+    except Exception:  # Anyone can send a span, and one that we cannot read must not stop the store's queries.
+        _log.debug("Cannot read the keys of a trace.", exc_info=True)
+        return []
+
+
+def rows_of(cluster: list[Trace], our_responses: set[str]) -> list[Row]:
+    """Calls that have one of `our_responses` as their id are already steps of our own recording."""
+    spans = [span for trace in cluster for span in trace.spans]
+    by_trace = {trace.spans[0].trace_id: trace.spans for trace in cluster if trace.spans}
+    try:
+        runs = rebuild(spans, [log for trace in cluster for log in trace.logs])
+        return [_typed(row) for run in runs for row in _rows(run, by_trace, our_responses)]
+    except Exception:  # As above. `otr show` names the fault.
+        _log.debug("Cannot rebuild the traces %s.", list(by_trace), exc_info=True)
+        unread = (
+            Run(trace_id, first.name, first.span_id, [trace_id], outcome="uncertain", fidelity="missing")
+            for trace_id, (first, *_) in by_trace.items()
+        )
+        return [_typed(row) for run in unread for row in _rows(run, by_trace, set())]
+
+
+def _rows(run: Run, by_trace: dict[str, list[Span]], our_responses: set[str]) -> Iterator[Row]:
+    responses = {step.rebuilt.reply.id for step in run.steps if step.rebuilt} - {None}
+    if responses and responses <= our_responses:
+        return
+    steps = [step for step in run.steps if not (step.rebuilt and step.rebuilt.reply.id in our_responses)]
+    shared = {"run_id": f"{run.trace_id}-{run.span_id}", "reading": "rebuilt"}
+    yield shared | _run_row(run, steps, [span for trace_id in run.trace_ids for span in by_trace[trace_id]])
+    for step in steps:
+        yield shared | _step_row(run, step)
+
+
+def _run_row(run: Run, steps: list[Step], spans: list[Span]) -> Row:
+    top = next(span for span in spans if span.span_id == run.span_id)
+    calls = [step.rebuilt for step in steps if step.rebuilt and step.rebuilt.operation != "embeddings"]
+    labels = {
+        key: value
+        for source in (top.resource, *(span.attributes for span in reversed(spans)), top.attributes)
+        for key, value in source.items()
+        if type(value) is int or (type(value) is str and len(value) <= _LONGEST_LABEL)
+    }
+    is_complete = top.parent_span_id is None or top.parent_is_remote
+    return {
+        "part": "run",
+        "trace_id": run.trace_id,
+        "span_id": run.span_id,
+        "trace_ids": run.trace_ids,
+        "complete": is_complete,
+        "name": run.name,
+        "service": fields.text(top.resource, "service.name"),
+        "conversation_id": run.conversation_id,
+        "labels": _json(labels),
+        "start_ns": min(span.start_ns for span in spans),
+        "end_ns": max(span.end_ns for span in spans),
+        "outcome": run.outcome if is_complete else "running",
+        "fidelity": run.fidelity,
+        "steps": len(steps),
+        "input_tokens": _total(calls, "input_tokens"),
+        "output_tokens": _total(calls, "output_tokens"),
+        "origin": "local" if all(span.origin == "local" for span in spans) else "received",
+    }
+
+
+def _step_row(run: Run, step: Step) -> Row:
+    row = {
+        "part": "step",
+        "trace_id": step.trace_id or run.trace_id,
+        "span_id": step.span_id or None,
+        "step_index": step.index,
+        "kind": step.kind,
+        "name": step.name,
+        "outcome": step.outcome,
+        "fidelity": step.fidelity,
+        "start_ns": step.start_ns,
+        "end_ns": step.start_ns + round(step.seconds * 1e9),
+        "call_id": step.call_id,
+    }
+    if step.rebuilt:
+        return row | _model_call(step.rebuilt)
+    if step.kind == "tool":
+        return row | {"input": _json(values.plain(step.input)), "output": _json(values.plain(step.output))}
+    return row
+
+
+def _model_call(call: Exchange) -> Row:
+    prompt, reply = call.prompt, call.reply
+    return {
+        "operation": call.operation,
+        "provider": call.provider or None,
+        "request_model": prompt.model,
+        "response_model": reply.model,
+        "response_id": reply.id,
+        "input_tokens": reply.usage.get("input_tokens"),
+        "output_tokens": reply.usage.get("output_tokens"),
+        "prompt_hash": call.prompt_hash,
+        "output_text": plain.output_text(reply.messages),
+        "system_instructions": _json(prompt.system_instructions or None),
+        "tool_definitions": _json(prompt.tools or None),
+        "input": _json(prompt.messages or None),
+        "output": _json(reply.messages or None),
+    }
+
+
+def _total(calls: list[Exchange], name: str) -> int | None:
+    counts = [call.reply.usage[name] for call in calls if name in call.reply.usage]
+    return sum(counts) if counts else None
+
+
+def _json(value: Any) -> str | None:
+    return None if value is None else json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=repr)
+
+
+def _typed(row: Row) -> Row:
+    """Parquet holds neither half a surrogate pair nor a number beyond 64 bits."""
+    return {
+        column: _storable(value) if type(value) is str else value
+        for column, value in row.items()
+        if type(value) is not int or abs(value) < 2**63
+    }
+
+
+def _storable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()

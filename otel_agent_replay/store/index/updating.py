@@ -1,0 +1,96 @@
+"""Brings the index up to date: on disk for whoever comes later, or in memory for one reader."""
+
+import logging
+import os
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+import duckdb
+
+from otel_agent_replay.core.errors import OtrError
+from otel_agent_replay.store import database, layout, snapshot
+from otel_agent_replay.store.index import tail
+from otel_agent_replay.store.index.deriving import derive
+from otel_agent_replay.store.index.kept import kept_in
+from otel_agent_replay.store.ledger import Ledger
+from otel_agent_replay.store.snapshot import Snapshot
+
+# Up to here, deriving a tail again costs a reader less than keeping it.
+_SMALL_TAIL_FILES = 16
+_SMALL_TAIL_BYTES = 2**19
+_RECORDS_WORTH_A_WORD = 100_000
+_log = logging.getLogger(__name__)
+
+Progress = Callable[[int, int], None]  # Records done, and their total. It may raise, to stop the work.
+
+
+def catch_up(home: Path, progress: Progress = lambda done, total: None) -> None:
+    """Index what has been stored since the last time, unless another process is doing so. It takes one core."""
+    with Snapshot(home) as now:
+        if not now.files_after(kept_in(home, now).covers):
+            return
+    with database.explaining_errors():
+        _keep(home, progress, threads=1)
+
+
+def connect_up_to_date(home: Path, now: Snapshot) -> tuple[duckdb.DuckDBPyConnection, Snapshot]:
+    """A database whose index covers every record, and the snapshot that it reads: `now` or a later one."""
+    new = now.files_after(kept_in(home, now).covers)
+    is_large = len(new) > _SMALL_TAIL_FILES or sum(now.described[path]["size"] for path in new) > _SMALL_TAIL_BYTES
+    if is_large and home.stat().st_uid == os.geteuid():  # Files of ours would shut the owner out.
+        with suppress(OSError, OtrError):  # The store may be read-only, or its disk full.
+            _keep(home, _say_if_long, threads=os.cpu_count() or 1)
+            now.close()
+            snapshot.sweep(home)
+        now = Snapshot(home)
+    kept = kept_in(home, now)
+    connection = database.connect(home, now.files, kept.files)
+    rounds = tail.rounds(connection, home, now.files_after(kept.covers), kept.covers)
+    for generation, round_ in enumerate(rounds, start=now.lengths.get(layout.INDEX, 0) + 1):
+        derive(connection, round_, generation, drain=lambda: None)
+    return connection, now
+
+
+def _say_if_long(done: int, total: int) -> None:
+    if total >= _RECORDS_WORTH_A_WORD:
+        _log.warning("otr: Indexing the store, once: %d of %d records.", done, total)
+
+
+def _keep(home: Path, progress: Progress, threads: int) -> None:
+    with ExitStack() as held:
+        layout.prepare(home)
+        try:
+            ledger = Ledger(home / layout.LEDGERS / layout.INDEX)
+        except BlockingIOError:
+            return
+        held.callback(ledger.release)
+        now = held.enter_context(Snapshot(home))
+        kept = kept_in(home, now)
+        connection = held.enter_context(closing(database.connect(home, now.files, kept.files)))
+        connection.execute(f"SET threads = {threads}")
+        unusable = [file["path"] for file in ledger.files if file["path"] not in kept.files]
+        rounds = list(tail.rounds(connection, home, now.files_after(kept.covers), kept.covers))
+        done, total = 0, sum(round_.records for round_ in rounds)
+        for round_ in rounds:
+            progress(done, total)
+            _keep_round(home, ledger, connection, round_, unusable)
+            done += round_.records
+            database.attach_index(connection, home, [file["path"] for file in ledger.files])
+            unusable = []
+
+
+def _keep_round(
+    home: Path, ledger: Ledger, connection: duckdb.DuckDBPyConnection, round_: tail.Round, instead_of: list[str]
+) -> None:
+    from otel_agent_replay.store.index import files  # It loads pyarrow, which a reader seldom needs.
+
+    columns = connection.table("stored.fresh").to_arrow_table().schema
+    with files.adding(home, ledger, columns, round_.covers, instead_of) as add:
+
+        def drain() -> None:
+            add(connection.table("stored.fresh").to_arrow_table())
+            connection.execute("CREATE OR REPLACE TABLE stored.fresh AS FROM stored.fresh LIMIT 0")
+
+        derive(connection, round_, int(ledger.next_batch.rpartition("-")[2]), drain)
+    files.merge_if_due(home, ledger, columns, round_.covers)

@@ -1,0 +1,94 @@
+"""How long whole commands take on a large store, and what its index costs.
+
+python -m tests.benchmarks.queries [--spans 100000 1000000] [--folder DIR]
+"""
+
+import argparse
+import hashlib
+import json
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from rich.progress import track
+
+from otel_agent_replay.store import index, upkeep
+from otel_agent_replay.store.writer import Writer
+from tests.support import workload
+
+SPANS_A_TRACE = 20
+SPANS_A_COPY = 20_000
+REPEATS = 5
+TOKENS = "select response_model, sum(input_tokens) from model_calls group by 1"
+_IDS = re.compile(rb"(resp|conv|call)_(?=[0-9a-f]{16})")
+
+
+def fill(home, spans):
+    """Writing prose is slower than storing it, so the workload is repeated with other ids and later times."""
+    requests = list(workload.batches(workload.spans(SPANS_A_COPY // SPANS_A_TRACE)))
+    with Writer(home) as writer, upkeep.in_background(home, writer):
+        for copy in track(range(spans // SPANS_A_COPY), f"Storing {spans:,} spans"):
+            for request in requests:
+                writer.append(_renamed(request, copy), "received")
+    upkeep.compact(home)
+
+
+def _renamed(request, copy):
+    renamed = type(request).FromString(
+        _IDS.sub(lambda found: b"%.2s%03x" % (found[1], copy), request.SerializeToString())
+    )
+    for span in renamed.resource_spans[0].scope_spans[0].spans:
+        span.trace_id = hashlib.sha256(b"%d%s" % (copy, span.trace_id)).digest()[:16]
+        span.start_time_unix_nano += copy * 600 * 10**9
+        span.end_time_unix_nano += copy * 600 * 10**9
+    return renamed
+
+
+def otr(home, *arguments):
+    command = [str(Path(sys.executable).with_name("otr")), *arguments, "--store", str(home)]
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+
+def seconds(home, arguments):
+    times = []
+    for _ in range(REPEATS):
+        began = time.perf_counter()
+        otr(home, *arguments)
+        times.append(time.perf_counter() - began)
+    return statistics.median(times)
+
+
+def measure(home, spans):
+    index.catch_up(home)
+    counted = "select count(*) as runs, median(trace_id) as trace_id from runs"
+    (found,) = json.loads(otr(home, "sql", counted, "--format", "json"))
+    assert found["runs"] == spans // SPANS_A_TRACE, found
+    size = sum(path.stat().st_size for path in home.glob("index/*.parquet"))
+    print(f"{spans:,} spans in {upkeep.extent(home).size / 1e6:.0f} MB, with an index of {size / 1e6:.1f} MB")
+    for name, arguments in {
+        "otr ls": ["ls"],
+        "otr show": ["show", "--trace-id", found["trace_id"]],
+        "tokens by model": ["sql", TOKENS],
+    }.items():
+        print(f"  {name:<16} {seconds(home, arguments):.2f} s")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--spans", type=int, nargs="+", default=[100_000, 1_000_000], help="multiples of 20,000")
+    parser.add_argument("--folder", type=Path, help="keep the stores here, and use them again")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        for spans in options.spans:
+            home = (options.folder or Path(scratch)) / str(spans)
+            if not home.exists():
+                fill(home, spans)
+            measure(home, spans)
+
+
+if __name__ == "__main__":
+    main()
