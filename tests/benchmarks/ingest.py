@@ -29,9 +29,9 @@ MLFLOW_ENVIRONMENT = Path(__file__).parents[2] / ".venv-stacks" / "mlflow-server
 MLFLOW_OFFLINE = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 HEADERS = {"Content-Type": "application/x-protobuf", "x-mlflow-experiment-id": "0"}
 
-# The last two bytes of a span's trace id, and the last two digits of the ids that join traces into runs.
+# Two bytes of each id that names or joins traces. In a trace id the first, or repeats would sort together and compress.
 RENEWED = re.compile(
-    rb"\n\x10.{14}(..)\x12\x08|resp_[0-9a-f]{22}(..)|conv_[0-9a-f]{14}(..)|call_[0-9a-f]{18}(..)", re.S
+    rb"\n\x10(..).{14}\x12\x08|resp_[0-9a-f]{22}(..)|conv_[0-9a-f]{14}(..)|call_[0-9a-f]{18}(..)", re.S
 )
 
 
