@@ -17,6 +17,7 @@ from otel_agent_replay.cli.terminal import printable, say
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.receiver.decoding.signals import LOGS, TRACES
 from otel_agent_replay.receiver.files.importing import Importer, NotTelemetry
+from otel_agent_replay.store import upkeep
 from otel_agent_replay.store.writer import Writer
 
 _FORMATS = "OTLP protobuf or JSON, a Collector's file, the Python console exporter's output, or Jaeger or Tempo JSON"
@@ -35,9 +36,13 @@ def command(paths: tuple[str, ...], store: Path) -> None:
     """
     console = Console(stderr=True)
     progress = Progress(console=console, transient=True, disable=not console.is_terminal)
-    with Writer(store) as writer, progress:
-        job = _Job(Importer(writer), progress, progress.add_task("Importing", total=None))
-        job.run(paths, store)
+    with progress:
+        with Writer(store) as writer, upkeep.in_background(store, writer):
+            job = _Job(Importer(writer), progress, progress.add_task("Importing", total=None))
+            job.run(paths, store)
+        progress.remove_task(job.task)
+        progress.add_task("Merging files", total=None)
+        upkeep.tidy(store)
     if job.others:
         more = f" and {len(job.others) - _NAMES_SHOWN:,} more" if job.others[_NAMES_SHOWN:] else ""
         say(f"Passed over what is not telemetry: {', '.join(job.others[:_NAMES_SHOWN])}{more}.")

@@ -11,9 +11,8 @@ import click
 
 from otel_agent_replay.cli.options import store_option
 from otel_agent_replay.cli.terminal import say
-from otel_agent_replay.receiver.decoding.signals import MAX_MESSAGE_BYTES
-from otel_agent_replay.receiver.encodings import MAX_REQUEST_BYTES
-from otel_agent_replay.receiver.server import serving
+from otel_agent_replay.receiver import allocator
+from otel_agent_replay.receiver.decoding.signals import MAX_MESSAGE_BYTES, MAX_REQUEST_BYTES
 from otel_agent_replay.receiver.spools import take_in
 
 _PORT = click.IntRange(0, 65535)
@@ -36,6 +35,9 @@ def command(host: str, grpc_port: int, http_port: int, max_request_mib: int, sto
 
     A request is acknowledged once it is on disk. If $OTR_TOKEN is set, senders must give it as a Bearer token.
     """
+    allocator.share_one_heap()
+    from otel_agent_replay.receiver.server import serving
+
     logging.basicConfig(format="otr: %(message)s")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Drain, as for Ctrl-C.
     token = os.environ.get("OTR_TOKEN", "").strip()
@@ -55,4 +57,5 @@ def _keep_taking_in(store: Path) -> None:
             if str(error) != last_complaint:
                 say(f"Cannot take in the waiting spools, and will keep trying: {error}")
             last_complaint = str(error)
+        allocator.give_back()
         time.sleep(1)

@@ -14,8 +14,6 @@ from otel_agent_replay.receiver.decoding.json_stream import JsonStream, NotJson
 from otel_agent_replay.receiver.decoding.signals import LOGS, TRACES, Rejected, Signal
 from otel_agent_replay.receiver.refusals import Malformed, TooLarge, Unsupported
 
-MAX_REQUEST_BYTES = 64 * 2**20
-
 Reject = Callable[[Rejected], None]
 
 

@@ -2,7 +2,6 @@
 
 import hmac
 import logging
-import math
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -27,7 +26,6 @@ THREADS = 96  # For each protocol. More than may wait for room, so that there is
 _MAX_WAITING = 64
 _PATIENCE_SECONDS = 5  # An SDK gives a request ten seconds, its retries included.
 _BODY_BYTES = 24 * 2**20
-_LAPSE_SECONDS = 3
 _REASONS_GIVEN = 5
 
 _log = logging.getLogger(__name__)
@@ -118,12 +116,9 @@ class Intake:
     def room_for(self, size: int) -> AbstractContextManager[Lease]:
         return self._bodies.lease(size)
 
-    def room_for_unknown_size(self, lapses: bool = False) -> AbstractContextManager[Lease]:
-        """Over half of the room, so that only one body at a time may turn out to be huge.
-
-        One that is still on the network `lapses`, so that a stalled sender does not keep the others out.
-        """
-        return self._bodies.lease(_BODY_BYTES // 2 + 1, _LAPSE_SECONDS if lapses else math.inf)
+    def room_for_unknown_size(self) -> AbstractContextManager[Lease]:
+        """Over half of the room, so that only one body at a time may turn out to be huge."""
+        return self._bodies.lease(_BODY_BYTES // 2 + 1)
 
     def export(self, service: Service, body: bytes, encoding: Encoding) -> bytes:
         """Store one request and return the encoded response, or raise a `Refusal`."""

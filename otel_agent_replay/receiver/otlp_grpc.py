@@ -1,6 +1,7 @@
 """OTLP over gRPC."""
 
 import io
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ import grpc
 from google.rpc.error_details_pb2 import RetryInfo
 
 from otel_agent_replay.core.errors import OtrError
-from otel_agent_replay.receiver import encodings
+from otel_agent_replay.receiver import allocator, encodings
 from otel_agent_replay.receiver.intake import SERVICES, THREADS, Intake, Service
 from otel_agent_replay.receiver.refusals import RETRY_SECONDS, Malformed, Refusal, Unavailable
 
@@ -20,6 +21,8 @@ _OPTIONS = (
     ("grpc.per_message_decompression", 0),  # gRPC would inflate all of a message before it looked at the size.
     ("grpc.keepalive_time_ms", 60_000),  # A sender that vanishes in mid-request gives its thread back.
 )
+_GLANCE_SECONDS, _TURN_SECONDS = 0.15, 3
+_WORTH_GIVING_BACK = 16 * 2**20
 # gRPC keeps a message's compression from its handler. No OTLP request begins with one of these.
 _COMPRESSIONS = {b"\x1f": "gzip", b"\x78": "deflate", b"\x28": "zstd"}
 
@@ -51,9 +54,9 @@ def _export(intake: Intake, service: Service, messages: Iterator[bytes], context
     try:
         with intake.counting("grpc", service):
             intake.authenticate(dict(context.invocation_metadata()).get("authorization", ""))
-            with intake.room_for_unknown_size(lapses=True) as lease:
-                body = _received(messages)
-                lease.keep()
+            with intake.room_for_unknown_size() as lease:
+                with lease.lapsing(_Arrival().is_slow):
+                    body = _received(messages)
                 if compression := _COMPRESSIONS.get(body[:1]):
                     body = encodings.decompress(io.BytesIO(body), compression, intake.limit)
                 lease.resize(len(body))
@@ -70,8 +73,29 @@ def _export(intake: Intake, service: Service, messages: Iterator[bytes], context
         return b""
 
 
+class _Arrival:
+    """gRPC hides how much of a message has come. But a large one that is pouring in makes the process grow."""
+
+    def __init__(self) -> None:
+        self._began = self._looked = time.monotonic()
+        self._resident: int | None = None
+        self._slow = False
+
+    def is_slow(self) -> bool:
+        """A slow or stalled sender must not keep the others out."""
+        now = time.monotonic()
+        if now - self._looked > _GLANCE_SECONDS:
+            resident = allocator.resident_bytes()
+            self._slow = bool(resident and self._resident and abs(resident - self._resident) < 2**18)
+            self._looked, self._resident = now, resident
+        return self._slow or now - self._began > _TURN_SECONDS
+
+
 def _received(messages: Iterator[bytes]) -> bytes:
     try:
-        return next(messages)
+        body = next(messages)
     except (StopIteration, grpc.RpcError):  # gRPC has answered already, if the message was over the limit.
         raise Malformed("The request was cut short.") from None
+    if len(body) > _WORTH_GIVING_BACK:  # gRPC gathered it in two more copies.
+        allocator.give_back()
+    return body

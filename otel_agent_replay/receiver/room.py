@@ -4,25 +4,30 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from otel_agent_replay.receiver.refusals import BUSY, Unavailable
 
-_LOOK_AGAIN_SECONDS = 0.25  # Nothing announces that a lease has lapsed.
+_LOOK_AGAIN_SECONDS = 0.1  # Nothing announces that a lease has lapsed.
 
 
 @dataclass(eq=False)
 class Lease:
     room: "Room"
     weight: int
-    ends: float = math.inf
+    lapsed: Callable[[], bool] = lambda: False
     granted: threading.Event = field(default_factory=threading.Event)
 
-    def keep(self) -> None:
-        """It no longer lapses."""
-        self.ends = math.inf
+    @contextmanager
+    def lapsing(self, when: Callable[[], bool]) -> Iterator[None]:
+        """Within this, it keeps nobody out while `when` says so."""
+        usual, self.lapsed = self.lapsed, when
+        try:
+            yield
+        finally:
+            self.lapsed = usual
 
     def resize(self, weight: int) -> None:
         """Never waits. The memory is in use already, so it is those who come later that wait."""
@@ -40,8 +45,8 @@ class Room:
         self._held: set[Lease] = set()
 
     @contextmanager
-    def lease(self, weight: int, lapse: float = math.inf) -> Iterator[Lease]:
-        """Raises `Unavailable` if the queue is too long or too slow. After `lapse` seconds it keeps nobody out."""
+    def lease(self, weight: int) -> Iterator[Lease]:
+        """Raises `Unavailable` if the queue is too long or too slow."""
         lease = Lease(self, weight)
         with self._lock:
             if len(self._waiting) >= self._max_waiting:
@@ -54,7 +59,6 @@ class Room:
                 if time.monotonic() > deadline:
                     raise Unavailable(BUSY)
                 self.admit()
-            lease.ends = time.monotonic() + lapse
             yield lease
         finally:
             with self._lock:
@@ -63,8 +67,7 @@ class Room:
 
     def admit(self) -> None:
         with self._lock:
-            now = time.monotonic()
-            used = sum(lease.weight for lease in self._held if lease.ends > now)
+            used = sum(lease.weight for lease in self._held if not lease.lapsed())
             while self._waiting and (not used or used + self._waiting[0].weight <= self._capacity):
                 lease = self._waiting.popleft()
                 self._held.add(lease)

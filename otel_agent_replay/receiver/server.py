@@ -10,7 +10,7 @@ from pathlib import Path
 
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.receiver import otlp_grpc, otlp_http
-from otel_agent_replay.receiver.encodings import MAX_REQUEST_BYTES
+from otel_agent_replay.receiver.decoding.signals import MAX_REQUEST_BYTES
 from otel_agent_replay.receiver.intake import Intake
 from otel_agent_replay.store import upkeep
 from otel_agent_replay.store.writer import Writer

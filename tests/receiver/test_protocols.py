@@ -4,6 +4,7 @@ import base64
 import gzip
 import json
 import secrets
+import zlib
 
 import grpc
 import httpx
@@ -14,16 +15,17 @@ from opentelemetry.exporter.otlp.proto.http import Compression
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter as HttpExporter
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2_grpc import LogsServiceStub
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2_grpc import MetricsServiceStub
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 from otel_agent_replay.store.reader import Reader
-from tests.store.samples import query, request, span
+from tests.receiver.senders import EXPORT, JSON, PROTOBUF, as_json, channel_to, counters, post, zstd
+from tests.store.samples import any_value, query, request, span
 from tests.support.server import otr_serve
 
-PROTOBUF, JSON = "application/x-protobuf", "application/json"
-EXPORT = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
 OVER_THE_LIMIT = 64 * 2**20 + 1
 
 
@@ -41,18 +43,13 @@ def server(home):
 
 @pytest.fixture
 def channel(server):
-    with grpc.insecure_channel(server.grpc.removeprefix("grpc://")) as channel:
+    with channel_to(server) as channel:
         yield channel
 
 
 @pytest.fixture
 def trace():
     return secrets.token_hex(16)
-
-
-def post(server, body, media_type=PROTOBUF, path="/v1/traces", compression="identity"):
-    headers = {"content-type": media_type, "content-encoding": compression}
-    return httpx.post(server.http + path, content=body, headers=headers, timeout=60, trust_env=False)
 
 
 def json_request(*spans):
@@ -151,6 +148,11 @@ def test_bad_json_is_refused_in_json(server, body):
         (lambda: b"\xff\xff", {}, 400, "not valid OTLP protobuf"),
         (lambda: b"plain", {"compression": "gzip"}, 400, "not valid gzip"),
         (lambda: gzip.compress(b"cut")[:-3], {"compression": "gzip"}, 400, "not valid gzip"),
+        (lambda: zstd(secrets.token_bytes(99))[:-9], {"compression": "zstd"}, 400, "not valid zstd"),
+        (lambda: zlib.compress(b"cut")[:-3], {"compression": "deflate"}, 400, "not valid deflate"),
+        (lambda: zstd(bytes(OVER_THE_LIMIT)), {"compression": "zstd"}, 413, "64 MiB"),
+        (lambda: iter([bytes(2**20)] * 65), {}, 413, "64 MiB"),
+        (lambda: b"", {"path": "/"}, 404, "/v1/traces"),
         (lambda: b"", {"compression": "br"}, 415, "Use gzip"),
         (lambda: b"", {"media_type": "text/plain"}, 415, PROTOBUF),
         (lambda: bytes(OVER_THE_LIMIT), {}, 413, "64 MiB"),
@@ -175,3 +177,73 @@ def test_grpc_refusals_give_a_status(channel, size, code):
 def test_an_empty_request_succeeds_and_only_post_is_allowed(server):
     assert post(server, b"").status_code == 200
     assert httpx.get(f"{server.http}/v1/traces", trust_env=False).status_code == 405
+
+
+@pytest.mark.parametrize(
+    ("name", "compress"),
+    [
+        ("gzip", lambda body: gzip.compress(body[:9]) + gzip.compress(body[9:])),
+        ("Deflate", zlib.compress),
+        ("zstd", lambda body: zstd(body[:9]) + zstd(body[9:])),
+    ],
+)
+def test_each_compression_is_read(server, home, trace, name, compress):
+    first, second = request(span(1, trace=trace)), request(span(2, trace=trace))
+    assert post(server, compress(first.SerializeToString()), compression=name).status_code == 200
+    assert post(server, compress(as_json(second)), JSON, compression=name).status_code == 200
+    assert len(Reader(home).spans(trace)) == 2
+
+
+def test_grpc_takes_deflate_and_stops_inflating_at_the_limit(channel, home, trace):
+    export = channel.unary_unary(EXPORT)
+    export(
+        request(span(1, {"text": "a" * 9999}, trace=trace)).SerializeToString(), compression=grpc.Compression.Deflate
+    )
+    assert Reader(home).spans(trace)[0].attributes == {"text": "a" * 9999}
+    refused = export.future(bytes(OVER_THE_LIMIT), compression=grpc.Compression.Gzip)
+    assert (refused.code(), "64 MiB" in refused.details()) == (grpc.StatusCode.RESOURCE_EXHAUSTED, True)
+
+
+def test_a_10_mb_prompt_arrives_as_json(server, home, trace):
+    attributes = {"prompt": '"é😀\n12' * 10**6}
+    assert post(server, as_json(request(span(1, attributes, trace=trace)), ensure_ascii=False), JSON).json() == {}
+    assert (Reader(home).spans(trace)[0].attributes == attributes) is True
+
+
+def test_a_span_that_protobuf_refuses_is_mended_or_costs_only_itself(server, home, trace):
+    deep = span(3, {"deep": 0}, trace=trace)
+    value = deep.attributes[0].value
+    for _ in range(60):
+        value = value.array_value.values.add()
+    sent = request(span(1, trace=trace), span(2, {"half": "XXX"}, trace=trace))
+    sent.resource_spans[0].scope_spans[0].spans.add().CopyFrom(deep)
+    answer = post(server, sent.SerializeToString().replace(b"XXX", b"\xed\xa0\xbd"))
+    partial = ExportTraceServiceResponse.FromString(answer.content).partial_success
+    assert (partial.rejected_spans, "limit of 100" in partial.error_message) == (1, True)
+    assert [stored.attributes for stored in Reader(home).spans(trace)] == [{}, {"half": "\\ud83d"}]
+
+
+def test_a_bad_log_record_is_counted_in_its_own_field(server, home, trace):
+    records = [{"traceId": trace}, {"traceId": trace, "timeUnixNano": "noon"}]
+    answer = post(server, json.dumps({"resourceLogs": [{"scopeLogs": [{"logRecords": records}]}]}), JSON, "/v1/logs")
+    assert answer.json()["partialSuccess"] == {
+        "rejectedLogRecords": "1",
+        "errorMessage": "A log record was left out, because its timeUnixNano cannot be 'noon'.",
+    }
+    assert query(home, f"select count(*) from logs where trace_id = '{trace}'") == [(1,)]
+
+
+def test_metrics_are_acknowledged_and_everything_is_counted(server, channel, trace):
+    points = [{"as_int": 1, "attributes": [{"key": "a", "value": any_value("b")}]}, {"as_double": 0.5}]
+    metrics = [{"gauge": {"data_points": points}}, {"histogram": {"data_points": [{"bucket_counts": [1, 2]}]}}]
+    sent = ExportMetricsServiceRequest(resource_metrics=[{"scope_metrics": [{"metrics": metrics}]}])
+    before = counters(server)
+    assert not MetricsServiceStub(channel).Export(sent).HasField("partial_success")
+    assert post(server, as_json(sent), JSON, "/v1/metrics").json() == {}
+    post(server, request(span(1, trace=trace), span(2, trace=trace), span(0)).SerializeToString())
+    post(server, b"\xff")
+    grown = {name: value - before.get(name, 0) for name, value in counters(server).items()}
+    assert grown['otr_receiver_discarded_records_total{signal="metrics"}'] == 6
+    assert grown['otr_receiver_stored_records_total{signal="traces"}'] == 2
+    assert grown['otr_receiver_rejected_records_total{signal="traces"}'] == 1
+    assert grown['otr_receiver_requests_total{protocol="http",signal="traces",status="invalid_argument"}'] == 1

@@ -12,7 +12,8 @@ from opentelemetry.proto.trace.v1 import trace_pb2
 
 MAX_DEPTH = 100  # Protobuf's parsers stop here. A nested map takes three levels, and a nested list two.
 RECORD_DEPTH = 3
-MAX_MESSAGE_BYTES = 512 * 2**20  # In a file. A request has a lower limit.
+MAX_REQUEST_BYTES = 64 * 2**20  # By default.
+MAX_MESSAGE_BYTES = 512 * 2**20  # In a file.
 MAX_VALUES = 500_000  # A value of two bytes takes a hundred once it is parsed.
 
 TOO_DEEP = f"it is nested past the limit of {MAX_DEPTH} protobuf levels, which is about 30 maps"

@@ -1,0 +1,43 @@
+"""Who is let in, and who is told to come again."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from otel_agent_replay.receiver.refusals import Unavailable
+from otel_agent_replay.receiver.room import Room
+
+
+def fits(room, weight):
+    try:
+        with room.lease(weight):
+            return True
+    except Unavailable:
+        return False
+
+
+def test_leases_share_the_room_and_a_huge_one_has_it_alone():
+    room = Room(10, patience=0)
+    with room.lease(6) as lease:
+        assert (fits(room, 4), fits(room, 5)) == (True, False)
+        lease.resize(99)
+        assert not fits(room, 1)
+    assert fits(room, 99)
+
+
+def test_a_waiter_gets_the_room_that_is_given_up():
+    room = Room(10)
+    with ThreadPoolExecutor() as pool, room.lease(10) as lease:
+        waiter = pool.submit(fits, room, 5)
+        with pytest.raises(TimeoutError):
+            waiter.result(0.05)
+        lease.resize(5)
+        assert waiter.result(30)
+
+
+def test_a_lease_keeps_nobody_out_while_it_has_lapsed():
+    room = Room(10, patience=0)
+    with room.lease(10) as lease:
+        with lease.lapsing(lambda: True):
+            assert fits(room, 10)
+        assert not fits(room, 10)
