@@ -2,8 +2,12 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 STACKS := $(patsubst tests/stacks/requirements/%.txt,.venv-stacks/%/.built,$(wildcard tests/stacks/requirements/*.txt))
+BENCHMARKS ?= $(basename $(notdir $(shell grep -l __main__ tests/benchmarks/*.py)))
+MANIFEST := collector-config/distribution/manifest.yaml
+# Named by the manifest's content, since a checkout changes its date and the build is long.
+COLLECTOR := .tools/collector/.built-$(firstword $(shell cksum $(MANIFEST)))
 
-.PHONY: demo test test-slow test-stacks bench lint format
+.PHONY: demo test test-slow test-stacks test-collector collector bench lint format
 
 demo: $(VENV)/.package
 	$(BIN)/otr demo
@@ -17,9 +21,14 @@ test-slow: $(VENV)/.tools
 test-stacks: $(VENV)/.tools $(STACKS)
 	$(BIN)/pytest -n auto -m stacks
 
-bench: $(VENV)/.tools
+test-collector: $(VENV)/.tools $(COLLECTOR)
+	$(BIN)/pytest -n auto -m collector
+
+collector: $(COLLECTOR)
+
+bench: $(VENV)/.tools $(BIN)/uv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check reeltime==1.0.0
-	$(BIN)/python -m tests.benchmarks.recording
+	for name in $(BENCHMARKS); do $(BIN)/python -m tests.benchmarks.$$name || exit; done
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .
@@ -49,4 +58,17 @@ $(BIN)/uv: | $(BIN)/python
 .venv-stacks/%/.built: tests/stacks/requirements/%.txt | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
 	$(BIN)/uv pip install --quiet --python $(@D) --requirement $<
+	touch $@
+
+# Tests need no optimised Collector, and these flags shorten its build. With the same ones, the builder shares its cache.
+QUICKLY := all=-N -l -dwarf=false
+RELEASE := v$(shell sed -n 's/^  version: //p' $(MANIFEST))
+# With a go.mod of our own, Go fetches just what it compiles. The builder would add what the components' tests import.
+$(COLLECTOR):
+	rm -rf $(@D)
+	mkdir -p $(@D)
+	{ echo 'module otelcol-otr'; echo 'require go.opentelemetry.io/collector/otelcol $(RELEASE)'; \
+		sed -n 's/^  - gomod:/require/p' $(MANIFEST); } > $(@D)/go.mod
+	CGO_ENABLED=0 GOGC=400 GOFLAGS='-mod=mod -buildvcs=false' go run -trimpath -gcflags='$(QUICKLY)' \
+		go.opentelemetry.io/collector/cmd/builder@$(RELEASE) --config $(MANIFEST) --skip-get-modules --gcflags='$(QUICKLY)'
 	touch $@

@@ -1,0 +1,81 @@
+# Sends everything to `otr serve`, through a queue on disk, and to a vendor without what otr recorded in it.
+extensions:
+  file_storage:
+    directory: ${env:OTR_QUEUE:-./otr-queue}
+    create_directory: true
+    directory_permissions: "0700" # The queue holds prompts.
+    fsync: true
+    compaction: # Give the disk back once a backlog has drained.
+      on_rebound: true
+      directory: ${env:OTR_QUEUE:-./otr-queue}
+
+receivers:
+  otlp:
+    # Recorded prompts and bodies can pass the default limits. These match those of `otr serve`.
+    protocols:
+      grpc:
+        endpoint: ${env:OTR_LISTEN_GRPC:-localhost:4317}
+        max_recv_msg_size_mib: 64
+      http:
+        endpoint: ${env:OTR_LISTEN_HTTP:-localhost:4318}
+        max_request_body_size: 67108864
+
+processors:
+  transform/without_payloads:
+    error_mode: propagate # Send nothing that could not be cleaned.
+    trace_statements:
+      # Other instrumentations' spans and log records go on as the vendor had them before, less any attribute of ours.
+      - statements:
+          - delete_matching_keys(span.attributes, "^agent_replay[.]") where span.attributes["agent_replay.role"] == nil
+      # otr's own spans keep only what is listed here, so an attribute that a later version adds stays behind.
+      - conditions:
+          - span.attributes["agent_replay.role"] != nil
+        statements:
+          - set(span.status.message, "") # It quotes the exception.
+          - >-
+            keep_matching_keys(span.attributes, "^(agent_replay[.](outcome|step[.](index|kind)|prompt_hash|tools_hash|weights_digest)|gen_ai[.](operation[.]name|provider[.]name|agent[.](name|version)|conversation[.]id|data_source[.]id|output[.]type|tool[.](name|call[.]id)|request[.](model|max_tokens|temperature|top_p|top_k|seed|stream)|response[.](id|model|finish_reasons)|usage[.].*)|db[.](system|operation)[.]name|http[.](request[.]method|response[.]status_code)|server[.](address|port)|mcp[.]method[.]name|error[.]type)$$")
+    log_statements:
+      - statements:
+          - delete_matching_keys(log.attributes, "^agent_replay[.]")
+
+exporters:
+  otlp_http/otr:
+    endpoint: ${env:OTR_SERVE_URL:-http://localhost:14318}
+    headers:
+      Authorization: "Bearer ${env:OTR_TOKEN:-none}"
+    compression: zstd
+    retry_on_failure:
+      initial_interval: 1s
+      max_elapsed_time: 0 # Never give up. The default drops a request after five minutes.
+    # No batching: the batcher drops a span that is larger than its maximum size.
+    sending_queue:
+      storage: file_storage
+      sizer: bytes
+      queue_size: ${env:OTR_QUEUE_BYTES:-4294967296}
+      # A full queue refuses senders. Were it to block, it would hold up the vendor's copy too.
+  otlp_http/vendor:
+    endpoint: ${env:VENDOR_URL:-http://localhost:24318}
+    headers:
+      - name: ${env:VENDOR_HEADER:-Authorization}
+        value: ${env:VENDOR_KEY:-none}
+
+service:
+  extensions: [file_storage]
+  pipelines:
+    traces/otr:
+      receivers: [otlp]
+      exporters: [otlp_http/otr]
+    logs/otr: # Some instrumentations send prompts as log records.
+      receivers: [otlp]
+      exporters: [otlp_http/otr]
+    traces/vendor:
+      receivers: [otlp]
+      processors: [transform/without_payloads]
+      exporters: [otlp_http/vendor]
+    logs/vendor:
+      receivers: [otlp]
+      processors: [transform/without_payloads]
+      exporters: [otlp_http/vendor]
+    metrics/vendor: # otr stores no metrics.
+      receivers: [otlp]
+      exporters: [otlp_http/vendor]
