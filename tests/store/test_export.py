@@ -19,6 +19,7 @@ from otel_agent_replay.store import exporting
 from otel_agent_replay.store.reader import Reader
 from otel_agent_replay.store.writer import Writer
 from tests.store.samples import TRACE, any_value, pairs, put, query, span, span_id
+from tests.support import captures
 
 TEXT = st.text(max_size=4)
 KEYS = TEXT | st.sampled_from(["$bytes", "$double", "$map", "traceId", "spans", "service.name"])
@@ -121,7 +122,7 @@ def test_without_logs_a_file_is_one_plain_request(home, tmp_path):
     assert (child["parentSpanId"], child["status"], result.stderr) == (span_id(1), {"code": 2}, "")
 
 
-@pytest.mark.parametrize("name", ["run.json", "run.jsonl"])
+@pytest.mark.parametrize("name", ["run.json", "run.jsonl", "run.pb"])
 def test_log_records_go_along(home, tmp_path, name):
     sent = [{"trace_id": bytes.fromhex(trace), "body": any_value(trace)} for trace in (TRACE, TRACE, "cd" * 16)]
     with Writer(home) as writer:
@@ -166,3 +167,22 @@ def test_an_exported_run_replays_from_a_fresh_store(project, tmp_path, name, res
 
     assert project.replay("--yes", *fresh).report["verdict"] == "identical"
     assert query(tmp_path / "fresh", "select count(*) from model_calls") == [(3 if rest else 1,)]
+
+
+@pytest.mark.parametrize("name", ["run.jsonl", "run.pb"])
+def test_a_joined_run_goes_out_with_all_its_traces_and_logs(tmp_path, name):
+    """Each of its model calls is a trace of its own, with the messages in log records."""
+    first, second = tmp_path / "first", tmp_path / "second"
+    otr(first, "import", captures.FOLDER / "otel_v2__openai_chat")
+    traces = query(first, "select distinct trace_id from spans order by all")
+    put(first, span(1))
+
+    assert (
+        "3 spans and 17 log records" in otr(first, "export", "--trace-id", traces[1][0], "-o", tmp_path / name).stderr
+    )
+    otr(second, "import", tmp_path / name)
+    assert query(second, "select distinct trace_id from spans order by all") == traces
+    assert (
+        otr(second, "show", "--last", "--json").stdout
+        == otr(first, "show", "--trace-id", traces[0][0], "--json").stdout
+    )
