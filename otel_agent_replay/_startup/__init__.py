@@ -87,7 +87,6 @@ def _record(spool: "SpoolWriter", is_child: bool, on_exit: Callable[[int | None]
 
 
 def _replay(folder: Path, is_child: bool) -> None:
-    from otel_agent_replay.player import knocking
     from otel_agent_replay.player.guard import Guard
     from otel_agent_replay.player.plan import Journal, Plan
     from otel_agent_replay.player.player import Player
@@ -95,8 +94,13 @@ def _replay(folder: Path, is_child: bool) -> None:
 
     plan, journal = Plan.load(folder), Journal(folder)
     guard = Guard(folder, Path(plan.root), plan.overlays, journal)
-    player = Player(plan, journal, guard, is_child=is_child)
-    guard.install(lambda listener, address: knocking.knock(listener, address, player.entry))
+    kind = Player
+    if plan.is_rebuilt:
+        from otel_agent_replay.player.rebuilt.player import RebuiltPlayer
+
+        kind = RebuiltPlayer
+    player = kind(plan, journal, guard, is_child=is_child)
+    guard.install(player.listening)
     if not is_child:
         journal.write("started", packages=versions.installed())
     entry = player.entry

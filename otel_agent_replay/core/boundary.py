@@ -47,6 +47,10 @@ class Call:
     remote_parent: tuple[str, str] | None = None
     # Why this call cannot be kept whole, if it cannot.
     missing: str = ""
+    # These two serve a replay from another instrumentation's trace, which holds no types. The first is a tool's body,
+    # whose annotation tells what it returns. The second makes the library's own of a plain result or a built-in error.
+    function: Callable[..., Any] | None = None
+    adapt: Callable[[Any], Any] | None = None
 
 
 class Crossing(ABC):

@@ -95,7 +95,7 @@ class _Described:
         if self.kind == "agent":
             return Call("agent", self.name, arguments, entry="function")
         arguments = {name: value for name, value in arguments.items() if name not in contexts}
-        return Call(self.kind, self.name, arguments, rerun=self.rerun or bool(contexts))
+        return Call(self.kind, self.name, arguments, rerun=self.rerun or bool(contexts), function=self.function)
 
     def _call_instead(self, recorded: Call, live: dict[str, Any]) -> Any:
         """What could not be recorded, such as a client or `self`, comes from the call that the program made."""
@@ -113,6 +113,7 @@ class _Known(_Described):
     def __init__(self, function: Function, call: Call) -> None:
         super().__init__(function, call.kind, call.name, call.rerun)
         self.call = call
+        call.function = call.function or function
 
     def _describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         return self.call

@@ -35,6 +35,11 @@ def parse(name: str) -> tuple[str, str]:
     return found[1].removesuffix(".py"), found[2]
 
 
+def bare(names: list[str]) -> set[str]:
+    """As their steps are named: without module or class."""
+    return {parse(name)[1].rpartition(".")[2] for name in names}
+
+
 def install(tools: list[str], entries: list[str]) -> None:
     _wanted.update({parse(name): "tool" for name in tools})
     _wanted.update({parse(name): "agent" for name in entries})

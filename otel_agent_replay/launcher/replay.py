@@ -17,7 +17,7 @@ from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.core.run import Entry, Run
 from otel_agent_replay.core.tree import FUNCTION_KINDS
 from otel_agent_replay.hooks import named
-from otel_agent_replay.launcher import changes, commands, isolation
+from otel_agent_replay.launcher import changes, commands, isolation, rebuilt
 from otel_agent_replay.launcher.isolation import Wanted
 from otel_agent_replay.launcher.report import Divergence, Report
 from otel_agent_replay.launcher.verdict import Judge
@@ -49,10 +49,19 @@ class Options:
 
 def replay(run: Run, options: Options) -> Report:
     report = Report(run.trace_id, steps_recorded=sum(step.in_run for step in run.steps))
-    if run.gaps or run.entry is None:
-        report.verdict, report.divergences = "incomplete", [Divergence(None, gap) for gap in run.gaps]
+    report.divergences = [Divergence(None, gap) for gap in run.gaps]
+    if is_rebuilt := run.entry is None and any(step.rebuilt for step in run.steps):
+        from otel_agent_replay.launcher import transcript
+
+        if not options.command:
+            return transcript.replay(run)
+        report.divergences = transcript.lacks(run)
+    elif run.entry is None and not run.gaps:
+        report.divergences = [Divergence(None, "the trace holds no model call for an agent to make again")]
+    if report.divergences:
+        report.verdict = "incomplete"
         return report
-    entry = _with_tools(run, run.entry, options, report)
+    entry = _with_tools(run, run.entry or Entry(), options, report)
     start = commands.choose(entry, options.command, options.near)
     with tempfile.TemporaryDirectory(prefix="otr-", ignore_cleanup_errors=True) as name:
         folder = Path(name).resolve()
@@ -61,9 +70,10 @@ def replay(run: Run, options: Options) -> Report:
         _check_wrapper(start, sandbox, options, report)
         if not run.trusted and not options.command:
             _ask(run, start, sandbox, options.consent)
-        plans.Plan(replace(run, entry=entry), str(start.root), options.run_tools, sandbox.overlays).save(folder)
+        plan = plans.Plan(replace(run, entry=entry), str(start.root), options.run_tools, sandbox.overlays, is_rebuilt)
+        plan.save(folder)
         status = _run(start, sandbox, _environment(entry, folder), folder, options.stdout)
-        judge = Judge(run, entry, report)
+        judge = (rebuilt.RebuiltJudge if is_rebuilt else Judge)(run, entry, report)
         judge.read(plans.read_journal(folder))
     if status and not report.steps_matched:
         commands.explain_missing_module(start)
@@ -84,7 +94,7 @@ def _with_tools(run: Run, entry: Entry, options: Options, report: Report) -> Ent
             raise OtrError(f"This run has no tool {name} to run. Its tools: {', '.join(recorded) or 'none'}.")
     tools = list(entry.tools)
     for name in options.tools:
-        if named.parse(name)[1].rpartition(".")[2] in recorded:
+        if not named.bare([name]).isdisjoint(recorded) or run.entry is None:
             tools.append(name)
         else:
             report.warnings.append(f"{name} was no tool when this was recorded, so its body runs in the sandbox.")

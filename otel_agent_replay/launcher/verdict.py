@@ -31,7 +31,7 @@ class Judge:
 
     def read(self, journal: Iterable[dict[str, Any]]) -> None:
         for event in journal:
-            if not self._was_stopped or event["event"] in ("blocked", "warning"):
+            if not self._was_stopped or event["event"] in ("blocked", "warning", "bypassed"):
                 self._take(event.pop("event"), event)
         self._report.steps_matched = sum(self._tree[index].in_run for index in self._used)
         self._report.blocked = [{"kind": kind, "target": target} for kind, target in self._blocked]

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from otel_agent_replay.core.message import Exchange, Prompt, Reply
 from otel_agent_replay.core.run import Entry, Printed, Reads, Run, Step
 
 VARIABLE = "OTR_REPLAY"
@@ -22,6 +23,8 @@ class Plan:
     run_tools: list[str] = field(default_factory=list)
     # Folders whose writes the kernel discards.
     overlays: list[str] = field(default_factory=list)
+    # The run is another instrumentation's, and its entry is only what the user has given.
+    is_rebuilt: bool = False
 
     def save(self, folder: Path) -> None:
         (folder / "plan").write_bytes(marshal.dumps(asdict(self), _MARSHAL_VERSION))
@@ -32,6 +35,11 @@ class Plan:
         run = plan.pop("run")
         for name, part in (("steps", Step), ("reads", Reads), ("stdout", Printed)):
             run[name] = [part(**fields) for fields in run[name]]
+        for step in run["steps"]:
+            if found := step.rebuilt:
+                step.rebuilt = Exchange(
+                    **found | {"prompt": Prompt(**found["prompt"]), "reply": Reply(**found["reply"])}
+                )
         return cls(Run(**{**run, "entry": Entry(**run["entry"])}), **plan)
 
 

@@ -17,6 +17,7 @@ from otel_agent_replay.core.scope import RunHandle, Scope
 from otel_agent_replay.core.tree import FUNCTION_KINDS, Tree
 from otel_agent_replay.diff import calls
 from otel_agent_replay.hooks import functions
+from otel_agent_replay.player import knocking
 from otel_agent_replay.player.crossings import Answered, Entered, Parked, Rerun
 from otel_agent_replay.player.guard import Guard
 from otel_agent_replay.player.matching import RecordedReads, Steps
@@ -260,6 +261,10 @@ class Player(Boundary):
             self.warn(f"the program takes its work through {client}, which otr does not hook, so it was bypassed.")
             _call_alone(call, self.process)
         self._guard.refuse("network", client)
+
+    def listening(self, listener: Any, asked_for: Any) -> None:
+        """The agent has bound a socket."""
+        knocking.knock(listener, asked_for, self.entry)
 
     def task_ended(self) -> None:
         self.schedule.settle()

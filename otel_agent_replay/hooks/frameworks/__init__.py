@@ -1,5 +1,6 @@
 """Agent frameworks, each hooked where it calls a tool, a retriever or an agent, so that no decorator is needed."""
 
+from collections.abc import Callable
 from typing import Any
 
 from otel_agent_replay.core.boundary import Call
@@ -49,5 +50,6 @@ def tool_call(
     return Call("tool", name, arguments, attributes=known, rerun=takes_context or name in RERUN)
 
 
-def retrieval_call(name: str, query: Any, options: dict[str, Any]) -> Call:
-    return Call("retrieval", name, {"query": query, **options})
+def retrieval_call(name: str, query: Any, options: dict[str, Any], document: Callable[[dict[str, Any]], Any]) -> Call:
+    """`document` makes the framework's own of one that another instrumentation has recorded."""
+    return Call("retrieval", name, {"query": query, **options}, adapt=lambda found: [document(one) for one in found])

@@ -1,6 +1,7 @@
 """Google's Agent Development Kit: tools, and each agent's turn in a session."""
 
 from contextvars import ContextVar
+from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
@@ -29,7 +30,7 @@ def install(tools: ModuleType) -> None:
             if given["target"] is not tool.func:  # The question whether the call needs a confirmation.
                 return None
             takes_context = any(map(is_framework_context, given["args_to_call"].values()))
-            return _describe(tool, _use.get(), takes_context=takes_context)
+            return replace(_describe(tool, _use.get(), takes_context=takes_context), function=tool.func)
 
         return await cross_async(describe, lambda: original(tool, *args, **kwargs))
 

@@ -33,9 +33,14 @@ def _describe_tool(tool: Any, passed: dict[str, Any]) -> Call | None:
     injected = passed.keys() - visible(passed).keys() - set(_PLUMBING)
     # The call's id is injected too, and changes nothing.
     takes_context = any(not isinstance(passed[name], str) or passed[name] != use.call_id for name in injected)
-    return tool_call(
+    call = tool_call(
         tool.name, visible(arguments), call_id=use.call_id, description=tool.description, takes_context=takes_context
     )
+    if getattr(tool, "response_format", None) == "content_and_artifact":
+        call.adapt = lambda content: (content, None)
+    else:
+        call.function = getattr(tool, "func", None) or getattr(tool, "coroutine", None)
+    return call
 
 
 def _run(original: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -72,7 +77,13 @@ def install(tools: ModuleType) -> None:
 
 def _describe_search(retriever: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
     options = {name: value for name, value in kwargs.items() if name not in _PLUMBING}
-    return retrieval_call(retriever.get_name(), args[0] if args else options.pop("query"), options)
+    return retrieval_call(retriever.get_name(), args[0] if args else options.pop("query"), options, _document)
+
+
+def _document(found: dict[str, Any]) -> Any:
+    from langchain_core.documents import Document
+
+    return Document(found["content"], id=found.get("id"), metadata=found.get("metadata") or {})
 
 
 def _search(original: Any, retriever: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -1,6 +1,7 @@
 """LlamaIndex: tools, retrievers and agents."""
 
 from contextvars import ContextVar, copy_context
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
@@ -45,7 +46,14 @@ def install(tools: ModuleType) -> None:
 
 
 def _describe_search(retriever: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-    return retrieval_call(type(retriever).__name__, (args[0] if args else kwargs["query_bundle"]).query_str, {})
+    return retrieval_call(type(retriever).__name__, (args[0] if args else kwargs["query_bundle"]).query_str, {}, _node)
+
+
+def _node(found: dict[str, Any]) -> Any:
+    schema = import_module("llama_index.core.schema")
+    node = schema.TextNode(text=found["content"], metadata=found.get("metadata") or {})
+    node.id_ = found.get("id") or node.id_
+    return schema.NodeWithScore(node=node, score=found.get("score"))
 
 
 def _search(original: Any, retriever: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -14,9 +14,12 @@ def _text(headers: Any) -> list[tuple[str, str]]:
     return [(name.decode("latin-1"), value.decode("latin-1")) for name, value in headers.raw]
 
 
-def _begin(request: Any, body: bytes) -> Crossing | None:
+def _begin(httpx: ModuleType, request: Any, body: bytes) -> Crossing | None:
+    def own_error(error: OSError) -> Any:
+        return (httpx.ReadTimeout if isinstance(error, TimeoutError) else httpx.ConnectError)(str(error))
+
     headers = _text(request.headers)
-    crossing = begin(lambda: messages.request(request.method, str(request.url), headers, body))
+    crossing = begin(lambda: messages.request(request.method, str(request.url), headers, body, own_error))
     if crossing:
         for name, value in messages.trace_headers(crossing, dict(headers)).items():
             request.headers[name] = value
@@ -90,7 +93,7 @@ def install(httpx: ModuleType) -> None:
 
         request.stream = Resent(again)
         try:
-            crossing = _begin(request, body)
+            crossing = _begin(httpx, request, body)
             return original(self, request) if crossing is None else respond(crossing, crossing.answer(send), live)
         finally:
             request.stream = stream
@@ -108,7 +111,7 @@ def install(httpx: ModuleType) -> None:
 
         request.stream = Resent(again)
         try:
-            if (crossing := _begin(request, body)) is None:
+            if (crossing := _begin(httpx, request, body)) is None:
                 return await original(self, request)
             return respond(crossing, await crossing.answer_async(send), live)
         finally:

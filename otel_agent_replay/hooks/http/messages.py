@@ -1,6 +1,6 @@
 """Requests and response heads in the one form that all clients share."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -20,7 +20,7 @@ def is_recorded() -> bool:
     return scopes.current() is not None and not callers.is_telemetry()
 
 
-def request(method: str, url: str, headers: Headers, body: bytes) -> Call:
+def request(method: str, url: str, headers: Headers, body: bytes, adapt: Callable[[Any], Any] | None = None) -> Call:
     url = credentials.url(url)
     kept: dict[str, str] = {}
     for name, value in credentials.headers(headers):
@@ -31,6 +31,7 @@ def request(method: str, url: str, headers: Headers, body: bytes) -> Call:
         f"{method} {urlsplit(url).path or '/'}",
         {"method": method, "url": url, "headers": kept},
         credentials.body(body, kept.get("content-type", "")),
+        adapt=adapt,
     )
     if len(body) > BODY_LIMIT:
         call.body, call.missing = b"", f"its request is over the limit of {BODY_LIMIT // 2**20} MiB"

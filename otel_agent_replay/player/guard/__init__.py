@@ -20,7 +20,7 @@ class Guard:
         self._local = threading.local()
 
     def install(self, on_bound: Callable[[Any, Any], None]) -> None:
-        from otel_agent_replay.player.guard import audit, file_operations, groups, listeners
+        from otel_agent_replay.player.guard import audit, exporters, file_operations, groups, listeners
         from otel_agent_replay.player.guard.scratch import Scratch
 
         sys.dont_write_bytecode = True
@@ -28,11 +28,15 @@ class Guard:
         file_operations.redirect(scratch)
         listeners.confine(self._folder, on_bound)
         groups.watch(self._folder)
+        exporters.silence(self._folder, self._note_export)
         audit.install(scratch, self._folder, self.refuse)
 
     def _note_write(self, path: str) -> None:
         if not getattr(self._local, "unlisted", False):
             self._journal.write_once("blocked", kind="write", target=paths.relative(path, self._root))
+
+    def _note_export(self) -> None:
+        self._journal.write_once("blocked", kind="network", target="the agent's own OTLP export")
 
     @contextmanager
     def unlisted(self, is_ours: bool) -> Iterator[None]:

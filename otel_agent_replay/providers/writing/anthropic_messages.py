@@ -53,8 +53,12 @@ def _block(part: Part) -> dict[str, Any] | None:
 
 
 def stream(response: dict[str, Any], request: dict[str, Any]) -> list[Any]:
-    opening = response | {"content": [], "stop_reason": None, "usage": response["usage"] | {"output_tokens": 0}}
-    events = [{"type": "message_start", "message": opening}]
+    opening: dict[str, Any] = response | {
+        "content": [],
+        "stop_reason": None,
+        "usage": response["usage"] | {"output_tokens": 0},
+    }
+    events: list[Any] = [{"type": "message_start", "message": opening}]
     for index, block in enumerate(response["content"]):
         empty, deltas = _split(block)
         events.append({"type": "content_block_start", "index": index, "content_block": block | empty})

@@ -81,7 +81,7 @@ def _item(part: Part, place: str, custom: list[str]) -> dict[str, Any] | None:
 
 
 def stream(response: dict[str, Any], request: dict[str, Any]) -> list[Any]:
-    opening = {
+    opening: dict[str, Any] = {
         "response": response | {"status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
     }
     events: list[Event] = [("created", opening), ("in_progress", opening)]

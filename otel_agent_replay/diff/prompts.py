@@ -1,0 +1,117 @@
+"""A request held against a prompt from another instrumentation's trace, on what that trace knows."""
+
+import math
+import re
+from dataclasses import replace
+from typing import Any
+
+from otel_agent_replay.core.message import Prompt
+from otel_agent_replay.diff import fields, messages
+from otel_agent_replay.diff.messages import Item
+
+_ALWAYS_KEPT = ("text", "tool_call", "tool_call_response")
+_SETTINGS = ("temperature", "top_p", "top_k", "max_tokens", "seed", "frequency_penalty", "presence_penalty")
+# Instrumentations that keep one text a message join its blocks with one of these.
+_JOINERS = ("", "\n", "\n\n", " ")
+_VERSION = re.compile(r"[-@](\d{4}-\d\d-\d\d|\d{8}|\d{3,4})$")
+
+
+def differences(recorded: Prompt, actual: Prompt) -> tuple[dict[str, Any], dict[str, Any]]:
+    """As `fields.differences`. Both are empty if the request agrees with all that the trace holds."""
+    then, now = _conversations(recorded, actual)
+    sides: tuple[dict[str, Any], dict[str, Any]] = {"messages": then}, {"messages": now}
+    if recorded.model and actual.model and not _is_same_model(recorded.model, actual.model):
+        sides[0]["model"], sides[1]["model"] = recorded.model, actual.model
+    for name in _SETTINGS:
+        old, new = (prompt.parameters.get(f"request.{name}") for prompt in (recorded, actual))
+        if isinstance(old, int | float) and isinstance(new, int | float) and not math.isclose(old, new, rel_tol=1e-6):
+            sides[0][name], sides[1][name] = old, new
+    if recorded.tools and (actual.tools or not _continues(actual)):
+        sides[0]["tools"], sides[1]["tools"] = _tools(recorded, actual)
+    return fields.differences(*sides)
+
+
+def unknown(recorded: Prompt, actual: Prompt) -> list[str]:
+    """What a request holds that the trace has nothing to compare with."""
+    held = {_sort(item) for item in messages.conversation(recorded)}
+    sorts = {_sort(item) for item in messages.conversation(actual)} - held - {"", "reasoning"}
+    found = ["system prompt" if sort == "system" else f"{sort} parts" for sort in sorted(sorts)]
+    return found + ["tool definitions"] * bool(actual.tools and not recorded.tools)
+
+
+def _sort(item: Item) -> str:
+    """The sort of thing that an instrumentation may leave out altogether, if the item is one."""
+    return "system" if item["role"] == "system" else "" if item["type"] in _ALWAYS_KEPT else str(item["type"])
+
+
+def _continues(prompt: Prompt) -> bool:
+    """The server keeps the history, and the request holds only what is new."""
+    return "request.previous_response.id" in prompt.parameters
+
+
+def _conversations(recorded: Prompt, actual: Prompt) -> tuple[list[Item], list[Item]]:
+    if _continues(actual) and not any(message["role"] == "assistant" for message in actual.messages):
+        turns = [at for at, message in enumerate(recorded.messages) if message["role"] == "assistant"]
+        recorded = replace(recorded, messages=recorded.messages[turns[-1] + 1 if turns else 0 :])
+        if not actual.system_instructions:
+            recorded.system_instructions = []
+    then, now = messages.conversation(recorded), messages.conversation(actual)
+    held = {"", *map(_sort, then)}
+    now = [item for item in now if _sort(item) in held]
+    if len(then) != len(now):
+        joined = ((_joined(then, joiner), _joined(now, joiner)) for joiner in _JOINERS)
+        then, now = next((pair for pair in joined if _texts(pair[0]) == _texts(pair[1])), (then, now))
+    for old, new in zip(then, now, strict=False):
+        if old["type"] == new["type"]:
+            # Only some APIs and instrumentations mark a failed tool, or tell a file's media type.
+            for key in (old.keys() ^ new.keys()) | ({"call"} if old.get("call", 0) is None else set()):
+                if key not in ("content", "uri", "file_id") or key not in old:
+                    old.pop(key, None)
+                    new.pop(key, None)
+    return then, now
+
+
+def _texts(items: list[Item]) -> list[Any]:
+    return [item.get("content") for item in items]
+
+
+def _joined(items: list[Item], joiner: str) -> list[Item]:
+    runs: list[list[Item]] = []
+    for item in items:
+        if runs and item["type"] == runs[-1][0]["type"] == "text" and item["role"] == runs[-1][0]["role"]:
+            runs[-1].append(item)
+        else:
+            runs.append([item])
+    return [run[0] | {"content": joiner.join(map(str, _texts(run)))} if run[1:] else run[0] for run in runs]
+
+
+def _is_same_model(recorded: str, actual: str) -> bool:
+    """A trace may name the version that answered, or put the provider's name first."""
+    old, new = (name.rpartition("/")[2] for name in (recorded, actual))
+    return new in (old, _VERSION.sub("", old), old.partition(":")[2])
+
+
+def _tools(recorded: Prompt, actual: Prompt) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A provider's own tools are named differently in every trace, so only functions count."""
+    then, now = (
+        {str(tool.get("name")): tool for tool in prompt.tools if tool.get("type", "function") == "function"}
+        for prompt in (recorded, actual)
+    )
+    for name in then.keys() & now.keys():
+        known = [key for key in ("description", "parameters") if then[name].get(key) and now[name].get(key)]
+        old, new = ({key: side[name][key] for key in known} for side in (then, now))
+        then[name], now[name] = _shared(old, new)
+    return then, now
+
+
+def _shared(old: Any, new: Any, key: str = "") -> tuple[Any, Any]:
+    """SDKs rewrite a schema on its way to the wire. Its parameters count, and each keyword that both sides have."""
+    if isinstance(old, str) and isinstance(new, str):
+        return (old.lower(), new.lower()) if key == "type" else (old.strip(), new.strip())
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return None, None
+    both = {name: _shared(old[name], new[name], name) for name in old if name in new}
+    rest = (old, new) if key == "properties" else ({}, {})
+    return rest[0] | {name: pair[0] for name, pair in both.items()}, rest[1] | {
+        name: pair[1] for name, pair in both.items()
+    }

@@ -1,0 +1,51 @@
+"""The steps of a replay that has no order of events to restore."""
+
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from otel_agent_replay.core import scope as scopes
+from otel_agent_replay.core.boundary import END, Call, Crossing, Phase
+from otel_agent_replay.core.scope import Scope
+
+
+class Given(Crossing):
+    """Its answer, or the exception to raise in place of one, is known at once."""
+
+    performs = False
+
+    def __init__(self, call: Call, scope: Scope, answer: Any, pieces: Iterable[Any] = ()) -> None:
+        super().__init__(call, scope, scope.step)
+        self._answer, self._pieces = answer, iter(pieces)
+
+    def _recall(self, phase: Phase) -> Any:
+        if phase != "waiting":
+            return next(self._pieces, END) if phase == "reading" else None
+        if isinstance(self._answer, BaseException):
+            raise self._answer
+        return self._answer
+
+    async def _recall_async(self, phase: Phase) -> Any:
+        if phase == "waiting" and scopes.running_task() is not None:
+            await sys.modules["asyncio"].sleep(0)  # As the real wait would have, so that other tasks get to start.
+        return self._recall(phase)
+
+    def close(self, *, whole: bool = False) -> None:
+        """It holds nothing."""
+
+
+class Performed(Crossing):
+    """It runs for real, in the sandbox, and the trace has nothing to hold it against."""
+
+    def __init__(self, call: Call, scope: Scope, inner: Scope | None = None) -> None:
+        super().__init__(call, scope, scope.step)
+        self.inner = inner or self.inner
+
+    def _performed(self, phase: Phase, value: Any) -> None:
+        """Only the prompts that follow can tell."""
+
+    def _failed(self, phase: Phase, error: BaseException) -> None:
+        """The agent gets the error."""
+
+    def close(self, *, whole: bool = False) -> None:
+        """It holds nothing."""
