@@ -240,7 +240,8 @@ class Player(Boundary):
             await self.yield_once()
         else:
             try:
-                await self.schedule.wait_async(place)
+                is_this_one = found[1] == round(float(seconds), 3)
+                await (self.schedule.outlast_async if is_this_one else self.schedule.wait_async)(place)
             finally:
                 self.schedule.let_pass(place)
 

@@ -110,6 +110,18 @@ class Schedule:
         await let_others_run(loop)
         self._release(place)
 
+    async def outlast_async(self, place: int) -> None:
+        """For a sleep that ran to its end. Its canceller has no real waits now, and may be early."""
+        import asyncio
+
+        try:
+            await self.wait_async(place)
+        except asyncio.CancelledError as cancellation:
+            task: Any = asyncio.current_task()
+            await self.wait_async(place)
+            task.uncancel()
+            task.cancel(*cancellation.args[:1])
+
     def _release(self, place: int) -> None:
         if place < self.end:
             self._busy_thread = threading.get_ident()

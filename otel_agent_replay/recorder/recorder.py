@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from collections.abc import Awaitable, Callable
 from functools import cached_property
 from pathlib import Path
@@ -35,6 +36,7 @@ class Recorder(Boundary):
         self._pid = os.getpid()
         self._is_child = is_child
         self._has_hosted = False
+        self._printing = threading.RLock()
         self._variables: dict[str, str | None] = {}
         facts: dict[str, Any] = {"type": "process", "packages": versions.installed()}
         if not is_child:
@@ -47,7 +49,7 @@ class Recorder(Boundary):
     def after_fork(self) -> None:
         parent, self._pid = self._pid, os.getpid()
         self.turns, self.open_steps, self._on_exit = Turns(), {}, None
-        self._is_child = True
+        self._is_child, self._printing = True, threading.RLock()
         self.log.reset()
         self.log.spool.after_fork()
         self.log.write({"type": "process", "forked_from": parent}, always=True)
@@ -109,8 +111,9 @@ class Recorder(Boundary):
 
     def print(self, data: bytes, scope: Scope, write: Callable[[bytes], object]) -> None:
         self.turns.settle()
-        self._note(scope, "stdout", "", data.decode(errors="surrogateescape"))
-        write(data)
+        with self._printing:  # Else two threads' notes could be in another order than their output.
+            self._note(scope, "stdout", "", data.decode(errors="surrogateescape"))
+            write(data)
 
     def unhooked(self, client: str, scope: Scope) -> None:
         self._note(scope, "unhooked", client, None)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from otel_agent_replay.core.errors import OtrError
-from otel_agent_replay.store import compaction, layout, snapshot
+from otel_agent_replay.store import compaction, index, layout, snapshot
 from otel_agent_replay.store.writer import Writer
 
 _PAUSE_SECONDS = 0.5
@@ -40,6 +40,7 @@ def compact(home: Path, progress: compaction.Progress = lambda done, total: None
         layout.prepare(home)
         snapshot.sweep(home)  # First too, since the disk may be short of room.
         compaction.merge_all(home, progress)
+        index.catch_up(home, progress)
         return snapshot.sweep(home)
 
 
@@ -48,6 +49,7 @@ def tidy(home: Path) -> None:
     with layout.explaining_failures(home):
         while compaction.merge_due(home):
             pass
+        index.catch_up(home)
         snapshot.sweep(home)
 
 
@@ -75,6 +77,7 @@ def _keep_tidy(home: Path, stop: threading.Event) -> None:
         try:
             with layout.explaining_failures(home):
                 compaction.merge_due(home, heed_stop)
+                index.catch_up(home, heed_stop)
                 snapshot.sweep(home)
             complaint = None
         except _Stopped:

@@ -93,7 +93,8 @@ def test_failures_come_back_as_the_sdks_own_errors(project, play):
         client = openai.OpenAI(base_url=URL + "/v1")
         for _ in range(4):
             try:
-                reply = client.chat.completions.create(model="gpt-4o-mini", messages=[{"role": "user", "content": "Hi."}])
+                asked = [{"role": "user", "content": "Hi."}]
+                reply = client.chat.completions.create(model="gpt-4o-mini", messages=asked)
                 print(reply.choices[0].message.content)
             except openai.APIError as error:
                 print(type(error).__name__)

@@ -110,7 +110,7 @@ def test_an_sdks_calls_are_read_replayed_and_edited(project, sdk):
     project.env = usual
     assert "otr: warning" not in recorded.stderr
 
-    calls = project.sql('select * from model_calls order by "index"')
+    calls = project.sql('from model_calls union all by name from embedding_calls order by "index"')
     assert [call["provider"] for call in calls] == providers
     for call, logged in zip(calls, project.provider.log, strict=True):
         if "embeddings" in logged["api"]:

@@ -137,7 +137,11 @@ def test_log_records_go_along(home, tmp_path, name):
 
 @pytest.mark.parametrize(
     ("words", "expected"),
-    [([], "--last"), (["--trace-id", "ef"], "No run"), (["--last", "-o", "/dev/null/run.pb"], "Cannot write")],
+    [
+        ([], "--last"),
+        (["--trace-id", "ef"], "No run"),
+        (["--trace-id", TRACE, "-o", "/dev/null/run.pb"], "Cannot write"),
+    ],
 )
 def test_bad_input_gets_one_line(home, words, expected):
     result = otr(home, "export", *words)

@@ -149,7 +149,7 @@ def test_absurd_times_and_kinds_break_no_view(tmp_path):
     put(tmp_path, span(1, start_time_unix_nano=2**63, end_time_unix_nano=2**63 - 1, kind=99, status={"code": 7}))
     (stored,) = Reader(tmp_path).spans(TRACE)
     assert (stored.start_ns, stored.end_ns, stored.kind, stored.status) == (2**63, 2**63 - 1, "unspecified", "unset")
-    assert len(query(tmp_path, "from spans")) == len(query(tmp_path, "from runs")) == 1
+    assert (len(query(tmp_path, "from spans")), query(tmp_path, "from runs")) == (1, [])
 
 
 def test_a_span_with_an_invalid_id_costs_only_itself(tmp_path):

@@ -68,11 +68,11 @@ def test_a_result_altered_in_one_prompt_diverges(name):
 
 @pytest.mark.parametrize("name", captures.INCOMPLETE)
 def test_a_trace_without_content_is_incomplete(name):
-    run = run_of(name)
-    report = transcript.replay(run)
-    assert (report.verdict, report.exit_status) == ("incomplete", 3)
-    said = " ".join(lack.reason for lack in report.divergences)
-    assert all(step.fidelity_reason in said for step in run.steps if step.fidelity == "missing")
+    for run in captures.runs(name):
+        report = transcript.replay(run)
+        assert (report.verdict, report.exit_status) == ("incomplete", 3)
+        said = " ".join(lack.reason for lack in report.divergences)
+        assert all(step.fidelity_reason in said for step in run.steps if step.fidelity == "missing")
 
 
 def test_from_an_import_to_a_replay_and_a_script(project):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Protocol, cast
 
-from otel_agent_replay.converter.dialects import lacks
+from otel_agent_replay.converter.dialects import lacks, mlflow
 from otel_agent_replay.converter.dialects.fields import UNREADABLE
 from otel_agent_replay.converter.dialects.reading import Reading
 from otel_agent_replay.core.span import Log, Span
@@ -71,10 +71,11 @@ def read(span: Span, logs: Sequence[Log] = ()) -> Reading | None:
 
 def conversation_of(span: Span, correlation: Sequence[str] = ()) -> str | None:
     """`correlation` names further attributes, which come first."""
+    found = mlflow.labels(span) if "mlflow.spanType" in span.attributes else span.attributes
     for key in correlation:
-        if isinstance(value := span.attributes.get(key, span.resource.get(key)), str | int) and value != "":
+        if isinstance(value := found.get(key, span.resource.get(key)), str | int) and value != "":
             return str(value)
     for key in _CONVERSATION_KEYS:
-        if key in span.attributes and isinstance(value := span.attributes[key], str | int) and value != "":
+        if key in found and isinstance(value := found[key], str | int) and value != "":
             return str(value)
     return None

@@ -9,6 +9,8 @@ from otel_agent_replay.core.span import Log, Span
 
 REMEDY = "set TRACELOOP_TRACE_CONTENT=true (with use_legacy_attributes=False, export the log records too)"
 
+# It gives up on a whole prompt when its default uploader meets an image.
+_IMAGE_REMEDY = "pass upload_base64_image=None to the instrumentor, if the prompt holds an image"
 _KEYS = frozenset(
     "traceloop.span.kind traceloop.workflow.name llm.request.type gen_ai.is_streaming gen_ai.prompt.0.role "
     "gen_ai.prompt.0.content gen_ai.completion.0.role gen_ai.completion.0.content".split()
@@ -81,6 +83,8 @@ def _add_numbered(reading: Reading, span: Span) -> None:
         prompt.messages = shapes.messages([_message(reading, "input", flat) for flat in said.values()])
     if not reply.messages:
         reply.messages = shapes.answers([_message(reading, "output", flat) for flat in answers.values()])
+    if not prompt.messages and any(message["parts"] for message in reply.messages):
+        reading.remedy = _IMAGE_REMEDY
     if not (span.dropped_attributes and said):
         return
     # An SDK drops either the oldest keys or the newest, and the prompt's are set before the answer's.

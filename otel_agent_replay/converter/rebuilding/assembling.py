@@ -90,6 +90,8 @@ def _answers_tools(node: Node) -> bool:
 
 
 def _gaps(nodes: list[Node], first: Trace) -> list[str]:
+    if all(node.reading.kind != "model" for node in nodes):
+        return ["The trace holds no model call. Check that the SDK which makes them is instrumented."]
     if first.is_bare and nodes[0].reading.kind == "model" and not nodes[0].follows and _answers_tools(nodes[0]):
         return [
             "The first call carries on from one that did not arrive, or that cannot be told from another "

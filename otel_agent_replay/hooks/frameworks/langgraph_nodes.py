@@ -21,18 +21,21 @@ class _Baton:
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._holder: object = None
+        self._line: list[object] = []  # The first holds it.
 
     def take(self, task: object) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: self._holder is None or self._holder is task, _PATIENCE_SECONDS)
-            self._holder = task
+            if all(other is not task for other in self._line):
+                self._line.append(task)
+            while (holder := self._line[0]) is not task:
+                if not self._changed.wait(_PATIENCE_SECONDS):
+                    self.give_up(holder)
 
     def give_up(self, task: object) -> None:
         with self._changed:
-            if self._holder is task:
-                self._holder = None
-                self._changed.notify()
+            if self._line and self._line[0] is task:
+                del self._line[0]
+                self._changed.notify_all()
 
 
 def _places(path: Any) -> Iterator[str]:

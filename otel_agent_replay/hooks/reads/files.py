@@ -214,7 +214,8 @@ def install(root: Path) -> None:
         if live:
             return live[0]
         times = modified, modified, changed
-        return os.stat_result((*fields, *(t // 10**9 for t in times), *(t / 1e9 for t in times), *times, 4096, 0, 0))
+        floats = (t // 10**9 + 1e-9 * (t % 10**9) for t in times)  # As CPython does it. A division rounds otherwise.
+        return os.stat_result((*fields, *(t // 10**9 for t in times), *floats, *times, 4096, 0, 0))
 
     @patch(os, "access")
     def access(original: Any, path: Any, mode: int, **kwargs: Any) -> Any:

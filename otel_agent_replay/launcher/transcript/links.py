@@ -1,5 +1,6 @@
 """Which call each tool step answers, and which earlier model step each prompt goes on from."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +13,8 @@ from otel_agent_replay.core.tree import FUNCTION_KINDS
 from otel_agent_replay.diff import messages
 from otel_agent_replay.diff.messages import Item
 from otel_agent_replay.launcher.transcript import likeness, recipes
+
+_ID = re.compile(r"[\w-]{9,}")
 
 
 @dataclass(eq=False)
@@ -128,7 +131,7 @@ class Links:
         """The step whose reply is the last that this prompt repeats."""
         for at in reversed(range(len(turn.history))):
             said = turn.history[at]
-            by_id = self.replies.get(said.item.get("id", ""), [])
+            by_id = self.replies.get(said.item.get("id", ""), []) or self._named_in_prose(said)
             known = by_id or self.replies.get(said.key, [])
             if not known:
                 continue
@@ -139,13 +142,15 @@ class Links:
                 return before, _start_of_reply(turn.history, at, before)
         return None
 
+    def _named_in_prose(self, said: Said) -> list[tuple[Turn, Said]]:
+        words = _ID.findall(str(said.item["content"])) if said.is_a("text") and said.item["role"] != "user" else []
+        return next(filter(None, map(self.replies.get, words)), [])
+
     def _by_beginning(self, turn: Turn, hashes: list[int]) -> tuple[Turn, int] | None:
         """The step whose whole prompt this one begins with. That finds it even if its reply has been changed."""
         for at in reversed(range(1, len(turn.history))):
-            if (
-                turn.history[at].item["role"] in ("assistant", "tool")
-                and turn.history[at - 1].item["role"] != "assistant"
-            ):
+            # A framework may tell of calls and results in prose, under roles of its own.
+            if turn.history[at].item["role"] != "user" and turn.history[at - 1].item["role"] != "assistant":
                 earlier = self._by_history.get(hashes[at], [])
                 if same := [other for other in earlier if other.reply and other.system == turn.system]:
                     return same[-1], at

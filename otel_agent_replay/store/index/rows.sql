@@ -33,6 +33,7 @@ WITH members AS (
         min(start_ns) AS start_ns,
         max(end_ns) AS end_ns,
         count(step_kind) AS steps,
+        count(*) FILTER (step_kind = 'model') AS model_calls,
         list({'start_ns': start_ns, 'span_id': span_id}) FILTER (step_kind IS NOT NULL AND role IS NULL) AS starts,
         min(CASE fidelity WHEN 'missing' THEN 1 WHEN 'redacted' THEN 2 WHEN 'rebuilt' THEN 3 WHEN 'exact' THEN 4 END)
             AS worst_fidelity,
@@ -73,7 +74,7 @@ SELECT
     end_ns,
     if(top.is_entry, top.outcome, 'running') AS outcome,
     CASE
-        WHEN steps < top.step_count THEN 'missing'
+        WHEN steps < top.step_count OR (reading = 'plain' AND model_calls = 0) THEN 'missing'
         ELSE ['missing', 'redacted', 'rebuilt', 'exact'][coalesce(worst_fidelity, 1)]
     END AS fidelity,
     steps,
