@@ -24,7 +24,7 @@ class Counters:
             self._series[name].update({",".join(f'{key}="{value}"' for key, value in labels.items()): amount})
 
     def exposition(self) -> str:
-        lines = []
+        lines: list[str] = []
         with self._lock:
             for name, series in self._series.items():
                 full = f"otr_receiver_{name}_total"

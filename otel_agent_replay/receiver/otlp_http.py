@@ -91,7 +91,7 @@ class _Endpoints:
     @contextmanager
     def _waiting_place(self) -> Iterator[IO[bytes]]:
         try:
-            with tempfile.SpooledTemporaryFile(_KEPT_IN_MEMORY, dir=self.scratch) as upload:
+            with tempfile.SpooledTemporaryFile(_KEPT_IN_MEMORY, dir=str(self.scratch)) as upload:
                 yield upload
         except OSError as error:
             raise self.intake.unwritable(f"Cannot write to {self.scratch}: {error.strerror}.") from None
