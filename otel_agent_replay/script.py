@@ -2,13 +2,15 @@
 
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from types import TracebackType
 from typing import Any
 
 import click
 
-from otel_agent_replay.cli import replaying, terminal, verdicts
+from otel_agent_replay.cli import replaying, terminal, updating, verdicts
+from otel_agent_replay.cli.options import store_option
 from otel_agent_replay.converter.script.bodies import Each, Last, Split, Stream
 from otel_agent_replay.converter.script.building import Builder, Error, Lines, Object, Typed
 from otel_agent_replay.converter.script.speech import (
@@ -23,12 +25,13 @@ from otel_agent_replay.converter.script.speech import (
     user,
 )
 from otel_agent_replay.converter.script.transcript_building import TranscriptBuilder
-from otel_agent_replay.core.errors import OtrError
+from otel_agent_replay.core.errors import OtrError, ReplayFailed
 from otel_agent_replay.core.loop import Loop
-from otel_agent_replay.core.run import Run
+from otel_agent_replay.launcher.playing import Playable, play
 from otel_agent_replay.launcher.replay import Options
 
 __all__ = [
+    "Conversation",
     "Each",
     "Error",
     "Last",
@@ -50,40 +53,62 @@ __all__ = [
 ]
 
 
-class _Runnable(Lines):
-    _loop: Loop | None = None
+class _Command:
+    """What makes a file of runs a test, and a command."""
 
-    def __init__(self, *, format: int, trace_id: str, name: str, recorded_with: dict[str, Any] | None = None) -> None:
-        script = sys._getframe(1).f_globals
-        if script.get("__name__") == "__main__":
-            sys.excepthook = _explain
-        super().__init__(
-            Path(script.get("__file__", "script.py")).absolute(), format, trace_id, name, recorded_with or {}
-        )
+    _file: Path
+    _conversation: str | None = None
+
+    def _playables(self) -> list[Playable]:
+        raise NotImplementedError
 
     def check(self, command: Sequence[str] = (), *, tools: Sequence[str] = ()) -> None:
         """Replay, and fail as a test does unless all matches. `command` and `tools` are `-- COMMAND` and `--tool`."""
         __tracebackhide__ = True
-        options = Options(list(command), list(tools), near=self._file.parent)
-        report = replaying.replay_either(self._checked_run(), options, self._loop)
-        if report.exit_status:
-            raise AssertionError(click.unstyle(verdicts.describe(report)))
+        for playable in self._playables():
+            report = play(playable, Options(list(command), list(tools), near=self._file.parent))
+            if report.exit_status:
+                raise ReplayFailed(click.unstyle(verdicts.describe(report)))
 
     def main(self) -> None:
         """Replay, with the options and the exit status of `otr replay`."""
 
-        @click.command(help=f"Replay the run of {self._run.name} that this file holds.")
+        @click.command(help="Replay what this file holds.")
+        @click.option("--update", is_flag=True, help="Fork live from where it diverges, and write that into this file.")
+        @store_option
         @replaying.replay_options
-        def command(**given: Any) -> None:
+        def command(update: bool, store: Path, **given: Any) -> None:
             with terminal.reporting_errors():
-                replaying.replay_and_exit(self._checked_run(), given, self._file.parent, self._loop)
+                playables = self._playables()
+                if update:
+                    updating.update(self._file, playables, self._conversation, given, store)
+                session = replaying.Session(given, store, self._file.parent)
+                if self._conversation is None:
+                    session.one(playables[0])
+                session.many([(one.run.trace_id, partial(Playable, *one)) for one in playables])
 
         command()
 
-    def _checked_run(self) -> Run:
+
+class _Runnable(_Command, Lines):
+    _loop: Loop | None = None
+
+    def __init__(
+        self,
+        *,
+        format: int,
+        trace_id: str,
+        name: str,
+        forked_from: str | None = None,
+        recorded_with: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__(_calling_script(), format, trace_id, name, recorded_with or {})
+        self._run.forked_from = forked_from
+
+    def _playables(self) -> list[Playable]:
         if self._loop is None and (self._run.entry is None or not self._run.entry.command):
             raise OtrError(f"{self._file} does not say how the run starts. Add run.starts(command=[...]).")
-        return self._run
+        return [Playable(self._run, self._loop)]
 
 
 class Script(_Runnable, Builder):
@@ -94,6 +119,27 @@ class Transcript(_Runnable, TranscriptBuilder):
     """A run that another instrumentation reported, with the loop that was rebuilt from it."""
 
     _loop: Loop
+
+
+class Conversation(_Command):
+    """The runs of one conversation, in order."""
+
+    def __init__(self, conversation_id: str) -> None:
+        self._file, self._conversation = _calling_script(), conversation_id
+        self._runs: list[_Runnable] = []
+
+    def add(self, run: Script | Transcript) -> None:
+        self._runs.append(run)
+
+    def _playables(self) -> list[Playable]:
+        return [playable for run in self._runs for playable in run._playables()]
+
+
+def _calling_script() -> Path:
+    script = sys._getframe(2).f_globals
+    if script.get("__name__") == "__main__":
+        sys.excepthook = _explain
+    return Path(script.get("__file__", "script.py")).absolute()
 
 
 def _explain(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:

@@ -1,6 +1,8 @@
 import os
+import shutil
 import subprocess
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -25,6 +27,18 @@ def provider():
 def project(tmp_path, provider):
     (tmp_path / "project").mkdir()
     return Project(tmp_path / "project", provider)
+
+
+@pytest.fixture
+def refunded(project):
+    """A project that has recorded one refund, whose trace id is its `trace_id`.
+
+    1 model, 2 lookup_order (3 http), 4 get_policy, 5 state, 6 model,
+    7 issue_refund (8 decision, 9 human, 10 http), 11 state, 12 model.
+    """
+    shutil.copy(Path(__file__).parent / "programs" / "refund_loop.py", project.folder / "agent.py")
+    project.trace_id = project.record().stderr.split()[-1]
+    return project
 
 
 @pytest.fixture

@@ -25,17 +25,21 @@ class _Decorator(Protocol):
     def __call__(self, function: Function, /) -> Function: ...
 
     @overload
-    def __call__(self, *, name: str | None = None, rerun: bool = False) -> Callable[[Function], Function]: ...
+    def __call__(
+        self, *, name: str | None = None, rerun: bool = False, effects: bool = False
+    ) -> Callable[[Function], Function]: ...
 
 
 def _decorator(kind: Kind, documentation: str) -> _Decorator:
-    def decorator(function: Any = None, /, *, name: str | None = None, rerun: bool = False) -> Any:
+    def decorator(
+        function: Any = None, /, *, name: str | None = None, rerun: bool = False, effects: bool = False
+    ) -> Any:
         def decorate(function: Any) -> Any:
             if isinstance(function, staticmethod | classmethod):
                 return type(function)(decorate(function.__func__))
             if not callable(function):
                 raise TypeError(f"@otr.{kind} goes directly above a function. Give a name as @otr.{kind}(name=...).")
-            return functions.wrap(function, kind, name, rerun=rerun)
+            return functions.wrap(function, kind, name, rerun=rerun, effects=effects)
 
         return decorate if function is None else decorate(function)
 
@@ -45,7 +49,9 @@ def _decorator(kind: Kind, documentation: str) -> _Decorator:
 
 
 agent = _decorator("agent", "Each call is a run, or a sub-agent inside a run. A replay runs its body.")
-tool = _decorator("tool", "A replay returns the recorded result and skips the body, unless `rerun` is true.")
+tool = _decorator(
+    "tool", "A replay skips the body, unless `rerun` is true. With `effects`, `otr show --effects` lists its calls."
+)
 retrieval = _decorator("retrieval", "A tool that finds documents for a query.")
 human = _decorator("human", "A tool that waits for a person's answer.")
 

@@ -11,9 +11,11 @@ from otel_agent_replay.core import scope as scopes
 from otel_agent_replay.project.settings import Settings
 
 if TYPE_CHECKING:
+    from otel_agent_replay.player.player import Player
     from otel_agent_replay.spool.writer import SpoolWriter
 
 SPOOL_VARIABLE = "OTR_SPOOL"
+WARM_VARIABLE = "OTR_WARM"
 # The pid of the Python process that was started first. Its children tell by this that they are children.
 _FIRST_PROCESS = "OTR_FIRST_PROCESS"
 _SITE = str(Path(__file__).with_name("site"))
@@ -28,6 +30,10 @@ def child_environment(environment: dict[str, str]) -> dict[str, str]:
 
 
 def from_environment() -> None:
+    if os.environ.pop(WARM_VARIABLE, None):
+        from otel_agent_replay._startup import warm
+
+        os.environ["OTR_REPLAY"] = str(warm.serve())
     is_child = os.environ.setdefault(_FIRST_PROCESS, str(os.getpid())) != str(os.getpid())
     started_as = " ".join(sys.orig_argv[1:])
     is_worker = "multiprocessing.spawn import" in started_as or "multiprocessing.forkserver import" in started_as
@@ -99,14 +105,26 @@ def _replay(folder: Path, is_child: bool) -> None:
         from otel_agent_replay.player.rebuilt.player import RebuiltPlayer
 
         kind = RebuiltPlayer
+    if plan.fork:
+        from otel_agent_replay.player.forking.players import ForkPlayer, RebuiltForkPlayer
+
+        kind = RebuiltForkPlayer if plan.is_rebuilt else ForkPlayer
     player = kind(plan, journal, guard, is_child=is_child)
+    active, process = _watched(player, Path(plan.fork.spool), is_child) if plan.fork else (player, player.process)
     guard.install(player.listening)
     if not is_child:
         journal.write("started", packages=versions.installed())
     entry = player.entry
-    _activate(
-        player, player.process, Path(plan.root), Settings(entry.tools, entry.entries, entry.packages, entry.stopwatches)
-    )
+    _activate(active, process, Path(plan.root), Settings(entry.tools, entry.entries, entry.packages, entry.stopwatches))
+
+
+def _watched(player: "Player", spool: Path, is_child: bool) -> tuple[boundary.Boundary, scopes.Scope]:
+    from otel_agent_replay.player.forking.tee import Tee
+    from otel_agent_replay.recorder.recorder import Recorder
+    from otel_agent_replay.spool.writer import SpoolWriter
+
+    tee = Tee(player, Recorder(SpoolWriter(spool), is_child=is_child, on_exit=None))
+    return tee, tee.process
 
 
 def _activate(active: boundary.Boundary, process: scopes.Scope, root: Path, settings: Settings) -> None:

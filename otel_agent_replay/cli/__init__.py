@@ -7,7 +7,9 @@ import click
 
 from otel_agent_replay.cli.terminal import reporting_errors
 
-COMMANDS = "demo run forward serve import export ls show sql replay script compact doctor".split()
+COMMANDS = (
+    "demo run forward serve import export ls tail show sql check replay script diff reconcile compact doctor".split()
+)
 
 
 class _LazyGroup(click.Group):

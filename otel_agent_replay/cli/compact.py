@@ -3,12 +3,10 @@
 from pathlib import Path
 
 import click
-from rich.console import Console
 from rich.filesize import decimal
-from rich.progress import Progress
 
 from otel_agent_replay.cli.options import store_option
-from otel_agent_replay.cli.terminal import say
+from otel_agent_replay.cli.terminal import progress_bar, say
 from otel_agent_replay.receiver.spools import take_in
 from otel_agent_replay.store import upkeep
 
@@ -25,10 +23,8 @@ def command(store: Path) -> None:
     if not before.files:
         say(f"The store at {store} holds nothing to compact.")
         return
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("Merging files", total=None)
-        kept = upkeep.compact(store, lambda done, total: bar.update(task, completed=done, total=total))
+    with progress_bar("Merging files") as progress:
+        kept = upkeep.compact(store, progress)
     say(f"Compacted {_spoken(before)} into {_spoken(upkeep.extent(store))}.")
     if kept:
         say(f"Replaced files that an open reader still needs: {kept}. The next compaction deletes them.")

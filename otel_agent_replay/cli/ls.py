@@ -10,7 +10,7 @@ from otel_agent_replay.cli.options import store_option
 from otel_agent_replay.cli.results import RENDERERS
 from otel_agent_replay.cli.terminal import say
 from otel_agent_replay.launcher.stored import open_store
-from otel_agent_replay.store.database import explaining_errors
+from otel_agent_replay.store.database import STATUSES, explaining_errors, literal
 
 _TABLE_ROWS = 50
 _TABLE_COLUMNS = """
@@ -27,16 +27,29 @@ _JSON_COLUMNS = "trace_id, span_id, name, service, started_at, status, fidelity,
 @click.option(
     "--until", type=moment, metavar="TIME", help="Runs that started before this. A time without a zone is UTC."
 )
+@click.option("--service", metavar="NAME", help="Runs of this service.")
+@click.option("--status", type=click.Choice(STATUSES, case_sensitive=False), help="Runs that ended so.")
+@click.option("--conversation", metavar="ID", help="Runs of this conversation.")
 @click.option(
     "--limit", type=click.IntRange(0, 2**62), metavar="N", help=f"0 lists all. Default: {_TABLE_ROWS}, or all as JSON."
 )
 @click.option("--json", "in_json", is_flag=True, help="Print JSON.")
 @store_option
 def command(
-    where: str | None, since: datetime | None, until: datetime | None, limit: int | None, in_json: bool, store: Path
+    where: str | None,
+    since: datetime | None,
+    until: datetime | None,
+    service: str | None,
+    status: str | None,
+    conversation: str | None,
+    limit: int | None,
+    in_json: bool,
+    store: Path,
 ) -> None:
     """List runs, newest first."""
     conditions = [where, since and f"started_at >= '{since}'", until and f"started_at < '{until}'"]
+    equal = {"service": service, "status": status, "conversation_id": conversation}
+    conditions += [f"{column} = {literal(value)}" for column, value in equal.items() if value is not None]
     chosen = " AND ".join(f"({condition}\n)" for condition in conditions if condition)
     limit = _TABLE_ROWS if limit is None and not in_json else limit
     reader, matching = open_store(store), f"FROM runs WHERE {chosen or 'true'}"

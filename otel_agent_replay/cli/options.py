@@ -28,6 +28,27 @@ def run_options(command: Command) -> Command:
     return click.option("--trace-id", metavar="ID", help="A trace id, a prefix of one, or a traceparent.")(command)
 
 
+def many_runs_options(command: Command) -> Command:
+    command = click.option("--where", metavar="SQL", help="Every run that meets this condition on `runs`.")(command)
+    return conversation_option(command)
+
+
+conversation_option = click.option(
+    "--conversation", metavar="ID", help="Every run of this conversation, but for forks."
+)
+
+
+def chosen_runs(names_one: bool, conversation: str | None, where: str | None = None) -> str | None:
+    """A condition on `runs`, or None if one run is named."""
+    if conversation is None and where is None:
+        return None
+    if names_one:
+        raise OtrError("Name either one run, with --trace-id or --last, or many. Not both.")
+    quoted = (conversation or "").replace("'", "''")
+    conditions = [where, conversation is not None and f"conversation_id = '{quoted}' AND forked_from IS NULL"]
+    return " AND ".join(f"({condition}\n)" for condition in conditions if condition) or "true"
+
+
 def chosen_trace(trace_id: str | None, last: bool) -> str | None:
     """None stands for the run that ended last."""
     if (trace_id is not None) == last:

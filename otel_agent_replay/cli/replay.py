@@ -1,24 +1,44 @@
 """`otr replay`"""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from otel_agent_replay.cli.options import chosen_trace, run_options, store_option
-from otel_agent_replay.cli.replaying import replay_and_exit, replay_options
+from otel_agent_replay.cli.options import chosen_runs, chosen_trace, many_runs_options, run_options, store_option
+from otel_agent_replay.cli.replaying import Session, replay_options
 from otel_agent_replay.launcher import stored
+from otel_agent_replay.launcher.playing import Playable
 
 
 @click.command("replay")
 @run_options
+@many_runs_options
 @store_option
 @replay_options
-def command(trace_id: str | None, last: bool, span_id: str | None, store: Path, **given: Any) -> None:
+def command(
+    trace_id: str | None,
+    last: bool,
+    span_id: str | None,
+    conversation: str | None,
+    where: str | None,
+    store: Path,
+    **given: Any,
+) -> None:
     """Run the agent's code again on its recorded answers, with no network and no side effects.
 
     A run from another instrumentation has no command: give one after `--`, or its transcript alone is replayed.
+    With --set, --stub or --live-from it is a fork, which is stored as a new run.
+
     Exits 0 if the run is identical or consistent, 1 if it diverged, and 3 if the recording is incomplete.
     """
-    with stored.using(store, chosen_trace(trace_id, last), span_id) as run:
-        replay_and_exit(run, given)
+    session = Session(given, store)
+    if (condition := chosen_runs(last or trace_id is not None, conversation, where)) is None:
+        session.one(Playable(stored.load(store, chosen_trace(trace_id, last), span_id)))
+    reader = stored.open_store(store)
+
+    def load(ids: tuple[str, str]) -> Playable:
+        return Playable(stored.read(reader, *ids))
+
+    session.many([(ids[0], partial(load, ids)) for ids in stored.matching(reader, condition)])

@@ -2,20 +2,23 @@
 
 import signal
 import sys
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
 import click
 
-from otel_agent_replay.cli import junit, verdicts
+from otel_agent_replay.cli import junit, tallies, verdicts
 from otel_agent_replay.cli.options import Command
-from otel_agent_replay.cli.terminal import printable, strict_json
+from otel_agent_replay.cli.terminal import printable, progress_bar, strict_json
 from otel_agent_replay.core.errors import OtrError
-from otel_agent_replay.core.loop import Loop
-from otel_agent_replay.core.run import Run
-from otel_agent_replay.launcher import transcript
-from otel_agent_replay.launcher.replay import Options, replay
-from otel_agent_replay.launcher.report import Report
+from otel_agent_replay.launcher import suites
+from otel_agent_replay.launcher.forks.wishes import Wishes
+from otel_agent_replay.launcher.playing import Playable, play
+from otel_agent_replay.launcher.replay import Options
+from otel_agent_replay.launcher.report import Report, exit_status_of
+from otel_agent_replay.launcher.starting import Starter
 
 _FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 _OPTIONS = (
@@ -32,6 +35,24 @@ _OPTIONS = (
         default="auto",
         help="auto is kernel where bubblewrap works, and guard elsewhere.",
     ),
+    click.option(
+        "--break", "break_at", type=int, metavar="N", help="Open the debugger in the agent's frame at step N."
+    ),
+    click.option(
+        "--set",
+        "sets",
+        multiple=True,
+        metavar="N.PATH=JSON",
+        help="Fork: change a part of step N. =@FILE reads a file.",
+    ),
+    click.option("--stub", "stubs", multiple=True, metavar="NAME=JSON", help="Fork: a tool's result for a new call."),
+    click.option("--live-from", type=int, metavar="N", help="Fork: from step N on, ask a real model."),
+    click.option("--model", metavar="NAME", help="The live model. Default: the version that answered before."),
+    click.option("--base-url", metavar="URL", help="Where the live model is, as its SDK would take it."),
+    click.option("--repeat", type=click.IntRange(1, 1000), metavar="K", help="Make a live fork K times, and tally."),
+    click.option(
+        "--jobs", type=click.IntRange(1, 256), metavar="N", help="Runs at a time. Default: one for each core."
+    ),
     click.argument("words", metavar="[-- COMMAND...]", nargs=-1),
 )
 
@@ -44,37 +65,68 @@ def replay_options(command: Command) -> Command:
 
 def _ask(question: str) -> bool:
     click.echo(printable(question), err=True)
-    return click.confirm("Start it?", err=True)
+    return click.confirm("Go ahead?", err=True)
 
 
-def replay_either(run: Run, options: Options, loop: Loop | None = None) -> Report:
-    """The agent's code if there is any to start, and else the loop of its transcript."""
-    if run.entry or options.command:
-        return replay(run, options)
-    if options.tools or options.run_tools:
-        raise OtrError("--tool and --run-tool are for the agent's code. Give its command after `--`.")
-    return transcript.replay(run, loop)
+class Session:
+    """One command's worth of replays or forks."""
 
+    def __init__(self, given: dict[str, Any], home: Path, near: Path | None = None) -> None:
+        self._given, self.home = given, home
+        for file in filter(None, (given["report_file"], given["junit_file"])):
+            if not file.absolute().parent.is_dir():
+                raise OtrError(f"Cannot write {file}: the folder {file.parent} does not exist. Create it first.")
+        lists = {name: list(given[name]) for name in ("sets", "stubs", "words", "tools", "run_tools")}
+        self.wishes = Wishes(lists["sets"], lists["stubs"], given["live_from"], given["model"], given["base_url"])
+        if given["repeat"] and given["live_from"] is None:
+            raise OtrError("--repeat is for a live fork, since any other ends the same each time. Add --live-from N.")
+        consent = (lambda _: True) if given["yes"] else _ask if sys.stdin and sys.stdin.isatty() else None
+        self.options = Options(lists["words"], lists["tools"], lists["run_tools"], given["isolation"], consent, near)
+        self.options.break_at = given["break_at"]
+        self.options.starter = Starter(has_stdin=given["break_at"] is not None)
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) == signal.SIG_DFL:  # As an exception, it stops the agent and clears up.
+                signal.signal(number, lambda number, _: sys.exit(128 + number))
 
-def replay_and_exit(run: Run, given: dict[str, Any], near: Path | None = None, loop: Loop | None = None) -> NoReturn:
-    files = {given["report_file"]: _as_json, given["junit_file"]: junit.document}
-    for file in filter(None, files):
-        if not file.absolute().parent.is_dir():
-            raise OtrError(f"Cannot write {file}: the folder {file.parent} does not exist. Create it first.")
-    consent = (lambda _: True) if given["yes"] else _ask if sys.stdin and sys.stdin.isatty() else None
-    options = Options(
-        list(given["words"]), list(given["tools"]), list(given["run_tools"]), given["isolation"], consent, near
-    )
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) == signal.SIG_DFL:  # As an exception, it stops the agent and clears up.
-            signal.signal(number, lambda number, _: sys.exit(128 + number))
-    report = replay_either(run, options, loop)
-    click.echo(verdicts.describe(report), err=True)
-    for file, render in files.items():
-        if file:
-            file.write_text(render(report), encoding="utf-8")
-    sys.exit(report.exit_status)
+    def one(self, playable: Playable) -> NoReturn:
+        if count := self._given["repeat"]:
+            self._repeat(playable, count)
+        report = play(playable, self.options, self.wishes or None, self.home)
+        click.echo(verdicts.describe(report), err=True)
+        self.end([report], report.to_json())
 
+    def _repeat(self, playable: Playable, count: int) -> NoReturn:
+        reports: list[Report] = []
+        with progress_bar("Forking", count) as advance:
+            while len(reports) < count and not any(report.exit_status for report in reports[-1:]):
+                reports.append(play(playable, self.options, self.wishes, self.home))
+                self.options.consent, self.options.starter = (lambda _: True), Starter(is_quiet=True)
+                advance()
+        outcomes = tallies.of_forks(reports, self.home, self.wishes.live_from or 0)
+        click.echo(verdicts.describe(reports[-1]), err=True)
+        click.echo(tallies.describe_forks(outcomes), err=True)
+        self.end(reports, reports[-1].to_json() | {"outcomes": outcomes})
 
-def _as_json(report: Report) -> str:
-    return strict_json(report.to_json()) + "\n"
+    def many(self, cases: Sequence[tuple[str, Callable[[], Playable]]]) -> NoReturn:
+        if self._given["repeat"] or self.options.break_at is not None:
+            raise OtrError("--repeat and --break take one run. Name it with --trace-id.")
+
+        def one(load: Callable[[], Playable], options: Options) -> Report:
+            return play(load(), options, self.wishes or None, self.home)
+
+        found: dict[int, Report] = {}
+        plays = [(trace_id, partial(one, load)) for trace_id, load in cases]
+        with progress_bar("Replaying", len(cases)) as advance:
+            for place, report in suites.replay_all(plays, self.options, self._given["jobs"], warm=not self.wishes):
+                found[place] = report
+                advance()
+        reports = [found[place] for place in sorted(found)]
+        click.echo(tallies.describe_suite(reports), err=True)
+        self.end(reports, [report.to_json() for report in reports])
+
+    def end(self, reports: list[Report], as_json: Any) -> NoReturn:
+        if file := self._given["report_file"]:
+            file.write_text(strict_json(as_json) + "\n", encoding="utf-8")
+        if file := self._given["junit_file"]:
+            file.write_text(junit.document(reports), encoding="utf-8")
+        sys.exit(exit_status_of(reports))

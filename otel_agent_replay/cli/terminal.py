@@ -4,7 +4,7 @@ import json
 import re
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -27,6 +27,18 @@ def strict_json(value: Any) -> str:
 
 def say(message: str) -> None:
     click.echo(f"otr: {printable(message)}", err=True)
+
+
+@contextmanager
+def progress_bar(label: str, total: int | None = None) -> Iterator[Callable[..., None]]:
+    """Gives a function to call for each item, or with how many are done and how many there are."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False) as bar:
+        task = bar.add_task(label, total=total)
+        yield lambda done=None, total=None: bar.update(task, advance=1, completed=done, total=total)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ import click
 from otel_agent_replay.cli.terminal import printable
 from otel_agent_replay.launcher.report import Divergence, Report
 
-_COLOURS = {"diverged": "red", "incomplete": "yellow"}
+_COLOURS = {"diverged": "red", "different": "red", "incomplete": "yellow", "stopped": "yellow", "undecided": "yellow"}
 _MOST_SHOWN = 5
 _CONTEXT, _LONGEST_CHANGE = 50, 300
 _WORD = re.compile(r"\w+|\W")
@@ -22,15 +22,24 @@ def describe(report: Report) -> str:
     return "\n".join(_lines(report))
 
 
+def coloured(verdict: str) -> str:
+    return click.style(verdict, fg=_COLOURS.get(verdict, "green"), bold=True)
+
+
 def _lines(report: Report) -> Iterator[str]:
-    verdict = click.style(report.verdict, fg=_COLOURS.get(report.verdict, "green"), bold=True)
     how = f", {report.isolation} isolation" if report.isolation else ""
     how += ", in transcript mode" * (report.mode == "transcript")
-    yield f"otr: {verdict}: {report.steps_matched} of {report.steps_recorded} steps matched{how}"
+    steps = f"{report.steps_matched} of {report.steps_recorded} steps matched"
+    if report.verdict in ("forked", "stopped"):
+        steps = f"{report.steps_matched} steps from the recording, {report.live_calls} from a live model"
+    yield f"otr: {coloured(report.verdict)}: {steps}{how}"
+    if fork := report.fork_trace_id:
+        yield f"  The fork is run {fork}. Compare: otr diff {_one_line(report.trace_id[:12])} {fork[:12]}"
     if report.mode == "transcript" and report.verdict == "consistent":
         yield "  This held the transcript against itself. To run your agent's code on it, add: -- COMMAND"
     for divergence in report.divergences[:_MOST_SHOWN]:
-        yield from _divergence(divergence)
+        yield "  " + click.style(headline(divergence), bold=True)
+        yield from field_lines(divergence)
     yield from _more(len(report.divergences), "  ")
     notes = {
         "blocked": [f"{entry['kind']} {entry['target']}" for entry in report.blocked],
@@ -58,17 +67,16 @@ def headline(divergence: Divergence) -> str:
     return _one_line(("" if divergence.step is None else f"step {divergence.step}: ") + divergence.reason)
 
 
-def _divergence(divergence: Divergence) -> Iterator[str]:
-    yield "  " + click.style(headline(divergence), bold=True)
+def field_lines(divergence: Divergence, labels: tuple[str, str] = ("expected", "actual  ")) -> Iterator[str]:
     expected, actual = divergence.expected or {}, divergence.actual or {}
     paths = list(expected | actual)
     for path in paths[:_MOST_SHOWN]:
         yield f"    {_one_line(path)}"
         old, new = _marked(*(_text(side[path]) if path in side else "" for side in (expected, actual)))
         if path in expected:
-            yield f"      {click.style('- expected', fg='red')} {old}"
+            yield f"      {click.style(f'- {labels[0]}', fg='red')} {old}"
         if path in actual:
-            yield f"      {click.style('+ actual  ', fg='green')} {new}"
+            yield f"      {click.style(f'+ {labels[1]}', fg='green')} {new}"
     yield from _more(len(paths), "    ")
 
 

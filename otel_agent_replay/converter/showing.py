@@ -18,6 +18,9 @@ def run_as_json(run: Run) -> dict[str, Any]:
         "span_id": run.span_id,
         "name": run.name,
         "conversation_id": run.conversation_id,
+        "service": run.service,
+        "forked_from": run.forked_from,
+        "changes": run.changes,
         "status": run.outcome,
         "entry": entry,
         "fidelity": run.fidelity,
@@ -42,6 +45,7 @@ def step_as_json(step: Step) -> dict[str, Any]:
         "duration_ms": round(step.seconds * 1000, 3),
         **_content(step),
         "error": values.plain(step.error),
+        **({"reconciled": step.reconciled} if step.reconciled else {}),
     }
 
 
@@ -54,7 +58,9 @@ def _content(step: Step) -> dict[str, Any]:
     if step.kind == "http" or (exchange := exchanges.read(step)) is None:
         return {"input": step.input | {"body": _body(step.body)}, "output": response}
     is_unread = response and (exchange.reply.error or not exchange.reply.messages)
-    return _messages(exchange) | {"url": step.input["url"]} | ({"response": response} if is_unread else {})
+    return (
+        _messages(exchange) | {"url": (step.sent or step.input)["url"]} | ({"response": response} if is_unread else {})
+    )
 
 
 def _messages(exchange: Exchange) -> dict[str, Any]:

@@ -19,12 +19,17 @@ STEP_COUNT = "agent_replay.run.step_count"
 NOTES_COUNT = "agent_replay.run.notes_count"
 PROVENANCE = "agent_replay.run.provenance"
 
+# On the entry span of a fork.
+FORK_PARENT = "agent_replay.fork.parent"
+FORK_CHANGES = "agent_replay.fork.changes"
+
 # On steps. An entry span has an input, an output and an error too.
 STEP_INDEX = "agent_replay.step.index"
 STEP_KIND = "agent_replay.step.kind"
 STEP_NAME = "agent_replay.step.name"
 STEP_TASK = "agent_replay.step.task"
 STEP_RERUNS = "agent_replay.step.reruns"
+STEP_EFFECTS = "agent_replay.step.effects"
 STEP_SETUP = "agent_replay.step.setup"
 INPUT = "agent_replay.input"
 OUTPUT = "agent_replay.output"
@@ -32,6 +37,7 @@ ERROR = "agent_replay.error"
 ITEMS = "agent_replay.items"
 UNFINISHED = "agent_replay.unfinished"
 REQUEST_BODY = "agent_replay.request.body"
+REQUEST_SENT = "agent_replay.request.sent"
 RESPONSE_BODY = "agent_replay.response.body"
 RESPONSE_CUTS = "agent_replay.response.cuts"
 
@@ -39,5 +45,8 @@ RESPONSE_CUTS = "agent_replay.response.cuts"
 PROMPT_HASH = "agent_replay.prompt_hash"
 TOOLS_HASH = "agent_replay.tools_hash"
 WEIGHTS_DIGEST = "agent_replay.weights_digest"
+
+# The event name of a log record that tells how an uncertain step ended.
+RECONCILIATION = "agent_replay.reconciliation"
 
 FORMAT_VERSION = 1

@@ -37,6 +37,8 @@ class Call:
     attributes: dict[str, Any] = field(default_factory=dict)
     # Perform it in a replay too, against its recorded children, and compare its result.
     rerun: bool = False
+    # The tool is marked as changing the world.
+    effects: bool = False
     # Connecting, or a handshake: done when a client first needs it, which in a replay may be elsewhere or never.
     setup: bool = False
     # It only waits for input. Whether a daemon thread gets to make one more before the program ends is chance.

@@ -84,6 +84,15 @@ def _classify(module: str, file: str) -> Code:
     return Code.LIBRARY
 
 
+def libraries_loaded() -> list[str]:
+    files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
+    return [
+        name
+        for name, file in files.items()
+        if isinstance(file, str) and "__main__" not in name and classify(name, file) is not Code.OWN
+    ]
+
+
 def code_of(frame: FrameType) -> Code:
     return classify(frame.f_globals.get("__name__") or "", frame.f_code.co_filename)
 

@@ -7,6 +7,14 @@ class OtrError(Exception):
     exit_status = 2
 
 
+class NoConsent(OtrError):
+    """A received run would start something, or send a key, and nobody has allowed it."""
+
+
+class ReplayFailed(AssertionError):
+    """A script's verdict, as a test's failure."""
+
+
 class IncompleteError(OtrError):
     """The recording cannot support what was asked."""
 

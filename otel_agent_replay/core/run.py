@@ -49,6 +49,8 @@ class Step:
     task: str = ""
     # A tool whose body runs in every replay.
     reruns: bool = False
+    # A tool that is marked as changing the world.
+    effects: bool = False
     # Connecting, or a handshake. A replay may make it anywhere, any number of times.
     setup: bool = False
     # False for what the process did around the run, such as its start-up. Such steps are numbered after the run's own.
@@ -59,10 +61,18 @@ class Step:
     fidelity_reason: str = ""
     # A model call that is known by its messages alone. It has no `input`, `body`, `output` or `pieces`.
     rebuilt: Exchange | None = None
-    # These three are set on steps from another instrumentation. The last is the id by which a model asked for a tool.
+    # In a fork: the `url` and `body` that went to the model, in place of the agent's own.
+    sent: dict[str, str] | None = None
+    # What an operator found out about it, with who and why.
+    reconciled: dict[str, Any] | None = None
     trace_id: str = ""
     start_ns: int = 0
+    # The id by which a model asked for this tool.
     call_id: str | None = None
+
+    @property
+    def is_chat(self) -> bool:
+        return self.kind == "model" and not (self.name.startswith("embeddings") or self.name.endswith("/embeddings"))
 
 
 @dataclass(slots=True)
@@ -116,6 +126,10 @@ class Run:
     span_id: str = ""
     trace_ids: list[str] = field(default_factory=list)
     conversation_id: str | None = None
+    service: str | None = None
+    # For a fork: its parent's trace id, and the options that made it.
+    forked_from: str | None = None
+    changes: list[str] = field(default_factory=list)
     entry: Entry | None = None
     steps: list[Step] = field(default_factory=list)
     reads: list[Reads] = field(default_factory=list)

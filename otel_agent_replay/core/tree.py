@@ -42,6 +42,9 @@ class Tree:
             self._runs_again[step.index] = step.reruns or asks_a_model or was_lost
         return self._runs_again[step.index]
 
+    def asks_a_model(self, step: Step) -> bool:
+        return any(child.is_chat for child in self.beneath(step.index))
+
     def is_within_skipped(self, index: int) -> bool:
         """Whether this step, or one that it is inside, is answered without being run."""
         return any(not self.runs_again(step) for step in self.upwards(index))
@@ -51,4 +54,4 @@ def _is_agents_work(step: Step) -> bool:
     if step.reruns and step.kind in ("human", "state"):  # The tool reached for its framework, as to pause it.
         return True
     # A search tool that embeds its query is still only a tool.
-    return step.kind == "agent" or (step.kind == "model" and not step.name.startswith("embeddings"))
+    return step.kind == "agent" or step.is_chat

@@ -9,6 +9,9 @@ from otel_agent_replay.core.boundary import Call, Crossing
 
 T = TypeVar("T")
 
+# Tools that are marked as changing the world. By name, since a framework's hook meets one before its decorator does.
+WITH_EFFECTS: set[str] = set()
+
 
 def begin(describe: Callable[[], Call | None]) -> Crossing | None:
     """None means: call straight through. So does a description that fails, which must never fail the agent."""
@@ -24,6 +27,7 @@ def begin(describe: Callable[[], Call | None]) -> Crossing | None:
     # A framework's hook and a decorator may both know one tool.
     if call is None or (call.name == scope.tool and call.kind in ("tool", "retrieval", "human")):
         return None
+    call.effects = call.kind == "tool" and call.name in WITH_EFFECTS
     return boundary.active().open(call, scope)
 
 

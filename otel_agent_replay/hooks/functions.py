@@ -9,7 +9,7 @@ from otel_agent_replay.core import callers, values
 from otel_agent_replay.core import scope as scopes
 from otel_agent_replay.core.boundary import END, Call, Crossing
 from otel_agent_replay.core.run import Entry, Kind
-from otel_agent_replay.hooks.calls import begin
+from otel_agent_replay.hooks.calls import WITH_EFFECTS, begin
 
 Function = Callable[..., Any]
 
@@ -25,8 +25,12 @@ def is_wrapped(function: Function) -> bool:
     return hasattr(function, "_otr_kind")
 
 
-def wrap(function: Function, kind: Kind, name: str | None = None, *, rerun: bool = False) -> Function:
+def wrap(
+    function: Function, kind: Kind, name: str | None = None, *, rerun: bool = False, effects: bool = False
+) -> Function:
     step = _Described(function, kind, name or function.__name__, rerun)
+    if effects:
+        WITH_EFFECTS.add(step.name)
     wrapper = _wrapper(step)
     wrapper._otr_kind = kind  # type: ignore[attr-defined]
     if rerun:

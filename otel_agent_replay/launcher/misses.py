@@ -54,6 +54,6 @@ def changed_hashes(step: Step, miss: dict[str, Any]) -> dict[str, dict[str, Any]
         return {}
     request = {"method": "POST", "url": miss["meaning"]["url"], "headers": {}}
     today = replace(step, input=request, body=json.dumps(miss["meaning"].get("body")).encode(), output=None)
-    then, now = exchange.read(step), exchange.read(today)
+    then, now = (exchange.read(replace(one, sent=None)) for one in (step, today))
     pairs = {name: (getattr(then, name, None), getattr(now, name, None)) for name in ("prompt_hash", "tools_hash")}
     return {name: {"recorded": old, "today": new} for name, (old, new) in pairs.items() if old != new}

@@ -1,38 +1,22 @@
 """Runs the agent's real code against a `Run`."""
 
-import os
 import shlex
-import signal
-import subprocess
-import tempfile
-import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import Protocol
 
-from otel_agent_replay import _startup
-from otel_agent_replay.core.errors import OtrError
+from otel_agent_replay.core.errors import NoConsent, OtrError
 from otel_agent_replay.core.run import Entry, Run
 from otel_agent_replay.core.tree import FUNCTION_KINDS
 from otel_agent_replay.hooks import named
-from otel_agent_replay.launcher import changes, commands, isolation, rebuilt
+from otel_agent_replay.launcher import changes, commands, isolation, rebuilt, steps
 from otel_agent_replay.launcher.isolation import Wanted
 from otel_agent_replay.launcher.report import Divergence, Report
+from otel_agent_replay.launcher.starting import Starter
 from otel_agent_replay.launcher.verdict import Judge
 from otel_agent_replay.player import plan as plans
-from otel_agent_replay.player.guard import groups
-from otel_agent_replay.redact import credentials
-
-# The agent's exporters are blocked, and would go on retrying when it ends.
-_QUICK_EXPORTERS = {"OTEL_EXPORTER_OTLP_TIMEOUT": "1", "OTEL_EXPORTER_OTLP_TRACES_TIMEOUT": "1"}
-# boto3 may first want credentials at another place than in the recording, and would then search the machine for them.
-_AWS_DUMMIES = {
-    "AWS_ACCESS_KEY_ID": credentials.PLACEHOLDER,
-    "AWS_SECRET_ACCESS_KEY": credentials.PLACEHOLDER,
-    "AWS_EC2_METADATA_DISABLED": "true",
-}
 
 
 @dataclass(slots=True)
@@ -44,45 +28,63 @@ class Options:
     # Asked, with what would be started, for a run that came from elsewhere. Without it such a run is refused.
     consent: Callable[[str], bool] | None = None
     near: Path | None = None
-    stdout: IO[Any] | None = None
+    break_at: int | None = None
+    starter: Starter = field(default_factory=Starter)
 
 
-def replay(run: Run, options: Options) -> Report:
+class Forking(Protocol):
+    """What a fork adds to a replay."""
+
+    def judge(self, entry: Entry, report: Report) -> Judge: ...
+
+    def running(self, start: commands.Start, entry: Entry, folder: Path) -> AbstractContextManager[plans.ForkPlan]: ...
+
+    def keep(self, entry: Entry, status: int, report: Report) -> None: ...
+
+
+def replay(run: Run, options: Options, fork: Forking | None = None) -> Report:
     report = Report(run.trace_id, steps_recorded=sum(step.in_run for step in run.steps))
     report.divergences = [Divergence(None, gap) for gap in run.gaps]
     if is_rebuilt := run.entry is None and any(step.rebuilt for step in run.steps):
         from otel_agent_replay.launcher import transcript
 
         if not options.command:
-            return transcript.replay(run)
-        report.divergences = transcript.lacks(run)
+            return transcript.replay(run, break_at=options.break_at)
+        report.divergences = [] if fork else transcript.lacks(run)
     elif run.entry is None and not run.gaps:
         report.divergences = [Divergence(None, "the trace holds no model call for an agent to make again")]
     if report.divergences:
         report.verdict = "incomplete"
         return report
     entry = _with_tools(run, run.entry or Entry(), options, report)
+    if options.break_at is not None:
+        steps.reached(run, options.break_at, options.run_tools)
     start = commands.choose(entry, options.command, options.near)
-    with tempfile.TemporaryDirectory(prefix="otr-", ignore_cleanup_errors=True) as name:
-        folder = Path(name).resolve()
-        sandbox = isolation.choose(options.isolation, [start.root, start.folder], folder)
+    starter = options.starter
+    with starter.place(start, options.isolation) as (folder, sandbox):
         report.isolation, report.stays_open = sandbox.level, sandbox.stays_open
         _check_wrapper(start, sandbox, options, report)
         if not run.trusted and not options.command:
             _ask(run, start, sandbox, options.consent)
         plan = plans.Plan(replace(run, entry=entry), str(start.root), options.run_tools, sandbox.overlays, is_rebuilt)
-        plan.save(folder)
-        status = _run(start, sandbox, _environment(entry, folder), folder, options.stdout)
-        judge = (rebuilt.RebuiltJudge if is_rebuilt else Judge)(run, entry, report)
-        judge.read(plans.read_journal(folder))
-    if status and not report.steps_matched:
-        commands.explain_missing_module(start)
-    if judge.packages is None:
-        raise OtrError(
-            f"`{shlex.join(start.command)}` ended with status {status} and started no Python that otr could hook. "
-            "Give the agent's own command after `--`."
+        with fork.running(start, entry, folder) if fork else nullcontext() as plan.fork:
+            plan.break_at, plan.lists_imports = options.break_at, starter.wants_imports
+            plan.save(folder)
+            status = starter.run(start, sandbox, folder, entry.hash_seed)
+        judge = (
+            fork.judge(entry, report) if fork else (rebuilt.RebuiltJudge if is_rebuilt else Judge)(run, entry, report)
         )
-    judge.conclude(status)
+        judge.read(plans.read_journal(folder))
+        if status and not report.steps_matched:
+            commands.explain_missing_module(start)
+        if judge.packages is None:
+            raise OtrError(
+                f"`{shlex.join(start.command)}` ended with status {status} and started no Python that otr could hook. "
+                "Give the agent's own command after `--`."
+            )
+        judge.conclude(status)
+        if fork:
+            fork.keep(entry, status, report)
     report.changed |= changes.since(run.provenance, start.root, judge.packages)
     return report
 
@@ -117,44 +119,4 @@ def _ask(run: Run, start: commands.Start, sandbox: isolation.Isolation, consent:
         f"with no keys and with the recorded variables: {', '.join(run.environment) or 'none'}."
     )
     if consent is None or not consent(question):
-        raise OtrError(f"{question} Allow it with --yes." if consent is None else "Nothing was started.")
-
-
-def _environment(entry: Entry, folder: Path) -> dict[str, str]:
-    dummies = {name: credentials.variable(name, value) or "" for name, value in os.environ.items()}
-    environment = _startup.child_environment(dummies) | _QUICK_EXPORTERS | _AWS_DUMMIES
-    environment |= {plans.VARIABLE: str(folder), "PYTHONDONTWRITEBYTECODE": "1"}
-    if entry.hash_seed is not None:
-        environment["PYTHONHASHSEED"] = entry.hash_seed
-    return environment
-
-
-def _run(
-    start: commands.Start,
-    sandbox: isolation.Isolation,
-    environment: dict[str, str],
-    folder: Path,
-    stdout: IO[Any] | None,
-) -> int:
-    """Ends with the agent, or when any of its processes asks. None of them is left running."""
-    prefix = [*sandbox.prefix, "--chdir", str(start.folder), "--"] if sandbox.prefix else []
-    agent = subprocess.Popen(
-        [*prefix, *start.command],
-        cwd=start.folder,
-        env=environment,
-        stdin=subprocess.DEVNULL,
-        stdout=stdout,
-        start_new_session=True,
-    )
-    waiter = threading.Thread(target=agent.wait, daemon=True)
-    waiter.start()
-    try:
-        while waiter.is_alive() and not plans.is_stop_asked(folder):
-            waiter.join(0.02)
-    finally:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(agent.pid, signal.SIGKILL)
-        if sandbox.level == "guard":
-            groups.end_all(folder)
-        waiter.join()
-    return agent.returncode
+        raise NoConsent(f"{question} Allow it with --yes." if consent is None else "Nothing was started.")

@@ -28,6 +28,7 @@ class Report:
     # Each has a `kind` (write, process or network) and a `target`.
     blocked: list[dict[str, str]] = field(default_factory=list)
     fork_trace_id: str | None = None
+    live_calls: int = 0
     warnings: list[str] = field(default_factory=list)
     # What differs between the recording and today, each as {"recorded": ..., "today": ...}.
     changed: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -41,3 +42,8 @@ class Report:
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
+
+
+def exit_status_of(reports: list[Report]) -> int:
+    """A divergence comes before a recording that is incomplete."""
+    return min({report.exit_status for report in reports} - {0}, default=0)

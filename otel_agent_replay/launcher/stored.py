@@ -33,8 +33,20 @@ def read(reader: Reader, trace_id: str, span_id: str) -> Run:
         run = to_rebuilt_run(spans, [rows.to_log(row) for row in reader.rows("logs", traces)], trace_id, span_id)
     else:
         run = to_run(reader.spans, trace_id, span_id)
-    run.conversation_id = reader.conversation_of(trace_id, span_id)
+    if any(step.outcome == "uncertain" for step in run.steps):
+        from otel_agent_replay.launcher import reconciling
+
+        made_here = (row for row in reader.rows("logs", run.trace_ids) if row["origin"] == "local")
+        reconciling.apply(run, [rows.to_log(row) for row in made_here])
+    run.conversation_id, run.service = reader.labels_of(trace_id, span_id)
     return run
+
+
+def matching(reader: Reader, condition: str) -> list[tuple[str, str]]:
+    """To find none is an error, or a suite would pass with nothing tested."""
+    if found := reader.find_runs(condition):
+        return found
+    raise OtrError("No run matches. `otr ls` lists the runs." if reader.find_runs("true") else reader.why_empty())
 
 
 def trace_ids_of(reader: Reader, trace_id: str | None, span_id: str | None = None) -> list[str]:
@@ -59,10 +71,15 @@ def trace_ids_of(reader: Reader, trace_id: str | None, span_id: str | None = Non
 
 @contextmanager
 def using(home: Path, trace_id: str | None, span_id: str | None = None) -> Iterator[Run]:
-    """A received run may hold any JSON in any place, which shows only when it is used."""
-    run = load(home, trace_id, span_id)
-    try:
+    with distrusting(run := load(home, trace_id, span_id)):
         yield run
+
+
+@contextmanager
+def distrusting(run: Run) -> Iterator[None]:
+    """A received run may hold any JSON in any place, which shows only when it is used."""
+    try:
+        yield
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         if run.trusted:
             raise

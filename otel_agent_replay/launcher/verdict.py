@@ -10,7 +10,7 @@ from otel_agent_replay.core.scope import IN_CHILD
 from otel_agent_replay.core.tree import FUNCTION_KINDS, Tree
 from otel_agent_replay.diff import fields, results
 from otel_agent_replay.launcher import misses
-from otel_agent_replay.launcher.report import Divergence, Report
+from otel_agent_replay.launcher.report import Divergence, Report, Verdict
 
 
 class Judge:
@@ -107,7 +107,8 @@ class Judge:
         if not self._was_stopped and not self._lacks:
             self._check_the_end(status)
         self._add_hints()
-        report.verdict = "diverged" if report.divergences else "incomplete" if self._lacks else "identical"
+        at_best: Verdict = "consistent" if any(step.fidelity == "rebuilt" for step in self._matched) else "identical"
+        report.verdict = "diverged" if report.divergences else "incomplete" if self._lacks else at_best
         report.divergences += self._lacks
 
     def _unused(self) -> list[Step]:
@@ -129,7 +130,11 @@ class Judge:
                 report.divergences.append(Divergence(step.index, reason, {step.kind: step.name}, None))
         self._check_reruns_ended()
         if not self._has_end:
-            self._lacks.append(Divergence(None, "the run was cut short, so no result was recorded to compare"))
+            reason = "the run was cut short, so no result was recorded to compare"
+            if any(step.reconciled for step in self._matched):
+                report.warnings.append(f"{reason}.")
+            else:
+                self._lacks.append(Divergence(None, reason))
             return
         expected, actual = dict(self._run.result), dict(self._ended.get(RUN, {}))
         if self._entry.whole_process:

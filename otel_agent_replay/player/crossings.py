@@ -15,6 +15,7 @@ from otel_agent_replay.redact import credentials
 if TYPE_CHECKING:
     from otel_agent_replay.player.player import Player
 
+_REMEDY = ". If you find out how it ended, say so with `otr reconcile`"
 _CANCELLED = object()
 _UNCERTAIN = object()
 
@@ -24,7 +25,7 @@ class Answered(Crossing):
 
     def __init__(self, player: "Player", step: Step, call: Call, scope: Scope) -> None:
         super().__init__(call, scope, str(step.index))
-        self._player, self._step, self._schedule = player, step, player.schedule
+        self._player, self.step, self._schedule = player, step, player.schedule
         self._pieces = iter(step.pieces)
         self._is_closed = False
         # The step's start, its answer, each piece and its error are its events. The last of them have the turns.
@@ -37,12 +38,12 @@ class Answered(Crossing):
 
     def _next_place(self) -> int | None:
         self._events_left -= 1
-        has_turn = self._schedule.turns_left(self._step.index) > self._events_left
-        return self._schedule.next_place(self._step.index) if has_turn else None
+        has_turn = self._schedule.turns_left(self.step.index) > self._events_left
+        return self._schedule.next_place(self.step.index) if has_turn else None
 
     def _next_event(self, phase: Phase) -> tuple[Any, int | None]:
         """What happens next, and the place in the order at which it may."""
-        step = self._step
+        step = self.step
         if phase == "reading" and (piece := next(self._pieces, END)) is not END:
             return piece if step.kind in HTTP_KINDS else self._player.decode(piece, step), self._next_place()
         stops_here = step.unfinished == phase or (step.unfinished == "sending" and phase == "waiting")
@@ -64,7 +65,7 @@ class Answered(Crossing):
         if place is not None:
             self._schedule.wait(place)
         if event is _CANCELLED:  # By a signal, such as Ctrl-C.
-            event = _Raise(self._player.decode(self._step.error, self._step))
+            event = _Raise(self._player.decode(self.step.error, self.step))
         return self._deliver(event)
 
     async def _recall_async(self, phase: Phase) -> Any:
@@ -85,8 +86,8 @@ class Answered(Crossing):
     async def _await_cancellation(self) -> NoReturn:
         from otel_agent_replay.player import timeouts
 
-        await timeouts.until_cancelled(self._player.seconds_until_end_of(self._step) + 1)
-        index = self._step.index
+        await timeouts.until_cancelled(self._player.seconds_until_end_of(self.step) + 1)
+        index = self.step.index
         if self._player.run.outcome == "uncertain":
             self._player.give_up(index, f"the recording ends here: step {index} was interrupted")
         self._player.diverge(index, f"step {index} was cancelled when it was recorded, and nothing cancels it now")
@@ -100,21 +101,23 @@ class Answered(Crossing):
         return event
 
     def _reach_uncertain(self) -> NoReturn:
-        step = self._step
+        step = self.step
         if threading.current_thread().daemon and self._player.run.outcome != "uncertain":
             threading.Event().wait()  # The program ended without waiting for it, and will again.
-        self._player.give_up(step.index, f"step {step.index} ({step.name}) started, and its outcome is uncertain")
+        self._player.give_up(
+            step.index, f"step {step.index} ({step.name}) started, and its outcome is uncertain{_REMEDY}"
+        )
 
     def close(self, *, whole: bool = False) -> None:
         if not self._is_closed:
             self._is_closed = True
-            self._schedule.forget(self._step.index)
+            self._schedule.forget(self.step.index)
 
     def expect(self, field: str, recorded: Any, actual: Any) -> None:
         sides = ({field: self._player.comparable(side)} for side in (recorded, actual))
         expected, found = fields.differences(*sides)
         if expected or found:
-            index = self._step.index
+            index = self.step.index
             self._player.diverge(index, f"the {field} of step {index} differs from the recording", expected, found)
 
 

@@ -13,6 +13,7 @@ class Steps:
 
     def __init__(self, steps: list[Step]) -> None:
         self.lock = threading.RLock()
+        self._all = steps
         self._used: set[int] = set()
         self._equal: defaultdict[tuple[int, bytes], deque[Step]] = defaultdict(deque)
         self._of_task: defaultdict[tuple[int, bytes, str], deque[Step]] = defaultdict(deque)
@@ -37,6 +38,12 @@ class Steps:
                         self._used.add(step.index)
                         return step
         return None
+
+    def unused(self) -> list[Step]:
+        return [step for step in self._all if step.index not in self._used]
+
+    def use(self, step: Step) -> None:
+        self._used.add(step.index)
 
     def knows(self, meaning: dict[str, Any], parent: int) -> bool:
         return (parent, calls.fingerprint(meaning)) in self._equal

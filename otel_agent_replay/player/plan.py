@@ -12,8 +12,22 @@ from otel_agent_replay.core.message import Exchange, Prompt, Reply
 from otel_agent_replay.core.run import Entry, Printed, Reads, Run, Step
 
 VARIABLE = "OTR_REPLAY"
+# Where the launcher takes a fork's live calls.
+SOCKET = "live"
 # The one that every supported Python reads. The agent's may be another than ours.
 _MARSHAL_VERSION = 4
+
+
+@dataclass(slots=True)
+class ForkPlan:
+    """What a fork does otherwise than a replay. Changed answers are already in the run's steps."""
+
+    spool: str = ""
+    live_from: int | None = None
+    stubs: dict[str, Any] = field(default_factory=dict)
+    changed_answers: list[int] = field(default_factory=list)
+    # By step, the fields of a changed prompt as they were and as they are.
+    changed_prompts: dict[int, tuple[Any, Any]] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -25,6 +39,9 @@ class Plan:
     overlays: list[str] = field(default_factory=list)
     # The run is another instrumentation's, and its entry is only what the user has given.
     is_rebuilt: bool = False
+    break_at: int | None = None
+    lists_imports: bool = False
+    fork: ForkPlan | None = None
 
     def save(self, folder: Path) -> None:
         (folder / "plan").write_bytes(marshal.dumps(asdict(self), _MARSHAL_VERSION))
@@ -40,6 +57,7 @@ class Plan:
                 step.rebuilt = Exchange(
                     **found | {"prompt": Prompt(**found["prompt"]), "reply": Reply(**found["reply"])}
                 )
+        plan["fork"] = plan["fork"] and ForkPlan(**plan["fork"])
         return cls(Run(**{**run, "entry": Entry(**run["entry"])}), **plan)
 
 
@@ -47,6 +65,7 @@ class Journal:
     """Written as things happen, so that it survives however the agent ends."""
 
     def __init__(self, folder: Path) -> None:
+        self.folder = folder
         self._descriptor = os.open(folder / "journal", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         self._stop = os.open(folder / "stop", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         self._said: set[str] = set()

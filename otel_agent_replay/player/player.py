@@ -9,8 +9,8 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, NoReturn, TypeVar
 
+from otel_agent_replay.core import callers, values
 from otel_agent_replay.core import scope as scopes
-from otel_agent_replay.core import values
 from otel_agent_replay.core.boundary import Boundary, Call, Crossing, Read
 from otel_agent_replay.core.run import HTTP_KINDS, PROLOGUE, RUN, Step, Turn
 from otel_agent_replay.core.scope import RunHandle, Scope
@@ -53,7 +53,9 @@ class Player(Boundary):
     def __init__(self, plan: Plan, journal: Journal, guard: Guard, *, is_child: bool) -> None:
         assert plan.run.entry is not None
         self.run, self.entry, self.journal, self._guard = plan.run, plan.run.entry, journal, guard
-        self._run_tools = plan.run_tools
+        self._run_tools, self._break_at = plan.run_tools, plan.break_at
+        self._lists_imports = plan.lists_imports and not is_child
+        self.before_stopping: Callable[[], None] = lambda: None
         self._tree = Tree(self.run.steps)
         self._steps = Steps(self.run.steps)
         self._relocation = Relocation(self.run, plan.root)
@@ -91,14 +93,28 @@ class Player(Boundary):
         if (step := self._steps.claim(meaning, int(scope.step), scope.task)) is None:
             step = self._steps.setup_for(meaning)
             return Answered(self, step, call, scope) if step else self._miss(call, meaning, scope)
+        self._arrive_at(step)
+        return self._answer(step, call, scope)
+
+    def _arrive_at(self, step: Step) -> None:
+        if step.index == self._break_at:
+            from otel_agent_replay.player import debugging
+
+            self._output.let_through()
+            with scopes.entered(scopes.MUTED), Idleness.excused():
+                if not debugging.stop_at(step):
+                    self.give_up(step.index, "the debugger was quit")
+
+    def _answer(self, step: Step, call: Call, scope: Scope) -> Crossing:
         if step.fidelity == "missing" or call.missing:
             self.give_up(
                 step.index, f"step {step.index} was not recorded whole: {step.fidelity_reason or call.missing}"
             )
         if step.kind == "db" and values.has_opaque([step.output, step.pieces]):
             self.give_up(step.index, f"step {step.index} gave a value of a type that could not be recorded")
-        is_asked = step.kind in FUNCTION_KINDS and (call.rerun or step.name in self._run_tools)
-        if is_asked or self._tree.runs_again(step):
+        # A fork may have answered for a tool that would otherwise run.
+        is_asked = (call.rerun and not self.run.forked_from) or step.name in self._run_tools
+        if (is_asked and step.kind in FUNCTION_KINDS) or self._tree.runs_again(step):
             self.journal.write("matched", step=step.index, skipped=[])
             self.schedule.forget(step.index)
             return Rerun(self, step.index, call, scope)
@@ -139,6 +155,9 @@ class Player(Boundary):
             crossing.instead = Call("agent", entry.name, entry.input)
         return crossing
 
+    def skipped_by(self, step: Step) -> list[Step]:
+        return list(self._tree.beneath(step.index))
+
     def entry_ended(self) -> None:
         if not self.entry.whole_process:
             self._stop()
@@ -168,7 +187,7 @@ class Player(Boundary):
         self.journal.write("diverged", step=step, reason=reason, expected=expected, actual=actual)
         self._stop()
 
-    def give_up(self, step: int, reason: str) -> NoReturn:
+    def give_up(self, step: int | None, reason: str) -> NoReturn:
         self.journal.write("incomplete", step=step, reason=reason)
         self._stop()
 
@@ -178,6 +197,8 @@ class Player(Boundary):
         for stream in (sys.stdout, sys.__stdout__, sys.stderr):
             with suppress(Exception):
                 stream and stream.flush()
+        self._list_imports()
+        self.before_stopping()
         self.journal.ask_to_stop()
         _exit(1)
 
@@ -273,7 +294,12 @@ class Player(Boundary):
     def warn(self, message: str) -> None:
         self.journal.write_once("warning", message=message)
 
+    def _list_imports(self) -> None:
+        if self._lists_imports:
+            self.journal.write("imported", modules=callers.libraries_loaded())
+
     def exiting(self, status: int | None) -> None:
+        self._list_imports()
         self._output.let_through()
         if not self._is_child and (error := getattr(sys, "last_value", None)) is not None:
             raised = values.Encoded(credentials.in_error(values.encode(error)))

@@ -5,7 +5,7 @@ import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from otel_agent_replay.core import scope as scopes
@@ -21,14 +21,28 @@ _MOST_SPINS = 200
 class Idleness:
     """Tells a process that is stuck from one that is only slow, or starved on a busy machine."""
 
+    _is_excused = False
+
     def __init__(self) -> None:
         self.reset()
+
+    @classmethod
+    @contextmanager
+    def excused(cls) -> Iterator[None]:
+        """While a person is at the debugger, other threads wait as long as it takes."""
+        cls._is_excused = True
+        try:
+            yield
+        finally:
+            cls._is_excused = False
 
     def reset(self) -> None:
         self._since = self._quiet_since = time.monotonic()
         self._cpu = time.process_time()
 
     def has_lasted(self, seconds: float) -> bool:
+        if self._is_excused:
+            self.reset()
         now, cpu = time.monotonic(), time.process_time()
         if cpu - self._cpu > 0.05 * seconds:
             self._quiet_since, self._cpu = now, cpu
@@ -65,6 +79,10 @@ class Schedule:
         if turn in self._all_places:
             self._places[turn].clear()
             self.let_pass(*self._all_places[turn])
+
+    def abandon(self) -> None:
+        """What follows was never recorded, so it has no order to keep."""
+        self.let_pass(*range(self.end))
 
     def let_pass(self, *places: int) -> None:
         with self._lock:

@@ -21,10 +21,17 @@ class Settings:
     workflow_version: str = ""
     weights: dict[str, str] = field(default_factory=dict)
     correlation_attributes: list[str] = field(default_factory=list)
+    effects: list[str] = field(default_factory=list)
+    rules: dict[str, str] = field(default_factory=dict)
+    webhook: str = ""
 
 
 def _is_names(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(item, str) for item in value)
+
+
+def _is_table(value: Any) -> bool:
+    return isinstance(value, dict) and _is_names(list(value.values()))
 
 
 def _is_number(value: Any) -> bool:
@@ -40,10 +47,10 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "slow_seconds": (_is_number, "a number of seconds"),
     "spool_limit_mb": (_is_number, "a number of megabytes"),
     "workflow_version": (lambda value: isinstance(value, str), "text in quotes"),
-    "weights": (
-        lambda value: isinstance(value, dict) and _is_names(list(value.values())),
-        'a table such as {"llama-3.1" = "sha256:..."}',
-    ),
+    "weights": (_is_table, 'a table such as {"llama-3.1" = "sha256:..."}'),
+    "effects": (_is_names, 'a list such as ["issue_refund"]'),
+    "rules": (_is_table, 'a table such as {slow = "select trace_id from runs where duration_ms > 60000"}'),
+    "webhook": (lambda value: isinstance(value, str), "a URL in quotes"),
     "correlation_attributes": (_is_names, 'a list such as ["ticket.id"]'),
 }
 

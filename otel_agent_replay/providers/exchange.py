@@ -41,18 +41,27 @@ def read(step: Step) -> Exchange | None:
     """None if the request is not one of a model API that we know."""
     if step.rebuilt:
         return step.rebuilt
-    url = step.input["url"]
+    url = step.sent["url"] if step.sent else step.input["url"]
     if (name := providers.identify(step.input["method"], url)) is None:
         return None
     api = providers.load(name)
     try:
         body = wire.decompress(step.body, step.input["headers"].get("content-encoding", ""))
-        prompt = api.read_prompt(json.loads(body), url)
+        prompt = api.read_prompt(json.loads(step.sent["body"] if step.sent else body), url)
     except _UNREADABLE:
         return None
+    return Exchange(api.OPERATION, provider_at(url, api), prompt, _read_reply(api, step))
+
+
+def provider_at(url: str, api: providers.Api) -> str:
     address = urlsplit(url)
     servers = (name for start, name in _PROVIDERS.items() if re.match(start, f"{address.hostname}{address.path}"))
-    return Exchange(api.OPERATION, next(servers, api.PROVIDER), prompt, _read_reply(api, step))
+    return next(servers, api.PROVIDER)
+
+
+def request_body(step: Step) -> Any:
+    """Of a model step that has its bytes."""
+    return json.loads(wire.decompress(step.body, step.input["headers"].get("content-encoding", "")))
 
 
 def _read_reply(api: providers.Api, step: Step) -> Reply:

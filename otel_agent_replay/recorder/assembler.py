@@ -237,6 +237,8 @@ class Assembler:
         status = record.get("status", -1)
         end = {"time": record["time"], "error": command.crash, "output": {"exit_status": status}}
         end["outcome"] = "uncertain" if status is not None and status < 0 else "error" if status else "ok"
+        if record.get("stopped"):
+            end["outcome"] = "cancelled"
         held = self._held.pop(command.id, [])
         if command.prologues or self._is_kept(run, end):
             is_service = command.serves_requests or len(command.hosted) > _MOST_HOSTED_RUNS

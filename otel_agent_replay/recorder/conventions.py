@@ -23,7 +23,8 @@ def to_json(value: Any) -> str:
 def describe(span: Span, step: Step, weights: dict[str, str]) -> None:
     match step.kind:
         case "model" | "http":
-            _describe_http(span, step)
+            if step.rebuilt is None:
+                _describe_http(span, step)
             if step.kind == "model":
                 _describe_model(span, step, weights)
         case "tool":

@@ -87,6 +87,7 @@ class RecordedCrossing(Crossing):
             "missing": call.missing,
             "setup": call.setup,
             "reruns": call.rerun and call.kind != "agent",
+            "effects": call.effects,
             "time": self._log.now(),
         }
         if self._log.write(record, call.body):
@@ -98,6 +99,9 @@ class RecordedCrossing(Crossing):
             self.inner = scopes.MUTED
         else:
             self._log.lose(run.id, "steps")
+
+    def was_sent_as(self, request: dict[str, str]) -> None:
+        self._end["sent"] = request
 
     def _take_turn(self) -> None:
         if self._has_turns:

@@ -31,7 +31,7 @@ def deliver(
     """`send` returns once the spans are safe, and raises if they are not. They are then sent again next time."""
 
     def export(request: list[Span]) -> None:
-        send([_sdk_span(span) for span in request])
+        send([sdk_span(span) for span in request])
 
     while True:
         with spool.batch() as batch:
@@ -78,7 +78,7 @@ def _resource(attributes: tuple[tuple[str, Any], ...]) -> Resource:
     return Resource(_SDK | {name: _encodable(value) for name, value in attributes})
 
 
-def _sdk_span(span: Span) -> ReadableSpan:
+def sdk_span(span: Span) -> ReadableSpan:
     """Made whole, not through a tracer, whose limits, sampler and ids follow the host's environment."""
     failed = span.status == "error"
     return ReadableSpan(

@@ -81,7 +81,8 @@ class Recorder(Boundary):
 
     @cached_property
     def _tracked_files(self) -> frozenset[str]:
-        return versions.tracked_files(self.root)
+        listed = self.log.spool.about.get("tracked")  # A sandbox lets no git run.
+        return versions.tracked_files(self.root) if listed is None else frozenset(listed)
 
     def variable(self, name: str, scope: Scope, value: str | None) -> str | None:
         if self._variables.get(name, ...) != value:

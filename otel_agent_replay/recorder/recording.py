@@ -57,18 +57,28 @@ def _resource(name: str) -> dict[str, str]:
 
 class Recording:
     def __init__(
-        self, home: Path, command: list[str], settings: Settings, endpoint: str | None, hash_seed: str | None
+        self,
+        home: Path,
+        command: list[str],
+        settings: Settings,
+        endpoint: str | None,
+        hash_seed: str | None,
+        *,
+        place: tuple[Path, Path] | None = None,
+        more: dict[str, Any] | None = None,
     ) -> None:
+        """`place` is the project's root and the command's folder. `more` goes into the spool's description."""
         self.home, self.endpoint = home, endpoint
-        self._root = paths.find_root(Path.cwd())
+        self._root, folder = place or (paths.find_root(Path.cwd()), Path.cwd())
         self._id, self.trace_id = ids.span_id(), ids.trace_id()
         name = _name_of(command)
         about = {
             "root": str(self._root),
             "endpoint": endpoint,
-            "settings": asdict(settings),
+            "settings": asdict(settings) | {"webhook": ""},  # Its address is often a credential.
             "resource": _resource(name),
             "run": {"id": self._id, "trace": self.trace_id},
+            **(more or {}),
         }
         try:
             self.spool = writer.create(home, about)
@@ -77,7 +87,7 @@ class Recording:
         self._log = Log(self.spool, faults.warn)
         entry = {
             "command": credentials.command(paths.portable(command, self._root)),
-            "folder": paths.relative(".", self._root),
+            "folder": paths.relative(str(folder), self._root),
             "tools": settings.tools,
             "entries": settings.entries,
             "packages": settings.packages,
@@ -108,11 +118,11 @@ class Recording:
         shutil.rmtree(self.spool.folder)
 
     @faults.contained
-    def end(self, status: int | None) -> None:
+    def end(self, status: int | None, *, stopped: bool = False) -> None:
         """`status` is negative for a signal, and None if it is not known."""
         if self.spool.has_gap():
             self._write(**frames.GAP)
-        self._write(type="exit", status=status)
+        self._write(type="exit", status=status, stopped=stopped)
 
     def await_delivery(self) -> bool:
         """Give the forwarder a moment, since a container stops with its agent. An endpoint that is down costs none."""

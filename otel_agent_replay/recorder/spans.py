@@ -54,6 +54,8 @@ def _span(role: str, begin: Record, end: Record, about: dict[str, Any]) -> Span:
         names.STEP_NAME: begin["name"],
         names.STEP_TASK: begin.get("task") or None,
         names.STEP_RERUNS: begin.get("reruns") or None,
+        names.STEP_EFFECTS: begin.get("effects") or None,
+        names.REQUEST_SENT: to_json(end["sent"]) if end.get("sent") else None,
         names.STEP_SETUP: begin.get("setup") or None,
         names.OUTCOME: result,
         names.FIDELITY: "missing" if missing else "redacted" if redacted else "exact",
@@ -98,8 +100,10 @@ def step(begin: Record, end: Record, about: dict[str, Any]) -> Span:
         pieces = [body[start:stop] for start, stop in pairwise(accumulate(cuts, initial=0))]
         span.attributes |= {names.RESPONSE_BODY: body, names.RESPONSE_CUTS: to_json(cuts)}
     found = Step(begin["index"], begin["kind"], begin["name"], begin["input"], begin["body"], end.get("output"), pieces)
-    found.outcome = end["outcome"]
+    found.outcome, found.sent = end["outcome"], end.get("sent")
     conventions.describe(span, found, about["settings"]["weights"])
+    if "fork" in about:  # It would pass the fork off as a second report of its parent's calls.
+        span.attributes.pop("gen_ai.response.id", None)
     return span
 
 
@@ -134,6 +138,7 @@ def _root(
     }
     if role == "entry":
         conventions.describe_agent(span, begin["name"])
+        span.attributes |= about.get("fork", {})
     return span
 
 

@@ -15,8 +15,19 @@ from otel_agent_replay.core import attributes as names
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.store import hints, layout, schema
 
-VIEWS = ("runs", "steps", "model_calls", "tool_calls", "spans", "logs", "embedding_calls")
+VIEWS = (
+    "runs",
+    "steps",
+    "model_calls",
+    "tool_calls",
+    "spans",
+    "logs",
+    "embedding_calls",
+    "retrievals",
+    "reconciliations",
+)
 
+STATUSES = ("ok", "error", "cancelled", "uncertain", "running")
 _QUERIES = {duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN, duckdb.StatementType.MULTI}  # MULTI is PIVOT.
 _PREPARATIONS = {duckdb.StatementType.CREATE, duckdb.StatementType.SET}
 _RANK_AND_ORDER = {

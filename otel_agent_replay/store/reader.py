@@ -50,9 +50,11 @@ class Reader:
         joined = _traces(f"cluster = {literal(trace['cluster'])} AND reading <> 'ours'")
         return [row["trace_id"] for row in self._fetch(f"SELECT trace_id FROM {joined}")]
 
-    def conversation_of(self, trace_id: str, span_id: str) -> str | None:
-        found = self._fetch(f"SELECT conversation_id FROM runs WHERE run_id = {literal(f'{trace_id}-{span_id}')}")
-        return found[0]["conversation_id"] if found else None
+    def labels_of(self, trace_id: str, span_id: str) -> tuple[str | None, str | None]:
+        """A run's conversation and service."""
+        run_id = literal(f"{trace_id}-{span_id}")
+        found = self._fetch(f"SELECT conversation_id, service FROM runs WHERE run_id = {run_id}")
+        return (found[0]["conversation_id"], found[0]["service"]) if found else (None, None)
 
     def find_run(self, trace_id: str | None, span_id: str | None = None) -> tuple[str, str]:
         """The full ids of a run's trace and entry span. With no trace id, the run that ended last."""

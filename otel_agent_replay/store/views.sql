@@ -61,6 +61,15 @@ ANTI JOIN (
     SELECT batch, position FROM stored.logs QUALIFY stored.log_rank(digest, origin, stored_ns, batch, position) > 1
 ) USING (batch, position);
 
+CREATE VIEW reconciliations AS
+SELECT
+    trace_id, span_id, logged_at, finding->>'by' AS who, finding->>'why' AS why, finding->'result' AS result,
+    finding->>'error' AS error
+FROM (
+    SELECT *, (body->>'$')::JSON AS finding FROM logs
+    WHERE origin = 'local' AND event_name = 'agent_replay.reconciliation'
+);
+
 CREATE VIEW runs AS
 SELECT
     run_id,
@@ -78,7 +87,7 @@ SELECT
     steps,
     input_tokens,
     output_tokens,
-    NULL::VARCHAR AS forked_from,
+    stored.member(labels, 'agent_replay.fork.parent') AS forked_from,
     origin,
     trace_ids
 FROM stored.index
@@ -98,7 +107,9 @@ SELECT
     stored.attribute(attributes, texts, 'gen_ai.input.messages') AS input_messages,
     stored.attribute(attributes, texts, 'gen_ai.output.messages') AS output_messages,
     stored.attribute(attributes, texts, 'gen_ai.tool.call.arguments') AS arguments,
-    stored.attribute(attributes, texts, 'gen_ai.tool.call.result') AS result
+    stored.attribute(attributes, texts, 'gen_ai.tool.call.result') AS result,
+    stored.attribute(attributes, texts, 'gen_ai.retrieval.query.text') AS query,
+    stored.attribute(attributes, texts, 'gen_ai.retrieval.documents') AS documents
 FROM stored.unique_spans AS span
 JOIN (
     SELECT run_id, trace_id, CASE reading WHEN 'ours' THEN span_id END AS run_span_id, step_span_ids
@@ -110,7 +121,8 @@ SELECT
     run_id, trace_id, span_id, step_index, kind, name, outcome, fidelity,
     stored.moment(start_ns), stored.milliseconds(start_ns, end_ns),
     operation, provider, request_model, response_model, response_id, input_tokens, output_tokens, prompt_hash,
-    call_id, output_text, system_instructions, tool_definitions, input, output, input, output
+    call_id, output_text, system_instructions, tool_definitions, input, output, input, output,
+    stored.member(input, 'query'), output
 FROM stored.index
 WHERE part = 'step';
 
@@ -154,3 +166,11 @@ SELECT
     stored.as_json(result) AS result
 FROM stored.steps
 WHERE kind = 'tool';
+
+CREATE VIEW retrievals AS
+SELECT
+    run_id, trace_id, span_id, "index", kind, name, outcome, fidelity, started_at, duration_ms,
+    query,
+    stored.as_json(documents) AS documents
+FROM stored.steps
+WHERE kind = 'retrieval';

@@ -13,20 +13,20 @@ TESTS = Path(__file__).parents[1]
 
 
 @pytest.fixture
-def play(project, tmp_path, monkeypatch):
+def play(project, capfd, monkeypatch):
     """Runs the project's agent.py against a run or a capture. It must ask the provider nothing, and change no file."""
 
     def start(run, *tools, python="python", isolation="guard", run_tools=()):
         if isinstance(run, str):
             run = rebuild(*captures.load(run))[-1]
         monkeypatch.chdir(project.folder)
-        files, printed = project.files(), tmp_path / "stdout"
-        with mock.patch.dict(os.environ, project.env, clear=True), printed.open("w") as stdout:
+        files = project.files()
+        with mock.patch.dict(os.environ, project.env, clear=True):
             named = [f"agent:{tool}" for tool in tools]
-            report = replay(run, Options([str(python), "agent.py"], named, list(run_tools), isolation, stdout=stdout))
+            report = replay(run, Options([str(python), "agent.py"], named, list(run_tools), isolation))
         assert not project.provider.hits
         assert project.files() == files
-        return report, printed.read_text(encoding="utf-8")
+        return report, capfd.readouterr().out
 
     return start
 

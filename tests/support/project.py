@@ -92,18 +92,23 @@ class Project:
 
     def replay(self, *flags, **options):
         """Of the last run, unless the flags name one. It must ask the provider nothing, and change no file."""
-        run = [] if "--trace-id" in flags else ["--last"]
+        run = [] if {"--trace-id", "--where", "--conversation"} & set(flags) else ["--last"]
         return self._offline(sys.executable, "-m", "otel_agent_replay", "replay", *run, flags=flags, **options)
+
+    def fork(self, *flags, run=("--last",), **options):
+        """It may ask the provider, and must change no file."""
+        command = sys.executable, "-m", "otel_agent_replay", "replay", *run
+        return self._offline(*command, flags=flags, may_ask=True, **options)
 
     def replay_script(self, *flags, name="replay_test.py", **options):
         return self._offline(sys.executable, name, flags=flags, **options)
 
-    def _offline(self, *command, flags, **options):
+    def _offline(self, *command, flags, may_ask=False, **options):
         report = self.folder.parent / f"{self.folder.name}-report.json"
         report.unlink(missing_ok=True)
         hits, files = self.provider.hits.total(), self.files()
         result = self.run(*command, "--report", report, *flags, **options)
-        assert self.provider.hits.total() == hits, "the replay reached the provider"
+        assert may_ask or self.provider.hits.total() == hits, "the replay reached the provider"
         assert self.files() == files, "the replay changed files"
         result.report = json.loads(report.read_text(encoding="utf-8")) if report.exists() else None
         return result

@@ -4,11 +4,10 @@ import copy
 import json
 import runpy
 
-from otel_agent_replay.converter.script.writing import write
 from otel_agent_replay.core.message import Exchange, Prompt, Reply
 from otel_agent_replay.core.run import Run, Step
 from otel_agent_replay.core.values import encode
-from otel_agent_replay.launcher import transcript
+from otel_agent_replay.launcher import scripts, transcript
 from otel_agent_replay.script import assistant, call, response, system, tool, user
 
 ORDER = {"order_id": "A-1001", "customer": "Zoë Müller", "status": "damaged", "total": 102.08, "gift": False}
@@ -72,6 +71,6 @@ def replay_script(file):
 def replay(run, folder):
     """From the run and from its script, which must agree."""
     report = transcript.replay(run)
-    write(run, folder / "test_run.py", transcript.plan(run))
+    scripts.save(scripts.render([run]), folder / "test_run.py")
     assert replay_script(folder / "test_run.py") == report
     return report

@@ -7,9 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from otel_agent_replay.converter.script.writing import write
 from otel_agent_replay.core.errors import OtrError
-from otel_agent_replay.launcher import transcript
+from otel_agent_replay.launcher import scripts
 from otel_agent_replay.script import call, response, system, tool, user
 from tests.transcripts.loops import OPENING, POLICY, Loop, load, refund, replay, replay_script
 
@@ -17,7 +16,7 @@ from tests.transcripts.loops import OPENING, POLICY, Loop, load, refund, replay,
 @pytest.fixture
 def script(project):
     run = refund()
-    write(run, project.folder / "replay_test.py", transcript.plan(run))
+    scripts.save(scripts.render([run]), project.folder / "replay_test.py")
     return project.folder / "replay_test.py"
 
 

@@ -19,6 +19,12 @@ def _json(span: Span, name: str, default: Any = None) -> Any:
     return json.loads(span.attributes[name]) if name in span.attributes else default
 
 
+def fork_of(root: Span) -> tuple[str | None, list[str]]:
+    """A fork's parent and its changes."""
+    parent = root.attributes.get(names.FORK_PARENT)
+    return (parent, list(map(str, _json(root, names.FORK_CHANGES, [])))) if isinstance(parent, str) else (None, [])
+
+
 @dataclass(slots=True)
 class _Group:
     """The spans of one run, or of one command that hosted runs."""
@@ -96,6 +102,7 @@ def read(spans_of: SpansOf, trace_id: str, run_id: str) -> Run:
         run.name, run.outcome = root.attributes[names.STEP_NAME], root.attributes[names.OUTCOME]
         run.environment = _json(root, names.ENVIRONMENT)
         run.provenance = _json(root, names.PROVENANCE)
+        run.forked_from, run.changes = fork_of(root)
         if _json(root, names.ENTRY)["kind"] == "command":
             _add_command(builder, root, spans_of)
         else:
@@ -135,7 +142,7 @@ def _add_host(builder: _Builder, root: Span, spans_of: SpansOf) -> None:
     host = _Group.of(trace, prologue.attributes[names.RUN_ID])
     kind, command = _json(root, names.ENTRY)["kind"], host.root
     is_alone = command is not None and [hosted.span_id for hosted in command.links] == [root.span_id]
-    whole = kind == "function" and command is not None and is_alone and command.attributes[names.OUTCOME] != "uncertain"
+    whole = kind == "function" and command is not None and is_alone and _has_ended(command)
     start = _json(prologue, names.ENTRY) | {"kind": kind}
     run.entry = Entry(**start, name=run.name, input=ended.input, whole_process=whole)
     builder.indexes[host.id] = PROLOGUE
@@ -156,8 +163,12 @@ def _add_host(builder: _Builder, root: Span, spans_of: SpansOf) -> None:
     builder.notes += notes
 
 
+def _has_ended(span: Span) -> bool:
+    return span.attributes[names.OUTCOME] in ("ok", "error")
+
+
 def _process_result(span: Span) -> dict[str, Any]:
-    if span.attributes[names.OUTCOME] == "uncertain":
+    if not _has_ended(span):
         return {}
     result = {"exit_status": _json(span, names.OUTPUT)["exit_status"], "crashed_with": _json(span, names.ERROR)}
     return {name: value for name, value in result.items() if value is not None}
@@ -179,9 +190,13 @@ def _step(span: Span, index: int, parent: int, in_run: bool) -> Step:
         parent=parent,
         task=found.get(names.STEP_TASK, ""),
         reruns=found.get(names.STEP_RERUNS, False),
+        effects=found.get(names.STEP_EFFECTS, False),
+        sent=_json(span, names.REQUEST_SENT),
+        call_id=found.get("gen_ai.tool.call.id"),
         setup=found.get(names.STEP_SETUP, False),
         in_run=in_run,
         span_id=span.span_id,
+        start_ns=span.start_ns,
         seconds=(span.end_ns - span.start_ns) / 1e9,
         fidelity=found[names.FIDELITY],
         fidelity_reason=found.get(names.FIDELITY_REASON, ""),

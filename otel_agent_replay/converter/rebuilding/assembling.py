@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from otel_agent_replay.converter.dialects import lacks
+from otel_agent_replay.converter.dialects import lacks, native
 from otel_agent_replay.converter.rebuilding import failures, tools
 from otel_agent_replay.converter.rebuilding.keys import parts_of
 from otel_agent_replay.converter.rebuilding.nodes import Node, Trace
@@ -20,12 +20,15 @@ def assemble(traces: list[Trace], nodes: list[Node]) -> Run:
     steps = [_step(node, numbers) for node in nodes]
     has_failed = nodes[-1].has_failed if traces[0].is_bare else root.status == "error"
     gaps = _gaps(nodes, traces[0])
+    forked_from, changes = native.fork_of(root)
     return Run(
         trace_id=root.trace_id,
         name=root.name,
         span_id=root.span_id,
         trace_ids=[trace.root.trace_id for trace in traces],
         conversation_id=next(filter(None, (trace.conversation_id for trace in traces)), None),
+        forked_from=forked_from,
+        changes=changes,
         steps=steps,
         result={} if has_failed else _result(nodes, top),
         outcome="error" if has_failed else "ok",

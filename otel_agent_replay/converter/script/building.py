@@ -55,6 +55,7 @@ class Lines:
         setup: bool = False,
         beside_the_run: bool = False,
         missing: str = "",
+        reconciled: str = "",
     ) -> None:
         if any(other.index >= step.index for other in self._run.steps[-1:]):
             raise OtrError(
@@ -65,6 +66,8 @@ class Lines:
         step.parent, step.task, step.seconds = inside, task, seconds
         step.reruns, step.setup, step.in_run = rerun, setup, not beside_the_run
         step.fidelity, step.fidelity_reason = "missing" if missing else "exact", missing
+        if reconciled:
+            step.fidelity, step.fidelity_reason, step.reconciled = "rebuilt", reconciled, {"why": reconciled}
         self._run.steps.append(step)
 
     def file(self, name: str) -> bytes:

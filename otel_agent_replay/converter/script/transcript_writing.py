@@ -4,7 +4,6 @@ Two lists grow side by side. `prompt_N` is built from earlier answers. `recorded
 never refers to an answer, so that an edit of one shows.
 """
 
-import re
 from collections import Counter
 from dataclasses import asdict
 from typing import Any
@@ -17,16 +16,14 @@ from otel_agent_replay.core.loop import Loop, Text, Value, digest
 from otel_agent_replay.core.message import Exchange
 from otel_agent_replay.core.run import RUN, Run, Step
 
-_HEAD = '''"""An agent's loop, rebuilt from its trace, as a test.
+HEAD = '''"""An agent's loop, rebuilt from its trace, as a test.
 
 Each `prompt` is built from the earlier steps' answers, and must equal what was `recorded`. Edit a `reply` or a
 `result`, and the run diverges where that value is next used. Run it with `python` (see --help) or with `pytest`.
 With `-- COMMAND`, your real agent runs on these answers, offline.
 """
-
-from otel_agent_replay.script import {names}
 '''
-_HELPERS = "Error Model Object Text Transcript Typed assistant call instructions response system tool user".split()
+HELPERS = "Error Model Object Text Transcript Typed assistant call instructions response system tool user".split()
 _ROLES = ("system", "user", "assistant", "tool")
 _MESSAGE_FIELDS = {"role", "parts", "name", "finish_reason"}
 # For each kind of part: its helper, the fields that it needs, and those that it may have.
@@ -69,14 +66,14 @@ class _Lists:
 
 
 class TranscriptWriter:
-    def __init__(self, run: Run, loop: Loop) -> None:
+    def __init__(self, run: Run, loop: Loop, files: attachments.Attachments) -> None:
         self._run, self._loop = run, loop
         self._replies = {step.index for step in run.steps if step.rebuilt}
         self._built, self._recorded = _Lists(), _Lists()
         self._names: dict[str, Name] = {}
         self._taken: Counter[str] = Counter()
         self._used: set[int] = set()
-        self.attachments = attachments.Attachments()
+        self.attachments = files
 
     def text(self) -> str:
         run, loop = self._run, self._loop
@@ -90,9 +87,7 @@ class TranscriptWriter:
         for step, (lines, statement) in zip(run.steps, steps, strict=True):
             name = self._variable(step.index) if step.index in self._used else ""
             blocks.append("\n".join([*lines, self._source(statement, name)]))
-        body = "\n\n".join([*blocks, *map(self._source, ending)])
-        names = [name for name in _HELPERS if re.search(rf"(?<![\w.]){name}\(", body)]
-        return f"{_HEAD.format(names=', '.join(names))}\n{body}\n"
+        return "\n\n".join([*blocks, *map(self._source, ending)])
 
     def _source(self, value: Any, name: str = "") -> str:
         return source(self.attachments.taken_out(value), before=name and f"{name} = ")

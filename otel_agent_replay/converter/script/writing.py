@@ -3,67 +3,32 @@
 import json
 import re
 from dataclasses import asdict, fields
-from pathlib import Path
 from typing import Any, get_args
 
 from otel_agent_replay.converter.script import attachments, bodies
 from otel_agent_replay.converter.script.building import FORMAT
 from otel_agent_replay.converter.script.literals import Invocation, Name, from_typed, given, source
 from otel_agent_replay.converter.script.sharing import Definitions, Sharing
-from otel_agent_replay.converter.script.transcript_writing import TranscriptWriter
-from otel_agent_replay.core.errors import IncompleteError, OtrError
-from otel_agent_replay.core.loop import Loop
 from otel_agent_replay.core.run import HTTP_KINDS, PROJECT_FOLDER, RUN, Entry, Kind, Reads, Run, Step
 from otel_agent_replay.core.tree import Tree
 from otel_agent_replay.providers import noise, wire
 
-_HEAD = '''"""A recorded run, as a test. It runs the agent's real code on the answers below, offline.
+HEAD = '''"""A recorded run, as a test. It runs the agent's real code on the answers below, offline.
 
 Run it with `python` (see --help) or with `pytest`. Edit a `response` or a `result`, and the agent gets that
 value. Each `request` and `arguments` is what the agent is expected to send.
 """
-
-from otel_agent_replay.script import {names}
 '''
-_TAIL = """
-
-def test_replay():
-    run.check()
-
-
-if __name__ == "__main__":
-    run.main()
-"""
-_HELPERS = ("Each", "Error", "Last", "Object", "Script", "Split", "Stream", "Typed")
+HELPERS = "Each Error Last Object Script Split Stream Typed".split()
 _RESULTS = ("returned", "yielded", "raised", "exit_status", "crashed_with")
 
 
-def write(run: Run, file: Path, loop: Loop | None = None) -> Path | None:
-    """A run with no entry is written as its `loop`. Returns the folder of attachments, if the script needs one."""
-    writer = TranscriptWriter(run, loop) if loop else _Writer(run, run.entry) if run.entry and not run.gaps else None
-    if writer is None:
-        raise IncompleteError(f"No script can replay this run: {'; '.join(run.gaps)}.")
-    try:
-        text = writer.text() + _TAIL
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise OtrError(f"The steps of trace {run.trace_id} are damaged: {error!r}.") from None
-    folder = attachments.folder_of(file)
-    try:
-        file.write_text(text, encoding="utf-8")
-        for name, content in writer.attachments.files.items():
-            folder.mkdir(exist_ok=True)
-            (folder / name).write_bytes(content)
-    except OSError as error:
-        raise OtrError(f"Cannot write {error.filename}: {error.strerror}. Give -o another file.") from None
-    return folder if writer.attachments.files else None
-
-
-class _Writer:
-    def __init__(self, run: Run, entry: Entry) -> None:
+class Writer:
+    def __init__(self, run: Run, entry: Entry, files: attachments.Attachments) -> None:
         self._run, self._entry, self._tree = run, entry, Tree(run.steps)
         self._sharing = Sharing()
         self._has_timeouts = any(step.outcome == "cancelled" for step in run.steps)
-        self.attachments = attachments.Attachments()
+        self.attachments = files
 
     def text(self) -> str:
         run = self._run
@@ -76,9 +41,7 @@ class _Writer:
             order = self._source(Invocation("run.in_order", [run.order]))
             blocks.append(f"# The order in which concurrent answers arrived, by step number.\n{order}")
         blocks.append(self._source(self._ending()))
-        body = "\n\n".join(blocks)
-        names = [name for name in _HELPERS if re.search(rf"\b{name}\(", body)]
-        return f"{_HEAD.format(names=', '.join(names))}\n{body}\n"
+        return "\n\n".join(blocks)
 
     def _source(self, value: Any, before: str = "") -> str:
         return source(self.attachments.taken_out(value), before=before)
@@ -89,7 +52,7 @@ class _Writer:
             "format": FORMAT,
             "trace_id": run.trace_id,
             "name": run.name,
-            **given({"recorded_with": run.provenance}),
+            **given({"forked_from": run.forked_from, "recorded_with": run.provenance}),
         }
         start = {
             name: value for name, value in asdict(entry).items() if value != getattr(usual, name) and name != "name"
@@ -129,6 +92,7 @@ class _Writer:
             "rerun": step.reruns,
             "setup": step.setup,
             "beside_the_run": not step.in_run,
+            "reconciled": step.reconciled and step.fidelity_reason,
             "missing": step.fidelity == "missing" and step.fidelity_reason,
         }
         if step.kind not in get_args(Kind):  # It becomes source.

@@ -8,6 +8,7 @@ from otel_agent_replay.core.loop import Loop, digest
 from otel_agent_replay.core.message import Exchange, Prompt
 from otel_agent_replay.core.run import RUN, Run, Step
 from otel_agent_replay.diff import fields, messages
+from otel_agent_replay.launcher import steps
 from otel_agent_replay.launcher.report import Divergence, Report
 from otel_agent_replay.launcher.transcript import likeness, recipes
 from otel_agent_replay.launcher.transcript.planning import plan
@@ -50,16 +51,22 @@ def lacks(run: Run) -> list[Divergence]:
     return found
 
 
-def replay(run: Run, loop: Loop | None = None, answerer: Answerer = from_the_recording) -> Report:
+def replay(
+    run: Run, loop: Loop | None = None, answerer: Answerer = from_the_recording, break_at: int | None = None
+) -> Report:
     report = Report(run.trace_id, "transcript", "consistent", steps_recorded=len(run.steps))
     if lacking := lacks(run):
         report.verdict, report.divergences = "incomplete", lacking
         return report
+    if break_at is not None:
+        steps.numbered(run, break_at)
     loop = loop or plan(run)
     answers: recipes.Answers = {}
     edited: list[Divergence] = []
     for step in run.steps:
         request = _ask_model(step, step.rebuilt, loop, answers) if step.rebuilt else _ask_tool(step, loop, answers)
+        if step.index == break_at:
+            breakpoint()  # No agent's code is running. See `request.sent`, `step` and `answers`.
         if (answered := answerer(request)) is None:
             report.divergences += filter(None, [request.divergence])
             break

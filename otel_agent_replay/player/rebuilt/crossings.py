@@ -1,5 +1,6 @@
 """The steps of a replay that has no order of events to restore."""
 
+import inspect
 import sys
 from collections.abc import Iterable
 from typing import Any
@@ -32,6 +33,16 @@ class Given(Crossing):
 
     def close(self, *, whole: bool = False) -> None:
         """It holds nothing."""
+
+
+def given_by_tool(call: Call, scope: Scope, result: Any) -> Given:
+    """A plain result or an exception, in the form that the tool's hook expects."""
+    if isinstance(result, BaseException):
+        return Given(call, scope, result)
+    result = call.adapt(result) if call.adapt else result
+    if inspect.isgeneratorfunction(call.function) or inspect.isasyncgenfunction(call.function):
+        return Given(call, scope, None, [result])
+    return Given(call, scope, result)
 
 
 class Performed(Crossing):

@@ -62,6 +62,9 @@ class ModelSteps:
         self._unused = dict(self._all)
         self._retries_left: dict[int, int] = {}
 
+    def unused(self) -> list[Step]:
+        return list(self._unused.values())
+
     def claim(self, request: Request) -> Step | None:
         """The earliest that agrees, so equal requests are answered in their old order."""
         for step in self._unused.values():

@@ -1,6 +1,5 @@
 """The player for a trace that knows only model calls and tools. Whatever else the agent needs, the trace lacks."""
 
-import inspect
 import re
 import threading
 import time
@@ -22,7 +21,7 @@ from otel_agent_replay.player.guard import Guard
 from otel_agent_replay.player.plan import Journal, Plan
 from otel_agent_replay.player.player import Player
 from otel_agent_replay.player.rebuilt import functions, models, results, variables
-from otel_agent_replay.player.rebuilt.crossings import Given, Performed
+from otel_agent_replay.player.rebuilt.crossings import Given, Performed, given_by_tool
 from otel_agent_replay.player.rebuilt.models import ModelSteps, Request, exchange_of
 from otel_agent_replay.player.rebuilt.tools import ToolSteps, arguments_of
 from otel_agent_replay.player.schedule import Idleness
@@ -32,7 +31,7 @@ from otel_agent_replay.providers.writing import failures
 T = TypeVar("T")
 
 # These tools steer their framework through its context, and have no other work.
-_HANDOFF = re.compile(r"transfer_(back_)?to_|hand_?off|exit_loop$")
+HANDOFF = re.compile(r"transfer_(back_)?to_|hand_?off|exit_loop$")
 # With these SQLite would write beside its scratch copy.
 _OTHER_FILES = re.compile(r"\battach\b|\bvacuum\b.*\binto\b", re.IGNORECASE | re.DOTALL)
 _SERVER_PATIENCE_SECONDS = 5.0
@@ -113,7 +112,7 @@ class RebuiltPlayer(Player):
         self.diverge(step.index, reason, expected, actual)
 
     def _use_tool(self, call: Call, scope: Scope) -> Crossing:
-        is_asked = call.name in self._run_tools or call.name in RERUN or (call.rerun and _HANDOFF.match(call.name))
+        is_asked = call.name in self._run_tools or call.name in RERUN or (call.rerun and HANDOFF.match(call.name))
         if (step := self._tools.claim(call)) is None:
             return Performed(call, scope) if is_asked else self._miss_tool(call, scope)
         if is_asked or step.name in self._run_tools or self._tree.runs_again(step):
@@ -122,15 +121,10 @@ class RebuiltPlayer(Player):
             return Performed(call, scope)
         self._matched(step, [child.index for child in self._tree.beneath(step.index)])
         result = results.result_of(step, self._seen, call.function)
-        if isinstance(result, BaseException):
-            return Given(call, scope, result)
         try:
-            result = call.adapt(result) if call.adapt else result
+            return given_by_tool(call, scope, result)
         except Exception as error:
             self._lack(step.index, f"the trace does not hold what {call.name} returns: {error!r}")
-        if inspect.isgeneratorfunction(call.function) or inspect.isasyncgenfunction(call.function):
-            return Given(call, scope, None, [result])
-        return Given(call, scope, result)
 
     def _miss_tool(self, call: Call, scope: Scope) -> Crossing:
         if nearest := self._tools.nearest(call):
@@ -146,6 +140,7 @@ class RebuiltPlayer(Player):
 
     def _matched(self, step: Step, skipped: list[int] | None = None) -> None:
         self._has_matched = True
+        self._arrive_at(step)
         self.journal.write("matched", step=step.index, skipped=skipped or [])
         for index in skipped or ():
             self._models.forget(index)

@@ -41,7 +41,11 @@ def result_of(step: Step, seen: dict[str, Any], function: Callable[..., Any] | N
             result = said
     elif step.outcome == "error":
         return _exception(step)
-    return _typed(_unwrapped(result), _annotation(function))
+    return as_returned_by(function, _unwrapped(result))
+
+
+def as_returned_by(function: Callable[..., Any] | None, result: Any) -> Any:
+    return _typed(result, _annotation(function))
 
 
 def _unwrapped(result: Any) -> Any:

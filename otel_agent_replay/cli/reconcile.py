@@ -1,0 +1,42 @@
+"""`otr reconcile`"""
+
+import getpass
+from pathlib import Path
+
+import click
+
+from otel_agent_replay.cli.options import chosen_trace, run_options, store_option
+from otel_agent_replay.cli.terminal import say
+from otel_agent_replay.core.errors import OtrError
+from otel_agent_replay.launcher import reconciling, stored
+from otel_agent_replay.launcher.forks.wishes import value_of
+
+
+@click.command("reconcile")
+@run_options
+@click.option("--step", "index", type=int, required=True, metavar="N", help="The uncertain step.")
+@click.option("--result", metavar="JSON", help="It succeeded, with this result or response body. @FILE reads a file.")
+@click.option("--error", metavar="TEXT", help="It failed, with this message.")
+@click.option("--why", required=True, metavar="TEXT", help="How you know, such as where you looked it up.")
+@click.option("--by", metavar="NAME", help="Who found it out. Default: your login name.")
+@store_option
+def command(
+    trace_id: str | None,
+    last: bool,
+    span_id: str | None,
+    index: int,
+    result: str | None,
+    error: str | None,
+    why: str,
+    by: str | None,
+    store: Path,
+) -> None:
+    """Say how an uncertain step ended, so that a replay can go on past it. The recording stays as it was."""
+    if (result is None) == (error is None) or not why.strip():
+        raise OtrError(
+            "Say how the step ended, with either --result JSON or --error TEXT, and how you know, with --why."
+        )
+    ending = {"error": error} if result is None else {"result": value_of("--result", result)}
+    with stored.using(store, chosen_trace(trace_id, last), span_id) as run:
+        reconciling.append(store, run, index, {"by": by or getpass.getuser(), "why": why, **ending})
+    say(f"Step {index} of {run.trace_id} is reconciled.")

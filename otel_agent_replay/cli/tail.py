@@ -1,0 +1,42 @@
+"""`otr tail`"""
+
+import json
+import time
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import click
+
+from otel_agent_replay.cli import trees
+from otel_agent_replay.cli.options import store_option
+from otel_agent_replay.cli.terminal import say
+from otel_agent_replay.receiver.spools import take_in
+from otel_agent_replay.store.following import Follower
+
+_PAUSE_SECONDS = 0.3
+
+
+@click.command("tail")
+@click.option("--service", metavar="NAME", help="Only the steps of this service.")
+@click.option("--conversation", metavar="ID", help="Only the steps of this conversation.")
+@click.option("--json", "in_json", is_flag=True, help="Print one JSON object a line.")
+@store_option
+def command(service: str | None, conversation: str | None, in_json: bool, store: Path) -> None:
+    """Show steps as they arrive, until Ctrl-C."""
+    take_in(store)
+    follower = Follower(store)
+    say(f"Waiting for steps in {store}.")
+    with suppress(KeyboardInterrupt):
+        while True:
+            take_in(store)
+            for step in follower.news():
+                if service in (None, step["service"]) and conversation in (None, step["conversation_id"]):
+                    click.echo(json.dumps(step, default=datetime.isoformat) if in_json else _line(step))
+            time.sleep(_PAUSE_SECONDS)
+
+
+def _line(step: dict[str, Any]) -> str:
+    run = f"{step['started_at']:%H:%M:%S}  {step['trace_id'][:12]}  {trees.as_text(step['service'] or '-')}"
+    return f"{run}  {trees.heading(step | {'fidelity': ''})}".replace("\n", " ")

@@ -1,0 +1,50 @@
+"""A script's `--update`: records it again from a fork, after a change that was meant."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+
+from otel_agent_replay.cli import verdicts
+from otel_agent_replay.cli.replaying import Session
+from otel_agent_replay.cli.terminal import say
+from otel_agent_replay.core.run import Run
+from otel_agent_replay.launcher import scripts, stored
+from otel_agent_replay.launcher.forks.wishes import Wishes
+from otel_agent_replay.launcher.playing import Playable, play
+from otel_agent_replay.launcher.report import Report
+from otel_agent_replay.launcher.starting import Starter
+
+
+def update(
+    file: Path, playables: list[Playable], conversation: str | None, given: dict[str, Any], home: Path
+) -> NoReturn:
+    # The real step is known only later, and --model and --base-url are refused without one.
+    session = Session(given | {"live_from": given["live_from"] or 1}, home, file.parent)
+    runs: list[Run] = []
+    reports: list[Report] = []
+    for playable in playables:
+        wishes = session.wishes
+        if given["live_from"] is None:
+            reports.append(play(playable, replace(session.options, starter=Starter(is_quiet=True))))
+            if not reports[-1].exit_status and not (wishes.sets or wishes.stubs):
+                runs.append(playable.run)
+                continue
+            first = min((found.step for found in reports.pop().divergences if found.step), default=None)
+            # Where only the result differs, no model needs to be asked.
+            wishes = replace(wishes, live_from=first) if first else Wishes(wishes.sets, wishes.stubs)
+        reports.append(report := play(playable, session.options, wishes, home))
+        click.echo(verdicts.describe(report), err=True)
+        if report.verdict != "forked":
+            say(f"{file.name} is as it was, since the fork did not run to its end.")
+            report.verdict = "incomplete"
+            session.end(reports, report.to_json())
+        runs.append(stored.load(home, report.fork_trace_id))
+    if any(report.fork_trace_id for report in reports):
+        scripts.save(scripts.render(runs, conversation), file)
+        say(f"Updated {file.name}. Read the change before you commit it.")
+    else:
+        say(f"{file.name} passes as it is.")
+    as_json = [report.to_json() for report in reports]
+    session.end(reports, as_json if conversation is not None else as_json[0])

@@ -1,0 +1,148 @@
+"""Asks real models for a fork, by default the very version that answered before."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+from otel_agent_replay import providers
+from otel_agent_replay.core.errors import OtrError
+from otel_agent_replay.core.run import Run, Step
+from otel_agent_replay.launcher import web_requests
+from otel_agent_replay.launcher.forks import keys
+from otel_agent_replay.launcher.forks.edits import Rewrite
+from otel_agent_replay.launcher.forks.wishes import Wishes
+from otel_agent_replay.providers import exchange as exchanges
+from otel_agent_replay.providers import wire
+from otel_agent_replay.redact import credentials
+
+# What follows the base URL that an SDK takes.
+_BEYOND_THE_BASE = re.compile(
+    r"/(openai/deployments/.*|chat/completions|responses|embeddings|v1/messages|model/[^/]+/[\w-]+"
+    r"|v1\w*/(models|projects|publishers)/.*)/?$"
+)
+_MODEL_IN_PATH = re.compile(r"(?:(?<=/models/)|(?<=/model/)|(?<=/deployments/))[^/:?]+")
+_OF_THE_CONNECTION = "host content-length content-encoding accept-encoding connection transfer-encoding expect".split()
+_NO_SUCH_MODEL = re.compile(rb"model.{0,80}(not.found|not exist|deprecated|retired|decommissioned)|invalid model", re.I)
+
+
+class LiveFailure(Exception):
+    """The fork cannot go on. Any other error of a provider's is the agent's to handle."""
+
+
+@dataclass(slots=True)
+class Answered:
+    head: dict[str, Any]
+    pieces: list[bytes]
+    sent: dict[str, str]
+
+
+class LiveModels:
+    def __init__(self, run: Run, wishes: Wishes, rewrites: list[Rewrite]) -> None:
+        self.warnings: list[str] = []
+        self._wishes, self._rewrites = wishes, rewrites
+        recorded = {step.index: found for step in run.steps if step.is_chat and (found := exchanges.read(step))}
+        if not recorded:
+            raise OtrError("This run asked no model, so nothing in it can go live.")
+        # The version that answered, by the name that was asked for.
+        self._versions = {found.prompt.model: found.reply.model for found in recorded.values() if found.reply.model}
+        self._recorded = recorded
+        due = [index for index in recorded if index >= (wishes.live_from or 0)] or [max(recorded)]
+        addresses = [step.input["url"] for step in run.steps if step.kind == "model" and not step.rebuilt]
+        self.recorded_places = [] if wishes.base_url else sorted(set(map(_origin, addresses)))
+        for name in {recorded[index].provider for index in due}:
+            self._key_headers(name)
+
+    def base_url(self, provider: str) -> str:
+        """For a call that no code has given an address."""
+        if url := self._wishes.base_url or keys.provider(provider).base_url:
+            return url.rstrip("/")
+        raise OtrError(f"The trace does not say where {provider} is. Give --base-url.")
+
+    def _key_headers(self, name: str) -> dict[str, str]:
+        provider = keys.provider(name)
+        if not (headers := provider.key_headers()) and not self._wishes.base_url:
+            raise OtrError(
+                f"A live fork needs a key for {name}. Set {' or '.join([*provider.variables, keys.ANY_KEY])}, "
+                "or give --base-url for a server that needs none."
+            )
+        return headers
+
+    def ask(self, url: str, headers: dict[str, str], body: bytes, step: int | None, *, moved: bool = False) -> Answered:
+        """`step` is the recorded one whose place it takes. A `moved` address is already under the base URL."""
+        call = Step(0, "model", "", {"method": "POST", "url": url, "headers": headers}, body)
+        if (asked := exchanges.read(call)) is None:
+            raise LiveFailure(f"{url} is no model's address, so it cannot go live")
+        request, version = exchanges.request_body(call), None
+        if asked.operation != "embeddings":
+            for rewrite in self._rewrites:
+                request = rewrite.applied_to(request) if step is None or step >= rewrite.step else request
+            if version := self._version_for(asked.prompt.model, step, url):
+                request, url = _asking_for(version, request, url)
+        url = url if moved else self._address(url)
+        kept = {name: value for name, value in headers.items() if name not in _OF_THE_CONNECTION}
+        sent = {"url": url, "body": json.dumps(request)}
+        try:
+            api = providers.load(providers.identify("POST", url) or "openai_chat")
+            key = self._key_headers(exchanges.provider_at(url, api))
+            answer = web_requests.post(url, kept | key, sent["body"].encode())
+        except (ConnectionError, OtrError) as error:
+            raise LiveFailure(str(error)) from None
+        self._refuse_failure(answer, url, version or asked.prompt.model, key)
+        pairs = [pair for pair in answer.headers if pair[0].lower() not in ("transfer-encoding", "content-length")]
+        pairs.append(("content-length", str(len(answer.body))))
+        head = {"status": answer.status, "reason": answer.reason, "headers": credentials.response_headers(pairs)}
+        is_stream = "text/event-stream" in wire.header(pairs, "content-type")
+        answered = Answered(head, wire.split_events(answer.body) if is_stream else [answer.body], sent)
+        call.output, call.pieces = head, answered.pieces
+        self._compare_versions(asked.prompt.model, step, (exchanges.read(call) or asked).reply.model)
+        return answered
+
+    def _answered_before(self, model: str | None, step: int | None) -> str | None:
+        before = self._recorded.get(step or 0)
+        same = before.reply.model if before and before.prompt.model in (model, None) else None
+        return same or self._versions.get(model)
+
+    def _version_for(self, model: str | None, step: int | None, url: str) -> str | None:
+        """At Azure a deployment is the version. Code that now asks for another model gets that one."""
+        return self._wishes.model or (None if "/deployments/" in url else self._answered_before(model, step))
+
+    def _compare_versions(self, model: str | None, step: int | None, now: str | None) -> None:
+        before = self._answered_before(model, step)
+        if now and before and now != before:
+            said = f"{now} answered, where {before} did in the recording."
+        elif not before and not self._wishes.model:
+            said = f"the recording does not say which version of {model} answered, so it was asked for by that name."
+        else:
+            return
+        self.warnings += [said] * (said not in self.warnings)
+
+    def _address(self, url: str) -> str:
+        url = re.sub(rf"(?<=[?&])[^=&]+={credentials.PLACEHOLDER}[^&]*&?", "", url).rstrip("?&")
+        path, mark, query = url.partition("?")
+        if self._wishes.base_url and (rest := _BEYOND_THE_BASE.search(path)):
+            return self._wishes.base_url.rstrip("/") + rest[0] + mark + query
+        if self._wishes.base_url or (self.recorded_places and _origin(url) not in self.recorded_places):
+            raise LiveFailure(f"the agent asks {_origin(url)}, which the recording never did, so no key goes there")
+        return url
+
+    def _refuse_failure(self, answer: web_requests.Answer, url: str, model: str | None, key: dict[str, str]) -> None:
+        said = " ".join(answer.body[:2000].decode(errors="replace").split())
+        for value in key.values():
+            said = said.replace(value.removeprefix("Bearer "), credentials.PLACEHOLDER)
+        start = f"{credentials.url(url)} answered {answer.status}: {said[:300]}"
+        if answer.status in (404, 410) or (answer.status == 400 and _NO_SUCH_MODEL.search(answer.body)):
+            raise LiveFailure(f"{model} is retired, or is not served there. Name another with --model. {start}")
+        if answer.status in (401, 403) or 300 <= answer.status < 400:
+            raise LiveFailure(f"the call was refused. Check the key and the address. {start}")
+
+
+def _origin(url: str) -> str:
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc}"
+
+
+def _asking_for(model: str, request: dict[str, Any], url: str) -> tuple[dict[str, Any], str]:
+    url = _MODEL_IN_PATH.sub(lambda _: quote(model.removeprefix("models/"), safe="@"), url, count=1)
+    return request | {"model": model} if "model" in request else request, url

@@ -1,0 +1,30 @@
+"""A fork's way into the store."""
+
+import json
+from pathlib import Path
+
+from otel_agent_replay.core import attributes as names
+from otel_agent_replay.core.run import Run
+from otel_agent_replay.core.span import Span
+from otel_agent_replay.launcher.forks.edits import Edited
+from otel_agent_replay.redact import secrets
+
+
+def attributes(edited: Edited) -> dict[str, str]:
+    changes = secrets.scrub(json.dumps(edited.wishes.words).encode()).decode()
+    return {names.FORK_PARENT: edited.run.trace_id, names.FORK_CHANGES: changes}
+
+
+def resource(parent: Run) -> dict[str, str]:
+    return {"service.name": parent.service or parent.name.removesuffix(".py")}
+
+
+def store(spans: list[Span], home: Path, *, is_trusted: bool) -> None:
+    """A fork of a received run holds that run's command, and is trusted no more than it is."""
+    from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+
+    from otel_agent_replay.recorder.delivery import sdk_span
+    from otel_agent_replay.store.writer import Writer
+
+    with Writer(home) as writer:
+        writer.append(encode_spans([sdk_span(span) for span in spans]), "local" if is_trusted else "received")

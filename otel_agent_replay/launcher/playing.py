@@ -1,0 +1,36 @@
+"""A replay or a fork, of the agent's code if there is any to start, and else of the loop of its transcript."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from otel_agent_replay.core.errors import OtrError
+from otel_agent_replay.core.loop import Loop
+from otel_agent_replay.core.run import Run
+from otel_agent_replay.launcher import stored
+from otel_agent_replay.launcher.forks.wishes import Wishes
+from otel_agent_replay.launcher.replay import Options, replay
+from otel_agent_replay.launcher.report import Report
+
+
+class Playable(NamedTuple):
+    run: Run
+    # A script states its own.
+    loop: Loop | None = None
+
+
+def play(playable: Playable, options: Options, wishes: Wishes | None = None, home: Path = Path()) -> Report:
+    """With `wishes` it is a fork, which is stored in `home`."""
+    run, loop = playable
+    has_code = run.entry or options.command
+    if not has_code and (options.tools or options.run_tools):
+        raise OtrError("--tool and --run-tool are for the agent's code. Give its command after `--`.")
+    with stored.distrusting(run):
+        if wishes is not None:
+            from otel_agent_replay.launcher.forks.making import fork
+
+            return fork(run, options, wishes, home, loop)
+        if has_code:
+            return replay(run, options)
+        from otel_agent_replay.launcher import transcript
+
+        return transcript.replay(run, loop, break_at=options.break_at)

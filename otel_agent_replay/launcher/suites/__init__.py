@@ -1,0 +1,74 @@
+"""Many runs, replayed side by side."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import cache
+
+from otel_agent_replay.core.errors import NoConsent, OtrError
+from otel_agent_replay.launcher.replay import Options
+from otel_agent_replay.launcher.report import Divergence, Report
+from otel_agent_replay.launcher.suites.starters import Cold, Knowledge, Warm
+
+# A run's trace id, and what replays it.
+Case = tuple[str, Callable[[Options], Report]]
+
+# With fewer runs to a worker, a warm start does not pay for itself.
+_FEWEST_FOR_WARM = 3
+
+
+def replay_all(
+    cases: Sequence[Case], options: Options, jobs: int | None, *, warm: bool
+) -> Iterator[tuple[int, Report]]:
+    """Each case's place and report, as it ends. `warm` allows a case to be played twice."""
+    jobs = jobs or os.cpu_count() or 1
+    warm &= len(cases) >= _FEWEST_FOR_WARM * jobs
+    known, own, lock = Knowledge(), threading.local(), threading.Lock()
+    confirmed: set[str] = set()
+
+    @cache
+    def allows(what: str) -> bool:
+        return bool(options.consent and options.consent(f"Some of these runs were received, not recorded here. {what}"))
+
+    def consent(question: str) -> bool:
+        with lock:
+            return allows(question.partition(". ")[2])
+
+    cold = replace(options, starter=Cold(known), consent=options.consent and consent)
+
+    def play(trace_id: str, replay: Callable[[Options], Report]) -> Report:
+        if warm and known.modules:
+            if not hasattr(own, "starter"):
+                own.starter = starters.enter_context(closing(Warm(known)))
+            report = _reporting_errors(trace_id, replay, replace(cold, starter=own.starter))
+            # A warm interpreter has another hash seed, and has loaded its libraries unrecorded. So a failure
+            # counts only if a fresh one has failed in that very way.
+            if not report.exit_status or _signature(report) in confirmed:
+                return report
+        report = _reporting_errors(trace_id, replay, cold)
+        confirmed.add(_signature(report))
+        return report
+
+    with ExitStack() as starters, ThreadPoolExecutor(jobs) as pool:
+        places = {pool.submit(play, *case): place for place, case in enumerate(cases)}
+        try:
+            yield from ((places[done], done.result()) for done in as_completed(places))
+        finally:
+            known.is_interrupted = True
+            pool.shutdown(cancel_futures=True)
+
+
+def _signature(report: Report) -> str:
+    return repr([(divergence.expected, divergence.actual, divergence.reason) for divergence in report.divergences[:1]])
+
+
+def _reporting_errors(trace_id: str, replay: Callable[[Options], Report], options: Options) -> Report:
+    try:
+        return replay(options)
+    except NoConsent:
+        raise
+    except OtrError as error:
+        return Report(trace_id, verdict="incomplete", divergences=[Divergence(None, str(error))])

@@ -1,0 +1,111 @@
+"""How a suite starts its agents: afresh, or as a fork of an interpreter that has their libraries loaded."""
+
+import json
+import select
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from otel_agent_replay import _startup
+from otel_agent_replay.launcher import starting
+from otel_agent_replay.launcher.commands import Start
+from otel_agent_replay.launcher.isolation import Isolation, Wanted
+from otel_agent_replay.launcher.starting import Starter
+from otel_agent_replay.player import plan as plans
+
+_MOST_INTERPRETERS = 4
+
+
+@dataclass(slots=True)
+class Knowledge:
+    """What all the workers of a suite share."""
+
+    # The libraries that each command loads.
+    modules: dict[str, list[str]] = field(default_factory=dict)
+    is_interrupted: bool = False
+
+
+class Cold(Starter):
+    wants_imports = True
+
+    def __init__(self, known: Knowledge) -> None:
+        super().__init__(is_quiet=True)
+        self._known = known
+
+    def run(self, start: Start, sandbox: Isolation, folder: Path, hash_seed: str | None) -> int:
+        status = super().run(start, sandbox, folder, hash_seed)
+        for event in plans.read_journal(folder):
+            if event["event"] == "imported" and start.is_python:
+                self._known.modules.setdefault(repr(start), event["modules"])
+        return status
+
+    def is_interrupted(self) -> bool:
+        return self._known.is_interrupted
+
+
+class Warm(Cold):
+    """One worker's. For a command that it does not know, it starts afresh."""
+
+    def __init__(self, known: Knowledge) -> None:
+        super().__init__(known)
+        self._held = ExitStack()
+        self._interpreters: dict[str, tuple[subprocess.Popen[bytes], Path, Isolation]] = {}
+
+    @contextmanager
+    def place(self, start: Start, wanted: Wanted) -> Iterator[tuple[Path, Isolation]]:
+        key = repr(start)
+        if (
+            key in self._known.modules
+            and key not in self._interpreters
+            and len(self._interpreters) < _MOST_INTERPRETERS
+        ):
+            self._interpreters[key] = self._warm_up(start, wanted)
+        self.wants_imports = key not in self._interpreters
+        if self.wants_imports:
+            with super().place(start, wanted) as found:
+                yield found
+            return
+        _, base, sandbox = self._interpreters[key]
+        with tempfile.TemporaryDirectory(dir=base, ignore_cleanup_errors=True) as name:
+            # The overlays outlast a run, so Python's writes go to each run's own scratch copies.
+            yield Path(name), replace(sandbox, overlays=[])
+
+    def _warm_up(self, start: Start, wanted: Wanted) -> tuple["subprocess.Popen[bytes]", Path, Isolation]:
+        base, sandbox = self._held.enter_context(super().place(start, wanted))
+        interpreter = subprocess.Popen(
+            starting.sandboxed(start, sandbox),
+            cwd=start.folder,
+            # With the second, an interpreter that fails to load us ends, and does not run the agent for real.
+            env=starting.environment(None) | {_startup.WARM_VARIABLE: "1", plans.VARIABLE: str(base)},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
+            start_new_session=True,
+        )
+        self._held.enter_context(interpreter)
+        _tell(interpreter, self._known.modules[repr(start)])
+        return interpreter, base, sandbox
+
+    def run(self, start: Start, sandbox: Isolation, folder: Path, hash_seed: str | None) -> int:
+        if repr(start) not in self._interpreters:
+            return super().run(start, sandbox, folder, hash_seed)
+        interpreter = self._interpreters[repr(start)][0]
+        assert interpreter.stdout is not None
+        _tell(interpreter, str(folder))
+        while not select.select([interpreter.stdout], [], [], 0.1)[0]:
+            if self.is_interrupted():
+                plans.Journal(folder).ask_to_stop()
+        return int(interpreter.stdout.readline() or 1)
+
+    def close(self) -> None:
+        self._held.close()
+
+
+def _tell(interpreter: "subprocess.Popen[bytes]", order: object) -> None:
+    assert interpreter.stdin is not None
+    with suppress(BrokenPipeError):  # Its run then fails, and is played afresh.
+        interpreter.stdin.write(json.dumps(order).encode() + b"\n")

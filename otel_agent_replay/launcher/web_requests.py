@@ -1,0 +1,40 @@
+"""The launcher's own requests: to a model, a judge or a webhook."""
+
+import http.client
+import urllib.error
+import urllib.request
+from typing import Any, NamedTuple
+
+from otel_agent_replay.redact import credentials
+
+_TIMEOUT_SECONDS = 600
+
+
+class Answer(NamedTuple):
+    status: int
+    reason: str
+    headers: list[tuple[str, str]]
+    body: bytes
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    """A key must go nowhere but where it was meant for."""
+
+    def redirect_request(self, *_: Any) -> None:
+        return None
+
+
+def post(url: str, headers: dict[str, str], body: bytes, timeout: float = _TIMEOUT_SECONDS) -> Answer:
+    """Raises `ConnectionError`, with a message for people, if no answer came."""
+    try:
+        request = urllib.request.Request(url, body, {"content-type": "application/json", **headers})
+        try:
+            response = urllib.request.build_opener(_NoRedirects).open(request, timeout=timeout)
+        except urllib.error.HTTPError as refusal:
+            response = refusal
+        with response:
+            return Answer(response.status, response.reason, response.headers.items(), response.read())
+    except (OSError, http.client.HTTPException, ValueError) as error:
+        # A ValueError would quote the header that it is about.
+        cause = "a key or a header is malformed" if type(error) is ValueError else getattr(error, "reason", error)
+        raise ConnectionError(f"{credentials.url(url)} did not answer: {cause}") from None

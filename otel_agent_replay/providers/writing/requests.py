@@ -1,0 +1,135 @@
+"""A prompt as a request, where no code is there to make one."""
+
+import json
+from typing import Any
+from urllib.parse import quote
+
+from otel_agent_replay.core.message import Message, Part, Prompt
+from otel_agent_replay.providers.parts import present
+from otel_agent_replay.providers.writing import content
+
+_ANTHROPIC_VERSION = "2023-06-01"
+_DEFAULT_MAX_TOKENS = 4096  # Anthropic insists on one.
+
+
+def request(provider: str, prompt: Prompt) -> tuple[str, dict[str, str], dict[str, Any]]:
+    """The path after the base URL, the headers and the body. Any other provider is taken to speak OpenAI's chat."""
+    if provider == "anthropic":
+        return "/v1/messages", {"anthropic-version": _ANTHROPIC_VERSION}, _anthropic(prompt)
+    if provider in ("gcp.gemini", "gcp.gen_ai"):
+        model = quote(str(prompt.model).rpartition("/")[2])
+        return f"/v1beta/models/{model}:generateContent", {}, _gemini(prompt)
+    return "/chat/completions", {}, _openai(prompt)
+
+
+def _settings(prompt: Prompt, **names: str) -> dict[str, Any]:
+    return present({theirs: prompt.parameters.get(f"request.{ours}") for theirs, ours in names.items()})
+
+
+def _functions(prompt: Prompt, schema: str) -> list[dict[str, Any]]:
+    return [
+        present({"name": tool["name"], "description": tool.get("description")})
+        | {schema: tool.get("parameters") or {"type": "object", "properties": {}}}
+        for tool in prompt.tools
+        if tool.get("type", "function") == "function"
+    ]
+
+
+def _system(prompt: Prompt) -> str:
+    said = (part for message in prompt.messages if _is_system(message) for part in message["parts"])
+    return "\n".join(part["content"] for part in (*prompt.system_instructions, *said) if part["type"] == "text")
+
+
+def _is_system(message: Message) -> bool:
+    return message["role"] in ("system", "developer")
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _openai(prompt: Prompt) -> dict[str, Any]:
+    def part_of(part: Part) -> dict[str, Any] | None:
+        if part["type"] in ("blob", "uri"):
+            url = part.get("uri") or f"data:{part.get('mime_type')};base64,{part.get('content')}"
+            return {"type": "image_url", "image_url": {"url": url}}
+        return {"type": "text", "text": part["content"]} if part["type"] == "text" else None
+
+    said: list[dict[str, Any]] = [{"role": "system", "content": system}] if (system := _system(prompt)) else []
+    for message in (message for message in prompt.messages if not _is_system(message)):
+        for result in content.of_type(message, "tool_call_response"):
+            said.append({"role": "tool", "tool_call_id": result["id"], "content": _text(result.get("response"))})
+        calls = [
+            {"id": call["id"], "type": "function"}
+            | {"function": {"name": call["name"], "arguments": content.arguments_text(call)}}
+            for call in content.of_type(message, "tool_call")
+        ]
+        if (found := [*filter(None, map(part_of, message["parts"]))]) or calls:
+            body = found[0]["text"] if len(found) == 1 and "text" in found[0] else found or None
+            role = "assistant" if message["role"] == "assistant" else "user"
+            said.append({"role": role, "content": body} | present({"tool_calls": calls or None}))
+    tools = [{"type": "function", "function": function} for function in _functions(prompt, "parameters")]
+    settings = _settings(prompt, temperature="temperature", top_p="top_p", seed="seed", max_tokens="max_tokens")
+    return {"model": prompt.model, "messages": said, **present({"tools": tools or None}), **settings}
+
+
+def _anthropic(prompt: Prompt) -> dict[str, Any]:
+    def block(part: Part) -> dict[str, Any] | None:
+        match part["type"]:
+            case "text":
+                return {"type": "text", "text": part["content"]}
+            case "tool_call":
+                return {"type": "tool_use", "id": part["id"], "name": part["name"]} | {
+                    "input": content.arguments_object(part)
+                }
+            case "tool_call_response":
+                return {"type": "tool_result", "tool_use_id": part["id"], "content": _text(part.get("response"))}
+            case "blob":
+                source = {"type": "base64", "media_type": part.get("mime_type"), "data": part["content"]}
+                return {"type": "image", "source": source}
+            case "uri":
+                return {"type": "image", "source": {"type": "url", "url": part["uri"]}}
+        return None
+
+    said = [
+        {"role": "assistant" if message["role"] == "assistant" else "user", "content": blocks}
+        for message in prompt.messages
+        if not _is_system(message) and (blocks := [*filter(None, map(block, message["parts"]))])
+    ]
+    optional = present({"system": _system(prompt) or None, "tools": _functions(prompt, "input_schema") or None})
+    settings = _settings(prompt, temperature="temperature", top_p="top_p", max_tokens="max_tokens")
+    return {"model": prompt.model, "max_tokens": _DEFAULT_MAX_TOKENS, "messages": said, **optional, **settings}
+
+
+def _gemini(prompt: Prompt) -> dict[str, Any]:
+    names = {call["id"]: call["name"] for one in prompt.messages for call in content.of_type(one, "tool_call")}
+
+    def part_of(part: Part) -> dict[str, Any] | None:
+        match part["type"]:
+            case "text":
+                return {"text": part["content"]}
+            case "tool_call":
+                return {"functionCall": {"name": part["name"], "args": content.arguments_object(part)}}
+            case "tool_call_response":
+                result = part.get("response")
+                wrapped = result if isinstance(result, dict) else {"result": result}
+                return {"functionResponse": {"name": part.get("name") or names.get(part["id"]), "response": wrapped}}
+            case "blob":
+                return {"inlineData": {"mimeType": part.get("mime_type"), "data": part["content"]}}
+            case "uri":
+                return {"fileData": {"fileUri": part["uri"]}}
+        return None
+
+    said = [
+        {"role": "model" if message["role"] == "assistant" else "user", "parts": found}
+        for message in prompt.messages
+        if not _is_system(message) and (found := [*filter(None, map(part_of, message["parts"]))])
+    ]
+    system, functions = _system(prompt), _functions(prompt, "parametersJsonSchema")
+    settings = _settings(prompt, temperature="temperature", topP="top_p", maxOutputTokens="max_tokens")
+    optional = {
+        "systemInstruction": {"parts": [{"text": system}]} if system else None,
+        "tools": [{"functionDeclarations": functions}] if functions else None,
+        "generationConfig": settings or None,
+    }
+    return {"contents": said, **present(optional)}

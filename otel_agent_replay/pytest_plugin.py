@@ -1,0 +1,30 @@
+"""Makes every replay script a test, whatever its file is called, and its step diff the failure."""
+
+from collections.abc import Generator
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from otel_agent_replay.core.errors import OtrError, ReplayFailed
+
+_MARK = b"\nfrom otel_agent_replay.script import "
+_HEAD_BYTES = 2048
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Module | None:
+    patterns = parent.config.getini("python_files")
+    is_collected = parent.session.isinitpath(file_path) or any(fnmatch(file_path.name, one) for one in patterns)
+    if file_path.suffix != ".py" or is_collected:
+        return None
+    with file_path.open("rb") as file:
+        is_script = _MARK in b"\n" + file.read(_HEAD_BYTES)
+    return pytest.Module.from_parent(parent, path=file_path) if is_script else None
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item: pytest.Item, call: "pytest.CallInfo[None]") -> Generator[None, Any, None]:
+    outcome = yield
+    if call.excinfo and item.name == "test_replay" and call.excinfo.errisinstance((ReplayFailed, OtrError)):
+        outcome.get_result().longrepr = str(call.excinfo.value)

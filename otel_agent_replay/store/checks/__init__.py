@@ -1,0 +1,36 @@
+"""Findings, from SQL rules. A rule gives `trace_id`, and may give `index`, `detail` and `run_id`."""
+
+from importlib import resources
+
+from otel_agent_replay.core.errors import OtrError
+from otel_agent_replay.store import database
+from otel_agent_replay.store.database import Row
+from otel_agent_replay.store.reader import Reader
+
+
+def rules(own: dict[str, str]) -> dict[str, str]:
+    """The built-in ones and the user's own. An empty one switches its namesake off."""
+    files = sorted((file for file in resources.files(__package__).iterdir() if file.name.endswith(".sql")), key=str)
+    built_in = {file.name.removesuffix(".sql"): file.read_text(encoding="utf-8") for file in files}
+    return {name: sql for name, sql in (built_in | own).items() if sql.strip()}
+
+
+def findings(reader: Reader, name: str, rule: str, runs: str = "true") -> list[Row]:
+    """Among the runs that meet the condition `runs`. A rule may look at any other to judge them."""
+    rule = rule.strip().removesuffix(";")
+    chosen = f"(FROM runs WHERE ({runs}\n) AND forked_from IS NULL)"
+    try:
+        with database.explaining_errors():
+            columns = reader.sql(rule).columns
+            if "trace_id" not in columns:
+                raise OtrError(f"It must give a column trace_id, and gives {', '.join(columns)}.")
+            index, detail = (f'found."{column}"' if column in columns else "NULL" for column in ("index", "detail"))
+            same = "run.run_id = found.run_id" if "run_id" in columns else "run.trace_id = found.trace_id"
+            query = f"""
+                SELECT DISTINCT {database.literal(name)} AS rule, run.trace_id, run.service, run.started_at,
+                    {index} AS step, {detail}::VARCHAR AS detail
+                FROM ({rule}\n) AS found JOIN {chosen} AS run ON {same} ORDER BY run.started_at, run.trace_id, step
+            """
+            return database.fetch(reader.sql(query))
+    except OtrError as error:
+        raise OtrError(f"The rule {name} cannot be used. {error}") from None

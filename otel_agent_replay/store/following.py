@@ -1,0 +1,51 @@
+"""Steps, as they are stored."""
+
+from pathlib import Path
+
+from otel_agent_replay.store import database, layout
+from otel_agent_replay.store.database import Row, literal
+from otel_agent_replay.store.reader import Reader
+from otel_agent_replay.store.snapshot import Snapshot
+
+_MOST_REMEMBERED = 100_000
+
+
+class Follower:
+    def __init__(self, home: Path) -> None:
+        self._home, self._reader = home, Reader(home)
+        self._lengths = self._lengths_now()
+        self._seen: dict[tuple[object, ...], None] = {}
+
+    def _lengths_now(self) -> dict[str, int]:
+        with Snapshot(self._home) as now:
+            return {name: length for name, length in now.lengths.items() if name != layout.INDEX}
+
+    def news(self) -> list[Row]:
+        """Since the last call, or since this was made. A step that is sent again comes once."""
+        before, self._lengths = self._lengths, self._lengths_now()
+        ranges = [
+            f"batch > {literal(layout.batch(name, before.get(name, 0)))} "
+            f"AND batch <= {literal(layout.batch(name, end))}"
+            for name, end in self._lengths.items()
+            if end > before.get(name, 0)
+        ]
+        if not ranges:
+            return []
+        query = f"""
+            WITH arrived AS MATERIALIZED (SELECT trace_id, span_id FROM stored.spans WHERE {" OR ".join(ranges)})
+            SELECT started_at, run.trace_id, service, conversation_id, "index", kind, step.name, outcome, duration_ms
+            FROM (SELECT run_id, trace_id, service, conversation_id FROM runs) AS run
+            JOIN (FROM steps SEMI JOIN arrived USING (trace_id)) AS step USING (run_id)
+            WHERE step.span_id IN (SELECT span_id FROM arrived) OR coalesce(step.span_id, '') = ''
+            ORDER BY started_at, "index"
+        """
+        with database.explaining_errors():
+            return [row for row in database.fetch(self._reader.sql(query)) if self._is_new(row)]
+
+    def _is_new(self, row: Row) -> bool:
+        if (key := (row["trace_id"], row["started_at"], row["name"], row["outcome"])) in self._seen:
+            return False
+        self._seen[key] = None
+        if len(self._seen) > _MOST_REMEMBERED:
+            del self._seen[next(iter(self._seen))]
+        return True

@@ -1,0 +1,81 @@
+"""Many runs at once, and scripts as tests."""
+
+import difflib
+import sys
+from xml.etree import ElementTree
+
+import pytest
+
+WORKER = """
+    import otel_agent_replay as otr
+
+    @otr.agent
+    def handle(number):
+        with otr.correlate(conversation_id=f"ticket-{number % 2}"):
+            open("notes", "x").close(), os.remove("notes")
+            return ask(f"Ticket {number}" if number < 6 else f"Urgent {number}")
+
+    for number in range(8):
+        handle(number)
+"""
+
+
+def test_a_suite_is_grouped_by_first_divergence(project, isolation, tmp_path):
+    project.agent(WORKER)
+    project.record()
+    flags = "--where", "true", "--jobs", "1", *isolation
+    assert [report["verdict"] for report in project.replay(*flags).report] == ["identical"] * 8
+
+    project.edit("agent.py", "Urgent", "Pressing")
+    result = project.replay(*flags, "--junit", tmp_path / "junit.xml", status=1)
+
+    assert [report["verdict"] for report in result.report] == ["identical"] * 6 + ["diverged"] * 2
+    assert "8 runs: 6 identical, 2 diverged" in result.stderr
+    assert result.stderr.count("at body.messages[].content") == 1 and not result.stdout
+    suite = ElementTree.parse(tmp_path / "junit.xml").find("testsuite")
+    assert (suite.get("tests"), suite.get("failures"), len(suite.findall("testcase/failure"))) == ("8", "2", 2)
+    assert "No run matches" in project.replay("--where", "false", status=2).stderr
+
+
+@pytest.mark.slow
+def test_runs_that_need_their_own_hash_seed_pass_in_a_suite(project):
+    project.agent("print(ask(str({'a', 'b', 'c', 'd', 'e', 'f'})))")
+    for _ in range(4):
+        project.record()
+    assert {report["verdict"] for report in project.replay("--where", "true", "--jobs", "1").report} == {"identical"}
+
+
+def test_a_conversation_as_one_script_in_a_folder_of_tests(project):
+    project.agent(WORKER)
+    project.record()
+    assert len(project.replay("--conversation", "ticket-1").report) == 4
+    (project.folder / "cases").mkdir()
+    script = project.script("--conversation", "ticket-0", name="cases/ticket.py")
+    assert [script.index(text) for text in ("Ticket 0", "Ticket 2", "Urgent 6")] == sorted(
+        script.index(text) for text in ("Ticket 0", "Ticket 2", "Urgent 6")
+    )
+    assert len(project.replay_script(name="cases/ticket.py").report) == 4
+
+    project.edit("agent.py", "Urgent", "Pressing")
+    failed = project.run(sys.executable, "-m", "pytest", "cases", status=1).stdout
+
+    assert '+ actual   "Pressing 6"' in failed and "1 failed" in failed and "def test_replay" not in failed
+
+
+def test_one_command_records_a_script_again_and_the_change_is_small(refunded):
+    refunded.edit(
+        "agent.py",
+        'request = {"model"',
+        'messages += [{"role": "user", "content": "Sign off."}] * (len(messages) > 6)\n        request = {"model"',
+    )
+    old = refunded.script()
+    refunded.replay_script(status=1)
+
+    refunded.run("python", "replay_test.py", "--update", "--base-url", refunded.provider.url + "/v1")
+
+    assert refunded.replay_script().report["verdict"] == "identical"
+    new = (refunded.folder / "replay_test.py").read_text(encoding="utf-8")
+    changed = [line for line in difflib.ndiff(old.splitlines(), new.splitlines()) if line.startswith("+ ")]
+    assert any("Sign off." in line for line in changed)
+    assert len(changed) < 20, "\n".join(changed)
+    assert "passes as it is" in refunded.run("python", "replay_test.py", "--update").stderr
