@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 import threading
 from pathlib import Path
@@ -13,6 +14,11 @@ from tests.support.project import Project
 from tests.support.provider import Provider
 
 collect_ignore = ["programs"]
+
+# A shell starts a background job with these ignored, and every program under test would inherit that.
+for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, signal.default_int_handler)
 
 
 @pytest.fixture

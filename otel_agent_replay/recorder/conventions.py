@@ -33,8 +33,10 @@ def describe(span: Span, step: Step, weights: dict[str, str]) -> None:
             _describe_retrieval(span, step)
         case "agent":
             describe_agent(span, step.name)
-        case "db" | "process":
+        case "db":
             span.kind = "client"
+        case "process":  # A span's name reaches every backend, and a command's arguments are content.
+            span.kind, span.name = "client", step.name if step.name.startswith("mcp ") else step.name.partition(" ")[0]
         case _:
             span.name = f"{step.kind} {step.name}"
 

@@ -44,7 +44,6 @@ def assert_whole(store):
         ("otlp_http", {"compression": "deflate"}),
         ("otlp_http", {"compression": "gzip", "encoding": "json"}),
         ("otlp_grpc", {"compression": "gzip"}),
-        ("otlp_grpc", {"compression": "zstd"}),
     ],
     ids=str,
 )

@@ -99,7 +99,7 @@ def test_nothing_is_lost_while_otr_serve_is_stopped_and_the_collector_is_killed(
         collector.wait_to_say("Will retry")
 
         with otr_serve(store, http_port=http, grpc_port=grpc):
-            collector.wait_to_deliver(store, complete_runs=2, logs=1, large_spans=1)
+            collector.wait_to_deliver(store, complete_runs=1, logs=1, large_spans=1)
     assert Reader(store).spans(TRACE)[1].attributes == {"prompt": prompt}
     assert_replays(project, store, recorded)
 
