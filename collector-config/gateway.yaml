@@ -1,4 +1,4 @@
-# Spreads traces over several `otr serve` processes, each trace whole, through a queue on disk.
+# Spreads traces over several `otr serve` processes that share a store, through a queue on disk.
 extensions:
   file_storage:
     directory: ${env:OTR_QUEUE:-./otr-queue}
@@ -22,7 +22,7 @@ receivers:
 
 exporters:
   load_balancing:
-    routing_key: traceID # For log records too, which would otherwise go by their service.
+    routing_key: traceID
     resolver:
       static:
         hostnames: ${env:OTR_RECEIVERS:-localhost:14317,localhost:24317}

@@ -204,6 +204,10 @@ attributes:
     type: boolean
     stability: development
     brief: The body runs in every replay.
+  - key: agent_replay.step.effects
+    type: boolean
+    stability: development
+    brief: The tool is marked as one that changes the world.
   - key: agent_replay.step.setup
     type: boolean
     stability: development
@@ -252,6 +256,11 @@ attributes:
     type: any
     stability: development
     brief: Bytes. An HTTP request's body, exactly as sent but for credentials.
+  - key: agent_replay.request.sent
+    type: string
+    stability: development
+    brief: JSON. In a fork, the request that a live model was sent, where it is not the one that the agent made.
+    examples: ['{"model":"gpt-4o-mini-2024-07-18","messages":[]}']
   - key: agent_replay.response.body
     type: any
     stability: development
@@ -276,3 +285,13 @@ attributes:
     stability: development
     brief: The digest of a self-hosted model's weights, from the settings.
     examples: ['sha256:abc123']
+  - key: agent_replay.fork.parent
+    type: string
+    stability: development
+    brief: The trace id of the run that this one was forked from.
+    examples: ['4bf92f3577b34da6a3ce929d0e0e4736']
+  - key: agent_replay.fork.changes
+    type: string
+    stability: development
+    brief: JSON. The options that made the fork.
+    examples: ['["--live-from 6"]']

@@ -30,6 +30,8 @@ spans:
       - {ref: agent_replay.unfinished, requirement_level: recommended}
       - {ref: agent_replay.step.task, requirement_level: recommended}
       - {ref: agent_replay.run.earlier_setup, requirement_level: recommended}
+      - {ref: agent_replay.fork.parent, requirement_level: recommended}
+      - {ref: agent_replay.fork.changes, requirement_level: recommended}
   - type: agent_replay.step
     kind: client
     stability: development
@@ -55,8 +57,10 @@ spans:
       - {ref: agent_replay.unfinished, requirement_level: recommended}
       - {ref: agent_replay.step.task, requirement_level: recommended}
       - {ref: agent_replay.step.reruns, requirement_level: recommended}
+      - {ref: agent_replay.step.effects, requirement_level: recommended}
       - {ref: agent_replay.step.setup, requirement_level: recommended}
       - {ref: agent_replay.request.body, requirement_level: recommended}
+      - {ref: agent_replay.request.sent, requirement_level: recommended}
       - {ref: agent_replay.response.body, requirement_level: recommended}
       - {ref: agent_replay.response.cuts, requirement_level: recommended}
       - {ref: agent_replay.prompt_hash, requirement_level: recommended}

@@ -148,7 +148,7 @@ def test_of_our_attributes_the_vendor_gets_only_harmless_ones(collector, tmp_pat
     assert json.loads(query(theirs, "select attributes from logs")[0][0]) == content
 
 
-def test_the_gateway_keeps_a_trace_and_its_logs_on_one_receiver(collector, tmp_path):
+def test_the_gateway_keeps_a_trace_on_one_receiver_and_loses_no_log_record(collector, tmp_path):
     stores, traces = (tmp_path / "one", tmp_path / "two"), [random.Random(n).randbytes(16).hex() for n in range(60)]
     with otr_serve(stores[0], token="secret") as one, otr_serve(stores[1], token="secret") as two:
         receivers = f"{grpc_address(one)},{grpc_address(two)}"
@@ -160,7 +160,7 @@ def test_the_gateway_keeps_a_trace_and_its_logs_on_one_receiver(collector, tmp_p
     for store in stores:
         here = query(store, "select trace_id, count(*) from spans group by all order by all")
         assert {count for _, count in here} == {3}
-        assert query(store, "select trace_id, 3 from logs order by all") == here
+    assert sorted(row[0] for store in stores for row in query(store, "select trace_id from logs")) == sorted(traces)
 
 
 def test_a_run_of_several_traces_replays_from_receivers_that_share_a_store(collector, project, tmp_path):

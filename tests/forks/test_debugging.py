@@ -19,7 +19,12 @@ def test_next_stops_after_the_step_and_quit_ends_the_replay(refunded):
 def test_pythonbreakpoint_is_honoured(refunded):
     refunded.write(
         "mine.py",
-        "import sys\ndef hook():\n    f = sys._getframe(1)\n    print(f.f_code.co_name, f.f_locals['order'], file=sys.stderr)",
+        """
+        import sys
+        def hook():
+            frame = sys._getframe(1)
+            print(frame.f_code.co_name, frame.f_locals["order"], file=sys.stderr)
+        """,
     )
     refunded.env["PYTHONBREAKPOINT"] = "mine.hook"
     assert "main A-1001" in refunded.replay("--break", "2").stderr

@@ -12,6 +12,7 @@ from otel_agent_replay.launcher.stored import open_store
 ROOT = Path(__file__).parents[2]
 DEFINED = {item["key"]: item for item in yaml.safe_load((ROOT / "semconv/attributes.yaml").read_bytes())["attributes"]}
 SPANS = {span["type"]: span for span in yaml.safe_load((ROOT / "semconv/spans.yaml").read_bytes())["spans"]}
+EVENTS = {event["name"] for event in yaml.safe_load((ROOT / "semconv/events.yaml").read_bytes())["events"]}
 PYTHON_TYPES = {"string": str, "int": int, "boolean": bool, "any": bytes}
 
 EVERYTHING = """
@@ -19,7 +20,7 @@ EVERYTHING = """
     from concurrent.futures import ThreadPoolExecutor
     import otel_agent_replay as otr
 
-    @otr.tool(rerun=True)
+    @otr.tool(rerun=True, effects=True)
     def pages():
         yield os.environ["SHOP_TOKEN"]
         raise KeyError("total")
@@ -39,7 +40,8 @@ EVERYTHING = """
 
 
 def test_the_code_names_exactly_the_registrys_attributes_and_only_in_one_place():
-    assert {value for value in vars(attributes).values() if str(value).startswith("agent_replay.")} == DEFINED.keys()
+    named = {value for value in vars(attributes).values() if str(value).startswith("agent_replay.")}
+    assert named == DEFINED.keys() | EVENTS
     spelt_out = re.compile(r"""["']agent_replay\.""")
     sources = (ROOT / "otel_agent_replay").rglob("*.py")
     assert [path.name for path in sources if spelt_out.search(path.read_text(encoding="utf-8"))] == ["attributes.py"]
@@ -52,6 +54,9 @@ def test_emitted_spans_have_the_registrys_attributes_and_types(project):
     project.record(status=1)
     project.agent("ask('Hello')\nos.kill(os.getpid(), 9)")
     project.record(status=-signal.SIGKILL)
+    project.agent("print(ask('Hello'))")
+    project.record()
+    project.fork("--live-from", "1", "--model", "other", "--base-url", project.provider.url + "/v1")
     store = open_store(project.store)
     traces = store.sql("select distinct trace_id from spans").fetchall()
     seen, roles = set(), set()
