@@ -132,13 +132,17 @@ class Schedule:
         """For a sleep that ran to its end. Its canceller has no real waits now, and may be early."""
         import asyncio
 
-        try:
-            await self.wait_async(place)
-        except asyncio.CancelledError as cancellation:
+        cancellations: list[asyncio.CancelledError] = []
+        while True:  # A loop that is closing cancels a task once more.
+            try:
+                await self.wait_async(place)
+                break
+            except asyncio.CancelledError as cancellation:
+                cancellations.append(cancellation)
+        for early in cancellations:
             task: Any = asyncio.current_task()
-            await self.wait_async(place)
             task.uncancel()
-            task.cancel(*cancellation.args[:1])
+            task.cancel(*early.args[:1])
 
     def _release(self, place: int) -> None:
         if place < self.end:

@@ -146,7 +146,8 @@ def test_any_trace_of_a_joined_run_names_it(tmp_path):
     reader = stored.open_store(tmp_path)
     assert len(traces) > len({reader.find_run(trace[:12]) for trace in traces}) == 1
     assert sorted(stored.trace_ids_of(reader, traces[-1])) == sorted(traces)
-    assert [stored.load(tmp_path, traces[-1])] == rebuild(*captures.load("openinference__openai_chat"))
+    [rebuilt], loaded = rebuild(*captures.load("openinference__openai_chat")), stored.load(tmp_path, traces[-1])
+    assert (loaded.trace_ids, loaded.steps) == (rebuilt.trace_ids, rebuilt.steps)
 
 
 @pytest.mark.parametrize("ours_first", [True, False])

@@ -39,6 +39,8 @@ PROMISED = {
     "input_messages output_messages output_text input_tokens output_tokens prompt_hash",
     "tool_calls": "run_id trace_id span_id index kind name outcome fidelity call_id arguments result",
     "embedding_calls": "run_id trace_id span_id index provider request_model input_tokens",
+    "retrievals": "run_id trace_id span_id index name query documents",
+    "reconciliations": "trace_id span_id logged_at who why result error",
 }
 
 

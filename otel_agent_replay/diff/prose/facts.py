@@ -39,7 +39,7 @@ _TOKEN = re.compile(
 def differences(one: str, other: str) -> tuple[list[str], list[str]]:
     """The facts that only the one has, and those that only the other has."""
     words = [{word.lower() for word in re.findall(r"\w+", text)} for text in (one, other)]
-    found = [list(dict.fromkeys(_facts(text))) for text in (one, other)]
+    found = [list(dict.fromkeys(of(text))) for text in (one, other)]
 
     def only(own: int) -> list[str]:
         # A name may open a sentence in the other text, where it cannot be told from any other word.
@@ -54,13 +54,17 @@ def differences(one: str, other: str) -> tuple[list[str], list[str]]:
 
 def are_in_one_order(one: str, other: str) -> bool:
     """Who pays whom, and from when to when, shows only in the order of the names and the numbers."""
-    found = [list(dict.fromkeys(_facts(text, with_openings=True))) for text in (one, other)]
-    named = {*_facts(one), *_facts(other)} & {*found[0]} & {*found[1]}
+    found = [list(dict.fromkeys(of(text, with_openings=True))) for text in (one, other)]
+    named = {*of(one), *of(other)} & {*found[0]} & {*found[1]}
     orders = [[fact for fact in side if fact in named] for side in found]
     return all(
         [fact for fact in orders[0] if _sort(fact) == sort] == [fact for fact in orders[1] if _sort(fact) == sort]
         for sort in map(_sort, named)
     )
+
+
+def is_quantity(word: str) -> bool:
+    return word in _NUMBERS or word in _UNIT_OF
 
 
 def _sort(fact: str) -> str:
@@ -69,7 +73,7 @@ def _sort(fact: str) -> str:
     return "name" if fact.istitle() and fact.isalpha() else "number" if fact.lstrip("-")[:1].isdigit() else fact[:1]
 
 
-def _facts(text: str, *, with_openings: bool = False) -> Iterator[str]:
+def of(text: str, *, with_openings: bool = False) -> Iterator[str]:
     opens, after_number = True, False
     for token in _TOKEN.finditer(text):
         word, lower = token[0], token[0].lower()

@@ -2,11 +2,11 @@
 
 import os
 import re
-from functools import cache
+from functools import cache, lru_cache
 from importlib.util import find_spec
 from typing import Any
 
-from otel_agent_replay.diff.prose import Judgement, facts
+from otel_agent_replay.diff.prose import Judgement, wording
 
 # Each may be a model's name or a folder. Entailment takes several, with commas between them.
 _EMBEDDINGS = "OTR_EMBEDDING_MODEL", "sentence-transformers/all-MiniLM-L6-v2"
@@ -14,19 +14,8 @@ _EMBEDDINGS = "OTR_EMBEDDING_MODEL", "sentence-transformers/all-MiniLM-L6-v2"
 _ENTAILMENT = "OTR_ENTAILMENT_MODEL", "cross-encoder/nli-deberta-v3-base,MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
 _METHOD = "local embeddings and entailment"
 _LEAST_SIMILARITY, _LEAST_CONTRADICTION = 0.6, 0.95
-# All must lean to entailment, and one must be sure. Where the rest is word for word the same, all must be sure.
-_LEANING, _SURE = 0.88, 0.98
+_LEANING, _SURE = 0.7, 0.97  # All must lean to entailment, and one must be sure.
 _MOST_TOKENS = 256
-# The models take "will be refunded" and "may be refunded" for "was refunded".
-_MOODS = {
-    "possibility": r"may|might|maybe|perhaps|possibly|probably|likely|should|unsure|seems?|appears?",
-    "condition": r"if|unless|provided|as long as|until|once",
-    "future": r"will|won't|\w+'ll|going to|shall|about to",
-    "permission": r"can(?!'t| not)|(?<!not )able to",
-    "duty": r"must|(have|has|needs?) to|required",
-    "attempt": r"tr(y|ie[sd]|ying)|attempt\w*|almost|nearly",
-    "restriction": r"only|partial\w*|partly|some|most|temporar\w+|except",
-}
 
 
 def are_installed() -> bool:
@@ -60,28 +49,24 @@ def compare(one: str, other: str) -> Judgement:
     scores = f"similarity {similarity:.2f}, entailment {entailment:.2f}, contradiction {contradiction:.2f}"
     if contradiction >= _LEAST_CONTRADICTION:
         return Judgement("different", _METHOD, scores)
-    doubts = [
-        f"only one states a {mood}"
-        for mood, words in _MOODS.items()
-        if len({bool(re.search(rf"(?i)\b(?-i:(?!May))({words})\b", text.replace("’", "'"))) for text in (one, other)})
-        > 1
-    ]
-    doubts += [] if facts.are_in_one_order(one, other) else ["names or numbers have changed places"]
-    doubts += [] if _is_latin(one + other) else ["the models know only English"]
-    least = _SURE if _swaps_one_word(one, other) else _LEANING
-    is_entailed = entailment >= least and any(opinion["entailment"] >= _SURE for opinion in opinions)
+    doubts = wording.doubts(one, other)
+    if not _are_synonyms(*(swapped := wording.swapped(one, other))):
+        doubts.append("{!r} may not mean {!r}".format(*map(" ".join, swapped)))
+    is_entailed = entailment >= _LEANING and any(opinion["entailment"] >= _SURE for opinion in opinions)
     if doubts or similarity < _LEAST_SIMILARITY or not is_entailed:
         return Judgement("undecided", _METHOD, "; ".join([*doubts, scores]))
     return Judgement("equivalent", _METHOD, scores)
 
 
-def _swaps_one_word(one: str, other: str) -> bool:
-    words = [re.findall(r"[\w']+", text.lower()) for text in (one, other)]
-    return len(words[0]) == len(words[1]) and sum(map(str.__ne__, *words)) == 1
-
-
-def _is_latin(text: str) -> bool:
-    return not any(letter.isalpha() and ord(letter) > 0x24F for letter in text)
+def _are_synonyms(lost: list[str], gained: list[str]) -> bool:
+    """Out of their sentences, in which any word that fits passes for the same."""
+    if not lost or not gained:
+        return True
+    fewer, more = sorted((lost, gained), key=len)
+    if all(any(_similarity(word, other) >= _LEAST_SIMILARITY for other in more) for word in fewer):
+        return True
+    opinions = (_opinion(name, " ".join(lost), " ".join(gained)) for name in _chosen(*_ENTAILMENT))
+    return all(opinion["entailment"] >= _LEANING for opinion in opinions)
 
 
 def _without_shared_sentences(one: str, other: str) -> tuple[str, str]:
@@ -94,12 +79,17 @@ def _without_shared_sentences(one: str, other: str) -> tuple[str, str]:
 
 
 def _similarity(one: str, other: str) -> float:
+    return float(_embedding(one) @ _embedding(other))
+
+
+@lru_cache(1024)
+def _embedding(text: str) -> Any:
     import torch
 
     tokenizer, model = _load(_chosen(*_EMBEDDINGS)[0], "AutoModel")
     with torch.inference_mode():
-        vectors = [model(**tokenizer(text, return_tensors="pt", truncation=True))[0].mean(1) for text in (one, other)]
-    return float(torch.cosine_similarity(*vectors))
+        vector = model(**tokenizer(text, return_tensors="pt", truncation=True))[0][0].mean(0)
+    return vector / vector.norm()
 
 
 def _opinion(name: str, one: str, other: str) -> dict[str, float]:
