@@ -6,7 +6,7 @@ from otel_agent_replay.diff.prose import facts
 
 # The models take "will be refunded" and "may be refunded" for "was refunded".
 _MOODS = {
-    "a possibility": r"may|might|maybe|perhaps|possibly|probably|likely|should|unsure|seems?|appears?",
+    "a possibility": r"may|might|could(?!n| not| you)|maybe|perhaps|possibly|probably|likely|should|unsure|seems?|appears?",
     "a condition": r"if|unless|provided|as long as|until|once",
     "a future": r"will|won't|\w+'ll|going to|shall|about to|soon",
     "a permission": r"can(?!'t| not)|(?<!not )able to",
@@ -14,7 +14,7 @@ _MOODS = {
     "an attempt": r"tr(y|ie[sd]|ying)|attempt\w*|almost|nearly",
     "a restriction": r"only|partial\w*|partly|some|most|temporar\w+|except",
     "something under way": r"being|becom\w+|beg[iau]n\w*|start\w*",
-    "something earlier": r"already|still|yet|previously",
+    "something earlier": r"already|still|yet|previously|had|used to",
 }
 _SMALL_WORDS = frozenset(
     """
