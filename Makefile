@@ -7,7 +7,7 @@ MANIFEST := collector-config/distribution/manifest.yaml
 # Named by the manifest's content, since a checkout changes its date and the build is long.
 COLLECTOR := .tools/collector/.built-$(firstword $(shell cksum $(MANIFEST)))
 
-.PHONY: demo test test-slow test-stacks test-collector collector bench lint format
+.PHONY: demo test test-slow test-stacks test-collector test-semantic collector bench lint format
 
 demo: $(VENV)/.package
 	$(BIN)/otr demo
@@ -23,6 +23,11 @@ test-stacks: $(VENV)/.tools $(STACKS)
 
 test-collector: $(VENV)/.tools $(COLLECTOR)
 	$(BIN)/pytest -n auto -m collector
+
+test-semantic: $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-stacks/semantic
+	$(BIN)/uv pip install --quiet --python .venv-stacks/semantic --editable '.[semantic]' pytest
+	.venv-stacks/semantic/bin/pytest -m semantic tests/diffing/test_local_models.py
 
 collector: $(COLLECTOR)
 
@@ -57,7 +62,7 @@ $(BIN)/uv: | $(BIN)/python
 # Agent stacks whose pins conflict. `otr run` loads the package by its path, so they need no copy of it.
 .venv-stacks/%/.built: tests/stacks/requirements/%.txt | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
-	$(BIN)/uv pip install --quiet --python $(@D) --requirement $<
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D) --requirement $<
 	touch $@
 
 # Tests need no optimised Collector, and these flags shorten its build. With the same ones, the builder shares its cache.

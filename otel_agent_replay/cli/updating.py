@@ -36,11 +36,13 @@ def update(
             wishes = replace(wishes, live_from=first) if first else Wishes(wishes.sets, wishes.stubs)
         reports.append(report := play(playable, session.options, wishes, home))
         click.echo(verdicts.describe(report), err=True)
-        if report.verdict != "forked":
-            say(f"{file.name} is as it was, since the fork did not run to its end.")
+        fork = stored.load(home, report.fork_trace_id) if report.verdict == "forked" else None
+        if fork is None or _failures(fork) > _failures(playable.run):
+            cause = "a live model's call failed" if fork else "the fork did not run to its end"
+            say(f"{file.name} is as it was, since {cause}.")
             report.verdict = "incomplete"
             session.end(reports, report.to_json())
-        runs.append(stored.load(home, report.fork_trace_id))
+        runs.append(fork)
     if any(report.fork_trace_id for report in reports):
         scripts.save(scripts.render(runs, conversation), file)
         say(f"Updated {file.name}. Read the change before you commit it.")
@@ -48,3 +50,7 @@ def update(
         say(f"{file.name} passes as it is.")
     as_json = [report.to_json() for report in reports]
     session.end(reports, as_json if conversation is not None else as_json[0])
+
+
+def _failures(run: Run) -> int:
+    return sum(step.kind == "model" and step.outcome != "ok" for step in run.steps)

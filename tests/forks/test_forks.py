@@ -108,8 +108,9 @@ def test_repeats_are_tallied(refunded):
     assert ([outcome["count"] for outcome in varied], same["count"], same["answer"]) == ([1, 1, 1], 3, "No.")
 
 
-def test_a_retired_version_is_reported_and_not_swapped(refunded):
-    refunded.provider.give("gone", {"error": {"code": "model_not_found"}}, 404)
+@pytest.mark.parametrize(("status", "detail"), [(404, "model_not_found"), (400, f"Pinned; requested '{DATED}'.")])
+def test_a_retired_version_is_reported_and_not_swapped(refunded, status, detail):
+    refunded.provider.give("gone", {"detail": detail}, status)
     before = len(refunded.provider.log)
     result = refunded.fork("--live-from", "12", "--base-url", refunded.provider.url + "/given/gone/v1", status=3)
     assert f"{DATED} is retired" in result.stderr

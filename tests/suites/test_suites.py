@@ -71,7 +71,11 @@ def test_one_command_records_a_script_again_and_the_change_is_small(refunded):
     old = refunded.script()
     refunded.replay_script(status=1)
 
-    refunded.run("python", "replay_test.py", "--update", "--base-url", refunded.provider.url + "/v1")
+    refunded.provider.give("down", {}, 500)
+    update = "python", "replay_test.py", "--update", "--base-url"
+    assert "call failed" in refunded.run(*update, refunded.provider.url + "/given/down/v1", status=3).stderr
+    assert (refunded.folder / "replay_test.py").read_text(encoding="utf-8") == old
+    refunded.run(*update, refunded.provider.url + "/v1")
 
     assert refunded.replay_script().report["verdict"] == "identical"
     new = (refunded.folder / "replay_test.py").read_text(encoding="utf-8")

@@ -89,7 +89,7 @@ class LiveModels:
             answer = web_requests.post(url, kept | key, sent["body"].encode())
         except (ConnectionError, OtrError) as error:
             raise LiveFailure(str(error)) from None
-        self._refuse_failure(answer, url, version or asked.prompt.model, key)
+        self._refuse_failure(answer, url, version or asked.prompt.model, asked.prompt.model, key)
         pairs = [pair for pair in answer.headers if pair[0].lower() not in ("transfer-encoding", "content-length")]
         pairs.append(("content-length", str(len(answer.body))))
         head = {"status": answer.status, "reason": answer.reason, "headers": credentials.response_headers(pairs)}
@@ -127,15 +127,22 @@ class LiveModels:
             raise LiveFailure(f"the agent asks {_origin(url)}, which the recording never did, so no key goes there")
         return url
 
-    def _refuse_failure(self, answer: web_requests.Answer, url: str, model: str | None, key: dict[str, str]) -> None:
+    def _refuse_failure(
+        self, answer: web_requests.Answer, url: str, model: str | None, alias: str | None, key: dict[str, str]
+    ) -> None:
         said = " ".join(answer.body[:2000].decode(errors="replace").split())
         for value in key.values():
             said = said.replace(value.removeprefix("Bearer "), credentials.PLACEHOLDER)
         start = f"{credentials.url(url)} answered {answer.status}: {said[:300]}"
-        if answer.status in (404, 410) or (answer.status == 400 and _NO_SUCH_MODEL.search(answer.body)):
-            raise LiveFailure(f"{model} is retired, or is not served there. Name another with --model. {start}")
+        # Some servers answer under a name, such as NAME@main, that they do not take.
+        blames_model = _NO_SUCH_MODEL.search(answer.body) or (model and model != alias and model in said)
+        if answer.status in (404, 410) or (answer.status in (400, 422) and blames_model):
+            remedy = "Name another with --model" if model == alias else f"Name another, as with --model {alias}"
+            raise LiveFailure(f"{model} is retired, or is not served there. {remedy}. {start}")
         if answer.status in (401, 403) or 300 <= answer.status < 400:
             raise LiveFailure(f"the call was refused. Check the key and the address. {start}")
+        if answer.status >= 400:
+            self.warnings.append(f"a live call failed. {start}")
 
 
 def _origin(url: str) -> str:
