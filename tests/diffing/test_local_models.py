@@ -16,6 +16,7 @@ pytestmark = pytest.mark.semantic
         ("Your refund has been issued.", "Your refund has not been issued.", False),
         ("Your refund has been issued.", "Your refund will be issued.", False),
         ("We charged your card $15.", "We credited your card $15.", False),
+        ("We can't accept opened cosmetics.", "Unopened cosmetics cannot be accepted.", False),
         ("Revenue grew by 12%.", "Revenue grew to 12%.", False),
     ],
 )

@@ -6,7 +6,7 @@ from otel_agent_replay.diff.prose import facts
 
 # The models take "will be refunded" and "may be refunded" for "was refunded".
 _MOODS = {
-    "a possibility": r"may|might|could(?!n| not| you)|maybe|perhaps|possibly|probably|likely|should|unsure|seems?|appears?",
+    "a possibility": r"may|might|could(?!n| not| you)|maybe|perhaps|p\w+[ia]bly|likely|should|unsure|seems?|appears?",
     "a condition": r"if|unless|provided|as long as|until|once",
     "a future": r"will|won't|\w+'ll|going to|shall|about to|soon",
     "a permission": r"can(?!'t| not)|(?<!not )able to",
@@ -25,6 +25,7 @@ _SMALL_WORDS = frozenset(
 )
 # "Grew by 12%" is not "grew to 12%", nor "valid for a week" "valid in a week".
 _BEFORE_A_FACT = re.compile(r"\b(by|to|from|for|in|within|until|since|before|after|over|under)\s+(\S+)")
+_NEGATED = re.compile(r"\b(?:un(?!able|der|fortunate|i|less|til)|non-?)\w+")
 
 
 def doubts(one: str, other: str) -> list[str]:
@@ -40,6 +41,8 @@ def doubts(one: str, other: str) -> list[str]:
         for fact, word in before[0].items()
         if before[1].get(fact, word) != word
     ]
+    negated = [set(_NEGATED.findall(text.lower())) for text in texts]
+    found += [f"only one says {word}" for word in sorted(negated[0] ^ negated[1])]
     found += [] if facts.are_in_one_order(one, other) else ["names or numbers have changed places"]
     is_latin = not any(letter.isalpha() and ord(letter) > 0x24F for letter in one + other)
     return found + ([] if is_latin else ["the models know only English"])
