@@ -30,7 +30,7 @@ _UNFIT = (pa.ArrowException, UnicodeError, OverflowError, TypeError)
 
 # A merge holds a row group of each input, so only the large files, which are merged last or never, get large groups.
 _GROUPS_IN_A_FILE = 16
-_LEAST_GROUP, _MOST_GROUP = 4 * 2**20, 16 * 2**20
+_LEAST_GROUP, _MOST_GROUP = 4 * 2**20, 12 * 2**20
 _LEAST_ROW = 2048  # What a row costs in memory besides its content, with room to spare.
 
 # Text that repeats whole. Attributes and prompts only nearly repeat, which is for zstd to find.

@@ -13,6 +13,7 @@ from otel_agent_replay.store.writer import Writer
 
 _PAUSE_SECONDS = 0.5
 _PAUSE_AFTER_FAILURE_SECONDS = 10
+_INDEX_ROUNDS_BETWEEN_MERGES = 4
 _log = logging.getLogger(__name__)
 
 
@@ -77,7 +78,7 @@ def _keep_tidy(home: Path, stop: threading.Event) -> None:
         try:
             with layout.explaining_failures(home):
                 compaction.merge_due(home, heed_stop)
-                index.catch_up(home, heed_stop)
+                index.catch_up(home, heed_stop, most_rounds=_INDEX_ROUNDS_BETWEEN_MERGES)
                 snapshot.sweep(home)
             complaint = None
         except _Stopped:

@@ -8,7 +8,7 @@ from otel_agent_replay.store import layout
 from otel_agent_replay.store.listing import File
 
 _SETTLED = 192 * 2**20  # A file of this weight is never merged again.
-_MEMORY = 36 * 2**20  # For one row group of each input.
+_MEMORY = 32 * 2**20  # For one row group of each input.
 _FAN_IN, _MOST_INPUTS = 8, 64
 _TIERS = 4
 

@@ -20,18 +20,23 @@ from otel_agent_replay.store.snapshot import Snapshot
 _SMALL_TAIL_FILES = 16
 _SMALL_TAIL_BYTES = 2**19
 _RECORDS_WORTH_A_WORD = 100_000
+# A receiver does this beside its work, and reads each file once.
+_FRUGALLY = """
+    SET enable_external_file_cache = false; SET GLOBAL parquet_metadata_cache = false;
+    SET allocator_flush_threshold = '4MB'; SET allocator_bulk_deallocation_flush_threshold = '4MB'
+"""
 _log = logging.getLogger(__name__)
 
 Progress = Callable[[int, int], None]  # Records done, and their total. It may raise, to stop the work.
 
 
-def catch_up(home: Path, progress: Progress = lambda done, total: None) -> None:
+def catch_up(home: Path, progress: Progress = lambda done, total: None, *, most_rounds: int | None = None) -> None:
     """Index what has been stored since the last time, unless another process is doing so. It takes one core."""
     with Snapshot(home) as now:
         if not now.files_after(kept_in(home, now).covers):
             return
     with database.explaining_errors():
-        _keep(home, progress, threads=1)
+        _keep(home, progress, threads=1, most_rounds=most_rounds)
 
 
 def connect_up_to_date(home: Path, now: Snapshot) -> tuple[duckdb.DuckDBPyConnection, Snapshot]:
@@ -57,7 +62,7 @@ def _say_if_long(done: int, total: int) -> None:
         _log.warning("otr: Indexing the store, once: %d of %d records.", done, total)
 
 
-def _keep(home: Path, progress: Progress, threads: int) -> None:
+def _keep(home: Path, progress: Progress, threads: int, most_rounds: int | None = None) -> None:
     with ExitStack() as held:
         layout.prepare(home)
         try:
@@ -68,9 +73,9 @@ def _keep(home: Path, progress: Progress, threads: int) -> None:
         now = held.enter_context(Snapshot(home))
         kept = kept_in(home, now)
         connection = held.enter_context(closing(database.connect(home, now.files, kept.files)))
-        connection.execute(f"SET threads = {threads}")
+        connection.execute(f"SET threads = {threads}; {_FRUGALLY}")
         unusable = [file["path"] for file in ledger.files if file["path"] not in kept.files]
-        rounds = list(tail.rounds(connection, home, now.files_after(kept.covers), kept.covers))
+        rounds = list(tail.rounds(connection, home, now.files_after(kept.covers), kept.covers))[:most_rounds]
         done, total = 0, sum(round_.records for round_ in rounds)
         for round_ in rounds:
             progress(done, total)
