@@ -1,5 +1,6 @@
 """`otr run`"""
 
+import gc
 import os
 import signal
 import sys
@@ -9,7 +10,6 @@ import click
 
 from otel_agent_replay.cli.options import store_option
 from otel_agent_replay.cli.terminal import say
-from otel_agent_replay.hooks import named
 from otel_agent_replay.launcher.record import record
 from otel_agent_replay.project import settings
 from otel_agent_replay.recorder.recording import checked_endpoint
@@ -29,6 +29,8 @@ def command(
     chosen.tools += tools
     chosen.entries += entries
     for name in (*chosen.tools, *chosen.entries):
+        from otel_agent_replay.hooks import named  # Slow to load, and every start of the agent waits for this command.
+
         named.parse(name)
     endpoint = checked_endpoint(endpoint)
     recorded = record(list(words), store, chosen, endpoint)
@@ -46,4 +48,5 @@ def _end_as(status: int) -> None:
         if -status != signal.SIGKILL:
             signal.signal(-status, signal.SIG_DFL)
         os.kill(os.getpid(), -status)
+    gc.freeze()  # Spares the collection at exit.
     sys.exit(status)

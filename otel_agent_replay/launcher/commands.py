@@ -7,10 +7,13 @@ import shutil
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from otel_agent_replay.core.errors import OtrError
-from otel_agent_replay.core.run import Entry
 from otel_agent_replay.project import paths
+
+if TYPE_CHECKING:
+    from otel_agent_replay.core.run import Entry
 
 _PYTHON = re.compile(r"python[\d.]*t?")
 _ELSEWHERE = "Run this from the agent's project, or give the command to start after `--`."
@@ -67,7 +70,7 @@ def refuse_unhookable(command: list[str]) -> None:
         raise OtrError(f"With -{found[0]}, Python does not load otr's hooks. Leave that flag out.")
 
 
-def choose(entry: Entry, given: list[str], near: Path | None) -> Start:
+def choose(entry: "Entry", given: list[str], near: Path | None) -> Start:
     """`near` is a script's own folder, which is tried after the present one."""
     here = Path.cwd()
     if given:

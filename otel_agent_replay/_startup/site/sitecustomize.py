@@ -1,5 +1,6 @@
 """Python runs this at start, because `otr` has put this folder first on PYTHONPATH."""
 
+import gc
 import importlib.machinery
 import importlib.util
 import os
@@ -15,7 +16,11 @@ def _start() -> None:
     assert spec is not None and spec.loader is not None
     sys.modules[spec.name] = package = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(package)
-    importlib.import_module("otel_agent_replay._startup").from_environment()
+    gc.disable()  # Loading makes many objects, and no garbage.
+    try:
+        importlib.import_module("otel_agent_replay._startup").from_environment()
+    finally:
+        gc.enable()
 
 
 def _run_the_one_we_hide() -> None:
