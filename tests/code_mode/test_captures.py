@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.capturing.cases import LACKING
 from tests.code_mode.conftest import TESTS
 from tests.support import captures
 
@@ -24,7 +25,7 @@ OTHERS = [
 
 
 @pytest.mark.stacks
-@pytest.mark.parametrize("name", REFUNDS + OTHERS)
+@pytest.mark.parametrize("name", [name for name in REFUNDS + OTHERS if name not in LACKING])
 def test_the_agent_gives_its_recorded_answer(play, take, bubblewrap, name):
     truth = captures.truth(name)
     program = truth["setup"].get("program") or name.partition("__")[2] + "_agent"

@@ -1,5 +1,8 @@
 """The same unchanged agent on every stack."""
 
+import ast
+import re
+
 import pytest
 
 from tests.support.judge import PROGRAMS, judge
@@ -51,3 +54,15 @@ def test_an_unchanged_agent_replays(project_on, name, stack, knows):
         assert agent["input"] == {"input": "Order A-1001 arrived broken. Please refund it. — Zoë"}
         assert agent["output"].startswith("Refund for A-1001")
         assert {step["parent"] for step in rest if step["kind"] in ("model", "tool")} == {agent["index"]}
+
+
+def test_llama_index_gathers_results_in_the_recorded_order_whichever_finishes_first(project_on):
+    project = project_on("llamaindex")
+    judge(project, PROGRAMS / "agents" / "llama_index_agent.py")
+    pair = [step["index"] for step in project.show()["steps"] if step["name"] in ("get_policy", "lookup_order")]
+    script = project.script()
+    order = re.search(r"run\.in_order\((.*?)\)", script, re.DOTALL)[1]
+    swapped = [sum(pair) - turn if turn in pair else turn for turn in ast.literal_eval(order.strip().rstrip(","))]
+    project.edit("replay_test.py", order, repr(swapped))
+
+    assert project.replay_script().report["verdict"] == "identical"

@@ -7,6 +7,7 @@ from otel_agent_replay.core.message import Message, Part
 from otel_agent_replay.providers import parts
 
 _ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "aimessagechunk": "assistant", "function": "tool"}
+_ROLES |= {"tool-call": "assistant", "tool-response": "user"}  # As smolagents sends these roles of its own.
 _FINISH_REASONS = {
     **dict.fromkeys(("end_turn", "stop_sequence", "completed"), "stop"),
     **dict.fromkeys(("tool_calls", "tool_use", "function_call"), "tool_call"),

@@ -33,6 +33,7 @@ ON_IMPORT = (
     ("strands.agent.agent", "strands:install_agents"),
     ("strands.tools.decorator", "strands"),
     ("strands.tools.tools", "strands:install_modules"),
+    ("workflows.context.context", "llama_index:install_contexts"),
 )
 
 

@@ -5,7 +5,9 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from otel_agent_replay.core.boundary import Call
+from otel_agent_replay.core import boundary
+from otel_agent_replay.core import scope as scopes
+from otel_agent_replay.core.boundary import Call, Read
 from otel_agent_replay.hooks.calls import cross, cross_async
 from otel_agent_replay.hooks.frameworks import invocations, retrieval_call, tool_call
 from otel_agent_replay.hooks.frameworks.fitting import fitted, patch_override, swapped
@@ -121,3 +123,16 @@ def install_agents(agents: ModuleType) -> None:
         patch(cls, "run")(_run)
         patch(cls, "call_tool")(_call_tool)
         patch(cls, "_call_tool")(_call_class)
+
+
+def install_contexts(contexts: ModuleType) -> None:
+    @patch(contexts.Context, "collect_events")
+    def collect_events(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Results that come in one turn of the loop are gathered as they were asked for, and others as they come."""
+        events = original(*args, **kwargs)
+        by_id = {getattr(event, "tool_id", None): event for event in events or ()}
+        if (scope := scopes.current()) is None or None in by_id or not 1 < len(by_id) == len(events):
+            return events
+        any_task = scope.inside(scope.step)  # Timing also decides which one gathers them.
+        order = boundary.active().read(Read("finished", "collect_events", True), any_task, lambda: list(by_id))
+        return [by_id[tool_id] for tool_id in order] if set(order) == by_id.keys() else events
