@@ -47,7 +47,7 @@ def compare(one: str, other: str) -> Judgement:
     if contradiction >= _LEAST_CONTRADICTION:
         return Judgement("different", _METHOD, scores)
     doubts = wording.doubts(one, other)
-    least = _LEAST_WITH_OTHER_WORDS if all(wording.swapped(one, other)) else _LEAST_ENTAILMENT
+    least = _LEAST_WITH_OTHER_WORDS if wording.has_swapped_words(one, other) else _LEAST_ENTAILMENT
     if doubts or similarity < _LEAST_SIMILARITY or entailment < least:
         return Judgement("undecided", _METHOD, "; ".join([*doubts, scores]))
     return Judgement("equivalent", _METHOD, scores)

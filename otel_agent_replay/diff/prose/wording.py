@@ -48,22 +48,19 @@ def doubts(one: str, other: str) -> list[str]:
     return found + ([] if is_latin else ["the models know only English"])
 
 
-def swapped(one: str, other: str) -> tuple[list[str], list[str]]:
-    """The words with a meaning of their own that only the one has, and those that only the other has."""
-    words = [
-        [word for word in re.findall(r"[^\W\d_]+(?:['’]\w+)?", text.lower()) if _has_meaning(word)]
-        for text in (one, other)
-    ]
-    stems = [set(map(_stem, side)) for side in words]
-    return [w for w in words[0] if _stem(w) not in stems[1]], [w for w in words[1] if _stem(w) not in stems[0]]
+def has_swapped_words(one: str, other: str) -> bool:
+    """Whether each has a word with a meaning of its own that the other lacks."""
+    ones, others = _stems(one), _stems(other)
+    return bool(ones - others and others - ones)
+
+
+def _stems(text: str) -> set[str]:
+    words = re.findall(r"[^\W\d_]+(?:['’]\w+)?", text.lower())
+    return {re.sub(r"(ing|ed|es|s|e|d)$", "", word) for word in words if _has_meaning(word)}
 
 
 def _has_meaning(word: str) -> bool:
     return word.isalpha() and word not in _SMALL_WORDS and not facts.is_quantity(word)
-
-
-def _stem(word: str) -> str:
-    return re.sub(r"(ing|ed|es|s|e|d)$", "", word)
 
 
 def _prepositions(text: str) -> dict[str, str]:
