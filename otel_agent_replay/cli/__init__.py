@@ -1,23 +1,21 @@
-"""The `otr` command. Each subcommand is a module here, loaded only when it is asked for."""
+"""The `otr` command. Each subcommand is a module in `commands`, loaded only when it is asked for."""
 
+import pkgutil
 from importlib import import_module
 from typing import Any
 
 import click
 
+from otel_agent_replay.cli import commands
 from otel_agent_replay.cli.terminal import reporting_errors
-
-COMMANDS = (
-    "demo run forward serve import export ls tail show sql check replay script diff reconcile compact doctor".split()
-)
 
 
 class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return [module.name for module in pkgutil.iter_modules(commands.__path__)]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return import_module(f"{__name__}.{cmd_name}").command if cmd_name in COMMANDS else None
+        return import_module(f"{commands.__name__}.{cmd_name}").command if cmd_name in self.list_commands(ctx) else None
 
     def invoke(self, ctx: click.Context) -> Any:
         with reporting_errors():

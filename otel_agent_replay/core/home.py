@@ -13,6 +13,11 @@ def locate(given: str | os.PathLike[str] | None = None) -> Path:
     return Path(place).expanduser().absolute()
 
 
+def keys_folder() -> Path:
+    """The user's own secrets. They lie outside every store, so a copy of one holds none."""
+    return Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "otr").expanduser()
+
+
 def create(home: Path) -> None:
     """Make the folder, private to its owner and ignored by git."""
     try:

@@ -24,6 +24,8 @@ class Settings:
     effects: list[str] = field(default_factory=list)
     rules: dict[str, str] = field(default_factory=dict)
     webhook: str = ""
+    redact: dict[str, Any] = field(default_factory=dict)
+    retention: dict[str, float] = field(default_factory=dict)
 
 
 def _is_names(value: Any) -> bool:
@@ -36,6 +38,10 @@ def _is_table(value: Any) -> bool:
 
 def _is_number(value: Any) -> bool:
     return type(value) in (int, float) and value >= 0
+
+
+def _is_terms(value: Any) -> bool:
+    return isinstance(value, dict) and value.keys() <= {"days", "failed_days"} and all(map(_is_number, value.values()))
 
 
 _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
@@ -51,6 +57,8 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "effects": (_is_names, 'a list such as ["issue_refund"]'),
     "rules": (_is_table, 'a table such as {slow = "select trace_id from runs where duration_ms > 60000"}'),
     "webhook": (lambda value: isinstance(value, str), "a URL in quotes"),
+    "redact": (lambda value: isinstance(value, dict), "a table"),
+    "retention": (_is_terms, "a table such as {days = 30, failed_days = 90}"),
     "correlation_attributes": (_is_names, 'a list such as ["ticket.id"]'),
 }
 

@@ -6,7 +6,7 @@ import random
 import pytest
 from click.testing import CliRunner
 
-from otel_agent_replay.cli import ls, show
+from otel_agent_replay.cli.commands import ls, show
 from otel_agent_replay.converter.rebuilding import rebuild
 from otel_agent_replay.core import values
 from otel_agent_replay.core.errors import IncompleteError
