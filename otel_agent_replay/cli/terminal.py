@@ -1,7 +1,6 @@
-"""Messages for people, and trace text made safe to print."""
+"""Messages for people."""
 
 import json
-import re
 import signal
 import sys
 from collections.abc import Callable, Iterator
@@ -11,13 +10,7 @@ from typing import Any
 import click
 
 from otel_agent_replay.core.errors import OtrError
-
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    """Spell out control characters, so that a trace cannot steer the terminal."""
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+from otel_agent_replay.core.printing import printable as printable
 
 
 def strict_json(value: Any) -> str:

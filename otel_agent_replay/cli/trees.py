@@ -1,6 +1,5 @@
 """A run, a step or a list of effects, as lines for people."""
 
-import json
 import shlex
 import shutil
 import textwrap
@@ -10,6 +9,7 @@ from typing import Any
 import click
 
 from otel_agent_replay.cli.terminal import printable
+from otel_agent_replay.converter.gists import as_text, gist, part_text
 
 _NUMBERS_SHOWN = 12
 _COLOURS = {"error": "red", "uncertain": "yellow", "cancelled": "yellow", "missing": "red", "redacted": "yellow"}
@@ -17,10 +17,6 @@ _COLOURS = {"error": "red", "uncertain": "yellow", "cancelled": "yellow", "missi
 
 def _word(word: str) -> str:
     return click.style(printable(word), fg=_COLOURS.get(word), dim=word not in _COLOURS)
-
-
-def as_text(value: Any, indent: int | None = None) -> str:
-    return printable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=indent))
 
 
 def heading(step: dict[str, Any]) -> str:
@@ -74,35 +70,6 @@ def _reason_lines(steps: list[dict[str, Any]], width: int) -> Iterator[str]:
         yield f"{'steps' if numbers[1:] else 'step'} {', '.join(numbers[:_NUMBERS_SHOWN])}{more}, {_word(fidelity)}:"
         lines = textwrap.wrap(as_text(reason), width - 2, break_long_words=False, break_on_hyphens=False)
         yield from (f"  {line}" for line in lines)
-
-
-def gist(step: dict[str, Any]) -> str:
-    output = step["output"]
-    if step["error"]:
-        return as_text(step["error"])
-    if "request_model" in step and output:
-        return "; ".join(part_text(part) for message in output for part in message["parts"])
-    if step["input"] is None and output is None:
-        return ""
-    if step["kind"] in ("model", "http"):
-        response = step.get("response") or output
-        return f"{response['status']} {as_text(response['body'] or '')}" if response else ""
-    return as_text(step["input"]) + ("" if step["kind"] in ("state", "decision") else f" → {as_text(output)}")
-
-
-def part_text(part: dict[str, Any]) -> str:
-    match part:
-        case {"type": "text", "content": content} | {"type": "tool_call_response", "response": content}:
-            return as_text(content)
-        case {"type": "reasoning", "content": content}:
-            return f"(thinks) {as_text(content)}"
-        case {"type": "tool_call", "name": name}:
-            return f"calls {as_text(name)} {as_text(part.get('arguments', ''))}"
-        case {"type": "blob", "content": str(content)}:
-            return (
-                f"[{as_text(part.get('mime_type') or part.get('modality') or 'data')}, {len(content) * 3 // 4} bytes]"
-            )
-    return as_text(part)
 
 
 def step_lines(step: dict[str, Any]) -> Iterator[str]:

@@ -34,7 +34,7 @@ def of(run: Run, names: Collection[str]) -> list[dict[str, Any]]:
         {"effect": kind, "step": step_as_json(tree[index]), **_causes(run, tree, index)}
         for index, kind in marked(run, names).items()
     ]
-    return [*found, *_files(run, tree)]
+    return [*found, *changed_files(run, tree)]
 
 
 def _kind(step: Step, names: Collection[str]) -> str | None:
@@ -51,7 +51,7 @@ def _kind(step: Step, names: Collection[str]) -> str | None:
     return "command" if step.kind == "process" and not step.name.startswith("mcp ") else None
 
 
-def _files(run: Run, tree: Tree) -> Iterator[dict[str, Any]]:
+def changed_files(run: Run, tree: Tree) -> Iterator[dict[str, Any]]:
     for reads in run.reads:
         if reads.source in _FILE_CHANGES and not reads.incidental and reads.step >= 0 and None in reads.values:
             yield {"effect": "file", "action": reads.source, "path": reads.site, **_causes(run, tree, reads.step)}

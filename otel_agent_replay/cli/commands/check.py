@@ -10,10 +10,10 @@ from urllib.parse import urlsplit
 
 import click
 
-from otel_agent_replay.cli.moments import moment
 from otel_agent_replay.cli.options import store_option
 from otel_agent_replay.cli.terminal import printable, progress_bar, say
 from otel_agent_replay.core.errors import OtrError
+from otel_agent_replay.core.moments import moment
 from otel_agent_replay.launcher import web_requests
 from otel_agent_replay.launcher.forks.wishes import check_address
 from otel_agent_replay.launcher.stored import open_store

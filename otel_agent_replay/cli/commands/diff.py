@@ -7,9 +7,10 @@ from pathlib import Path
 
 import click
 
-from otel_agent_replay.cli import trees, verdicts
+from otel_agent_replay.cli import verdicts
 from otel_agent_replay.cli.options import store_option
 from otel_agent_replay.cli.terminal import strict_json
+from otel_agent_replay.converter.gists import as_text, part_text
 from otel_agent_replay.diff.runs import Change, Diff
 from otel_agent_replay.launcher import comparing, stored
 from otel_agent_replay.launcher.forks.wishes import check_address
@@ -42,7 +43,7 @@ def command(ids: tuple[str, str], judge: str | None, base_url: str | None, in_js
 
 def _lines(found: Diff) -> Iterator[str]:
     yield f"{verdicts.coloured(found.verdict)}: {found.summary}"
-    yield trees.as_text(f"method: {found.method}" + (f" ({found.reason})" if found.reason else ""))
+    yield as_text(f"method: {found.method}" + (f" ({found.reason})" if found.reason else ""))
     others = [change for change in found.changes if change is not found.first_difference]
     for title, changes in (("First difference", [*filter(None, [found.first_difference])]), ("Others", others)):
         yield from [click.style(f"\n{title}", bold=True)] * bool(changes)
@@ -55,11 +56,11 @@ def _lines(found: Diff) -> Iterator[str]:
 def _change_lines(change: Change) -> Iterator[str]:
     numbers = " → ".join("-" if number is None else str(number) for number in change.steps)
     place = "at the end" if change.kind == "end" else f"step {numbers}, {change.kind}"
-    yield f"  {place}: {trees.as_text(change.name)}, {change.change}"
+    yield f"  {place}: {as_text(change.name)}, {change.change}"
     then, now = dict(change.expected), dict(change.actual)
     for found in change.messages:
         for side, message in ((then, found["was"]), (now, found["is"])):
             if message:
                 label = f"{message['role']} message {found['position']}, {found['change']}"
-                side[label] = " ".join(map(trees.part_text, message["parts"]))
+                side[label] = " ".join(map(part_text, message["parts"]))
     yield from verdicts.field_lines(Divergence(None, "", then, now), ("first ", "second"))

@@ -9,12 +9,12 @@ from duckdb import DuckDBPyRelation, IOException
 
 from otel_agent_replay.cli.options import store_option
 from otel_agent_replay.cli.outputs import STDOUT, output_option, writing
-from otel_agent_replay.cli.results import RENDERERS
 from otel_agent_replay.cli.terminal import printable, say
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.receiver.spools import take_in
 from otel_agent_replay.store.database import explaining_errors
 from otel_agent_replay.store.reader import Reader
+from otel_agent_replay.store.results import RENDERERS
 
 _FORMATS = (*RENDERERS, "parquet")
 

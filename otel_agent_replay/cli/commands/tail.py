@@ -12,6 +12,7 @@ import click
 from otel_agent_replay.cli import trees
 from otel_agent_replay.cli.options import store_option
 from otel_agent_replay.cli.terminal import say
+from otel_agent_replay.converter.gists import as_text
 from otel_agent_replay.receiver.spools import take_in
 from otel_agent_replay.store.following import Follower
 
@@ -38,5 +39,5 @@ def command(service: str | None, conversation: str | None, in_json: bool, store:
 
 
 def _line(step: dict[str, Any]) -> str:
-    run = f"{step['started_at']:%H:%M:%S}  {step['trace_id'][:12]}  {trees.as_text(step['service'] or '-')}"
+    run = f"{step['started_at']:%H:%M:%S}  {step['trace_id'][:12]}  {as_text(step['service'] or '-')}"
     return f"{run}  {trees.heading(step | {'fidelity': ''})}".replace("\n", " ")

@@ -12,7 +12,7 @@ import duckdb
 from duckdb import DuckDBPyRelation
 from rich.cells import cell_len, set_cell_size
 
-from otel_agent_replay.cli.terminal import printable
+from otel_agent_replay.core.printing import printable
 
 _BATCH_ROWS = 1000
 _WIDEST_CELL = 80
