@@ -1,0 +1,64 @@
+"""`otr token`"""
+
+import time
+from pathlib import Path
+
+import click
+
+from otel_agent_replay.cli.options import store_option
+from otel_agent_replay.cli.terminal import printable, say, strict_json
+from otel_agent_replay.core.errors import OtrError
+from otel_agent_replay.store.tokens import FRESH_SECONDS, ROLES, Role, Tokens
+
+
+@click.group("token")
+def command() -> None:
+    """Make, list and revoke the tokens of `otr serve` and `otr ui`."""
+
+
+@command.command()
+@click.argument("name")
+@click.option(
+    "--role",
+    type=click.Choice(ROLES, case_sensitive=False),
+    required=True,
+    help="write sends OTLP; read opens the web pages; admin does both, and lists and revokes tokens over HTTP.",
+)
+@store_option
+def create(name: str, role: Role, store: Path) -> None:
+    """Make a token and print it. From then on, this store's servers ask everyone for one."""
+    secret = Tokens(store).create(name, role)
+    time.sleep(FRESH_SECONDS)  # So that it works as soon as it is seen.
+    click.echo(secret)
+    say(f"Made the {role} token {name.lower()}. Keep it now: the store holds only its hash.")
+
+
+@command.command("list")
+@click.option("--json", "in_json", is_flag=True, help="Print JSON.")
+@store_option
+def list_(in_json: bool, store: Path) -> None:
+    """List the tokens' names and roles."""
+    holders = Tokens(store).holders()
+    if in_json:
+        click.echo(strict_json([holder.described() for holder in holders]))
+    elif not holders:
+        say(f"The store at {store} has no tokens. `otr token create` makes one.")
+    else:
+        width = max(len(holder.name) for holder in holders)
+        for holder in holders:
+            role = " ".join(holder.roles) or "damaged: revoke it"
+            click.echo(printable(f"{holder.name:{width}}  {role:5}  {holder.created_at or ''}".rstrip()))
+
+
+@command.command()
+@click.argument("name")
+@store_option
+def revoke(name: str, store: Path) -> None:
+    """Revoke a token. Running servers refuse it by the time this ends."""
+    tokens = Tokens(store)
+    if not tokens.revoke(name):
+        raise OtrError(f"The store at {store} has no token named {name}. `otr token list` shows those it has.")
+    time.sleep(FRESH_SECONDS)
+    say(f"Revoked {name.lower()}.")
+    if not tokens.holders():
+        say("That was the last token. Running servers stay shut, but one started on loopback will ask for none.")

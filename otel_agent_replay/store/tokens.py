@@ -1,0 +1,143 @@
+"""Who may use a store over the network. Each token is one file, which holds its hash and never its secret."""
+
+import hashlib
+import hmac
+import json
+import math
+import os
+import re
+import secrets
+import threading
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from otel_agent_replay.core.errors import OtrError
+from otel_agent_replay.store import durable, layout
+
+Role = Literal["write", "read", "admin"]
+ROLES: tuple[Role, ...] = ("write", "read", "admin")
+FRESH_SECONDS = 0.5  # How long a running server goes by what it last read.
+
+_FOLDER = "tokens"
+_NAME = re.compile(r"[a-z0-9][a-z0-9._@-]{0,63}")  # In lower case, since some file systems ignore case.
+_MADE_BY_US = re.compile(r"otr_[0-9a-f]{64}")
+
+
+@dataclass(frozen=True)
+class Holder:
+    name: str
+    roles: tuple[str, ...]
+    created_at: str | None = None
+
+    def may(self, role: Role) -> bool:
+        return role in self.roles or "admin" in self.roles
+
+    def described(self) -> dict[str, str | None]:
+        return {"name": self.name, "role": " ".join(self.roles) or None, "created_at": self.created_at}
+
+
+class Tokens:
+    """The store's tokens, and $OTR_TOKEN. Threads may share one. Raises `OtrError` if they cannot be read."""
+
+    def __init__(self, home: Path) -> None:
+        self._home = home
+        self._lock = threading.Lock()
+        self._stored: list[tuple[bytes, Holder]] = []
+        self._read_at = -math.inf
+        given = os.environ.get("OTR_TOKEN", "").strip()
+        self._required = bool(given)
+        # Senders keep a stored token in the same variable. That must not widen its role, or outlive its revocation.
+        stands_alone = given and not _MADE_BY_US.fullmatch(given)
+        self._given = [(_hash(given), Holder("OTR_TOKEN", ("write", "read")))] if stands_alone else []
+
+    def exist(self) -> bool:
+        """Whether a token must be shown. Once true it stays so: revoking the last token opens no running server."""
+        self._current()
+        return self._required
+
+    def identify(self, secret: str) -> Holder | None:
+        offered = _hash(secret)
+        found = [holder for known, holder in (*self._current(), *self._given) if hmac.compare_digest(known, offered)]
+        return found[0] if found else None
+
+    def holders(self) -> list[Holder]:
+        """Of the stored tokens, by name."""
+        return [holder for _, holder in self._current()]
+
+    def create(self, name: str, role: Role) -> str:
+        """Returns the secret, which is kept nowhere."""
+        name = name.lower()
+        if not _NAME.fullmatch(name):
+            raise OtrError(f"{name!r} cannot name a token. Use up to 64 letters, digits and . _ @ -, such as ci-agent.")
+        if self._has(name):
+            raise OtrError(f"There is a token named {name} already. Choose another name, or revoke that one first.")
+        secret = f"otr_{secrets.token_hex(32)}"
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        content = json.dumps({"role": role, "created_at": now, "sha256": _hash(secret).hex()})
+        with layout.explaining_failures(self._home):
+            _write(self._home, name, content.encode() + b"\n")
+        self._read_at = -math.inf
+        return secret
+
+    def revoke(self, name: str) -> bool:
+        """False if there is no such token."""
+        if not self._has(name.lower()):
+            return False
+        with layout.explaining_failures(self._home):
+            _delete(self._home, name.lower())
+        self._read_at = -math.inf
+        return True
+
+    def _has(self, name: str) -> bool:
+        self._read_at = -math.inf
+        return any(holder.name == name for holder in self.holders())
+
+    def _current(self) -> list[tuple[bytes, Holder]]:
+        with self._lock:
+            if (now := time.monotonic()) - self._read_at > FRESH_SECONDS:
+                try:
+                    files = _read_all(self._home)
+                except OSError as error:
+                    raise OtrError(
+                        f"Cannot read the tokens of the store at {self._home}: {error.strerror}. Check its permissions."
+                    ) from None
+                self._stored = [_parse(name, files[name]) for name in sorted(files)]
+                self._required |= bool(files)
+                self._read_at = now
+            return self._stored
+
+
+def _hash(secret: str) -> bytes:
+    """A stored secret has 256 random bits, so a slow hash would add nothing."""
+    return hashlib.sha256(secret.encode(errors="surrogatepass")).digest()
+
+
+def _parse(name: str, content: bytes) -> tuple[bytes, Holder]:
+    """A damaged file lets nobody in, and still keeps the store shut."""
+    try:
+        fields = json.loads(content)
+        return bytes.fromhex(fields["sha256"]), Holder(name, (str(fields["role"]),), str(fields["created_at"]))
+    except (ValueError, KeyError, TypeError):
+        return b"", Holder(name, ())
+
+
+def _read_all(home: Path) -> dict[str, bytes]:
+    try:
+        paths = [path for path in (home / _FOLDER).iterdir() if path.suffix == ".json"]
+        return {path.stem: path.read_bytes() for path in paths if path.exists()}
+    except FileNotFoundError:  # No token was ever made, or one was revoked just now.
+        return _read_all(home) if (home / _FOLDER).is_dir() else {}
+
+
+def _write(home: Path, name: str, content: bytes) -> None:
+    layout.prepare(home)
+    durable.make_folder(home / _FOLDER)
+    durable.write(home / _FOLDER / f"{name}.json", content)
+
+
+def _delete(home: Path, name: str) -> None:
+    (home / _FOLDER / f"{name}.json").unlink(missing_ok=True)
+    durable.sync(home / _FOLDER)
