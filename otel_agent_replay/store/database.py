@@ -3,7 +3,7 @@
 import glob
 import secrets
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import resources
 from pathlib import Path
@@ -37,6 +37,11 @@ _RANK_AND_ORDER = {
         "coalesce(nullif(time_ns, 0), observed_ns), observed_ns, stored_ns, batch, position",
     ),
 }
+# Spark runs this too.
+INDEX_VIEW = """
+    CREATE OR REPLACE VIEW stored.index AS SELECT * FROM stored.index_rows
+    ANTI JOIN (SELECT trace_id, generation FROM stored.index_rows WHERE part = 'void') USING (trace_id, generation);
+"""
 
 Row = dict[str, Any]
 
@@ -63,20 +68,21 @@ def connect(home: Path, files: list[str], index_files: list[str]) -> duckdb.Duck
 def attach_index(connection: duckdb.DuckDBPyConnection, home: Path, files: list[str]) -> None:
     """`stored.index` is its rows that are not void."""
     kept = f"UNION ALL FROM {_parquet(home, files)}" if files else ""
-    connection.execute(f"""
-        CREATE OR REPLACE VIEW stored.index_rows AS FROM stored.fresh {kept};
-        CREATE OR REPLACE VIEW stored.index AS FROM stored.index_rows
-        ANTI JOIN (SELECT trace_id, generation FROM stored.index_rows WHERE part = 'void') USING (trace_id, generation)
-    """)
+    connection.execute(f"CREATE OR REPLACE VIEW stored.index_rows AS FROM stored.fresh {kept}; {INDEX_VIEW}")
 
 
 def add_views(connection: duckdb.DuckDBPyConnection, correlation_attributes: list[str]) -> None:
+    connection.execute(views(correlation_attributes, literal))
+
+
+def views(correlation_attributes: list[str], literal: Callable[[str], str]) -> str:
+    """The statements that make them. `literal` quotes text for the engine."""
     given = f"stored.member(labels, {literal(names.CORRELATION)})"  # What `otr.correlate` was given, as JSON.
     choices = [
         f"stored.member({source}, {literal(name)})" for name in correlation_attributes for source in ("labels", given)
     ]
-    connection.execute(f"CREATE MACRO stored.correlation(labels) AS coalesce({', '.join([*choices, 'NULL::VARCHAR'])})")
-    connection.execute(script("views.sql"))
+    first = f"coalesce({', '.join([*choices, 'CAST(NULL AS STRING)'])})"
+    return f"CREATE MACRO stored.correlation(labels) AS {first};\n{script('views.sql')}"
 
 
 def query(cursor: duckdb.DuckDBPyConnection, sql: str, params: object = None) -> duckdb.DuckDBPyRelation:

@@ -1,5 +1,8 @@
 -- The views that users query, over the records and the index. No prompt passes through a window, a grouping or
 -- the kept side of a join, so a query streams however large the store is.
+--
+-- Spark runs these views too, so they keep to the SQL that both engines share. What differs is a macro, which
+-- `spark/macros.sql` spells again.
 
 CREATE MACRO stored.moment(ns) AS make_timestamp(ns // 1000);
 CREATE MACRO stored.milliseconds(start_ns, end_ns) AS (end_ns::HUGEINT - start_ns) / 1e6;
@@ -12,11 +15,19 @@ CREATE MACRO stored.all_attributes(attributes, texts, blobs) AS json_merge_patch
 
 -- Content as JSON, whether it was sent as a structure, as JSON in a string, or as bare text.
 CREATE MACRO stored.as_json(content) AS CASE WHEN json_valid(content) THEN content::JSON ELSE to_json(content) END;
-CREATE MACRO stored.attribute(attributes, texts, key) AS
-    coalesce(texts[key], json_extract_string(attributes, '/' || key));
+CREATE MACRO stored.json(content) AS content::JSON;
+CREATE MACRO stored.json_at(content, key) AS json_extract(content, '/' || key);
+CREATE MACRO stored.text_at(content, key) AS json_extract_string(content, '/' || key);
+CREATE MACRO stored.unquoted(content) AS content->>'$';
+CREATE MACRO stored.place_in(items, item) AS list_position(items, item);
+
+-- The rest is for both engines.
+
+CREATE MACRO stored.attribute(attributes, texts, key) AS coalesce(texts[key], stored.text_at(attributes, key));
 
 CREATE VIEW stored.unique_spans AS
-FROM stored.spans ANTI JOIN (SELECT batch, position FROM stored.index WHERE part = 'copy') USING (batch, position);
+SELECT * FROM stored.spans
+ANTI JOIN (SELECT batch, position FROM stored.index WHERE part = 'copy') USING (batch, position);
 
 CREATE VIEW spans AS
 SELECT
@@ -34,9 +45,9 @@ SELECT
         ELSE 'unspecified'
     END AS kind,
     stored.all_attributes(attributes, texts, blobs) AS attributes,
-    events::JSON AS events,
-    links::JSON AS links,
-    resource::JSON AS resource,
+    stored.json(events) AS events,
+    stored.json(links) AS links,
+    stored.json(resource) AS resource,
     scope,
     origin,
     start_ns,
@@ -48,25 +59,32 @@ SELECT
     trace_id,
     span_id,
     stored.moment(coalesce(nullif(time_ns, 0), observed_ns)) AS logged_at,
-    coalesce(nullif(event_name, ''), json_extract_string(attributes, '/event.name')) AS event_name,
+    coalesce(nullif(event_name, ''), stored.text_at(attributes, 'event.name')) AS event_name,
     nullif(severity_text, '') AS severity,
-    json_extract_string(resource, '/service.name') AS service,
-    nullif(body, 'null')::JSON AS body,
+    stored.text_at(resource, 'service.name') AS service,
+    stored.json(nullif(body, 'null')) AS body,
     stored.all_attributes(attributes, texts, blobs) AS attributes,
-    resource::JSON AS resource,
+    stored.json(resource) AS resource,
     scope,
     origin
 FROM stored.logs
 ANTI JOIN (
-    SELECT batch, position FROM stored.logs QUALIFY stored.log_rank(digest, origin, stored_ns, batch, position) > 1
+    SELECT batch, position
+    FROM (SELECT batch, position, stored.log_rank(digest, origin, stored_ns, batch, position) AS rank FROM stored.logs)
+    WHERE rank > 1
 ) USING (batch, position);
 
 CREATE VIEW reconciliations AS
 SELECT
-    trace_id, span_id, logged_at, finding->>'by' AS who, finding->>'why' AS why, finding->'result' AS result,
-    finding->>'error' AS error
+    trace_id,
+    span_id,
+    logged_at,
+    stored.text_at(finding, 'by') AS who,
+    stored.text_at(finding, 'why') AS why,
+    stored.json_at(finding, 'result') AS result,
+    stored.text_at(finding, 'error') AS error
 FROM (
-    SELECT *, (body->>'$')::JSON AS finding FROM logs
+    SELECT *, stored.unquoted(body) AS finding FROM logs
     WHERE origin = 'local' AND event_name = 'agent_replay.reconciliation'
 );
 
@@ -97,7 +115,7 @@ WHERE part = 'run';
 CREATE VIEW stored.steps AS
 SELECT
     run.run_id, span.trace_id, span.span_id,
-    coalesce(span.step_index, list_position(run.step_span_ids, span.span_id)) AS "index",
+    coalesce(span.step_index, stored.place_in(run.step_span_ids, span.span_id)) AS index,
     step_kind AS kind, step_name AS name, outcome, fidelity,
     stored.moment(start_ns) AS started_at, stored.milliseconds(start_ns, end_ns) AS duration_ms,
     operation, provider, request_model, response_model, response_id, input_tokens, output_tokens, prompt_hash,
@@ -127,12 +145,12 @@ FROM stored.index
 WHERE part = 'step';
 
 CREATE VIEW steps AS
-SELECT run_id, trace_id, span_id, "index", kind, name, outcome, fidelity, started_at, duration_ms
+SELECT run_id, trace_id, span_id, index, kind, name, outcome, fidelity, started_at, duration_ms
 FROM stored.steps;
 
 CREATE VIEW model_calls AS
 SELECT
-    run_id, trace_id, span_id, "index", kind, name, outcome, fidelity, started_at, duration_ms,
+    run_id, trace_id, span_id, index, kind, name, outcome, fidelity, started_at, duration_ms,
     provider,
     request_model,
     response_model,
@@ -150,7 +168,7 @@ WHERE kind = 'model' AND operation IS DISTINCT FROM 'embeddings';
 
 CREATE VIEW embedding_calls AS
 SELECT
-    run_id, trace_id, span_id, "index", kind, name, outcome, fidelity, started_at, duration_ms,
+    run_id, trace_id, span_id, index, kind, name, outcome, fidelity, started_at, duration_ms,
     provider,
     request_model,
     response_model,
@@ -160,7 +178,7 @@ WHERE kind = 'model' AND operation = 'embeddings';
 
 CREATE VIEW tool_calls AS
 SELECT
-    run_id, trace_id, span_id, "index", kind, name, outcome, fidelity, started_at, duration_ms,
+    run_id, trace_id, span_id, index, kind, name, outcome, fidelity, started_at, duration_ms,
     call_id,
     stored.as_json(arguments) AS arguments,
     stored.as_json(result) AS result
@@ -169,7 +187,7 @@ WHERE kind = 'tool';
 
 CREATE VIEW retrievals AS
 SELECT
-    run_id, trace_id, span_id, "index", kind, name, outcome, fidelity, started_at, duration_ms,
+    run_id, trace_id, span_id, index, kind, name, outcome, fidelity, started_at, duration_ms,
     query,
     stored.as_json(documents) AS documents
 FROM stored.steps
