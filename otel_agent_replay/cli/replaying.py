@@ -12,6 +12,7 @@ import click
 from otel_agent_replay.cli import junit, tallies, verdicts
 from otel_agent_replay.cli.options import Command
 from otel_agent_replay.cli.terminal import printable, progress_bar, strict_json
+from otel_agent_replay.core import private
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.launcher import suites
 from otel_agent_replay.launcher.forks.wishes import Wishes
@@ -126,7 +127,7 @@ class Session:
 
     def end(self, reports: list[Report], as_json: Any) -> NoReturn:
         if file := self._given["report_file"]:
-            file.write_text(strict_json(as_json) + "\n", encoding="utf-8")
+            private.write(file, f"{strict_json(as_json)}\n".encode())
         if file := self._given["junit_file"]:
-            file.write_text(junit.document(reports), encoding="utf-8")
+            private.write(file, junit.document(reports).encode())
         sys.exit(exit_status_of(reports))

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from otel_agent_replay.core import private
 from otel_agent_replay.core.errors import OtrError
 
 
@@ -23,6 +24,6 @@ def create(home: Path) -> None:
     try:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not any(home.iterdir()):
-            (home / ".gitignore").write_text("*\n", encoding="utf-8")
+            private.write(home / ".gitignore", b"*\n")
     except OSError as error:
         raise OtrError(f"Cannot use {home} as the store: {error.strerror}. Choose another with --store.") from None

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from otel_agent_replay.converter.script import attachments, transcript_writing, writing
 from otel_agent_replay.converter.script.literals import Invocation, source
+from otel_agent_replay.core import private
 from otel_agent_replay.core.errors import IncompleteError, OtrError
 from otel_agent_replay.core.run import Run
 from otel_agent_replay.launcher import stored, transcript
@@ -57,10 +58,10 @@ def save(script: Rendered, file: Path) -> Path | None:
     """Returns the folder of attachments, if the script needs one."""
     folder = attachments.folder_of(file)
     try:
-        file.write_text(script.text, encoding="utf-8")
+        private.write(file, script.text.encode())
         for name, content in script.files.items():
-            folder.mkdir(exist_ok=True)
-            (folder / name).write_bytes(content)
+            folder.mkdir(mode=0o700, exist_ok=True)
+            private.write(folder / name, content)
     except OSError as error:
         raise OtrError(f"Cannot write {error.filename}: {error.strerror}. Give -o another file.") from None
     return folder if script.files else None

@@ -8,8 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+from otel_agent_replay.core import private, values
 from otel_agent_replay.core import scope as scopes
-from otel_agent_replay.core import values
 from otel_agent_replay.core.boundary import Boundary, Call, Crossing, Read
 from otel_agent_replay.core.scope import RunHandle, Scope
 from otel_agent_replay.project import paths, versions
@@ -137,7 +137,7 @@ class Recorder(Boundary):
         """Leave the latest trace id where `otr run` finds it."""
         self._has_hosted |= not run.is_process
         with scopes.entered(scopes.MUTED):
-            (self.log.spool.folder / "latest").write_text(run.trace_id, encoding="ascii")
+            private.write(self.log.spool.folder / "latest", run.trace_id.encode())
 
     @contained
     def exiting(self, status: int | None) -> None:

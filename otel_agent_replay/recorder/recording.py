@@ -135,7 +135,7 @@ class Recording:
                 break
             time.sleep(0.01)
         with suppress(OSError):
-            (folder / "overdue").touch()
+            (folder / "overdue").touch(mode=0o600)
         return False
 
     def _is_behind_an_overdue_one(self) -> bool:

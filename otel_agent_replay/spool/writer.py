@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from otel_agent_replay.core import home as homes
+from otel_agent_replay.core import private
 from otel_agent_replay.core.attributes import FORMAT_VERSION
 
 _RECOUNT_BYTES = 2**20
@@ -22,7 +23,7 @@ def create(home: Path, about: dict[str, Any]) -> "SpoolWriter":
     draft = home / "spool" / f".{name}"
     draft.parent.mkdir(mode=0o700, exist_ok=True)
     draft.mkdir(mode=0o700)
-    (draft / "about.json").write_text(json.dumps({"format": FORMAT_VERSION, **about}), encoding="utf-8")
+    private.write(draft / "about.json", json.dumps({"format": FORMAT_VERSION, **about}).encode())
     writer = SpoolWriter(draft)
     writer.folder = draft.rename(draft.with_name(name))
     return writer
@@ -58,7 +59,7 @@ class SpoolWriter:
     def mark_gap(self) -> None:
         """A full disk still has room for an empty file. It tells of a loss if no later record can."""
         with suppress(OSError):
-            (self.folder / "gap").touch()
+            (self.folder / "gap").touch(mode=0o600)
 
     def has_gap(self) -> bool:
         return os.path.exists(self.folder / "gap")
