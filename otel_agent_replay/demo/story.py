@@ -36,7 +36,7 @@ def tell(home: Path, heading: Callable[[str], None], line: Callable[[str], None]
     heading("1. Record. The agent is unchanged, and its spans go by OTLP to a receiver.")
     line("The model and the shop are a scripted stand-in on this machine: no real model, no key, no network.")
     known = set(Reader(home).find_runs("complete"))
-    with stand_in.running() as shop, serving(home, "127.0.0.1", 0, 0) as receiver:
+    with stand_in.running() as shop, serving(home, grpc_port=0, http_port=0) as receiver:
         environment["DEMO_URL"] = shop.url
         tools = ["--tool", "refund_agent:lookup_order", "--tool", "refund_agent:issue_refund"]
         otr("run", *tools, "--endpoint", receiver.http, "--", sys.executable, agent)

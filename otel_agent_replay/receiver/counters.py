@@ -1,33 +1,52 @@
 """The receiver's own counters, in Prometheus's text format."""
 
 import threading
-from collections import Counter
+from collections.abc import MutableSequence, Sequence
+from itertools import product
 
-_HELP = {
-    "requests": "Export requests, by how they were answered.",
-    "request_bytes": "Bytes in the requests that were read, after decompression.",
-    "request_seconds": "Time spent on export requests, waiting included.",
-    "stored_records": "Spans and log records made durable, repeats included.",
-    "rejected_records": "Spans and log records left out of requests that otherwise succeeded.",
-    "discarded_records": "Data points of metrics, which are acknowledged and not stored.",
+_LABELS = {
+    "protocol": ("grpc", "http"),
+    "signal": ("logs", "metrics", "traces"),
+    "status": (
+        "invalid_argument ok permission_denied resource_exhausted unauthenticated unavailable unimplemented"
+    ).split(),
 }
+_COUNTERS = {
+    "requests": ("Export requests, by how they were answered.", "protocol signal status"),
+    "request_bytes": ("Bytes in the requests that were read, after decompression.", "signal"),
+    "request_seconds": ("Time spent on export requests, waiting included.", "protocol signal"),
+    "stored_records": ("Spans and log records made durable, repeats included.", "signal"),
+    "rejected_records": ("Spans and log records left out of requests that otherwise succeeded.", "signal"),
+    "discarded_records": ("Data points of metrics, which are acknowledged and not stored.", "signal"),
+}
+_SERIES = [
+    (name, values)
+    for name, (_, labels) in _COUNTERS.items()
+    for values in product(*(_LABELS[label] for label in labels.split()))
+]
+_PLACES = {series: place for place, series in enumerate(_SERIES)}
+ROW_LENGTH = len(_SERIES)
 
 
 class Counters:
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._series: dict[str, Counter[str]] = {name: Counter() for name in _HELP}
+    """Each worker adds to its own row of shared memory, and shows the sum of all the rows."""
 
-    def add(self, name: str, amount: float, **labels: str) -> None:
-        """Labels are our own words, never a sender's."""
+    def __init__(self, own: MutableSequence[float] | None = None, others: Sequence[Sequence[float]] = ()) -> None:
+        self._lock = threading.Lock()
+        self._own = own or [0.0] * ROW_LENGTH
+        self._rows = [self._own, *others]
+
+    def add(self, name: str, amount: float, *labels: str) -> None:
         with self._lock:
-            self._series[name].update({",".join(f'{key}="{value}"' for key, value in labels.items()): amount})
+            self._own[_PLACES[name, labels]] += amount
 
     def exposition(self) -> str:
+        """With the zeros, since a rate can be taken only of a series that was there before."""
         lines: list[str] = []
-        with self._lock:
-            for name, series in self._series.items():
-                full = f"otr_receiver_{name}_total"
-                lines += (f"# HELP {full} {_HELP[name]}\n", f"# TYPE {full} counter\n")
-                lines += (f"{full}{{{labels}}} {value}\n" for labels, value in sorted(series.items()))
+        for name, (meaning, labels) in _COUNTERS.items():
+            full = f"otr_receiver_{name}_total"
+            lines += (f"# HELP {full} {meaning}\n", f"# TYPE {full} counter\n")
+            for values in product(*(_LABELS[label] for label in labels.split())):
+                said = ",".join(f'{label}="{value}"' for label, value in zip(labels.split(), values, strict=True))
+                lines.append(f"{full}{{{said}}} {sum(row[_PLACES[name, values]] for row in self._rows):.16g}\n")
         return "".join(lines)

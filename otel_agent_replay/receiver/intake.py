@@ -1,6 +1,5 @@
 """What becomes of a request, whichever protocol brought it. It is acknowledged only once it is durable."""
 
-import hmac
 import logging
 import time
 from collections.abc import Iterator
@@ -18,8 +17,9 @@ from otel_agent_replay.receiver.counters import Counters
 from otel_agent_replay.receiver.decoding import from_protobuf, signals
 from otel_agent_replay.receiver.decoding.signals import LOGS, METRICS, TRACES, Rejected, Signal
 from otel_agent_replay.receiver.encodings import Encoding
-from otel_agent_replay.receiver.refusals import Malformed, Refusal, Unauthenticated, Unavailable
+from otel_agent_replay.receiver.refusals import Forbidden, Malformed, Refusal, Unauthenticated, Unavailable
 from otel_agent_replay.receiver.room import Lease, Room
+from otel_agent_replay.store.tokens import Role, Tokens
 from otel_agent_replay.store.writer import Writer
 
 THREADS = 96  # For each protocol. More than may wait for room, so that there is always one to refuse a request.
@@ -71,28 +71,31 @@ class _Rejections:
 
 
 class Intake:
-    def __init__(self, writer: Writer, token: str | None, limit: int) -> None:
-        self.limit = limit
-        self.counters = Counters()
-        self._writer, self._token = writer, token
+    def __init__(self, writer: Writer, tokens: Tokens, counters: Counters, limit: int) -> None:
+        self.tokens, self.counters, self.limit = tokens, counters, limit
+        self._writer = writer
         self._bodies = Room(_BODY_BYTES, _PATIENCE_SECONDS, _MAX_WAITING)
         self._parsed = Room(2 * from_protobuf.PIECE_WEIGHT)
         self._complaint: str | None = None
         self._closed = False
-        for service in SERVICES[:2]:  # A rate can be taken only of a series that was there before.
-            self.counters.add("stored_records", 0, signal=service.name)
-            self.counters.add("rejected_records", 0, signal=service.name)
 
     def close(self) -> None:
         """Requests under way finish. New ones are told to come again."""
         self._closed = True
 
-    def authenticate(self, authorization: str) -> None:
-        scheme, _, offered = authorization.partition(" ")
-        if self._token and not (
-            scheme.lower() == "bearer" and hmac.compare_digest(offered.strip().encode(), self._token.encode())
-        ):
-            raise Unauthenticated("Send this receiver's OTR_TOKEN in the header `Authorization: Bearer TOKEN`.")
+    def authorize(self, authorization: str, role: Role | None) -> None:
+        """With no role, any token will do."""
+        scheme, _, secret = authorization.partition(" ")
+        try:
+            if not self.tokens.exist():
+                return
+            holder = self.tokens.identify(secret.strip()) if scheme.lower() == "bearer" else None
+        except OtrError as error:
+            raise self.store_failed(str(error)) from None
+        if holder is None:
+            raise Unauthenticated("Send a token of this store in the header `Authorization: Bearer TOKEN`.")
+        if role and not holder.may(role):
+            raise Forbidden(f"The token {holder.name} lacks the role {role}. `otr token create` makes one that has it.")
 
     @contextmanager
     def counting(self, protocol: str, service: Service) -> Iterator[None]:
@@ -110,8 +113,8 @@ class Intake:
             _log.exception("A request could not be handled.")
             raise Unavailable("The receiver failed on this request. Its log has the cause.") from None
         finally:
-            self.counters.add("requests", 1, protocol=protocol, signal=service.name, status=status)
-            self.counters.add("request_seconds", time.monotonic() - started, protocol=protocol, signal=service.name)
+            self.counters.add("requests", 1, protocol, service.name, status)
+            self.counters.add("request_seconds", time.monotonic() - started, protocol, service.name)
 
     def room_for(self, size: int) -> AbstractContextManager[Lease]:
         return self._bodies.lease(size)
@@ -122,7 +125,7 @@ class Intake:
 
     def export(self, service: Service, body: bytes, encoding: Encoding) -> bytes:
         """Store one request and return the encoded response, or raise a `Refusal`."""
-        self.counters.add("request_bytes", len(body), signal=service.name)
+        self.counters.add("request_bytes", len(body), service.name)
         rejections = _Rejections()
         try:
             for piece in from_protobuf.pieces(
@@ -134,15 +137,15 @@ class Intake:
             raise Malformed(f"The body is not valid OTLP protobuf: {error}") from None
         if not rejections.count:
             return encoding.write(service.response())
-        self.counters.add("rejected_records", rejections.count, signal=service.name)
+        self.counters.add("rejected_records", rejections.count, service.name)
         partial = {service.rejected_field: rejections.count, "error_message": " ".join(rejections.reasons)}
         return encoding.write(service.response(partial_success=partial))
 
-    def unwritable(self, cause: str) -> Unavailable:
+    def store_failed(self, cause: str) -> Unavailable:
         if cause != self._complaint:  # Once an outage, however many requests meet it.
             _log.error("%s", cause)
         self._complaint = cause
-        return Unavailable("The store cannot be written just now. Send the request again later.")
+        return Unavailable("The store cannot be used just now. Send the request again later.")
 
     def _take(self, service: Service, piece: from_protobuf.Piece, rejections: _Rejections) -> None:
         request, faults = piece.parse()
@@ -150,11 +153,11 @@ class Intake:
             rejections.add(rejected)
         count = signals.count(service.signal, request)
         if service.signal is METRICS:
-            self.counters.add("discarded_records", count, signal=service.name)
+            self.counters.add("discarded_records", count, service.name)
             return
         try:
             self._writer.append(request, "received")
         except OtrError as error:
-            raise self.unwritable(str(error)) from None
+            raise self.store_failed(str(error)) from None
         self._complaint = None
-        self.counters.add("stored_records", count, signal=service.name)
+        self.counters.add("stored_records", count, service.name)

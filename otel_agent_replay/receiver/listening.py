@@ -24,7 +24,8 @@ class Tls:
 @dataclass(frozen=True)
 class Place:
     address: ipaddress.IPv4Address | ipaddress.IPv6Address
-    tls: Tls | None
+    tls: Tls | None = None
+    needs_token: bool = False
 
     @property
     def is_loopback(self) -> bool:
@@ -52,10 +53,13 @@ class Place:
         return listener
 
 
+LOOPBACK = Place(ipaddress.IPv4Address("127.0.0.1"))
+
+
 def place(host: str, tokens: Tokens, certificate: Path | None = None, key: Path | None = None) -> Place:
     """From --host, --tls-cert and --tls-key. Refuses an address beyond loopback unless a token is required."""
-    chosen = Place(_resolve(host), _tls(certificate, key))
-    if not tokens.exist() and not chosen.is_loopback:
+    chosen = Place(_resolve(host), _tls(certificate, key), tokens.exist())
+    if not chosen.needs_token and not chosen.is_loopback:
         raise OtrError(
             f"Other machines can reach {host}, so a token is required. "
             "Make one with `otr token create`, or set OTR_TOKEN to a long secret."

@@ -2,6 +2,7 @@
 
 import io
 import time
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -13,10 +14,10 @@ from google.rpc.error_details_pb2 import RetryInfo
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.receiver import allocator, encodings
 from otel_agent_replay.receiver.intake import SERVICES, THREADS, Intake, Service
+from otel_agent_replay.receiver.listening import Place
 from otel_agent_replay.receiver.refusals import RETRY_SECONDS, Malformed, Refusal, Unavailable
 
 _OPTIONS = (
-    ("grpc.so_reuseport", 0),  # By default a second receiver would share the port, and take half of the spans.
     ("grpc.http2.bdp_probe", 0),  # Or else senders may push megabytes of each request before there is room for it.
     ("grpc.per_message_decompression", 0),  # gRPC would inflate all of a message before it looked at the size.
     ("grpc.keepalive_time_ms", 60_000),  # A sender that vanishes in mid-request gives its thread back.
@@ -28,8 +29,11 @@ _COMPRESSIONS = {b"\x1f": "gzip", b"\x78": "deflate", b"\x28": "zstd"}
 
 
 @contextmanager
-def serving(intake: Intake, address: str, drain_seconds: int) -> Iterator[int]:
+def serving(intake: Intake, place: Place, port: int, drain_seconds: int, *, shared: bool) -> Iterator[int]:
     """Gives the port that it listens on."""
+    address = place.authority(port)
+    # By default any second receiver would share the port, and take half of the spans.
+    options = (*_OPTIONS, ("grpc.so_reuseport", int(shared)), ("grpc.max_receive_message_length", intake.limit))
     # On the wire a unary call is a stream of one. As a stream, it is read only once it has a token and room.
     handlers = [
         grpc.method_handlers_generic_handler(
@@ -38,9 +42,14 @@ def serving(intake: Intake, address: str, drain_seconds: int) -> Iterator[int]:
         for service in SERVICES
     ]
     with ThreadPoolExecutor(THREADS, thread_name_prefix="otr-grpc") as workers:
-        server = grpc.server(workers, handlers, options=(*_OPTIONS, ("grpc.max_receive_message_length", intake.limit)))
+        server = grpc.server(workers, handlers, options=options)
         try:
-            port = server.add_insecure_port(address)
+            if place.tls:
+                files = place.tls.key, place.tls.certificate
+                pair = tuple(file.read_bytes().removeprefix(BOM_UTF8) for file in files)
+                port = server.add_secure_port(address, grpc.ssl_server_credentials([pair]))
+            else:
+                port = server.add_insecure_port(address)
         except RuntimeError:
             raise OtrError(f"Cannot listen on {address}. Choose another port with --grpc-port.") from None
         server.start()
@@ -53,7 +62,7 @@ def serving(intake: Intake, address: str, drain_seconds: int) -> Iterator[int]:
 def _export(intake: Intake, service: Service, messages: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
     try:
         with intake.counting("grpc", service):
-            intake.authenticate(dict(context.invocation_metadata()).get("authorization", ""))
+            intake.authorize(dict(context.invocation_metadata()).get("authorization", ""), "write")
             with intake.room_for_unknown_size() as lease:
                 with lease.lapsing(_Arrival().is_slow):
                     body = _received(messages)

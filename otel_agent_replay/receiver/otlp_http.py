@@ -15,13 +15,16 @@ from typing import IO, Any
 import uvicorn
 from starlette.applications import Starlette
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import PlainTextResponse, Response
+from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
+from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.receiver import encodings, refusals
 from otel_agent_replay.receiver.encodings import Encoding
 from otel_agent_replay.receiver.intake import SERVICES, THREADS, Intake, Service
+from otel_agent_replay.receiver.listening import Tls
 from otel_agent_replay.receiver.refusals import Refusal, Unavailable
+from otel_agent_replay.store.tokens import Role, Tokens
 
 _ENCODINGS = {encoding.media_type: encoding for encoding in (encodings.PROTOBUF, encodings.JSON)}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": str(refusals.RETRY_SECONDS)}}
@@ -32,7 +35,9 @@ _IDLE_SECONDS = 120  # Longer than a Collector keeps a connection, so it never s
 
 
 @contextmanager
-def serving(intake: Intake, listener: socket.socket, scratch: Path, drain_seconds: int) -> Iterator[None]:
+def serving(
+    intake: Intake, listener: socket.socket, tls: Tls | None, scratch: Path, drain_seconds: int
+) -> Iterator[None]:
     with ThreadPoolExecutor(THREADS, thread_name_prefix="otr-http") as workers:
         config = uvicorn.Config(
             _Endpoints(intake, workers, scratch).application(),
@@ -42,6 +47,8 @@ def serving(intake: Intake, listener: socket.socket, scratch: Path, drain_second
             access_log=False,
             timeout_keep_alive=_IDLE_SECONDS,
             timeout_graceful_shutdown=drain_seconds,
+            ssl_certfile=tls.certificate if tls else None,
+            ssl_keyfile=tls.key if tls else None,
         )
         server = uvicorn.Server(config)
         # The socket already listens, so a request that comes before the thread is ready only waits for it.
@@ -64,14 +71,34 @@ class _Endpoints:
     def application(self) -> Starlette:
         routes = [Route(service.http_path, partial(self._export, service), methods=["POST"]) for service in SERVICES]
         routes += [Route("/healthz", PlainTextResponse("ok\n"), methods=["GET"]), Route("/metrics", self._metrics)]
-        return Starlette(routes=routes, exception_handlers={404: _not_found, 405: _wrong_method})
+        routes += [Route("/tokens", self._tokens), Route("/tokens/{name}", self._revoke, methods=["DELETE"])]
+        handlers: dict[Any, Any] = {404: _not_found, 405: _wrong_method, Refusal: _refused}
+        return Starlette(routes=routes, exception_handlers=handlers)
 
-    async def _metrics(self, request: Request) -> Response:
-        try:
-            self.intake.authenticate(request.headers.get("authorization", ""))
-        except Refusal as refusal:
-            return _refused(request, refusal)
+    def _authorize(self, request: Request, role: Role | None) -> None:
+        self.intake.authorize(request.headers.get("authorization", ""), role)
+
+    def _metrics(self, request: Request) -> Response:
+        self._authorize(request, None)
         return Response(self.intake.counters.exposition(), media_type="text/plain; version=0.0.4")
+
+    @contextmanager
+    def _administering(self, request: Request) -> Iterator[Tokens]:
+        self._authorize(request, "admin")
+        try:
+            yield self.intake.tokens
+        except OtrError as error:
+            raise self.intake.store_failed(str(error)) from None
+
+    def _tokens(self, request: Request) -> Response:
+        with self._administering(request) as tokens:
+            return JSONResponse([holder.described() for holder in tokens.holders()])
+
+    def _revoke(self, request: Request) -> Response:
+        with self._administering(request) as tokens:
+            if not tokens.revoke(request.path_params["name"]):
+                raise refusals.NotFound("There is no such token. GET /tokens lists them.")
+        return Response(status_code=204)
 
     async def _export(self, service: Service, request: Request) -> Response:
         self.under_way += 1
@@ -83,8 +110,6 @@ class _Endpoints:
                     job = partial(self._store, service, upload, encoding, compression)
                     answer = await asyncio.wrap_future(self.workers.submit(job))
                 return Response(answer, media_type=encoding.media_type)
-        except Refusal as refusal:
-            return _refused(request, refusal)
         finally:
             self.under_way -= 1
 
@@ -94,11 +119,11 @@ class _Endpoints:
             with tempfile.SpooledTemporaryFile(_KEPT_IN_MEMORY, dir=str(self.scratch)) as upload:
                 yield upload
         except OSError as error:
-            raise self.intake.unwritable(f"Cannot write to {self.scratch}: {error.strerror}.") from None
+            raise self.intake.store_failed(f"Cannot write to {self.scratch}: {error.strerror}.") from None
 
     def _admit(self, request: Request) -> tuple[Encoding, str]:
         """Refuse what can be refused by its headers."""
-        self.intake.authenticate(request.headers.get("authorization", ""))
+        self._authorize(request, "write")
         if not (encoding := _encoding(request)):
             raise refusals.Unsupported(f"The content type must be {' or '.join(_ENCODINGS)}.")
         compression = request.headers.get("content-encoding", "").strip().lower().removeprefix("identity")

@@ -23,6 +23,10 @@ class Unauthenticated(Refusal):
     http_status, grpc_status = 401, StatusCode.UNAUTHENTICATED
 
 
+class Forbidden(Refusal):
+    http_status, grpc_status = 403, StatusCode.PERMISSION_DENIED
+
+
 class TooLarge(Refusal):
     http_status, grpc_status = 413, StatusCode.RESOURCE_EXHAUSTED
 

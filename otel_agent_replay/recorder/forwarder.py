@@ -7,6 +7,7 @@ import os
 import socket
 import sys
 import time
+from codecs import BOM_UTF8
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -15,6 +16,7 @@ from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import getproxies
 
+from otel_agent_replay.core import private
 from otel_agent_replay.spool import reader
 from otel_agent_replay.spool.reader import SpoolReader
 
@@ -27,26 +29,50 @@ _EXPORT_TIMEOUT_SECONDS = 10
 @cache
 def _sender(endpoint: str) -> Callable[[list[Any]], None]:
     url = urlsplit(endpoint)
-    headers = {"authorization": f"Bearer {token}"} if (token := os.environ.get("OTR_TOKEN")) else {}
+    headers = {"authorization": f"Bearer {token}"} if (token := os.environ.get("OTR_TOKEN", "").strip()) else {}
+    authority = _private_authority() if url.scheme in ("https", "grpcs") else None
     exporter: Any
     if url.scheme.startswith("grpc"):
+        from grpc import ssl_channel_credentials
         from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as grpc
 
         address = url.netloc if url.port else f"{url.netloc}:4317"
         exporter = grpc.OTLPSpanExporter(
-            address, insecure=url.scheme == "grpc", headers=headers, timeout=_EXPORT_TIMEOUT_SECONDS
+            address,
+            insecure=url.scheme == "grpc",
+            credentials=ssl_channel_credentials(Path(authority).read_bytes().removeprefix(BOM_UTF8))
+            if authority
+            else None,
+            headers=headers,
+            timeout=_EXPORT_TIMEOUT_SECONDS,
         )
     else:
         from opentelemetry.exporter.otlp.proto.http import trace_exporter as http
 
         address = endpoint.removesuffix("/v1/traces") + "/v1/traces"
-        exporter = http.OTLPSpanExporter(address, headers=headers, timeout=_EXPORT_TIMEOUT_SECONDS)
+        exporter = http.OTLPSpanExporter(
+            address, certificate_file=authority, headers=headers, timeout=_EXPORT_TIMEOUT_SECONDS
+        )
 
     def send(spans: list[Any]) -> None:
         if exporter.export(spans).name != "SUCCESS":
             raise ConnectionError("it did not accept the spans")
 
     return send
+
+
+def _private_authority() -> str | None:
+    """The file of certificates to trust in place of the public ones."""
+    if not (path := os.environ.get("OTR_TLS_CA")):
+        return None
+    import ssl
+
+    try:
+        ssl.create_default_context(cafile=path)
+    except OSError as error:
+        cause = "it holds no certificate in PEM form" if isinstance(error, ssl.SSLError) else error.strerror
+        raise OSError(f"OTR_TLS_CA names {path}: {cause}") from None
+    return path
 
 
 def _knock(endpoint: str) -> None:
@@ -72,7 +98,7 @@ def forward(spool: SpoolReader) -> None:
         deliver(spool, _sender(endpoint))
     except OSError:
         with suppress(FileNotFoundError):
-            mark.touch()
+            mark.touch(mode=0o600)
         raise
     mark.unlink(missing_ok=True)
 
@@ -105,7 +131,7 @@ def _main(home: Path, endpoint: str) -> None:
     lock_path = home / "spool" / f".forwarder-{hashlib.sha256(endpoint.encode()).hexdigest()[:16]}"
     # Looking again after the lock is released covers an agent that started, and found it held, just before.
     while waiting_for(home, endpoint):
-        with lock_path.open("w") as lock:
+        with private.opened(lock_path) as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:

@@ -42,13 +42,13 @@ class Holder:
 class Tokens:
     """The store's tokens, and $OTR_TOKEN. Threads may share one. Raises `OtrError` if they cannot be read."""
 
-    def __init__(self, home: Path) -> None:
+    def __init__(self, home: Path, *, required: bool = False) -> None:
         self._home = home
         self._lock = threading.Lock()
         self._stored: list[tuple[bytes, Holder]] = []
         self._read_at = -math.inf
         given = os.environ.get("OTR_TOKEN", "").strip()
-        self._required = bool(given)
+        self._required = required or bool(given)
         # Senders keep a stored token in the same variable. That must not widen its role, or outlive its revocation.
         stands_alone = given and not _MADE_BY_US.fullmatch(given)
         self._given = [(_hash(given), Holder("OTR_TOKEN", ("write", "read")))] if stands_alone else []

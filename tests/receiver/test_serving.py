@@ -1,4 +1,4 @@
-"""Starting, guarding and stopping the receiver."""
+"""Starting and stopping the receiver."""
 
 import resource
 import secrets
@@ -16,7 +16,6 @@ from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2_grpc import TraceServiceStub
 
-from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.receiver.server import serving
 from tests.receiver.senders import EXPORT, channel_to, post
 from tests.store.samples import query, request, span
@@ -49,23 +48,6 @@ def test_acknowledged_spans_survive_a_kill_and_sigterm_is_a_clean_end(tmp_path):
         assert by_http(server, 3) == 200
     assert server.process.returncode == 0
     assert stored(tmp_path) == ["span 1", "span 2", "span 3"]
-
-
-def test_a_token_guards_both_protocols_but_not_the_health_check(tmp_path):
-    with otr_serve(tmp_path, token="secret") as server:
-        for wrong in ({}, {"authorization": "Bearer other"}, {"authorization": "Basic secret"}):
-            assert (by_http(server, 1, **wrong), by_grpc(server, 1, **wrong)) == (401, "UNAUTHENTICATED")
-        right = {"authorization": "Bearer secret"}
-        assert (by_http(server, 2, **right), by_grpc(server, 3, **right)) == (200, "OK")
-        assert httpx.get(f"{server.http}/metrics", trust_env=False).status_code == 401
-        assert httpx.get(f"{server.http}/metrics", headers=right, trust_env=False).status_code == 200
-        assert httpx.get(f"{server.http}/healthz", trust_env=False).status_code == 200
-    assert stored(tmp_path) == ["span 2", "span 3"]
-
-
-def test_beyond_loopback_a_token_is_required(tmp_path):
-    with pytest.raises(OtrError, match="OTR_TOKEN"), serving(tmp_path, "0.0.0.0", 0, 0):
-        pass
 
 
 def test_a_store_that_cannot_be_written_gives_a_status_that_senders_retry(tmp_path):

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-_READY = re.compile(r"(http://\S+) and (grpc://\S+) ")
+_READY = re.compile(r"(https?://\S+) and (grpcs?://\S+) ")
 
 
 @dataclass
@@ -23,9 +23,9 @@ class Server:
 
 
 @contextmanager
-def otr_serve(store: Path, *, http_port: int = 0, grpc_port: int = 0, token: str = "") -> Iterator[Server]:
+def otr_serve(store: Path, *flags: object, http_port: int = 0, grpc_port: int = 0, token: str = "") -> Iterator[Server]:
     command = [sys.executable, "-m", "otel_agent_replay", "serve", "--store", str(store)]
-    command += ["--http-port", str(http_port), "--grpc-port", str(grpc_port)]
+    command += ["--http-port", str(http_port), "--grpc-port", str(grpc_port), *map(str, flags)]
     with tempfile.NamedTemporaryFile(prefix="otr-serve-") as stderr:
         process = subprocess.Popen(command, stderr=stderr, env={**os.environ, "OTR_TOKEN": token})
         try:

@@ -30,7 +30,5 @@ def command(store: Path) -> None:
         except OSError as error:
             failures[endpoint] = f"Cannot send to {endpoint}: {error.strerror or error}."
     if failures:
-        raise OtrError(
-            f"{' '.join(failures.values())} Nothing is lost. Check the endpoint and OTR_TOKEN, and try again."
-        )
+        raise OtrError(f"{' '.join(failures.values())} Nothing is lost. Check the endpoint, OTR_TOKEN and OTR_TLS_CA.")
     say(f"Recordings sent: {len(spools)}.")

@@ -1,25 +1,27 @@
 """`otr serve`"""
 
 import logging
-import os
 import signal
 import time
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import click
 
 from otel_agent_replay.cli.options import store_option
 from otel_agent_replay.cli.terminal import say
-from otel_agent_replay.receiver import allocator
+from otel_agent_replay.receiver import allocator, listening, workers
 from otel_agent_replay.receiver.decoding.signals import MAX_MESSAGE_BYTES, MAX_REQUEST_BYTES
 from otel_agent_replay.receiver.spools import take_in
+from otel_agent_replay.store.tokens import Tokens
 
 _PORT = click.IntRange(0, 65535)
+_FILE = click.Path(path_type=Path, readable=False)
 
 
 @click.command("serve")
-@click.option("--host", default="127.0.0.1", show_default=True, help="Beyond loopback, $OTR_TOKEN is required.")
+@click.option("--host", default="127.0.0.1", show_default=True, help="Beyond loopback, a token is required.")
 @click.option("--grpc-port", type=_PORT, default=4317, show_default=True, help="0 takes a free port.")
 @click.option("--http-port", type=_PORT, default=4318, show_default=True, help="0 takes a free port.")
 @click.option(
@@ -29,27 +31,45 @@ _PORT = click.IntRange(0, 65535)
     show_default=True,
     help="The largest request, after decompression.",
 )
+@click.option("--tls-cert", type=_FILE, metavar="FILE", help="A certificate chain in PEM, for both protocols.")
+@click.option("--tls-key", type=_FILE, metavar="FILE", help="Its private key in PEM, without a passphrase.")
+@click.option("--workers", "count", type=click.IntRange(1, 256), default=1, help="Processes on the two ports.")
 @store_option
-def command(host: str, grpc_port: int, http_port: int, max_request_mib: int, store: Path) -> None:
+def command(
+    host: str,
+    grpc_port: int,
+    http_port: int,
+    max_request_mib: int,
+    tls_cert: Path | None,
+    tls_key: Path | None,
+    count: int,
+    store: Path,
+) -> None:
     """Receive OTLP traces and logs, by gRPC and by HTTP.
 
-    A request is acknowledged once it is on disk. If $OTR_TOKEN is set, senders must give it as a Bearer token.
+    A request is acknowledged once it is stored. If the store has tokens (see `otr token`) or $OTR_TOKEN is set,
+    senders must give one as a Bearer token.
     """
     allocator.share_one_heap()
-    from otel_agent_replay.receiver.server import serving
-
     logging.basicConfig(format="otr: %(message)s")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Drain, as for Ctrl-C.
-    token = os.environ.get("OTR_TOKEN", "").strip()
-    limit = max_request_mib * 2**20
-    with suppress(KeyboardInterrupt), serving(store, host, grpc_port, http_port, token, limit) as addresses:
+    place = listening.place(host, Tokens(store), tls_cert, tls_key)
+    settings = store, place, grpc_port, http_port, max_request_mib * 2**20
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        if count > 1:
+            addresses, check = stack.enter_context(workers.serving(count, *settings))
+        else:
+            from otel_agent_replay.receiver.server import serving
+
+            addresses, check = stack.enter_context(serving(*settings)), lambda: None
         say(f"Receiving OTLP at {addresses.http} and {addresses.grpc} into {store}")
-        _keep_taking_in(store)
+        _keep_taking_in(store, check)
 
 
-def _keep_taking_in(store: Path) -> None:
+def _keep_taking_in(store: Path, check: Callable[[], None]) -> None:
     last_complaint = None
     while True:
+        check()
         try:
             take_in(store)
             last_complaint = None
