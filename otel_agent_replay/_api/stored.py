@@ -9,6 +9,7 @@ from otel_agent_replay.core import scope as scopes
 from otel_agent_replay.launcher import replay as replays
 from otel_agent_replay.launcher import stored
 from otel_agent_replay.launcher.report import Report
+from otel_agent_replay.store import audit
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyRelation
@@ -24,7 +25,9 @@ class Store:
     def sql(self, query: str, params: Sequence[object] | Mapping[str, object] | None = None) -> "DuckDBPyRelation":
         """A DuckDB relation over the views, with all that has been recorded up to now. `params` fill `?` or `$name`."""
         with scopes.entered(scopes.MUTED):
-            return stored.open_store(self._home).sql(query, params)
+            relation = stored.open_store(self._home).sql(query, params)
+            audit.record(self._home, "query", query=query)
+            return relation
 
 
 def replay(
@@ -41,4 +44,5 @@ def replay(
     """What `otr replay --trace-id` does, with the same options. Bad input raises `OtrError`."""
     options = replays.Options(list(command), list(tools), list(run_tools), isolation, (lambda _: True) if yes else None)
     with scopes.entered(scopes.MUTED), stored.using(home.locate(store), trace_id, span_id) as run:
+        audit.record(home.locate(store), "replay", trace_ids=[run.trace_id])
         return replays.replay(run, options)

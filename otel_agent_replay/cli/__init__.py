@@ -24,6 +24,6 @@ class _LazyGroup(click.Group):
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="otel-agent-replay")
-@click.option("--store", metavar="PATH", help="The store, for any command.")
+@click.option("--store", metavar="PATH_OR_URL", help="The store, for any command.")
 def main(store: str | None) -> None:
     """Record AI agents as OpenTelemetry spans, query them with SQL, and replay any run offline."""

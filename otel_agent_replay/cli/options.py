@@ -17,7 +17,10 @@ def _locate(ctx: click.Context, _: click.Parameter, given: str | None) -> Path:
 
 
 store_option = click.option(
-    "--store", metavar="PATH", callback=_locate, help="The store. Default: $OTR_STORE, or else ./.otr"
+    "--store",
+    metavar="PATH_OR_URL",
+    callback=_locate,
+    help="A folder, or s3://BUCKET/PREFIX. Default: $OTR_STORE, or else ./.otr",
 )
 
 

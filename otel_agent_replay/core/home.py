@@ -2,16 +2,35 @@
 
 import os
 from pathlib import Path
+from urllib.parse import quote, unquote
 
 from otel_agent_replay.core import private
 from otel_agent_replay.core.errors import OtrError
 
+_BUCKETS = "buckets"
+
 
 def locate(given: str | os.PathLike[str] | None = None) -> Path:
+    """A store's folder. A bucket has one too, named by its URL, where this machine's spools wait."""
     place = os.fspath(given or os.environ.get("OTR_STORE") or ".otr")
-    if "://" in place:
-        raise OtrError(f"The store must be a local folder, and {place} is a URL. Give --store a path.")
-    return Path(place).expanduser().absolute()
+    scheme, is_url, rest = place.partition("://")
+    if not is_url:
+        return Path(place).expanduser().absolute()
+    parts = list(filter(None, rest.split("/")))
+    if scheme.lower() != "s3" or not parts or set("?#@") & set(rest):
+        raise OtrError("The store is a folder, or a bucket such as s3://NAME/PREFIX. Give --store one of these.")
+    state = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "otr").expanduser().absolute()
+    return state / _BUCKETS / quote(f"s3://{'/'.join(parts)}", safe="")
+
+
+def bucket_of(home: Path) -> str | None:
+    url = unquote(home.name)
+    return url if home.parent.name == _BUCKETS and url.startswith("s3://") else None
+
+
+def name(home: Path) -> str:
+    """As its user knows the store."""
+    return bucket_of(home) or str(home)
 
 
 def keys_folder() -> Path:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from otel_agent_replay import _startup
+from otel_agent_replay.core import home as homes
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.launcher import commands
 from otel_agent_replay.project.settings import Settings
@@ -34,7 +35,8 @@ def record(
         remedy = f"Run it as `python {command[0]}`." if command[0].endswith(".py") else "Check its spelling and PATH."
         raise OtrError(f"The command {command[0]} was not found, or is not executable. {remedy}")
     commands.refuse_unhookable(command)
-    layout.check_version(home)
+    if not homes.bucket_of(home):  # An outage must not keep the agent from starting.
+        layout.check_version(home)
     secrets.learn_environment(os.environ)
     seed = os.environ.get("PYTHONHASHSEED", "")
     seed = seed if seed.isdigit() else str(int.from_bytes(os.urandom(3)) + 1)

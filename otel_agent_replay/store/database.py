@@ -1,9 +1,8 @@
 """A private, in-memory DuckDB over a list of the store's files."""
 
-import glob
 import secrets
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from importlib import resources
 from pathlib import Path
@@ -14,6 +13,8 @@ import duckdb
 from otel_agent_replay.core import attributes as names
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.store import hints, layout, schema
+from otel_agent_replay.store.places import Place
+from otel_agent_replay.store.snapshot import Snapshot
 
 VIEWS = (
     "runs",
@@ -25,8 +26,10 @@ VIEWS = (
     "embedding_calls",
     "retrievals",
     "reconciliations",
+    "audit",
 )
 
+CONFINED_MEMORY = "1GB"
 STATUSES = ("ok", "error", "cancelled", "uncertain", "running")
 _QUERIES = {duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN, duckdb.StatementType.MULTI}  # MULTI is PIVOT.
 _PREPARATIONS = {duckdb.StatementType.CREATE, duckdb.StatementType.SET}
@@ -46,7 +49,7 @@ INDEX_VIEW = """
 Row = dict[str, Any]
 
 
-def connect(home: Path, files: list[str], index_files: list[str]) -> duckdb.DuckDBPyConnection:
+def connect(now: Snapshot, index_files: list[str]) -> duckdb.DuckDBPyConnection:
     """With the records and the index in the schema `stored`, but without the views."""
     connection = duckdb.connect(
         config={
@@ -58,16 +61,17 @@ def connect(home: Path, files: list[str], index_files: list[str]) -> duckdb.Duck
     )
     connection.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL parquet_metadata_cache = true; CREATE SCHEMA stored")
     connection.execute("SET enable_progress_bar = false")
+    now.place.attach(connection, {path: file["size"] for path, file in now.described.items()})
     for signal in layout.SIGNALS:
-        connection.execute(f"CREATE VIEW stored.{signal} AS FROM {rows_of(home, signal, files)}")
+        connection.execute(f"CREATE VIEW stored.{signal} AS FROM {rows_of(now.place, signal, now.files)}")
     connection.execute(script("base.sql"))
-    attach_index(connection, home, index_files)
+    attach_index(connection, now.place, index_files)
     return connection
 
 
-def attach_index(connection: duckdb.DuckDBPyConnection, home: Path, files: list[str]) -> None:
+def attach_index(connection: duckdb.DuckDBPyConnection, place: Place, files: list[str]) -> None:
     """`stored.index` is its rows that are not void."""
-    kept = f"UNION ALL FROM {_parquet(home, files)}" if files else ""
+    kept = f"UNION ALL FROM {parquet_files(place, files)}" if files else ""
     connection.execute(f"CREATE OR REPLACE VIEW stored.index_rows AS FROM stored.fresh {kept}; {INDEX_VIEW}")
 
 
@@ -83,6 +87,16 @@ def views(correlation_attributes: list[str], literal: Callable[[str], str]) -> s
     ]
     first = f"coalesce({', '.join([*choices, 'CAST(NULL AS STRING)'])})"
     return f"CREATE MACRO stored.correlation(labels) AS {first};\n{script('views.sql')}"
+
+
+def confine(connection: duckdb.DuckDBPyConnection, now: Snapshot) -> None:
+    """For queries from strangers: no file but the snapshot's, bounded memory, and no way to change either."""
+    paths = [literal(spell(path)) for path in now.files for spell in (now.place.for_duckdb, now.place.url)]
+    connection.execute(f"""
+        SET temp_directory = ''; SET memory_limit = '{CONFINED_MEMORY}'; SET autoload_known_extensions = false;
+        SET allowed_paths = [{", ".join(paths)}]; SET enable_external_access = false;
+        SET allowed_configs = ['enable_progress_bar']; SET lock_configuration = true
+    """)
 
 
 def query(cursor: duckdb.DuckDBPyConnection, sql: str, params: object = None) -> duckdb.DuckDBPyRelation:
@@ -101,13 +115,13 @@ def fetch(relation: duckdb.DuckDBPyRelation) -> list[Row]:
     return [dict(zip(columns, row, strict=True)) for row in relation.fetchall()]
 
 
-def rows(connection: duckdb.DuckDBPyConnection, signal: layout.Signal, trace_ids: list[str], where: str) -> list[Row]:
-    """Every record of these traces, once, in the order of their times."""
-    listed = [literal(trace_id) for trace_id in sorted(trace_ids)] or ["NULL"]
-    rank, order = _RANK_AND_ORDER[signal]
-    # The range lets DuckDB skip row groups, which a long list does not.
-    chosen = f"trace_id BETWEEN {listed[0]} AND {listed[-1]} AND trace_id IN ({', '.join(listed)}) AND {where}"
-    return fetch(connection.sql(f"FROM stored.{signal} WHERE {chosen} QUALIFY {rank} = 1 ORDER BY {order}"))
+def rows(
+    connection: duckdb.DuckDBPyConnection, signal: layout.Signal, trace_ids: list[str], where: str, source: str = ""
+) -> list[Row]:
+    """Every record of these traces, once, in the order of their times. `source` may narrow the files."""
+    (rank, order), source = _RANK_AND_ORDER[signal], source or f"stored.{signal}"
+    chosen = f"{among('trace_id', trace_ids)} AND {where}"
+    return fetch(connection.sql(f"FROM {source} WHERE {chosen} QUALIFY {rank} = 1 ORDER BY {order}"))
 
 
 @contextmanager
@@ -126,14 +140,20 @@ def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
+def among(column: str, values: Iterable[str]) -> str:
+    """A condition. Its range lets DuckDB skip row groups, which a long list does not."""
+    listed = [literal(value) for value in sorted(values)] or ["NULL"]
+    return f"{column} BETWEEN {listed[0]} AND {listed[-1]} AND {column} IN ({', '.join(listed)})"
+
+
 def script(path: str) -> str:
     return resources.files(__package__).joinpath(path).read_text(encoding="utf-8")
 
 
-def rows_of(home: Path, signal: layout.Signal, files: list[str]) -> str:
+def rows_of(place: Place, signal: layout.Signal, files: list[str]) -> str:
     """For a FROM clause: the rows of those files that hold this signal."""
     if chosen := [file for file in files if file.startswith(f"{signal}/")]:
-        return _parquet(home, chosen)
+        return parquet_files(place, chosen)
     columns = ", ".join(f'NULL::{kind} AS "{name}"' for name, kind in schema.columns(signal).items())
     return f"(SELECT {columns} WHERE false)"
 
@@ -152,7 +172,6 @@ def _cause(error: duckdb.Error) -> str:
     return " ".join(str(error).split("\n\n")[0].split())
 
 
-def _parquet(home: Path, files: list[str]) -> str:
-    # Folder names are neither patterns nor partitions, whatever characters they hold.
-    listed = ", ".join(literal(glob.escape(str(home / file))) for file in files)
+def parquet_files(place: Place, files: list[str]) -> str:
+    listed = ", ".join(literal(place.for_duckdb(file)) for file in files)
     return f"read_parquet([{listed}], hive_partitioning = false)"

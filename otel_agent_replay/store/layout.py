@@ -1,16 +1,17 @@
 """What lies where in a store, and the version of that arrangement."""
 
 import json
-import os
 import re
+import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from otel_agent_replay.core import home as homes
 from otel_agent_replay.core.errors import OtrError
-from otel_agent_replay.store import durable
+from otel_agent_replay.store import places
+from otel_agent_replay.store.places import Place
 
 VERSION = 1
 FORMAT_FILE = "format.json"
@@ -19,9 +20,26 @@ LEDGERS = "ledgers"
 Signal = Literal["spans", "logs"]  # Each is also the name of the folder that holds its files.
 SIGNALS: tuple[Signal, ...] = ("spans", "logs")
 INDEX = "index"  # The name of the index's ledger, and of the folder of its files.
-DATA_FOLDERS = (*SIGNALS, INDEX)
+ERASED = "erased"  # What stands in for erased records.
+DATA_FOLDERS = (*SIGNALS, INDEX, ERASED)
 
-_ADDED_BY = re.compile(r"\w+/([\w-]+)-(\d{10})\.parquet")
+ORDERS = "orders"  # The ledger of erasures, holds and trusted keys.
+AUDIT = "audit-"  # Each key has an audit ledger, whose name begins so.
+
+_WRITER = re.compile(r"[0-9a-f]{12}")
+_DATA_FILE = re.compile(rf"((?:{'|'.join(DATA_FOLDERS)})/(\w+)-(\d{{10}}))(?:\.([\w-]+))?\.parquet", re.ASCII)
+
+
+class Identity(NamedTuple):
+    id: str  # Every signature covers it.
+    key: str  # Of whoever began the store.
+
+
+class FileName(NamedTuple):
+    stem: str
+    ledger: str
+    number: int  # Of the ledger's next entry, when the file was written.
+    seal: str  # The signature of its stem and content. It tells what a crash left from what a stranger added.
 
 
 def batch(ledger: str, number: int) -> str:
@@ -29,46 +47,63 @@ def batch(ledger: str, number: int) -> str:
     return f"{ledger}-{number:010d}"
 
 
-def data_file(folder: str, batch: str) -> str:
-    """A file is named after the entry that adds it."""
-    return f"{folder}/{batch}.parquet"
+def parse(path: str) -> FileName | None:
+    found = _DATA_FILE.fullmatch(path)
+    return found and FileName(found[1], found[2], int(found[3]), found[4] or "")
 
 
-def signal_of(path: str) -> Signal:
-    return next(signal for signal in SIGNALS if path.startswith(f"{signal}/"))
+def signal_of(path: str) -> Signal | None:
+    return next((signal for signal in SIGNALS if path.startswith(f"{signal}/")), None)
 
 
-def entry_of(path: str, ledger: str) -> int | None:
-    """The number of the entry that adds this file, if it is one of that ledger's."""
-    found = _ADDED_BY.fullmatch(path)
-    return int(found[2]) if found and found[1] == ledger else None
+def ledgers(place: Place) -> list[str]:
+    return [name for name in place.names(LEDGERS) if name in (INDEX, ORDERS) or is_writer(name) or is_audit(name)]
 
 
-def segment(number: int) -> str:
-    return f"{number:010d}.jsonl"
+def writers(place: Place) -> list[str]:
+    """The ledgers that list records."""
+    return list(filter(is_writer, place.names(LEDGERS)))
 
 
-def writers(home: Path) -> list[Path]:
-    """The folders of the ledgers that list records."""
-    return sorted(path for path in home.glob(f"{LEDGERS}/*") if path.name != INDEX and path.is_dir())
+def is_writer(ledger: str) -> bool:
+    return bool(_WRITER.fullmatch(ledger))
 
 
-def check_version(home: Path) -> None:
-    """Refuse a store that this version cannot read. One that does not exist yet is fine."""
-    path = home / FORMAT_FILE
+def is_audit(ledger: str) -> bool:
+    return ledger.startswith(AUDIT)
+
+
+def new_writer() -> str:
+    return secrets.token_hex(6)
+
+
+def check_version(home: Path) -> Identity | None:
+    """Refuse a store that this version cannot read. One that does not exist yet is fine, and has no identity."""
+    place = places.of(home)
     try:
-        version = int(json.loads(path.read_bytes())["version"])
+        stated = json.loads(place.read(FORMAT_FILE))
+        version, identity = int(stated["version"]), Identity(str(stated.get("id", "")), str(stated.get("key", "")))
     except FileNotFoundError:
-        return
+        return None
     except OSError as error:
-        raise OtrError(f"Cannot use {home} as the store: {error.strerror}. Choose another with --store.") from None
+        raise OtrError(f"Cannot use {place.name} as the store: {error.strerror}. {_remedy(home)}") from None
     except (ValueError, KeyError, TypeError):
-        raise OtrError(f"{path} states no format version. Restore it, or choose another store with --store.") from None
+        raise OtrError(
+            f"{place.url(FORMAT_FILE)} states no format version. Restore it, or choose another store with --store."
+        ) from None
     if version > VERSION:
         raise OtrError(
-            f"The store at {home} has format {version}, from a newer version; this one reads format {VERSION}. "
+            f"The store at {place.name} has format {version}, from a newer version; this one reads format {VERSION}. "
             "Upgrade with `pip install --upgrade otel-agent-replay`."
         )
+    return identity
+
+
+def identity(home: Path) -> Identity:
+    """Of a store that must exist."""
+    if found := check_version(home):
+        return found
+    raise OtrError(f"There is no store at {homes.name(home)}: it has no {FORMAT_FILE}. Give --store another.")
 
 
 @contextmanager
@@ -77,15 +112,38 @@ def explaining_failures(home: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else error  # Arrow's own wording is long.
-        raise OtrError(f"Cannot write to the store at {home}: {cause}. Check its permissions and free space.") from None
+        remedy = _remedy(home) if homes.bucket_of(home) else "Check its permissions and free space."
+        raise OtrError(
+            f"Cannot write to the store at {homes.name(home)}: {error.strerror or error}. {remedy}"
+        ) from None
 
 
-def prepare(home: Path) -> None:
+def prepare(home: Path) -> Identity:
     """Create whatever the store lacks. Many processes may do so at once."""
-    check_version(home)
+    found, place = check_version(home), places.of(home)
     homes.create(home)
-    if not (home / FORMAT_FILE).exists():
-        durable.write(home / FORMAT_FILE, json.dumps({"version": VERSION}).encode() + b"\n")
+    if found is None:
+        _begin(place)
     for folder in (LEDGERS, *DATA_FOLDERS):
-        durable.make_folder(home / folder)
+        place.make_folder(folder)
+    return found or identity(home)
+
+
+def _begin(place: Place) -> None:
+    from otel_agent_replay.store import signing  # A reader need not load it.
+
+    def create() -> None:
+        stated = {"version": VERSION, "id": secrets.token_hex(16), "key": signing.own().key}
+        place.create(FORMAT_FILE, json.dumps(stated).encode() + b"\n")
+
+    with suppress(FileExistsError):
+        create()
+        create()  # Only a server that ignores the condition takes it twice.
+        place.delete(FORMAT_FILE)
+        raise OtrError(f"The server of {place.name} ignores If-None-Match, so writers would overwrite each other.")
+
+
+def _remedy(home: Path) -> str:
+    if homes.bucket_of(home):
+        return "Check the bucket's name, AWS_ENDPOINT_URL and your credentials."
+    return "Choose another with --store."

@@ -1,10 +1,7 @@
 """Rows to Parquet files and back, a row group at a time."""
 
-import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -61,22 +58,33 @@ def encode(signal: layout.Signal, rows: list[Row]) -> tuple[memoryview, list[int
     weights = [weight(row["size"]) for row in rows]
     groups = list(row_groups(weights))
     sink = pa.BufferOutputStream()
-    _write(sink, _SCHEMAS[signal], (_table(signal, rows[group]) for group in groups))
+    write(sink, _SCHEMAS[signal], (_table(signal, rows[group]) for group in groups))
     return memoryview(sink.getvalue()), [sum(weights[group]) for group in groups]
 
 
-def write(path: Path, columns: pa.Schema, groups: Iterable[pa.Table]) -> None:
-    with pa.OSFile(os.fsencode(path), "wb") as sink:
-        _write(sink, columns, groups)
+def describe(rows: int, groups: list[int], sources: list[dict[str, Any]]) -> dict[str, Any]:
+    """What a ledger says of a file of records. `groups` are the weights of its row groups."""
+    return {
+        "rows": rows,
+        "weight": sum(groups),
+        "widest_group": max(groups),
+        "last_entry": max(source["last_entry"] for source in sources),
+        "first_ns": min(source.get("first_ns", 0) for source in sources),
+        "last_ns": max(source.get("last_ns", 2**63 - 1) for source in sources),
+        "summary_version": sources[0]["summary_version"],
+    }
 
 
-@contextmanager
-def opened(path: Path) -> Iterator[pq.ParquetFile]:
-    with pa.OSFile(os.fsencode(path)) as source:
-        yield pq.ParquetFile(source, pre_buffer=False)
+def opened(file: IO[bytes]) -> pq.ParquetFile:
+    return pq.ParquetFile(file, pre_buffer=False)
 
 
-def _write(sink: pa.NativeFile, columns: pa.Schema, groups: Iterable[pa.Table]) -> None:
+def groups_of(file: IO[bytes], columns: list[str] | None = None) -> Iterator[pa.Table]:
+    source = opened(file)
+    return (source.read_row_group(group, columns, use_threads=False) for group in range(source.num_row_groups))
+
+
+def write(sink: pa.NativeFile | IO[bytes], columns: pa.Schema, groups: Iterable[pa.Table]) -> None:
     with pq.ParquetWriter(
         sink,
         columns,

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import duckdb
 
+from otel_agent_replay.core import home as homes
 from otel_agent_replay.core.errors import IncompleteError, OtrError
 from otel_agent_replay.core.span import Span
 from otel_agent_replay.project import settings
-from otel_agent_replay.store import database, ids, index, layout, rows
+from otel_agent_replay.store import audit, database, ids, index, layout, rows
 from otel_agent_replay.store.database import Row, literal
 from otel_agent_replay.store.snapshot import Snapshot
 
@@ -20,10 +21,13 @@ _RUNS = "SELECT trace_id, span_id, trace_ids, name, started_at, status FROM runs
 class Reader:
     """Each call sees what was stored before it began or, if `frozen`, before the first call began."""
 
-    def __init__(self, home: Path, *, frozen: bool = False) -> None:
+    def __init__(self, home: Path, *, frozen: bool = False, confined: bool = False) -> None:
+        """If `confined`, a query reaches no file but the store's, and its memory is limited."""
         layout.check_version(home)
         self._home = home
-        self._frozen = frozen
+        self._name = homes.name(home)
+        self._frozen, self._confined = frozen, confined
+        self._cursors: weakref.WeakSet[duckdb.DuckDBPyConnection] = weakref.WeakSet()
         self._opened: tuple[duckdb.DuckDBPyConnection, Snapshot] | None = None
 
     def sql(self, query: str, params: object = None) -> duckdb.DuckDBPyRelation:
@@ -32,12 +36,26 @@ class Reader:
             connection, pins = self._open()
             cursor = connection.cursor()  # Its own, so that fetching from one relation never ends another.
             weakref.finalize(cursor, id, pins)  # Relations hold their cursor, and so the files stay as long.
+            self._cursors.add(cursor)
+            if audit.VIEW in query.lower():  # The audit ledgers are read only when they may be wanted.
+                audit.load(cursor, self._home)
             return database.query(cursor, query, params)
+
+    def interrupt(self) -> None:
+        """From another thread: end the queries that are under way."""
+        for cursor in list(self._cursors):
+            cursor.interrupt()
 
     def rows(self, signal: layout.Signal, trace_ids: Iterable[str]) -> list[Row]:
         """Every record of these traces, once, in the order of their times."""
         with database.explaining_errors():
-            return database.rows(self._open()[0].cursor(), signal, list(trace_ids), "true")
+            (connection, now), wanted = self._open(), list(trace_ids)
+            cursor, files = connection.cursor(), now.files
+            if signal == "spans":  # The index knows when they were stored, so few files need to be opened.
+                times = f"SELECT min(first_ns), max(last_ns) FROM {_traces(database.among('trace_id', wanted))}"
+                ((first_ns, last_ns),) = cursor.execute(times).fetchall()
+                files = [] if first_ns is None else now.files_stored_between(first_ns, last_ns)
+            return database.rows(cursor, signal, wanted, "true", database.rows_of(now.place, signal, files))
 
     def spans(self, trace_id: str) -> list[Span]:
         return [rows.to_span(row) for row in self.rows("spans", [trace_id])]
@@ -96,10 +114,10 @@ class Reader:
         """What to tell someone who finds no run at all."""
         if self._fetch("SELECT 1 FROM stored.spans LIMIT 1"):
             return (
-                f"No run is in {self._home}: it has spans, but no model call, tool or retrieval among them. "
+                f"No run is in {self._name}: it has spans, but no model call, tool or retrieval among them. "
                 'Check that the agent\'s SDK is instrumented. To see what came: otr sql "from spans"'
             )
-        return f"The store at {self._home} has no runs. Record one with `otr run -- COMMAND`, or give --store another."
+        return f"The store at {self._name} has no runs. Record one with `otr run -- COMMAND`, or give --store another."
 
     def _runs_with(self, prefix: str) -> list[Row]:
         """A trace that only repeats calls of our own recording stands for that recording."""
@@ -111,7 +129,7 @@ class Reader:
 
     def _why_no_run(self, trace_id: str | None) -> str:
         if trace_id is not None and self._fetch("SELECT 1 FROM runs LIMIT 1"):
-            return f"No run in {self._home} has the trace id {trace_id}. `otr ls` lists the runs."
+            return f"No run in {self._name} has the trace id {trace_id}. `otr ls` lists the runs."
         return self.why_empty()
 
     def _fetch(self, query: str) -> list[Row]:
@@ -126,6 +144,9 @@ class Reader:
             if self._opened is None or self._opened[1].files != now.files:
                 connection, pins = index.connect_up_to_date(self._home, now)
                 database.add_views(connection, settings.load(Path.cwd()).correlation_attributes)
+                audit.add_view(connection)
+                if self._confined:
+                    database.confine(connection, pins)
                 self._opened = connection, pins
         except OSError as error:
             raise OtrError(f"Cannot read {error.filename}: {error.strerror}. Check the store's permissions.") from None

@@ -14,8 +14,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
+from otel_agent_replay.core import home as homes
 from otel_agent_replay.core.errors import OtrError
-from otel_agent_replay.store import durable, layout
+from otel_agent_replay.store import layout, places
 
 Role = Literal["write", "read", "admin"]
 ROLES: tuple[Role, ...] = ("write", "read", "admin")
@@ -102,7 +103,7 @@ class Tokens:
                     files = _read_all(self._home)
                 except OSError as error:
                     raise OtrError(
-                        f"Cannot read the tokens of the store at {self._home}: {error.strerror}. Check its permissions."
+                        f"Cannot read the tokens of {homes.name(self._home)}: {error.strerror}. Check its permissions."
                     ) from None
                 self._stored = [_parse(name, files[name]) for name in sorted(files)]
                 self._required |= bool(files)
@@ -125,19 +126,23 @@ def _parse(name: str, content: bytes) -> tuple[bytes, Holder]:
 
 
 def _read_all(home: Path) -> dict[str, bytes]:
+    place = places.of(home)
+    names = [name for name in place.names(_FOLDER) if name.endswith(".json")]
     try:
-        paths = [path for path in (home / _FOLDER).iterdir() if path.suffix == ".json"]
-        return {path.stem: path.read_bytes() for path in paths if path.exists()}
-    except FileNotFoundError:  # No token was ever made, or one was revoked just now.
-        return _read_all(home) if (home / _FOLDER).is_dir() else {}
+        contents = place.read_each([f"{_FOLDER}/{name}" for name in names])
+        return {name.removesuffix(".json"): content for name, content in zip(names, contents, strict=True)}
+    except FileNotFoundError:
+        if set(names) <= set(place.names(_FOLDER)):
+            raise
+        return _read_all(home)  # One was revoked just now.
 
 
 def _write(home: Path, name: str, content: bytes) -> None:
     layout.prepare(home)
-    durable.make_folder(home / _FOLDER)
-    durable.write(home / _FOLDER / f"{name}.json", content)
+    places.of(home).make_folder(_FOLDER)
+    places.of(home).write(f"{_FOLDER}/{name}.json", content)
 
 
 def _delete(home: Path, name: str) -> None:
-    (home / _FOLDER / f"{name}.json").unlink(missing_ok=True)
-    durable.sync(home / _FOLDER)
+    places.of(home).delete(f"{_FOLDER}/{name}.json")
+    places.of(home).sync(_FOLDER)

@@ -8,10 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from otel_agent_replay.core.errors import OtrError
-from otel_agent_replay.store import compaction, index, layout, snapshot
+from otel_agent_replay.store import compaction, index, layout, places
+from otel_agent_replay.store.ledger.orders import Orders
+from otel_agent_replay.store.snapshot import Snapshot
+from otel_agent_replay.store.sweeping import sweep
 from otel_agent_replay.store.writer import Writer
 
 _PAUSE_SECONDS = 0.5
+_PAUSE_IN_A_BUCKET_SECONDS = 3  # Each look is several requests.
 _PAUSE_AFTER_FAILURE_SECONDS = 10
 _INDEX_ROUNDS_BETWEEN_MERGES = 4
 _log = logging.getLogger(__name__)
@@ -30,7 +34,7 @@ class _Stopped(Exception):
 def extent(home: Path) -> Extent:
     """Of the live files that hold records."""
     layout.check_version(home)
-    with snapshot.Snapshot(home) as now:
+    with Snapshot(home) as now:
         files = [now.described[path] for path in now.files_after({})]
     return Extent(len(files), sum(file["size"] for file in files))
 
@@ -39,10 +43,11 @@ def compact(home: Path, progress: compaction.Progress = lambda done, total: None
     """Merge all that can be merged. Returns how many replaced files had to stay for an open reader."""
     with layout.explaining_failures(home):
         layout.prepare(home)
-        snapshot.sweep(home)  # First too, since the disk may be short of room.
+        Orders(home).read_on().warn_if_unknown()
+        sweep(home)  # First too, since the disk may be short of room.
         compaction.merge_all(home, progress)
         index.catch_up(home, progress)
-        return snapshot.sweep(home)
+        return sweep(home)
 
 
 def tidy(home: Path) -> None:
@@ -51,7 +56,7 @@ def tidy(home: Path) -> None:
         while compaction.merge_due(home):
             pass
         index.catch_up(home)
-        snapshot.sweep(home)
+        sweep(home)
 
 
 @contextmanager
@@ -73,13 +78,13 @@ def _keep_tidy(home: Path, stop: threading.Event) -> None:
         if stop.is_set():
             raise _Stopped
 
-    complaint = None
-    while not stop.wait(_PAUSE_AFTER_FAILURE_SECONDS if complaint else _PAUSE_SECONDS):
+    complaint, pause = None, _PAUSE_SECONDS if places.of(home).appends else _PAUSE_IN_A_BUCKET_SECONDS
+    while not stop.wait(_PAUSE_AFTER_FAILURE_SECONDS if complaint else pause):
         try:
             with layout.explaining_failures(home):
                 compaction.merge_due(home, heed_stop)
                 index.catch_up(home, heed_stop, most_rounds=_INDEX_ROUNDS_BETWEEN_MERGES)
-                snapshot.sweep(home)
+                sweep(home)
             complaint = None
         except _Stopped:
             return

@@ -15,11 +15,12 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from otel_agent_replay.converter import summary
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.core.span import Origin
-from otel_agent_replay.store import digests, durable, layout, parquet, rows
+from otel_agent_replay.store import digests, layout, parquet, rows
 from otel_agent_replay.store.compaction import merge_due, planning
 from otel_agent_replay.store.grouping import GroupCommit
-from otel_agent_replay.store.ledger import Ledger
-from otel_agent_replay.store.listing import describe
+from otel_agent_replay.store.ledger.lines import Entry
+from otel_agent_replay.store.ledger.orders import Orders
+from otel_agent_replay.store.ledger.writing import Ledger
 
 ExportRequest = ExportTraceServiceRequest | ExportLogsServiceRequest
 
@@ -35,6 +36,7 @@ class Writer:
         self._home = home
         self._turn = threading.Lock()
         self._ledger: Ledger | None = None
+        self._orders = Orders(home)
         self._commits = GroupCommit(self._commit, _GROUP_BYTES)
 
     def __enter__(self) -> Self:
@@ -56,7 +58,8 @@ class Writer:
     def append(self, request: ExportRequest, origin: Origin) -> int:
         """Return, once the request is durable, how many of its spans were left out for an invalid id.
 
-        After an `OtrError` the request may or may not be stored. Sending it again is safe.
+        Records of an erased trace are dropped. After an `OtrError` the request may or may not be stored.
+        Sending it again is safe.
         """
         signal: layout.Signal
         if isinstance(request, ExportTraceServiceRequest):
@@ -72,28 +75,40 @@ class Writer:
 
     def _commit(self, kind: tuple[layout.Signal, Origin], batch: list[rows.Row]) -> None:
         signal, origin = kind
-        with self._holding_ledger() as ledger, ledger.turn():
-            arrival = {"batch": ledger.next_batch, "origin": origin, "stored_ns": time.time_ns()}
-            for position, row in enumerate(batch):
-                row.update(arrival, position=position)
-            content, groups = parquet.encode(signal, batch)
-            path = layout.data_file(signal, ledger.next_batch)
-            durable.write(self._home / path, content)
-            records = {
-                "signal": signal,
-                "origin": origin,
-                "count": len(batch),
-                "digest": digests.of_batch(row["digest"] for row in batch),
+        written: list[str] = []
+
+        def store() -> Entry | None:
+            while written:  # Another entry took the number that these rows state.
+                ledger.place.delete(written.pop())
+            doomed, now = self._orders.read_on().doomed, time.time_ns()
+            for row in batch:
+                row.update(batch=ledger.next_batch, origin=origin, stored_ns=now)
+            if not (kept := [row for row in batch if not doomed.takes(row)]):
+                return None
+            for position, row in enumerate(kept):
+                row["position"] = position
+            content, groups = parquet.encode(signal, kept)
+            sha256 = hashlib.sha256(content).hexdigest()
+            written.append(path := ledger.path_for(signal, sha256))
+            ledger.place.write(path, content)
+            digest = digests.of_batch(row["digest"] for row in kept)
+            source = {
+                "last_entry": ledger.length + 1,
+                "first_ns": now,
+                "last_ns": now,
+                "summary_version": summary.VERSION,
             }
-            file = describe(
-                size=len(content),
-                sha256=hashlib.sha256(content).hexdigest(),
-                rows=len(batch),
-                groups=groups,
-                last_entry=ledger.length + 1,
-                summary_version=summary.VERSION,
-            )
-            ledger.append({"kind": "append", "records": records, "add": [{"path": path, **file}], "remove": []})
+            file = {
+                "path": path,
+                "sha256": sha256,
+                "size": len(content),
+                **parquet.describe(len(kept), groups, [source]),
+            }
+            records = {"signal": signal, "origin": origin, "count": len(kept), "digest": digest}
+            return {"kind": "append", "records": records, "add": [file], "remove": []}
+
+        with self._holding_ledger() as ledger:
+            ledger.append(store)
 
     @contextmanager
     def _holding_ledger(self) -> Iterator[Ledger]:
@@ -107,6 +122,8 @@ class Writer:
 
     def _claim(self) -> Ledger:
         layout.prepare(self._home)
+        self._orders = Orders(self._home).read_on()
+        self._orders.warn_if_unknown()
         self._ledger = Ledger.claim(self._home)
         return self._ledger
 

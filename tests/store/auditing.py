@@ -14,10 +14,14 @@ def data_files(home):
     return sorted(path for signal in layout.SIGNALS for path in (home / signal).iterdir())
 
 
+def writer_folders(home):
+    return sorted(folder for folder in home.glob("ledgers/*") if layout.is_writer(folder.name))
+
+
 def audited_rows(home):
     """Every stored row, by batch and position, once the chains, the files' hashes and the digests all agree."""
     promised, files = {}, {}
-    for folder in layout.writers(home):
+    for folder in writer_folders(home):
         previous = None
         for line in b"".join(path.read_bytes() for path in sorted(folder.glob("*.jsonl"))).split(b"\n")[:-1]:
             entry = json.loads(line)

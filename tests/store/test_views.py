@@ -41,6 +41,7 @@ PROMISED = {
     "embedding_calls": "run_id trace_id span_id index provider request_model input_tokens",
     "retrievals": "run_id trace_id span_id index name query documents",
     "reconciliations": "trace_id span_id logged_at who why result error",
+    "audit": "logged_at who host action trace_ids query key entry",
 }
 
 

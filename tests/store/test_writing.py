@@ -14,11 +14,11 @@ from pathlib import Path
 import pytest
 
 from otel_agent_replay.core.errors import OtrError
-from otel_agent_replay.store import layout, upkeep
-from otel_agent_replay.store.ledger import Ledger
+from otel_agent_replay.store import places, upkeep
+from otel_agent_replay.store.ledger.writing import Ledger
 from otel_agent_replay.store.reader import Reader
 from otel_agent_replay.store.writer import Writer
-from tests.store.auditing import audited_rows, data_files
+from tests.store.auditing import audited_rows, data_files, writer_folders
 from tests.store.samples import put, query, request, span
 
 
@@ -58,7 +58,7 @@ def test_requests_that_wait_together_share_a_commit_but_never_an_origin(tmp_path
 
     with Writer(tmp_path) as writer, ThreadPoolExecutor(20) as pool:
         writer.merges_on_exit = False
-        with Ledger(layout.writers(tmp_path)[0], guest=True).turn():  # As a slow disk would, it holds the first up.
+        with places.of(tmp_path).turn(writer_folders(tmp_path)[0]):  # As a slow disk would, it holds the first up.
             sending = [pool.submit(send, number) for number in range(1, 21)]
             time.sleep(0.5)
             assert not any(each.done() for each in sending)
@@ -137,10 +137,10 @@ def test_a_long_ledger_spans_segments_and_opens_from_its_saved_listing(tmp_path)
     put(tmp_path, span(1))
     ledger = Ledger.claim(tmp_path)
     for _ in range(520):
-        ledger.append({"add": [], "remove": [], "padding": "x" * 33_000})
+        ledger.append(lambda: {"add": [], "remove": [], "padding": "x" * 33_000})
     ledger.release()
     put(tmp_path, span(2))
-    first, _ = sorted(ledger.folder.glob("*.jsonl"))
+    first, _ = sorted(tmp_path.glob("ledgers/*/*.jsonl"))
     assert len(audited_rows(tmp_path)) == 2
     with first.open("r+b") as file:
         file.write(b"A reader that began here would fail.")
@@ -151,7 +151,7 @@ def test_listings_are_made_again_and_notice_a_ledger_cut_short(tmp_path):
     put(tmp_path, span(1))
     put(tmp_path, span(2))
     upkeep.compact(tmp_path)
-    (folder,) = layout.writers(tmp_path)
+    (folder,) = writer_folders(tmp_path)
     for listing in folder.glob("*.listing"):
         listing.unlink()
     assert count(tmp_path) == 2
@@ -194,7 +194,7 @@ def test_a_store_is_private_and_may_begin_as_a_spool(tmp_path):
     (tmp_path / "spool").mkdir(mode=0o700)
     put(tmp_path, span(1))
     assert {path.stat().st_mode & 0o077 for path in tmp_path.rglob("*")} == {0}
-    assert json.loads((tmp_path / "format.json").read_text()) == {"version": 1}
+    assert json.loads((tmp_path / "format.json").read_text())["version"] == 1
 
 
 @pytest.mark.parametrize(("content", "message"), [('{"version": 2}', "newer version"), ("{", "no format version")])

@@ -18,7 +18,7 @@ from otel_agent_replay.launcher import web_requests
 from otel_agent_replay.launcher.forks.wishes import check_address
 from otel_agent_replay.launcher.stored import open_store
 from otel_agent_replay.project import settings
-from otel_agent_replay.store import checks
+from otel_agent_replay.store import audit, checks
 from otel_agent_replay.store.database import Row
 
 _MOST_POSTED = 100
@@ -49,6 +49,7 @@ def command(
     rules = checks.rules(chosen.rules | {file.stem: _text_of(file) for file in files})
     runs = " AND ".join(f"({one}\n)" for one in (where, since and f"started_at >= '{since}'") if one) or "true"
     reader, found = open_store(store), list[Row]()
+    audit.record(store, "check", query=f"FROM runs WHERE {runs}")
     count = len(reader.find_runs(runs))
     with progress_bar("Checking", len(rules)) as advance:
         for name, rule in rules.items():

@@ -7,6 +7,7 @@ from rich.filesize import decimal
 
 from otel_agent_replay.cli.options import store_option
 from otel_agent_replay.cli.terminal import progress_bar, say
+from otel_agent_replay.core import home
 from otel_agent_replay.receiver.spools import take_in
 from otel_agent_replay.store import upkeep
 
@@ -21,7 +22,7 @@ def command(store: Path) -> None:
     take_in(store)
     before = upkeep.extent(store)
     if not before.files:
-        say(f"The store at {store} holds nothing to compact.")
+        say(f"The store at {home.name(store)} holds nothing to compact.")
         return
     with progress_bar("Merging files") as progress:
         kept = upkeep.compact(store, progress)

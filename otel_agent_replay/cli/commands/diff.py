@@ -15,6 +15,7 @@ from otel_agent_replay.diff.runs import Change, Diff
 from otel_agent_replay.launcher import comparing, stored
 from otel_agent_replay.launcher.forks.wishes import check_address
 from otel_agent_replay.launcher.report import Divergence
+from otel_agent_replay.store import audit
 
 _MOST_SHOWN = 20
 
@@ -35,6 +36,7 @@ def command(ids: tuple[str, str], judge: str | None, base_url: str | None, in_js
     by_meaning = comparing.judge(judge, base_url) if judge else comparing.local()
     reader = stored.open_store(store)
     one, other = (stored.read(reader, *reader.find_run(*given.split(":", 1))) for given in ids)
+    audit.record(store, "diff", trace_ids=[one.trace_id, other.trace_id])
     with stored.distrusting(one), stored.distrusting(other):
         found = comparing.compare(one, other, by_meaning)
         click.echo(strict_json(asdict(found)) if in_json else "\n".join(_lines(found)))

@@ -10,7 +10,7 @@ from otel_agent_replay.cli.outputs import STDOUT, output_option, writing
 from otel_agent_replay.cli.terminal import say
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.launcher import stored
-from otel_agent_replay.store import exporting
+from otel_agent_replay.store import audit, exporting
 
 _BY_SUFFIX = {
     **dict.fromkeys((".pb", ".binpb", ".bin", ".proto", ".protobuf"), "protobuf"),
@@ -39,6 +39,7 @@ def command(trace_id: str | None, last: bool, span_id: str | None, output: Path,
     chosen = chosen_trace(trace_id, last)
     reader = stored.open_store(store)
     traces = stored.trace_ids_of(reader, chosen, span_id)
+    audit.record(store, "export", trace_ids=traces)
     spans, logs = reader.rows("spans", traces), reader.rows("logs", traces)
     content = exporting.FORMATS[form](exporting.trace_request(spans), exporting.logs_request(logs))
     with writing(output) as file:

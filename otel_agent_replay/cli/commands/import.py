@@ -14,6 +14,7 @@ from rich.progress import Progress, TaskID
 
 from otel_agent_replay.cli.options import store_option
 from otel_agent_replay.cli.terminal import printable, say
+from otel_agent_replay.core import home
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.receiver.decoding.signals import LOGS, TRACES
 from otel_agent_replay.receiver.files.importing import Importer, NotTelemetry
@@ -50,7 +51,7 @@ def command(paths: tuple[str, ...], store: Path) -> None:
         raise OtrError(f"Found nothing to import. Give {_FORMATS}.")
     if job.loaded:
         spans, logs = (_counted(job.importer.stored[signal], signal.noun) for signal in (TRACES, LOGS))
-        say(f"Imported {spans} and {logs} from {_counted(job.loaded, 'file')} into {store}.")
+        say(f"Imported {spans} and {logs} from {_counted(job.loaded, 'file')} into {home.name(store)}.")
     if job.failed:
         sys.exit(OtrError.exit_status)
 

@@ -9,6 +9,7 @@ from otel_agent_replay.cli.options import store_option
 from otel_agent_replay.cli.terminal import say
 from otel_agent_replay.core.moments import moment
 from otel_agent_replay.launcher.stored import open_store
+from otel_agent_replay.store import audit
 from otel_agent_replay.store.database import STATUSES, explaining_errors, literal
 from otel_agent_replay.store.results import RENDERERS
 
@@ -53,6 +54,7 @@ def command(
     chosen = " AND ".join(f"({condition}\n)" for condition in conditions if condition)
     limit = _TABLE_ROWS if limit is None and not in_json else limit
     reader, matching = open_store(store), f"FROM runs WHERE {chosen or 'true'}"
+    audit.record(store, "query", query=matching)
     with explaining_errors():
         ((count,),) = reader.sql(f"SELECT count(*) {matching}").fetchall()
         if count or in_json:

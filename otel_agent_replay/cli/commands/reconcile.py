@@ -1,6 +1,5 @@
 """`otr reconcile`"""
 
-import getpass
 from pathlib import Path
 
 import click
@@ -10,6 +9,7 @@ from otel_agent_replay.cli.terminal import say
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.launcher import reconciling, stored
 from otel_agent_replay.launcher.forks.wishes import value_of
+from otel_agent_replay.store import audit
 
 
 @click.command("reconcile")
@@ -38,5 +38,6 @@ def command(
         )
     ending = {"error": error} if result is None else {"result": value_of("--result", result)}
     with stored.using(store, chosen_trace(trace_id, last), span_id) as run:
-        reconciling.append(store, run, index, {"by": by or getpass.getuser(), "why": why, **ending})
+        reconciling.append(store, run, index, {"by": by or audit.user(), "why": why, **ending})
+    audit.record(store, "reconcile", trace_ids=[run.trace_id])
     say(f"Step {index} of {run.trace_id} is reconciled.")

@@ -10,6 +10,7 @@ from otel_agent_replay.cli.options import chosen_runs, chosen_trace, many_runs_o
 from otel_agent_replay.cli.replaying import Session, replay_options
 from otel_agent_replay.launcher import stored
 from otel_agent_replay.launcher.playing import Playable
+from otel_agent_replay.store import audit
 
 
 @click.command("replay")
@@ -34,11 +35,16 @@ def command(
     Exits 0 if the run is identical or consistent, 1 if it diverged, and 3 if the recording is incomplete.
     """
     session = Session(given, store)
+    action = "fork" if session.wishes else "replay"
     if (condition := chosen_runs(last or trace_id is not None, conversation, where)) is None:
-        session.one(Playable(stored.load(store, chosen_trace(trace_id, last), span_id)))
+        run = stored.load(store, chosen_trace(trace_id, last), span_id)
+        audit.record(store, action, trace_ids=[run.trace_id])
+        session.one(Playable(run))
     reader = stored.open_store(store)
+    found = stored.matching(reader, condition)
+    audit.record(store, action, trace_ids=[ids[0] for ids in found])
 
     def load(ids: tuple[str, str]) -> Playable:
         return Playable(stored.read(reader, *ids))
 
-    session.many([(ids[0], partial(load, ids)) for ids in stored.matching(reader, condition)])
+    session.many([(ids[0], partial(load, ids)) for ids in found])

@@ -10,6 +10,8 @@ import click
 
 from otel_agent_replay.cli.options import store_option
 from otel_agent_replay.cli.terminal import say
+from otel_agent_replay.core import home
+from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.launcher.record import record
 from otel_agent_replay.project import settings
 from otel_agent_replay.recorder.recording import checked_endpoint
@@ -40,7 +42,19 @@ def command(
         say(f"recorded {recorded.trace_id}")
     if not recorded.delivered:
         say(f"{endpoint} has not taken the spans yet. They wait in {store}, and are sent when it answers.")
+    if endpoint is None and home.bucket_of(store):
+        _upload(store)
     _end_as(recorded.status)
+
+
+def _upload(store: Path) -> None:
+    """A bucket's other readers cannot reach this machine's spool."""
+    from otel_agent_replay.receiver.spools import take_in
+
+    try:
+        take_in(store)
+    except OtrError as error:
+        say(f"warning: the recording waits on this machine, for the next command that opens the store. {error}")
 
 
 def _end_as(status: int) -> None:

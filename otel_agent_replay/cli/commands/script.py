@@ -8,6 +8,7 @@ import click
 from otel_agent_replay.cli.options import chosen_runs, chosen_trace, conversation_option, run_options, store_option
 from otel_agent_replay.cli.terminal import say
 from otel_agent_replay.launcher import scripts, stored
+from otel_agent_replay.store import audit
 
 
 @click.command("script")
@@ -24,6 +25,7 @@ def command(
     found = (
         stored.matching(reader, condition) if condition else [reader.find_run(chosen_trace(trace_id, last), span_id)]
     )
+    audit.record(store, "script", trace_ids=[ids[0] for ids in found])
     runs = [stored.read(reader, *ids) for ids in found]
     attachments = scripts.save(scripts.render(runs, conversation), output)
     say(f"Wrote {output}" + (f", and its binary content in {attachments}." if attachments else "."))

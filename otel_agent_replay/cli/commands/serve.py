@@ -11,6 +11,7 @@ import click
 
 from otel_agent_replay.cli.options import store_option
 from otel_agent_replay.cli.terminal import say
+from otel_agent_replay.core import home
 from otel_agent_replay.receiver import allocator, listening, workers
 from otel_agent_replay.receiver.decoding.signals import MAX_MESSAGE_BYTES, MAX_REQUEST_BYTES
 from otel_agent_replay.receiver.spools import take_in
@@ -62,7 +63,7 @@ def command(
             from otel_agent_replay.receiver.server import serving
 
             addresses, check = stack.enter_context(serving(*settings)), lambda: None
-        say(f"Receiving OTLP at {addresses.http} and {addresses.grpc} into {store}")
+        say(f"Receiving OTLP at {addresses.http} and {addresses.grpc} into {home.name(store)}")
         _keep_taking_in(store, check)
 
 

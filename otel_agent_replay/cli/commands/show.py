@@ -11,6 +11,7 @@ from otel_agent_replay.converter import effects
 from otel_agent_replay.converter.showing import run_as_json
 from otel_agent_replay.launcher import context, steps, stored
 from otel_agent_replay.project import settings
+from otel_agent_replay.store import audit
 
 
 @click.command("show")
@@ -30,6 +31,7 @@ def command(
 ) -> None:
     """Show a run as a tree of steps, or one step in full."""
     with stored.using(store, chosen_trace(trace_id, last), span_id) as run:
+        audit.record(store, "show", trace_ids=[run.trace_id])
         if of_effects:
             found = effects.of(run, settings.load(Path.cwd()).effects)
             if run.forked_from:

@@ -10,8 +10,10 @@ from duckdb import DuckDBPyRelation, IOException
 from otel_agent_replay.cli.options import store_option
 from otel_agent_replay.cli.outputs import STDOUT, output_option, writing
 from otel_agent_replay.cli.terminal import printable, say
+from otel_agent_replay.core import home
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.receiver.spools import take_in
+from otel_agent_replay.store import audit, layout
 from otel_agent_replay.store.database import explaining_errors
 from otel_agent_replay.store.reader import Reader
 from otel_agent_replay.store.results import RENDERERS
@@ -39,8 +41,9 @@ def command(query: str, form: str | None, output: Path, store: Path) -> None:
         query = _read_query()
     take_in(store)
     relation = Reader(store).sql(query)
-    if not store.exists():
-        say(f"There is no store at {store}, so the views are empty. Give --store another.")
+    audit.record(store, "query", query=query)
+    if not (layout.check_version(store) or store.exists()):
+        say(f"There is no store at {home.name(store)}, so the views are empty. Give --store another.")
     with explaining_errors():
         if form == "parquet":
             _save_parquet(relation, output)

@@ -13,7 +13,9 @@ from otel_agent_replay.cli import trees
 from otel_agent_replay.cli.options import store_option
 from otel_agent_replay.cli.terminal import say
 from otel_agent_replay.converter.gists import as_text
+from otel_agent_replay.core import home
 from otel_agent_replay.receiver.spools import take_in
+from otel_agent_replay.store import audit
 from otel_agent_replay.store.following import Follower
 
 _PAUSE_SECONDS = 0.3
@@ -28,7 +30,8 @@ def command(service: str | None, conversation: str | None, in_json: bool, store:
     """Show steps as they arrive, until Ctrl-C."""
     take_in(store)
     follower = Follower(store)
-    say(f"Waiting for steps in {store}.")
+    audit.record(store, "tail")
+    say(f"Waiting for steps in {home.name(store)}.")
     with suppress(KeyboardInterrupt):
         while True:
             take_in(store)

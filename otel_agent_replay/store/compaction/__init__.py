@@ -1,15 +1,18 @@
 """Replaces a ledger's small files by large ones with the same rows, beside its writer or after it has ended."""
 
-import hashlib
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from otel_agent_replay.core.errors import OtrError
-from otel_agent_replay.store import durable, layout, snapshot
+from otel_agent_replay.store import layout, parquet, places
 from otel_agent_replay.store.compaction import merging, planning
-from otel_agent_replay.store.ledger import Ledger
-from otel_agent_replay.store.listing import File, describe
+from otel_agent_replay.store.ledger.listing import File
+from otel_agent_replay.store.ledger.writing import Draft, Ledger, Overtaken, sha256_of
+from otel_agent_replay.store.places import Place
+from otel_agent_replay.store.snapshot import Snapshot
+from otel_agent_replay.store.sweeping import sweep
 
 # Told how much of a round is done, and how much there is. If it raises, the merge under way is dropped.
 Progress = Callable[[int, int], None]
@@ -17,28 +20,47 @@ Progress = Callable[[int, int], None]
 
 def merge_due(home: Path, progress: Progress = lambda done, total: None) -> bool:
     """One round of the merges that pay for themselves, where no other process is at it. Says if there was any."""
-    with snapshot.Snapshot(home) as now:
-        due = [each.folder for each in now.of_writers if planning.merges(each.files.values(), thorough=False)]
+    with Snapshot(home) as now:
+        due = [each.name for each in now.of_writers if planning.merges(each.files.values(), thorough=False)]
     merged = False
     with _reporting_damage(home) as damaged:
-        for folder in due:
-            with suppress(BlockingIOError), _alone(folder, wait=False):
-                merged |= _Compaction(folder, progress, damaged).round(thorough=False)
+        for name in due:
+            with suppress(BlockingIOError, Overtaken), alone(home, name, wait=False) as ledger:
+                merged |= _Compaction(home, ledger, progress, damaged).round(thorough=False)
     return merged
 
 
 def merge_all(home: Path, progress: Progress) -> None:
     """Leave as few files as can be, of those that are there by now."""
     with _reporting_damage(home) as damaged:
-        for folder in layout.writers(home):
-            with _alone(folder, wait=True):
-                compaction = _Compaction(folder, progress, damaged)
+        for name in layout.writers(places.of(home)):
+            with suppress(Overtaken), alone(home, name, wait=True) as ledger:
+                compaction = _Compaction(home, ledger, progress, damaged)
                 while compaction.round(thorough=False) or compaction.round(thorough=True):
                     pass
 
 
-def _alone(folder: Path, *, wait: bool) -> AbstractContextManager[None]:
-    return durable.locked(durable.lock_file(folder / "merge.lock"), wait=wait)
+@contextmanager
+def alone(home: Path, name: str, *, wait: bool) -> Iterator[Ledger]:
+    """A writer's ledger, in which nobody else replaces files meanwhile."""
+    place = places.of(home)
+    with place.hold(f"{layout.LEDGERS}/{name}/merge.lock", wait=wait):
+        for folder in layout.DATA_FOLDERS:
+            place.discard_drafts(folder, f"merging-{name}.")
+        yield Ledger(home, name, guest=True)
+
+
+def draft(ledger: Ledger, folder: str) -> AbstractContextManager[IO[bytes]]:
+    return ledger.place.draft(f"{folder}/merging-{ledger.name}")
+
+
+def intact(place: Place, file: File, opened: ExitStack) -> IO[bytes] | None:
+    """Its content, if that is what the ledger lists. An altered file's rows must not get a fresh signature."""
+    try:
+        content = opened.enter_context(place.fetched(file["path"]))
+    except FileNotFoundError:
+        return None
+    return content if sha256_of(content) == file["sha256"] else None
 
 
 @contextmanager
@@ -48,25 +70,21 @@ def _reporting_damage(home: Path) -> Iterator[set[str]]:
     yield damaged
     if damaged:
         raise OtrError(
-            f"{home / min(damaged)} is missing, or is not the file that its ledger lists "
+            f"{places.of(home).url(min(damaged))} is missing, or is not the file that its ledger lists "
             f"({len(damaged)} such in all). Restore it from a backup. The other files were merged."
         )
 
 
 class _Compaction:
-    def __init__(self, folder: Path, progress: Progress, damaged: set[str]) -> None:
-        self._home, self._progress, self._damaged = folder.parent.parent, progress, damaged
-        self._ledger = Ledger(folder, guest=True)
-        self._horizon = self._ledger.length  # Else a busy writer could keep a compaction from ever ending.
-        self._draft_name = f"merging-{folder.name}"
-        for signal in layout.SIGNALS:
-            durable.remove_drafts(self._home / signal, f"{self._draft_name}.")
+    def __init__(self, home: Path, ledger: Ledger, progress: Progress, damaged: set[str]) -> None:
+        self._home, self._ledger, self._progress, self._damaged = home, ledger, progress, damaged
+        self._horizon = ledger.length  # Else a busy writer could keep a compaction from ever ending.
 
     def round(self, *, thorough: bool) -> bool:
         files = [
             file
             for file in self._ledger.files
-            if file["last_entry"] <= self._horizon and file["path"] not in self._damaged
+            if file.get("last_entry", 0) <= self._horizon and file["path"] not in self._damaged
         ]
         merges = planning.merges(files, thorough=thorough)
         done, total = 0, sum(file["weight"] for inputs in merges for file in inputs)
@@ -77,39 +95,17 @@ class _Compaction:
             self._progress(done, total)
 
         for inputs in merges:
-            self._damaged.update(file["path"] for file in inputs if not self._is_intact(file))
-            if len(intact := [file for file in inputs if file["path"] not in self._damaged]) > 1:
-                self._merge(intact, advance)
+            with ExitStack() as opened:
+                contents = {file["path"]: intact(self._ledger.place, file, opened) for file in inputs}
+                self._damaged.update(path for path, content in contents.items() if content is None)
+                if len(whole := [file for file in inputs if contents[file["path"]]]) > 1:
+                    self._merge(whole, list(filter(None, contents.values())), advance)
+            sweep(self._home)  # At once, so that a compaction needs little free space.
         return bool(merges)
 
-    def _is_intact(self, file: File) -> bool:
-        """A merge must not give an altered file's rows a fresh hash."""
-        try:
-            return bool(_sha256(self._home / file["path"]) == file["sha256"])
-        except FileNotFoundError:
-            return False
-
-    def _merge(self, inputs: list[File], advance: Callable[[int], None]) -> None:
-        signal = layout.signal_of(inputs[0]["path"])
-        with durable.draft(self._home / signal / self._draft_name) as draft:
-            groups = merging.merge(signal, [self._home / file["path"] for file in inputs], draft, advance)
-            durable.sync(draft)
-            merged = describe(
-                size=draft.stat().st_size,
-                sha256=_sha256(draft),
-                rows=sum(file["rows"] for file in inputs),
-                groups=groups,
-                last_entry=max(file["last_entry"] for file in inputs),
-                summary_version=inputs[0]["summary_version"],
-            )
-            with self._ledger.turn():
-                path = layout.data_file(signal, self._ledger.next_batch)
-                durable.rename(draft, self._home / path)
-                removed = [file["path"] for file in inputs]
-                self._ledger.append({"kind": "compact", "add": [{"path": path, **merged}], "remove": removed})
-        snapshot.sweep(self._home)  # At once, so that a compaction needs little free space.
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    def _merge(self, inputs: list[File], contents: list[IO[bytes]], advance: Callable[[int], None]) -> None:
+        signal = layout.signal_of(inputs[0]["path"]) or "spans"
+        with draft(self._ledger, signal) as merged:
+            groups = merging.merge(signal, contents, merged, advance)
+            facts = parquet.describe(sum(file["rows"] for file in inputs), groups, inputs)
+            self._ledger.replace({"kind": "compact"}, [Draft(signal, merged, facts)], [file["path"] for file in inputs])

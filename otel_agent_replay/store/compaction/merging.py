@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from pathlib import Path
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,12 +12,14 @@ import pyarrow.parquet as pq
 from otel_agent_replay.store import layout, parquet, schema
 
 
-def merge(signal: layout.Signal, paths: list[Path], target: Path, advance: Callable[[int], None]) -> list[int]:
+def merge(
+    signal: layout.Signal, files: list[IO[bytes]], target: IO[bytes], advance: Callable[[int], None]
+) -> list[int]:
     """Returns the weight of each row group written, and tells `advance` of each on the way."""
     order = [(column, "ascending") for column in schema.ORDER[signal]]
     with ExitStack() as opened:
         opened.callback(pa.default_memory_pool().release_unused)
-        inputs = [_Input(opened.enter_context(parquet.opened(path))) for path in paths]
+        inputs = [_Input(parquet.opened(file)) for file in files]
         # The narrow columns alone tell which input each row of the result comes from.
         keys = [each.columns([*schema.ORDER[signal], "size"]) for each in inputs]
         sources = [source for source, table in zip(inputs, keys, strict=True) for _ in range(len(table))]

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from otel_agent_replay.store import layout
-from otel_agent_replay.store.listing import File
+from otel_agent_replay.store.ledger.listing import File
 
 _SETTLED = 192 * 2**20  # A file of this weight is never merged again.
 _MEMORY = 32 * 2**20  # For one row group of each input.
@@ -17,7 +17,8 @@ def merges(files: Iterable[File], *, thorough: bool) -> list[list[File]]:
     """The inputs of each merge that is due. A thorough plan ignores tiers, and merges as few as two files."""
     alike: dict[object, list[File]] = defaultdict(list)
     # Files that arrived together share traces.
-    for file in sorted(files, key=lambda file: file["last_entry"]):
+    of_records = (file for file in files if layout.signal_of(file["path"]))
+    for file in sorted(of_records, key=lambda file: file["last_entry"]):
         if file["weight"] < _SETTLED and file["widest_group"] <= _MEMORY // 2:
             tier = None if thorough else min(int(math.log(_SETTLED / file["weight"], _FAN_IN)), _TIERS - 1)
             alike[layout.signal_of(file["path"]), file["summary_version"], tier].append(file)

@@ -1,17 +1,16 @@
 """Writes and merges the index's files, in bounded memory."""
 
-import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from otel_agent_replay.store import durable, layout
+from otel_agent_replay.store import layout, parquet
 from otel_agent_replay.store.index.kept import VERSION
-from otel_agent_replay.store.ledger import Ledger
+from otel_agent_replay.store.ledger.writing import Draft, Ledger
 
 _GROUP_BYTES = 4 * 2**20
 _FEWEST_MERGED = 4
@@ -20,7 +19,7 @@ _LARGEST_MERGED_BYTES = 32 * 2**20
 
 @contextmanager
 def adding(
-    home: Path, ledger: Ledger, columns: pa.Schema, covers: dict[str, int], instead_of: list[str]
+    ledger: Ledger, columns: pa.Schema, covers: dict[str, int], instead_of: list[str]
 ) -> Iterator[Callable[[pa.Table], None]]:
     """Gives a function that takes rows. They become one file, and one entry of the ledger."""
     waiting: dict[str, list[pa.Table]] = {}  # Each part gets row groups of its own, which other queries skip.
@@ -31,29 +30,29 @@ def adding(
             if sum(table.nbytes for table in waiting[part]) >= _GROUP_BYTES:
                 writer.write_table(pa.concat_tables(waiting.pop(part)))
 
-    with ledger.turn():
-        path = layout.data_file(layout.INDEX, ledger.next_batch)
-        with durable.draft(home / path) as draft:
-            with pq.ParquetWriter(
-                draft,
-                columns,
-                compression="zstd",
-                compression_level=3,
-                data_page_size=_GROUP_BYTES,
-                write_statistics=["part", "trace_id", "run_id"],
-                store_schema=False,
-            ) as writer:
-                yield add
-                for tables in waiting.values():
-                    writer.write_table(pa.concat_tables(tables))
-            durable.sync(draft)
-            durable.rename(draft, home / path)
-        with (home / path).open("rb") as written:
-            file = {"path": path, "sha256": hashlib.file_digest(written, "sha256").hexdigest(), "size": written.tell()}
-        ledger.append({"kind": "index", "version": VERSION, "covers": covers, "add": [file], "remove": instead_of})
+    with ledger.place.draft(f"{layout.INDEX}/{ledger.next_batch}") as draft:
+        with index_writer(draft, columns) as writer:
+            yield add
+            for tables in waiting.values():
+                writer.write_table(pa.concat_tables(tables))
+        ledger.replace(
+            {"kind": "index", "version": VERSION, "covers": covers}, [Draft(layout.INDEX, draft, {})], instead_of
+        )
 
 
-def merge_if_due(home: Path, ledger: Ledger, columns: pa.Schema, covers: dict[str, int]) -> None:
+def index_writer(file: IO[bytes], columns: pa.Schema) -> pq.ParquetWriter:
+    return pq.ParquetWriter(
+        file,
+        columns,
+        compression="zstd",
+        compression_level=3,
+        data_page_size=_GROUP_BYTES,
+        write_statistics=["part", "trace_id", "run_id"],
+        store_schema=False,
+    )
+
+
+def merge_if_due(ledger: Ledger, columns: pa.Schema, covers: dict[str, int]) -> None:
     """The newest files merge once they outweigh the one before them, so a row is rewritten only a few times."""
     files = ledger.files
     start, total = len(files) - 1, files[-1]["size"]
@@ -64,24 +63,23 @@ def merge_if_due(home: Path, ledger: Ledger, columns: pa.Schema, covers: dict[st
     if len(paths) < _FEWEST_MERGED:
         return
     # A void row goes with the rows that it voids. It must stay while they lie in an earlier file.
-    earlier = layout.entry_of(files[start - 1]["path"], layout.INDEX) if start else 0
+    earlier = before.number if start and (before := layout.parse(files[start - 1]["path"])) else 0
     voids = pa.concat_arrays(
         [
             _owners(rows.filter(pc.and_(pc.equal(rows["part"], "void"), pc.greater(rows["generation"], earlier))))
-            for rows in _row_groups(home, paths, ["part", "trace_id", "generation"])
+            for rows in _row_groups(ledger, paths, ["part", "trace_id", "generation"])
         ]
         or [pa.array([], pa.string())]
     )
-    with adding(home, ledger, columns, covers, paths) as add:
-        for rows in _row_groups(home, paths):
+    with adding(ledger, columns, covers, paths) as add:
+        for rows in _row_groups(ledger, paths):
             add(rows.filter(pc.invert(pc.is_in(_owners(rows), voids))).cast(columns))
 
 
-def _row_groups(home: Path, paths: list[str], columns: list[str] | None = None) -> Iterator[pa.Table]:
+def _row_groups(ledger: Ledger, paths: list[str], columns: list[str] | None = None) -> Iterator[pa.Table]:
     for path in paths:
-        with pq.ParquetFile(home / path) as file:
-            for group in range(file.num_row_groups):
-                yield file.read_row_group(group, columns, use_threads=False)
+        with ledger.place.fetched(path) as file:
+            yield from parquet.groups_of(file, columns)
 
 
 def _owners(rows: pa.Table) -> pa.Array:

@@ -1,7 +1,6 @@
 """How much of the store the index's files account for."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from otel_agent_replay.converter import summary
 from otel_agent_replay.store import layout
@@ -17,16 +16,18 @@ class Kept:
     covers: dict[str, int] = field(default_factory=dict)  # How many entries of each writer's ledger.
 
 
-def kept_in(home: Path, snapshot: Snapshot) -> Kept:
+def kept_in(snapshot: Snapshot) -> Kept:
     """Nothing, if the index is of another version, has lost a file, or knows of records that are gone."""
     head = snapshot.heads.get(layout.INDEX, {})
     files = [path for path in snapshot.files if path.startswith(f"{layout.INDEX}/")]
     is_usable = (
         head.get("version") == VERSION
         and all(length <= snapshot.lengths.get(ledger, 0) for ledger, length in head["covers"].items())
-        and all(
-            (home / path).is_file() and (home / path).stat().st_size == snapshot.described[path]["size"]
-            for path in files
-        )
+        and _are_whole(snapshot, files)
     )
     return Kept(files, head["covers"]) if is_usable else Kept()
+
+
+def _are_whole(snapshot: Snapshot, files: list[str]) -> bool:
+    sizes = {f"{layout.INDEX}/{name}": stat.size for name, stat in snapshot.place.stats(layout.INDEX).items()}
+    return all(sizes.get(path) == snapshot.described[path]["size"] for path in files)

@@ -4,11 +4,11 @@ import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
-from pathlib import Path
 
 from duckdb import DuckDBPyConnection
 
 from otel_agent_replay.store import database, layout
+from otel_agent_replay.store.places import Place
 
 _RECORDS_A_ROUND = 20_000
 
@@ -38,11 +38,11 @@ class Round:
     covers: dict[str, int]  # Once it is done.
 
 
-def rounds(connection: DuckDBPyConnection, home: Path, files: list[str], covers: dict[str, int]) -> Iterator[Round]:
+def rounds(connection: DuckDBPyConnection, place: Place, files: list[str], covers: dict[str, int]) -> Iterator[Round]:
     """In the order of arrival, since a trace's records come close together."""
     taken: list[_Batch] = []
     records = 0
-    for batch in _batches(connection, home, files, covers):
+    for batch in _batches(connection, place, files, covers):
         taken.append(batch)
         records += batch.records
         if records >= _RECORDS_A_ROUND:
@@ -52,10 +52,12 @@ def rounds(connection: DuckDBPyConnection, home: Path, files: list[str], covers:
         yield _round(taken, covers)
 
 
-def _batches(connection: DuckDBPyConnection, home: Path, files: list[str], covers: dict[str, int]) -> Iterator[_Batch]:
+def _batches(
+    connection: DuckDBPyConnection, place: Place, files: list[str], covers: dict[str, int]
+) -> Iterator[_Batch]:
     if not files:
         return iter(())
-    sources = (f"SELECT batch, stored_ns FROM {database.rows_of(home, signal, files)}" for signal in layout.SIGNALS)
+    sources = (f"SELECT batch, stored_ns FROM {database.rows_of(place, signal, files)}" for signal in layout.SIGNALS)
     found = connection.execute(f"""
         SELECT batch, count(*), min(stored_ns), max(stored_ns) FROM ({" UNION ALL ".join(sources)})
         GROUP BY batch ORDER BY batch

@@ -5,16 +5,20 @@ import os
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import duckdb
 
 from otel_agent_replay.core.errors import OtrError
-from otel_agent_replay.store import database, layout, snapshot
+from otel_agent_replay.store import database, layout
 from otel_agent_replay.store.index import tail
 from otel_agent_replay.store.index.deriving import derive
 from otel_agent_replay.store.index.kept import kept_in
-from otel_agent_replay.store.ledger import Ledger
 from otel_agent_replay.store.snapshot import Snapshot
+from otel_agent_replay.store.sweeping import sweep
+
+if TYPE_CHECKING:
+    from otel_agent_replay.store.ledger.writing import Ledger
 
 # Up to here, deriving a tail again costs a reader less than keeping it.
 _SMALL_TAIL_FILES = 16
@@ -33,7 +37,7 @@ Progress = Callable[[int, int], None]  # Records done, and their total. It may r
 def catch_up(home: Path, progress: Progress = lambda done, total: None, *, most_rounds: int | None = None) -> None:
     """Index what has been stored since the last time, unless another process is doing so. It takes one core."""
     with Snapshot(home) as now:
-        if not now.files_after(kept_in(home, now).covers):
+        if not now.files_after(kept_in(now).covers):
             return
     with database.explaining_errors():
         _keep(home, progress, threads=1, most_rounds=most_rounds)
@@ -41,20 +45,28 @@ def catch_up(home: Path, progress: Progress = lambda done, total: None, *, most_
 
 def connect_up_to_date(home: Path, now: Snapshot) -> tuple[duckdb.DuckDBPyConnection, Snapshot]:
     """A database whose index covers every record, and the snapshot that it reads: `now` or a later one."""
-    new = now.files_after(kept_in(home, now).covers)
+    new = now.files_after(kept_in(now).covers)
     is_large = len(new) > _SMALL_TAIL_FILES or sum(now.described[path]["size"] for path in new) > _SMALL_TAIL_BYTES
-    if is_large and home.stat().st_uid == os.geteuid():  # Files of ours would shut the owner out.
+    if is_large and _is_ours(home, now):
         with suppress(OSError, OtrError):  # The store may be read-only, or its disk full.
             _keep(home, _say_if_long, threads=os.cpu_count() or 1)
             now.close()
-            snapshot.sweep(home)
+            sweep(home)
         now = Snapshot(home)
-    kept = kept_in(home, now)
-    connection = database.connect(home, now.files, kept.files)
-    rounds = tail.rounds(connection, home, now.files_after(kept.covers), kept.covers)
+    kept = kept_in(now)
+    connection = database.connect(now, kept.files)
+    rounds = tail.rounds(connection, now.place, now.files_after(kept.covers), kept.covers)
     for generation, round_ in enumerate(rounds, start=now.lengths.get(layout.INDEX, 0) + 1):
         derive(connection, round_, generation, drain=lambda: None)
     return connection, now
+
+
+def _is_ours(home: Path, now: Snapshot) -> bool:
+    """A visitor's files would shut the owner out, and its signature would fail `otr verify`."""
+    from otel_agent_replay.store import signing
+
+    has_signed = signing.own_if_any() in {head.get("key", "") for head in now.heads.values()}
+    return has_signed and (not now.place.appends or home.stat().st_uid == os.geteuid())
 
 
 def _say_if_long(done: int, total: int) -> None:
@@ -63,39 +75,39 @@ def _say_if_long(done: int, total: int) -> None:
 
 
 def _keep(home: Path, progress: Progress, threads: int, most_rounds: int | None = None) -> None:
-    with ExitStack() as held:
+    from otel_agent_replay.store.ledger.writing import Ledger, Overtaken  # A reader seldom has to sign.
+
+    with suppress(BlockingIOError, Overtaken), ExitStack() as held:
         layout.prepare(home)
-        try:
-            ledger = Ledger(home / layout.LEDGERS / layout.INDEX)
-        except BlockingIOError:
-            return
+        ledger = Ledger(home, layout.INDEX)
+        ledger.place.discard_drafts(layout.INDEX)
         held.callback(ledger.release)
         now = held.enter_context(Snapshot(home))
-        kept = kept_in(home, now)
-        connection = held.enter_context(closing(database.connect(home, now.files, kept.files)))
+        kept = kept_in(now)
+        connection = held.enter_context(closing(database.connect(now, kept.files)))
         connection.execute(f"SET threads = {threads}; {_FRUGALLY}")
         unusable = [file["path"] for file in ledger.files if file["path"] not in kept.files]
-        rounds = list(tail.rounds(connection, home, now.files_after(kept.covers), kept.covers))[:most_rounds]
+        rounds = list(tail.rounds(connection, now.place, now.files_after(kept.covers), kept.covers))[:most_rounds]
         done, total = 0, sum(round_.records for round_ in rounds)
         for round_ in rounds:
             progress(done, total)
-            _keep_round(home, ledger, connection, round_, unusable)
+            _keep_round(ledger, connection, round_, unusable)
             done += round_.records
-            database.attach_index(connection, home, [file["path"] for file in ledger.files])
+            database.attach_index(connection, now.place, [file["path"] for file in ledger.files])
             unusable = []
 
 
 def _keep_round(
-    home: Path, ledger: Ledger, connection: duckdb.DuckDBPyConnection, round_: tail.Round, instead_of: list[str]
+    ledger: "Ledger", connection: duckdb.DuckDBPyConnection, round_: tail.Round, instead_of: list[str]
 ) -> None:
     from otel_agent_replay.store.index import files  # It loads pyarrow, which a reader seldom needs.
 
     columns = connection.table("stored.fresh").to_arrow_table().schema
-    with files.adding(home, ledger, columns, round_.covers, instead_of) as add:
+    with files.adding(ledger, columns, round_.covers, instead_of) as add:
 
         def drain() -> None:
             add(connection.table("stored.fresh").to_arrow_table())
             connection.execute("CREATE OR REPLACE TABLE stored.fresh AS FROM stored.fresh LIMIT 0")
 
-        derive(connection, round_, int(ledger.next_batch.rpartition("-")[2]), drain)
-    files.merge_if_due(home, ledger, columns, round_.covers)
+        derive(connection, round_, ledger.length + 1, drain)
+    files.merge_if_due(ledger, columns, round_.covers)

@@ -1,0 +1,140 @@
+"""What a ledger's entries come to: its live files.
+
+A ledger grows for ever, so its folder also keeps a saved listing, and readers go on from there. Listings are
+derived, and are no part of the chain.
+"""
+
+import hashlib
+import json
+import re
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from otel_agent_replay.core.errors import OtrError
+from otel_agent_replay.store import layout
+from otel_agent_replay.store.ledger.lines import Bookmark
+from otel_agent_replay.store.places import Place
+
+File = dict[str, Any]  # As an entry's `add` describes it.
+
+SAVED = "saved-"  # It sorts after the segments, so a bucket lists these without them.
+
+_ENTRIES_BETWEEN_SAVES = 500
+_SAVED = re.compile(rf"{SAVED}(\d{{10}})\.listing", re.ASCII)
+
+
+@dataclass
+class Listing(Bookmark):
+    files: dict[str, File] = field(default_factory=dict)
+    # The last entry that was no mere append. A file that was written before it can never be added.
+    barrier: int = 0
+    saved: int = -1  # The length of the newest saved listing that has been seen.
+    last_removal: int = -1
+
+    @classmethod
+    def load(cls, place: Place, name: str, length: int) -> Self:
+        """A saved listing, once it is seen to belong to this ledger."""
+        listing = cls(place, name, length, saved=length)
+        content = place.read(saved_path(name, length))
+        try:
+            saved = json.loads(content)
+            listing.files = {_checked(file["path"]): file for file in saved["files"]}
+            listing.segment, listing.end, listing.barrier = saved["segment"], saved["end"], saved["barrier"]
+            if length:
+                listing.head = place.read(listing.path(listing.segment), saved["start"], saved["end"])[:-1]
+            if listing.head_digest == saved["head"] and (listing.head or not length):
+                return listing
+        except (ValueError, KeyError, TypeError, FileNotFoundError):
+            pass
+        raise OtrError(
+            f"The ledger {place.url(listing.folder)} does not agree with its listing of entry {length}. Restore the "
+            "ledger from a backup. If it is whole, delete its *.listing files, which are made again."
+        )
+
+    @classmethod
+    def pinned(cls, place: Place, name: str, pins: ExitStack) -> Self:
+        """A ledger as it is now. Its files stay until `pins` is closed."""
+        while True:
+            newest = saved_in(place, name)[-1:]
+            with ExitStack() as attempt:
+                try:
+                    listing = cls(place, name)
+                    for length in newest:
+                        attempt.enter_context(place.pin(saved_path(name, length)))
+                        listing = cls.load(place, name, length)
+                except (BlockingIOError, FileNotFoundError):
+                    if saved_in(place, name)[-1:] == newest:
+                        raise
+                    continue  # It has just been superseded and swept.
+                listing.read_on()
+                if place.grace_seconds is not None or saved_in(place, name)[-1:] == newest:
+                    pins.push(attempt.pop_all())
+                    return listing
+
+    @property
+    def head_digest(self) -> str | None:
+        return hashlib.sha256(self.head).hexdigest() if self.head else None
+
+    @property
+    def should_be_saved(self) -> bool:
+        """Readers need one to pin, and only a newer one lets removed files go."""
+        return self.saved < max(0, self.last_removal, self.length - _ENTRIES_BETWEEN_SAVES + 1)
+
+    def read_on(self) -> Self:
+        """Take in the entries that have been appended since."""
+        names = self.names_ahead()
+        self.saved = max(lengths_of(names), default=-1)
+        for line in self.lines(names):
+            self.take(line)
+        return self
+
+    def take(self, line: bytes) -> None:
+        """The entry that has just been passed."""
+        try:
+            entry = json.loads(line)
+            for path in entry.get("remove", []):
+                del self.files[path]
+            self.files.update((_checked(file["path"]), file) for file in entry.get("add", []))
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+            raise self.damaged() from None
+        if entry.get("kind") != "append":
+            self.barrier = self.length
+        if entry.get("remove") or entry.get("kind") == "erase":
+            self.last_removal = self.length
+
+    def as_saved(self) -> bytes:
+        content = {
+            "segment": self.segment,
+            "start": max(self.end - len(self.head) - 1, 0),
+            "end": self.end,
+            "head": self.head_digest,
+            "barrier": self.barrier,
+            "files": list(self.files.values()),
+        }
+        return json.dumps(content, separators=(",", ":")).encode()
+
+    def save(self) -> None:
+        if self.length:  # Files are deleted on a saved listing's word, so its entries must be durable first.
+            self.place.sync(self.path(self.segment))
+        self.place.write(saved_path(self.name, self.length), self.as_saved())
+        self.saved = self.length
+
+
+def saved_in(place: Place, name: str) -> list[int]:
+    """The lengths of a ledger's saved listings. The newest is last."""
+    return lengths_of(place.names(f"{layout.LEDGERS}/{name}", SAVED))
+
+
+def lengths_of(names: list[str]) -> list[int]:
+    return [int(found[1]) for found in map(_SAVED.fullmatch, names) if found]
+
+
+def saved_path(name: str, length: int) -> str:
+    return f"{layout.LEDGERS}/{name}/{SAVED}{length:010d}.listing"
+
+
+def _checked(path: str) -> str:
+    if not layout.parse(path):
+        raise ValueError("not a file of the store")
+    return path

@@ -1,0 +1,134 @@
+"""Ed25519 keys, and lines of JSON that carry their own signature. The private key lies outside every store."""
+
+import base64
+import hashlib
+import json
+import os
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization as pem
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from otel_agent_replay.core import home as homes
+from otel_agent_replay.core.errors import OtrError
+from otel_agent_replay.store.places.disk import Disk
+
+VARIABLE = "OTR_SIGNING_KEY"
+
+Key = str  # A public key's 32 bytes, in URL-safe base64 without padding.
+
+_SIGNATURE = b',"signature":"'
+
+
+class Signer:
+    def __init__(self, private: Ed25519PrivateKey) -> None:
+        self._private = private
+        self.key: Key = _text(private.public_key().public_bytes_raw())
+
+    def sign(self, purpose: str, store: str, content: bytes) -> str:
+        return _text(self._private.sign(_message(purpose, store, content)))
+
+    def line(self, purpose: str, store: str, facts: dict[str, Any]) -> bytes:
+        """The facts and our key as JSON, with a last member that signs all before it."""
+        opening = json.dumps(facts | {"key": self.key}, separators=(",", ":")).encode()[:-1]
+        return opening + _SIGNATURE + self.sign(purpose, store, opening).encode() + b'"}'
+
+
+def is_signed(key: Key, signature: str, purpose: str, store: str, content: bytes) -> bool:
+    try:
+        Ed25519PublicKey.from_public_bytes(_raw(key)).verify(_raw(signature), _message(purpose, store, content))
+    except (InvalidSignature, ValueError, TypeError):
+        return False
+    return True
+
+
+def signer_of(line: bytes, purpose: str, store: str) -> Key | None:
+    """The key that the line names, if it did sign it."""
+    opening, _, ending = line.rpartition(_SIGNATURE)
+    try:
+        key, signature = json.loads(line)["key"], ending.removesuffix(b'"}').decode()
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return None
+    return str(key) if is_signed(key, signature, purpose, store, opening) else None
+
+
+def fingerprint(key: Key) -> str:
+    return hashlib.sha256(key.encode()).hexdigest()[:16]
+
+
+def own() -> Signer:
+    """This user's key, which is made when first needed."""
+    path = _own_path()
+    if not os.environ.get(VARIABLE) and not path.exists():
+        _make(path)
+    return _load(path)
+
+
+def own_if_any() -> Key | None:
+    return own().key if os.environ.get(VARIABLE) or _own_path().exists() else None
+
+
+def as_pem(key: Key) -> bytes:
+    public = Ed25519PublicKey.from_public_bytes(_raw(key))
+    return public.public_bytes(pem.Encoding.PEM, pem.PublicFormat.SubjectPublicKeyInfo)
+
+
+def public_key_in(path: Path) -> Key:
+    try:
+        key = pem.load_pem_public_key(_pem_in(path))
+    except (ValueError, UnsupportedAlgorithm):
+        key = None
+    if not isinstance(key, Ed25519PublicKey):
+        raise OtrError(f"{path} is not an Ed25519 public key in UTF-8 PEM. `otr key -o FILE` writes the signer's.")
+    return _text(key.public_bytes_raw())
+
+
+def _own_path() -> Path:
+    return Path(os.environ.get(VARIABLE) or homes.keys_folder() / "signing-key.pem").expanduser()
+
+
+def _make(path: Path) -> None:
+    content = Ed25519PrivateKey.generate().private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption())
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        Disk(path.parent).create(path.name, content)
+    except OSError as error:
+        if not path.exists():  # Else another process made it first.
+            raise OtrError(f"Cannot make the signing key {path}: {error.strerror}. Set {VARIABLE} to one.") from None
+
+
+@lru_cache(maxsize=8)
+def _load(path: Path) -> Signer:
+    try:
+        key = pem.load_pem_private_key(_pem_in(path), None)
+    except (OSError, ValueError, TypeError, UnsupportedAlgorithm):
+        key = None
+    if not isinstance(key, Ed25519PrivateKey):
+        named = f"The file that {VARIABLE} names" if os.environ.get(VARIABLE) else path  # It may hold the key itself.
+        raise OtrError(
+            f"{named} cannot be read as an Ed25519 private key in PEM, without a password. "
+            "Restore it, or make one with `openssl genpkey -algorithm ed25519 -out FILE`."
+        )
+    return Signer(key)
+
+
+def _pem_in(path: Path) -> bytes:
+    return "\n".join(filter(None, map(str.strip, path.read_text(encoding="utf-8-sig").splitlines()))).encode()
+
+
+def _message(purpose: str, store: str, content: bytes) -> bytes:
+    """So a signature counts for no other purpose, and in no other store."""
+    return f"otr {purpose}\n{store}\n".encode() + content
+
+
+def _text(raw: bytes) -> str:
+    return base64.urlsafe_b64encode(raw).decode().rstrip("=")
+
+
+def _raw(text: str) -> bytes:
+    if _text(raw := base64.urlsafe_b64decode(text + "==")) != text:
+        raise ValueError("not the one spelling of these bytes")
+    return raw
