@@ -7,7 +7,7 @@ MANIFEST := collector-config/distribution/manifest.yaml
 # Named by the manifest's content, since a checkout changes its date and the build is long.
 COLLECTOR := .tools/collector/.built-$(firstword $(shell cksum $(MANIFEST)))
 
-.PHONY: demo test test-slow test-stacks test-collector test-semantic collector bench lint format
+.PHONY: demo test test-slow test-stacks test-collector test-semantic test-scale collector bench lint format
 
 demo: $(VENV)/.package
 	$(BIN)/otr demo
@@ -28,6 +28,11 @@ test-semantic: $(BIN)/uv
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-stacks/semantic
 	$(BIN)/uv pip install --quiet --python .venv-stacks/semantic --editable '.[semantic]' pytest
 	.venv-stacks/semantic/bin/pytest -m semantic tests/diffing/test_local_models.py
+
+test-scale: $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-stacks/scale
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-stacks/scale --editable '.[spark,s3]' pytest
+	nice .venv-stacks/scale/bin/pytest -m scale tests/scale
 
 collector: $(COLLECTOR)
 
