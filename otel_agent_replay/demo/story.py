@@ -22,7 +22,8 @@ _WRONG_REFUNDS = (
 _ARRIVAL_SECONDS = 30
 
 
-def tell(home: Path, heading: Callable[[str], None], line: Callable[[str], None]) -> None:
+def tell(home: Path, heading: Callable[[str], None], line: Callable[[str], None]) -> str:
+    """Returns the trace id of the run that went wrong."""
     agent = _copy_agent(home)
     environment = {name: value for name, value in os.environ.items() if name != "OTR_ENDPOINT"}
     environment |= {"OTR_STORE": str(home), "NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
@@ -57,6 +58,7 @@ def tell(home: Path, heading: Callable[[str], None], line: Callable[[str], None]
     line(f"otr show {run}\notr show {run} --step 4")
     line(f"otr script {run} -o test_refund.py && python test_refund.py")
     line(f"otr replay {run} --yes    # after you change a word of SYSTEM in {agent}")
+    return trace_id
 
 
 def _copy_agent(home: Path) -> str:

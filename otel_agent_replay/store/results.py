@@ -33,7 +33,7 @@ def _table(relation: DuckDBPyRelation) -> Iterator[str]:
     """One line a row. A lone column is shown whole, which is the way to read a long value."""
     if relation.columns == ["explain_key", "explain_value"]:
         relation = relation.project("explain_value AS plan")
-    header, numbers = list(relation.columns), _number_columns(relation)
+    header, numbers = list(relation.columns), number_columns(relation)
     widths: list[int] = []
     for count, batch in enumerate(_batches(relation, lambda _: "coalesce({}::VARCHAR, 'NULL')")):
         rows = batch if count else [header, *batch]
@@ -60,7 +60,7 @@ def _json_lines(relation: DuckDBPyRelation) -> Iterator[str]:
 
 
 def _csv(relation: DuckDBPyRelation) -> Iterator[str]:
-    numbers = _number_columns(relation)
+    numbers = number_columns(relation)
     for count, batch in enumerate(_batches(relation, lambda _: "{}::VARCHAR")):
         text = io.StringIO()
         writer = csv.writer(text)
@@ -106,7 +106,7 @@ def _json_spelling(kind: str) -> str:
     return f"to_json({value})::VARCHAR"
 
 
-def _number_columns(relation: DuckDBPyRelation) -> list[bool]:
+def number_columns(relation: DuckDBPyRelation) -> list[bool]:
     return [bool(_NUMBER_TYPE.fullmatch(str(kind))) for kind in relation.types]
 
 

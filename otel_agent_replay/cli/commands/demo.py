@@ -9,7 +9,13 @@ from otel_agent_replay.demo.story import tell
 
 
 @click.command("demo")
+@click.option("--ui", is_flag=True, help="End in a browser, on the run that went wrong.")
 @store_option
-def command(store: Path) -> None:
+def command(ui: bool, store: Path) -> None:
     """The whole story, offline: record a run that goes wrong, find it with SQL, and replay it."""
-    tell(store, lambda text: click.secho(f"\n{text}", bold=True), click.echo)
+    trace_id = tell(store, lambda text: click.secho(f"\n{text}", bold=True), click.echo)
+    if ui:
+        from otel_agent_replay.cli import browsing
+        from otel_agent_replay.web.server import serving
+
+        browsing.until_stopped(serving(store, port=0), store, f"/runs/{trace_id}", opens=True)

@@ -1,0 +1,116 @@
+"""The list of runs."""
+
+from datetime import UTC, datetime
+from typing import Any, get_args
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from otel_agent_replay.core.errors import OtrError
+from otel_agent_replay.core.moments import moment
+from otel_agent_replay.core.run import Fidelity
+from otel_agent_replay.store import ids
+from otel_agent_replay.store.database import STATUSES
+from otel_agent_replay.store.reader import Reader
+from otel_agent_replay.web import chart, commands, listing
+from otel_agent_replay.web.filters import Filters, among, search
+from otel_agent_replay.web.rendering import number_in, render
+from otel_agent_replay.web.site import Site
+from otel_agent_replay.web.survey import Survey
+
+PAGE = 50
+_AGES = {
+    "15m": "Last 15 minutes",
+    "1h": "Last hour",
+    "24h": "Last 24 hours",
+    "7d": "Last 7 days",
+    "30d": "Last 30 days",
+}
+_FAILED = "count(*) FILTER (status = 'error') AS failed"
+
+
+def runs_page(request: Request) -> Response:
+    site, filters = Site.of(request), Filters.of(request.query_params)
+    now, survey = site.source.now(), site.surveyor.latest()
+    # The page asks again every few seconds, and is told when nothing is new.
+    version = f'"{now.number}-{survey.number}"'
+    if request.headers.get("if-none-match") == version:
+        return Response(status_code=304)
+    services = listing.fetch(now.reader, "SELECT DISTINCT service FROM runs ORDER BY service LIMIT 500")
+    shown: dict[str, Any] = {"version": version, "filters": filters, "survey": survey}
+    if not services:
+        has_spans = bool(listing.fetch(now.reader, "SELECT 1 FROM spans LIMIT 1"))
+        return render(request, "empty.html", has_spans=has_spans, first=commands.first_steps(site.home), **shown)
+    site.audit(request, "list", query=filters.url().partition("?")[2] or None)
+    shown["choices"] = {
+        "since": _AGES,
+        "service": [row["service"] for row in services if row["service"]],
+        "status": STATUSES,
+        "model": survey.models,
+        "fidelity": get_args(Fidelity),
+    }
+    try:
+        shown |= _results(site, now.reader, filters, survey, number_in(request, "page", 1) or 1)
+    except OtrError as error:
+        return render(request, "runs.html", status=400, problem=str(error), **shown)
+    return render(request, "runs.html", **shown)
+
+
+def _results(site: Site, reader: Reader, filters: Filters, survey: Survey, page: int) -> dict[str, Any]:
+    condition, matches = filters.condition(), {}
+    if filters.q:
+        matches = site.source.kept(filters, lambda reader: search(reader, filters.q, condition))
+        condition = f"{filters.condition()} AND {among('run_id', matches)}"
+    elif filters.model:  # It reads every call, so that is done once for the queries below.
+        condition = among("run_id", _column(reader, "run_id", condition))
+    traces = set(_column(reader, "trace_id", condition)) if survey.traces else set()
+    findings = {rule: count for rule, found in survey.traces.items() if (count := len(found & traces))}
+    if filters.finding:
+        condition += f" AND {among('trace_id', survey.traces.get(filters.finding, ()))}"
+    chosen = f"FROM runs WHERE {condition}"
+    (totals,) = listing.fetch(
+        reader,
+        f"""
+        SELECT count(*) AS runs, {_FAILED}, min(started_at) AS first, max(started_at) AS last,
+            median(duration_ms) AS median_ms, sum(input_tokens::HUGEINT + coalesce(output_tokens, 0)) AS tokens
+        {chosen}
+        """,
+    )
+    page = min(page, max(totals["runs"] - 1, 0) // PAGE + 1)
+    start = (page - 1) * PAGE
+    runs = listing.fetch(reader, f"{chosen} ORDER BY started_at DESC, run_id LIMIT {PAGE} OFFSET {start}")
+    return {
+        "runs": listing.with_ids(reader, runs),
+        "bars": _bars(reader, chosen, filters, totals["first"], totals["last"]) if runs else [],
+        "totals": totals,
+        "findings": findings,
+        "matches": matches,
+        "page": page,
+        "start": start,
+    }
+
+
+def _column(reader: Reader, name: str, condition: str) -> list[str]:
+    (row,) = listing.fetch(reader, f"SELECT string_agg({name}, ',') AS ids FROM runs WHERE {condition}")
+    return (row["ids"] or "").split(",")
+
+
+def _bars(reader: Reader, chosen: str, filters: Filters, first: datetime, last: datetime) -> list[chart.Bar]:
+    if filters.since in _AGES and not filters.until:
+        first, last = moment(filters.since), max(last, datetime.now(UTC).replace(tzinfo=None))
+    width = chart.width_for(first, last)
+    place = f"floor(epoch(started_at) / {width})::BIGINT AS place"
+    counts = listing.fetch(reader, f"SELECT {place}, count(*) AS runs, {_FAILED} {chosen} GROUP BY place")
+    return chart.bars(counts, width, first, last)
+
+
+def excerpts(request: Request) -> Response:
+    """They take reading the prompts, so the list is shown first."""
+    site = Site.of(request)
+    traces = [ids.trace_prefix(given) for given in request.query_params.getlist("trace")[: 20 * PAGE]]
+    site.audit(request, "list")
+    return JSONResponse(listing.excerpts(site.source.now().reader, traces))
+
+
+ROUTES = [Route("/", runs_page), Route("/excerpts", excerpts)]

@@ -1,0 +1,55 @@
+"""The SQL page."""
+
+import time
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from otel_agent_replay.core.errors import OtrError
+from otel_agent_replay.store import database
+from otel_agent_replay.store.reader import Reader
+from otel_agent_replay.web import querying
+from otel_agent_replay.web.recipes import recipes
+from otel_agent_replay.web.rendering import download, render
+from otel_agent_replay.web.site import Site
+
+_FIRST = "select trace_id, name, status, steps, started_at\nfrom runs\norder by started_at desc\nlimit 20"
+
+
+def sql_page(request: Request) -> Response:
+    site, query = Site.of(request), request.query_params.get("q", "").replace("\r\n", "\n")
+    shown: dict[str, Any] = {
+        "query": query or _FIRST,
+        "views": site.source.kept("views", _views, may_lag=True),
+        "recipes": recipes(),
+        "limits": querying,
+    }
+    if query.strip():
+        site.audit(request, "query", query=query)
+        began = time.monotonic()
+        try:
+            shown |= {"table": querying.table(site.home, query), "took_ms": (time.monotonic() - began) * 1000}
+        except OtrError as error:
+            return render(request, "sql.html", status=400, problem=str(error), **shown)
+    return render(request, "sql.html", **shown)
+
+
+def _views(reader: Reader) -> dict[str, list[tuple[str, str]]]:
+    query = """
+        SELECT table_name, list((column_name, data_type) ORDER BY column_index) FROM duckdb_columns()
+        WHERE schema_name = 'main' AND NOT internal GROUP BY table_name
+    """
+    with database.explaining_errors():
+        columns = dict(reader.sql(query).fetchall())
+    return {view: columns[view] for view in database.VIEWS}
+
+
+def csv_file(request: Request) -> Response:
+    site, query = Site.of(request), request.query_params.get("q", "").replace("\r\n", "\n")
+    site.audit(request, "export", query=query)
+    return download(querying.csv(site.home, query), "query.csv", "text/csv")
+
+
+ROUTES = [Route("/sql", sql_page), Route("/sql.csv", csv_file)]

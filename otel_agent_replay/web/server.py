@@ -1,0 +1,99 @@
+"""The pages, listening."""
+
+import logging
+import socket
+import threading
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.middleware.base import BaseHTTPMiddleware
+from starlette.routing import Mount
+from starlette.staticfiles import StaticFiles
+
+from otel_agent_replay.core.errors import OtrError
+from otel_agent_replay.receiver import listening
+from otel_agent_replay.receiver.spools import take_in
+from otel_agent_replay.store.tokens import Tokens
+from otel_agent_replay.web.guard import Guard
+from otel_agent_replay.web.pages import compare, run, runs, signing, sql
+from otel_agent_replay.web.rendering import problem_page
+from otel_agent_replay.web.site import Site
+
+PORT = 4319
+ROUTES = [route for page in (runs, run, compare, sql, signing) for route in page.ROUTES]
+_UPKEEP_SECONDS = 1
+_DRAIN_SECONDS = 2
+
+_log = logging.getLogger(__name__)
+
+
+@contextmanager
+def serving(
+    home: Path,
+    host: str = "127.0.0.1",
+    port: int = PORT,
+    tls: tuple[Path | None, Path | None] = (None, None),
+    other_names: Collection[str] = (),
+) -> Iterator[str]:
+    """Serves on background threads, and gives the address. `tls` is a certificate and its key."""
+    tokens = Tokens(home)
+    place, site = listening.place(host, tokens, *tls), Site(home)
+    if other_names and not tokens.exist():
+        raise OtrError("--allow-host is for other machines, so a token is required. Make one with `otr token create`.")
+    names = [host, *other_names, *([] if place.is_loopback else [socket.gethostname()])]
+    config = uvicorn.Config(
+        _application(site, Guard(tokens, names)),
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_graceful_shutdown=_DRAIN_SECONDS,
+        ssl_certfile=tls[0],
+        ssl_keyfile=tls[1],
+    )
+    server, stopping = uvicorn.Server(config), threading.Event()
+    site.source.now()  # A store that cannot be read is refused now.
+    with place.listen(port, "--port") as listener:
+        threads = [
+            threading.Thread(target=server.run, args=([listener],), name="otr-pages", daemon=True),
+            threading.Thread(target=_keep_up, args=(site, stopping), name="otr-spools", daemon=True),
+        ]
+        for thread in threads:
+            thread.start()
+        try:
+            yield place.url("http", listener.getsockname()[1])
+        finally:
+            server.should_exit = True
+            stopping.set()
+            for thread in threads:
+                thread.join()
+
+
+def _application(site: Site, guard: Guard) -> Starlette:
+    application = Starlette(
+        routes=[*ROUTES, Mount("/static", StaticFiles(packages=[(str(__package__), "static")]))],
+        middleware=[Middleware(BaseHTTPMiddleware, dispatch=guard)],
+        exception_handlers={HTTPException: problem_page, OtrError: problem_page},
+    )
+    application.state.site, application.state.guard = site, guard
+    return application
+
+
+def _keep_up(site: Site, stopping: threading.Event) -> None:
+    last_complaint = None
+    while not stopping.is_set():
+        try:
+            site.source.now()
+            take_in(site.home)
+            last_complaint = None
+        except (OtrError, OSError) as error:  # What is stored can still be shown.
+            if str(error) != last_complaint:
+                _log.warning("Cannot take in new runs, and will keep trying: %s", error)
+            last_complaint = str(error)
+        stopping.wait(_UPKEEP_SECONDS)

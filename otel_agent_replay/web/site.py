@@ -1,0 +1,41 @@
+"""What every page is given."""
+
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import cast
+
+from starlette.requests import Request
+
+from otel_agent_replay.project import settings
+from otel_agent_replay.store import audit
+from otel_agent_replay.web.source import Source
+from otel_agent_replay.web.survey import Surveyor
+
+# A list that refreshes itself, or a walk through one run's steps, is one view for so long.
+_SAME_VIEW_SECONDS = 300
+
+
+class Site:
+    def __init__(self, home: Path) -> None:
+        self.home = home
+        self.settings = settings.load(Path.cwd())
+        self.source = Source(home)
+        self.surveyor = Surveyor(self.source, self.settings.rules)
+        self._lock = threading.Lock()
+        self._audited: dict[tuple[object, ...], float] = {}
+
+    @staticmethod
+    def of(request: Request) -> "Site":
+        return cast(Site, request.app.state.site)
+
+    def audit(self, request: Request, action: str, trace_ids: Sequence[str] = (), query: str | None = None) -> None:
+        """Before the content goes out, so that nothing is seen without a record."""
+        who = request.state.who
+        view, now = (who, action, tuple(trace_ids), query), time.monotonic()
+        with self._lock:
+            self._audited = {seen: at for seen, at in self._audited.items() if now - at < _SAME_VIEW_SECONDS}
+            if view not in self._audited or action not in ("list", "show"):
+                audit.record(self.home, action, trace_ids=trace_ids, query=query, who=who)
+                self._audited[view] = now

@@ -1,0 +1,62 @@
+"""The store, as the pages share it: one reader until the store changes, and the runs that were opened last."""
+
+import threading
+import time
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from otel_agent_replay.store.reader import Reader
+from otel_agent_replay.store.snapshot import Snapshot
+
+Value = TypeVar("Value")
+
+_MOST_KEPT = 8
+# While a store is being written to, stepping through a run would otherwise read the whole run for each step.
+_LINGER_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Moment:
+    number: int
+    files: list[str]
+    reader: Reader = field(repr=False)
+
+
+@dataclass(frozen=True)
+class _Kept:
+    value: Any
+    moment: int
+    since: float
+
+
+class Source:
+    def __init__(self, home: Path) -> None:
+        self.home = home
+        self._lock = threading.Lock()
+        self._numbers = count(time.time_ns())  # A browser may hold a number from before a restart.
+        self._moment: Moment | None = None
+        self._kept: dict[Hashable, _Kept] = {}
+
+    def now(self) -> Moment:
+        """It also lets go of what is out of date, so that an erasure's files and text do not stay."""
+        with self._lock:
+            with Snapshot(self.home) as snapshot:
+                if self._moment is None or self._moment.files != snapshot.files:
+                    self._moment = Moment(next(self._numbers), snapshot.files, Reader(self.home, frozen=True))
+            number, oldest = self._moment.number, time.monotonic() - _LINGER_SECONDS
+            self._kept = {key: one for key, one in self._kept.items() if one.moment == number or one.since > oldest}
+            return self._moment
+
+    def kept(self, key: Hashable, make: Callable[[Reader], Value], *, may_lag: bool = False) -> Value:
+        """What `make` gives for the store as it is now or, if it `may_lag`, as it was some seconds ago."""
+        moment = self.now()
+        found = self._kept.get(key)
+        if found is None or not (may_lag or found.moment == moment.number):
+            found = _Kept(make(moment.reader), moment.number, time.monotonic())
+        with self._lock:
+            others = [pair for pair in self._kept.items() if pair[0] != key]
+            self._kept = dict([*others, (key, found)][-_MOST_KEPT:])
+        return cast(Value, found.value)

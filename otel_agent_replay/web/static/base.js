@@ -1,0 +1,37 @@
+// What every page shares: copying, and single-key shortcuts.
+
+export const one = (selector, within = document) => within.querySelector(selector);
+export const all = (selector, within = document) => [...within.querySelectorAll(selector)];
+
+// Calls `actions[key]`, unless the key is being typed into a field. An action declines by returning false.
+export function onKeys(actions) {
+  document.addEventListener("keydown", (event) => {
+    const isTyping = event.target.matches("textarea, select, input:not([type=checkbox])");
+    if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
+    if (Object.hasOwn(actions, event.key) && actions[event.key](event) !== false) event.preventDefault();
+  });
+}
+
+export const parsed = (html) => new DOMParser().parseFromString(html, "text/html");
+
+async function copy(text) {
+  if (navigator.clipboard) return navigator.clipboard.writeText(text);
+  // Over plain HTTP, beyond loopback, a browser offers only the old way.
+  document.addEventListener("copy", (event) => {
+    event.clipboardData.setData("text/plain", text);
+    event.preventDefault();
+  }, { once: true });
+  document.execCommand("copy");
+}
+
+document.addEventListener("click", async ({ target }) => {
+  const button = target.closest("[data-copy]");
+  if (!button) return;
+  await copy(button.dataset.copy || button.previousElementSibling.textContent);
+  button.classList.add("copied");
+  one("#announcer").textContent = "Copied";
+  setTimeout(() => {
+    button.classList.remove("copied");
+    one("#announcer").textContent = "";
+  }, 1500);
+});

@@ -1,0 +1,11 @@
+import { one } from "./base.js";
+
+const form = one("#query");
+const run = one("button", form);
+
+form.addEventListener("keydown", (event) => {
+  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.requestSubmit();
+});
+form.addEventListener("submit", () => (run.disabled = true));
+addEventListener("pageshow", () => (run.disabled = false));
+form.q.setSelectionRange(form.q.value.length, form.q.value.length);
