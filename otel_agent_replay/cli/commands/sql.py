@@ -66,6 +66,7 @@ def _read_query() -> str:
 
 def _save_parquet(relation: DuckDBPyRelation, output: Path) -> None:
     try:
-        relation.to_parquet(str(output.absolute()), compression="zstd")
+        with writing(output.absolute()) as file:  # DuckDB fills the private file that is there.
+            relation.to_parquet(file.name, compression="zstd", use_tmp_file=False)
     except IOException as error:
         raise OtrError(f"Cannot write {output}: {error}. Give -o another file.") from None
