@@ -49,6 +49,8 @@ def _sender(endpoint: str) -> Callable[[list[Any]], None]:
     else:
         from opentelemetry.exporter.otlp.proto.http import trace_exporter as http
 
+        if authority:  # `requests` puts this variable before the file that the exporter gives it.
+            os.environ["REQUESTS_CA_BUNDLE"] = authority
         address = endpoint.removesuffix("/v1/traces") + "/v1/traces"
         exporter = http.OTLPSpanExporter(
             address, certificate_file=authority, headers=headers, timeout=_EXPORT_TIMEOUT_SECONDS

@@ -29,9 +29,11 @@ def server(tmp_path_factory):
 
 
 @pytest.mark.parametrize("protocol", ["http", "grpc"])
-def test_a_recording_reaches_a_receiver_with_a_private_authority(server, project, protocol):
+def test_a_recording_reaches_a_receiver_with_a_private_authority(server, project, tmp_path, protocol):
     project.write("agent.py", "print('hello')")
     project.env |= {"OTR_TOKEN": server.secret, "OTR_TLS_CA": str(server.authority), "OTEL_SERVICE_NAME": protocol}
+    others = "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"
+    project.env |= dict.fromkeys(others, str(certificates.issue(tmp_path / "company").authority))
     project.record("--endpoint", getattr(server, protocol))
     project.otr("forward")
     assert query(server.store, f"select status from runs where service = '{protocol}'") == [("ok",)]
