@@ -4,6 +4,7 @@ import asyncio
 import socket
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -24,7 +25,7 @@ from otel_agent_replay.receiver.encodings import Encoding
 from otel_agent_replay.receiver.intake import SERVICES, THREADS, Intake, Service
 from otel_agent_replay.receiver.listening import Tls
 from otel_agent_replay.receiver.refusals import Refusal, Unavailable
-from otel_agent_replay.store.tokens import Role, Tokens
+from otel_agent_replay.store.tokens import FRESH_SECONDS, Role, Tokens
 
 _ENCODINGS = {encoding.media_type: encoding for encoding in (encodings.PROTOBUF, encodings.JSON)}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": str(refusals.RETRY_SECONDS)}}
@@ -98,12 +99,15 @@ class _Endpoints:
         with self._administering(request) as tokens:
             if not tokens.revoke(request.path_params["name"]):
                 raise refusals.NotFound("There is no such token. GET /tokens lists them.")
+        time.sleep(FRESH_SECONDS)  # Until every other worker and receiver refuses it too.
         return Response(status_code=204)
 
     async def _export(self, service: Service, request: Request) -> Response:
         self.under_way += 1
         try:
             with self.intake.counting("http", service):
+                # Tokens may have to be read from a bucket, and a slow one must not hold up the event loop.
+                await asyncio.wrap_future(self.workers.submit(self._authorize, request, "write"))
                 encoding, compression = self._admit(request)
                 with self._waiting_place() as upload:
                     await self._receive(request, upload)
@@ -123,7 +127,6 @@ class _Endpoints:
 
     def _admit(self, request: Request) -> tuple[Encoding, str]:
         """Refuse what can be refused by its headers."""
-        self._authorize(request, "write")
         if not (encoding := _encoding(request)):
             raise refusals.Unsupported(f"The content type must be {' or '.join(_ENCODINGS)}.")
         compression = request.headers.get("content-encoding", "").strip().lower().removeprefix("identity")

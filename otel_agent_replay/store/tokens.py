@@ -48,6 +48,7 @@ class Tokens:
         self._lock = threading.Lock()
         self._stored: list[tuple[bytes, Holder]] = []
         self._read_at = -math.inf
+        self._failure: str | None = None
         given = os.environ.get("OTR_TOKEN", "").strip()
         self._required = required or bool(given)
         # Senders keep a stored token in the same variable. That must not widen its role, or outlive its revocation.
@@ -97,18 +98,25 @@ class Tokens:
         return any(holder.name == name for holder in self.holders())
 
     def _current(self) -> list[tuple[bytes, Holder]]:
+        asked_at = time.monotonic()  # Before the lock, so that all who wait for a slow bucket share one reading.
         with self._lock:
-            if (now := time.monotonic()) - self._read_at > FRESH_SECONDS:
-                try:
-                    files = _read_all(self._home)
-                except OSError as error:
-                    raise OtrError(
-                        f"Cannot read the tokens of {homes.name(self._home)}: {error.strerror}. Check its permissions."
-                    ) from None
-                self._stored = [_parse(name, files[name]) for name in sorted(files)]
-                self._required |= bool(files)
-                self._read_at = now
+            if asked_at - self._read_at > FRESH_SECONDS:
+                self._read()
+            if self._failure:
+                raise OtrError(self._failure)
             return self._stored
+
+    def _read(self) -> None:
+        began = time.monotonic()
+        try:
+            files = _read_all(self._home)
+        except OSError as error:
+            name = homes.name(self._home)
+            self._failure = f"Cannot read the tokens of {name}: {error.strerror}. Check its permissions."
+        else:
+            self._stored, self._failure = [_parse(name, files[name]) for name in sorted(files)], None
+            self._required |= bool(files)
+        self._read_at = began
 
 
 def _hash(secret: str) -> bytes:

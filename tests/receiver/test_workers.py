@@ -8,9 +8,11 @@ import sys
 import time
 from pathlib import Path
 
+import httpx
 import pytest
 
-from tests.receiver.senders import counters
+from otel_agent_replay.store.tokens import Tokens
+from tests.receiver.senders import EXPORT, PROTOBUF, channel_to, counters
 from tests.receiver.test_serving import by_grpc, by_http, half_sent, stored
 from tests.support.server import otr_serve
 
@@ -50,6 +52,27 @@ def test_workers_share_the_ports_and_the_counters_and_drain_together(tmp_path):
     assert len(stored(tmp_path)) == 41
     written_to = [ledger for ledger in tmp_path.glob("ledgers/*") if ledger.name != "index"]
     assert sum(any(b'"append"' in path.read_bytes() for path in ledger.glob("*.jsonl")) for ledger in written_to) == 2
+
+
+def test_every_worker_refuses_a_token_once_its_revocation_is_answered(tmp_path):
+    writer, admin = ({"authorization": f"Bearer {Tokens(tmp_path).create(role, role)}"} for role in ("write", "admin"))
+
+    def by_new_connections():
+        """Enough of them to meet both workers."""
+        found = set()
+        for _ in range(12):
+            found.add(client.post("/v1/traces", headers=writer | {"content-type": PROTOBUF}).status_code)
+            with channel_to(server) as channel:
+                found.add(channel.unary_unary(EXPORT).future(b"", metadata=[*writer.items()]).code().name)
+        return found
+
+    with (
+        otr_serve(tmp_path, "--workers", 2) as server,
+        httpx.Client(base_url=server.http, headers={"connection": "close"}, trust_env=False) as client,
+    ):
+        assert by_new_connections() == {200, "OK"}
+        assert client.delete("/tokens/write", headers=admin).status_code == 204
+        assert by_new_connections() == {401, "UNAUTHENTICATED"}
 
 
 def test_a_dead_worker_ends_the_whole_and_says_so(tmp_path):
