@@ -1,6 +1,5 @@
 """`otr replay`"""
 
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ from otel_agent_replay.cli.options import chosen_runs, chosen_trace, many_runs_o
 from otel_agent_replay.cli.replaying import Session, replay_options
 from otel_agent_replay.launcher import stored
 from otel_agent_replay.launcher.playing import Playable
+from otel_agent_replay.launcher.suites.loading import ReadAhead
 from otel_agent_replay.store import audit
 
 
@@ -40,11 +40,7 @@ def command(
         run = stored.load(store, chosen_trace(trace_id, last), span_id)
         audit.record(store, action, trace_ids=[run.trace_id])
         session.one(Playable(run))
-    reader = stored.open_store(store)
+    reader = ReadAhead(store)
     found = stored.matching(reader, condition)
     audit.record(store, action, trace_ids=[ids[0] for ids in found])
-
-    def load(ids: tuple[str, str]) -> Playable:
-        return Playable(stored.read(reader, *ids))
-
-    session.many([(ids[0], partial(load, ids)) for ids in found])
+    session.many(reader.loaders(found))

@@ -1,0 +1,97 @@
+"""Runs a minute, when many recordings of one agent replay as a suite: `python -m tests.benchmarks.suites`.
+
+Beside it, a sample of the same runs is replayed a command at a time, by otr and by reeltime, which has no suites.
+All get the same number of cores.
+"""
+
+import argparse
+import json
+import os
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tests.support.project import Project
+from tests.support.provider import Provider
+
+# A worker that handles each ticket as a run: two calls through the OpenAI SDK, and a tool between them.
+AGENT = """
+    import json, os, sys, urllib.request
+    import otel_agent_replay as otr
+    from openai import OpenAI
+
+    client = OpenAI(base_url=os.environ["PROVIDER_URL"] + "/v1", api_key="dummy")
+
+    def ask(messages):
+        return client.chat.completions.create(model="gpt-4o-mini", messages=messages).choices[0].message.content
+
+    @otr.tool
+    def refund(ticket):
+        with urllib.request.urlopen(os.environ["PROVIDER_URL"] + "/refunds", b"{}") as reply:
+            return json.load(reply)
+
+    @otr.agent
+    def handle(ticket):
+        messages = [{"role": "user", "content": f"Ticket {ticket}: my parcel never came."}]
+        messages.append({"role": "assistant", "content": ask(messages)})
+        return ask([*messages, {"role": "user", "content": json.dumps(refund(ticket))}])
+
+    for ticket in range(int(sys.argv[1])):
+        print(handle(ticket))
+"""
+
+
+def timed(name, count, work):
+    began = time.perf_counter()
+    work()
+    print(f"  {name:<32}{count / (time.perf_counter() - began) * 60:7,.0f} runs a minute", flush=True)
+
+
+def as_suite(project, runs, jobs):
+    where = f"run_id in (select run_id from runs order by started_at limit {runs})"
+    reports = project.replay("--where", where, "--jobs", jobs, timeout=3600).report
+    assert [report["verdict"] for report in reports] == ["identical"] * runs
+
+
+def one_by_one(project, commands, jobs):
+    with ThreadPoolExecutor(jobs) as pool:
+        list(pool.map(lambda command: project.run(*command), commands))
+
+
+def measure(project, runs, sample, jobs):
+    project.write("agent.py", AGENT)
+    project.record(command=("python", "agent.py", runs), timeout=3600)
+    project.otr("compact")
+    ours = [("otr", "replay", "--trace-id", run["trace_id"]) for run in project.runs()[:sample]]
+    for _ in ours:
+        project.run("tape", "run", "python", "agent.py", 1)
+    theirs = [
+        ("tape", "replay", run["run_id"])
+        for run in json.loads(project.run("tape", "ls", "--json", "-n", sample).stdout)
+    ]
+    print(f"Runs of one agent, {jobs} at a time")
+    for count in (runs // 10, runs):
+        timed(f"otr, a suite of {count:,}", count, lambda count=count: as_suite(project, count, jobs))
+    timed("otr, a command for each", len(ours), lambda: one_by_one(project, ours, jobs))
+    timed("reeltime, a command for each", len(theirs), lambda: one_by_one(project, theirs, jobs))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=1000, help="at least 10")
+    parser.add_argument("--sample", type=int, default=20, help="how many are replayed a command at a time")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch, Provider() as provider:
+        threading.Thread(target=provider.serve_forever, daemon=True).start()
+        (folder := Path(scratch, "project")).mkdir()
+        project = Project(folder, provider)
+        project.env.pop("PYTHONDONTWRITEBYTECODE", None)
+        measure(project, options.runs, options.sample, options.jobs)
+        provider.shutdown()
+
+
+if __name__ == "__main__":
+    main()

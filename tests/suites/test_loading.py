@@ -1,0 +1,43 @@
+"""A suite reads many runs to a query, and each must be what it is alone."""
+
+import pytest
+
+from otel_agent_replay.core.errors import IncompleteError
+from otel_agent_replay.launcher import stored
+from otel_agent_replay.launcher.suites import loading
+from otel_agent_replay.store.writer import Writer
+from tests.support import captures
+
+WORKER = """
+    import otel_agent_replay as otr
+
+    greeting = ask("Warm up")
+
+    @otr.agent
+    def handle(number):
+        with otr.correlate(conversation_id=f"ticket-{number}"):
+            return ask(f"{greeting} {number}")
+
+    for number in range(4):
+        handle(number)
+"""
+
+
+def test_a_run_is_read_as_it_is_alone_in_any_order(project, monkeypatch):
+    project.agent(WORKER)
+    project.record()
+    with Writer(project.store) as writer:
+        for name in captures.NAMES[::4]:
+            for request in (*captures.requests(name, "traces"), *captures.requests(name, "logs")):
+                writer.append(request, "received")
+    monkeypatch.setattr(loading, "_SPANS_A_BATCH", 12)
+    alone, together = stored.open_store(project.store), loading.ReadAhead(project.store)
+    wanted = alone.find_runs("true")
+    expected = [stored.read(alone, *ids) for ids in wanted]
+    *loaders, (_, gone) = together.loaders([*wanted, ("e" * 32, "e" * 16)])
+
+    assert sum(run.entry is not None for run in expected) == 4 < len(expected) / 2
+    assert [load().run for _, load in loaders] == expected
+    assert [load().run for _, load in loaders[::-3]] == expected[::-3]
+    with pytest.raises(IncompleteError, match="erased"):
+        gone()
