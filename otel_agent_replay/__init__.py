@@ -1,6 +1,6 @@
 """Record AI agents as OpenTelemetry spans, query them with SQL, and replay any run offline.
 
-The names below and the module `script` are the public interface. All else is private, and may change.
+The names below and the modules `script` and `spark` are the public interface. All else is private, and may change.
 """
 
 from importlib import import_module

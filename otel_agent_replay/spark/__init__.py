@@ -1,0 +1,63 @@
+"""The store's views on a Spark session, and replays across its executors. It needs the extra `spark`."""
+
+import os
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Literal
+
+from otel_agent_replay.core import home
+from otel_agent_replay.core.errors import OtrError
+
+try:
+    from pyspark.sql import DataFrame, SparkSession, functions
+except ModuleNotFoundError:
+    raise ImportError("This needs the extra `spark`: pip install 'otel-agent-replay[spark]'") from None
+
+from otel_agent_replay.spark import replaying, views
+
+__all__ = ["register", "replay"]
+
+
+def register(spark: SparkSession, store: str | os.PathLike[str] | None = None) -> "closing[views.Views]":
+    """Make `runs`, `steps` and the other views, over all that has been stored up to now.
+
+    Their files stay through any compaction until the process ends or, in a `with` statement, until its end.
+    """
+    return closing(views.Views(spark, home.locate(store)))
+
+
+def replay(
+    selection: DataFrame,
+    *,
+    project: str | os.PathLike[str] = ".",
+    command: Sequence[str] = (),
+    tools: Sequence[str] = (),
+    run_tools: Sequence[str] = (),
+    isolation: Literal["auto", "kernel", "guard"] = "auto",
+    yes: bool = False,
+) -> DataFrame:
+    """Replay, now and once, each run that the column `run_id` or `trace_id` names. Gives a row for each.
+
+    `project` is the folder of the agent's code on the executors. The other options are those of `otr.replay`.
+    """
+    registered = views.of(selection.sparkSession)
+    key = next((name for name in ("run_id", "trace_id") if name in map(str.lower, selection.columns)), None)
+    if key is None:
+        raise OtrError("The selection names no runs. Give it the column run_id or trace_id.")
+    if isolation not in ("auto", "kernel", "guard"):
+        raise OtrError(f"There is no isolation {isolation!r}. Choose auto, kernel or guard.")
+    job = replaying.Job(
+        home.name(registered.home),
+        Path(project).absolute(),
+        list(command),
+        list(tools),
+        list(run_tools),
+        isolation,
+        yes,
+    )
+    runs = registered.frames["runs"]
+    if key == "trace_id":  # Any member's names a joined run.
+        runs = runs.withColumn("member", functions.explode("trace_ids"))
+    names = selection.select(functions.lower(key).alias("named"))
+    return replaying.reports(runs.join(names, names.named == runs["member" if key == "trace_id" else key], "semi"), job)

@@ -1,0 +1,70 @@
+"""The views on one Spark session, and the snapshot that keeps their files."""
+
+from pathlib import Path
+
+from pyspark.sql import SparkSession
+
+from otel_agent_replay.core.errors import OtrError
+from otel_agent_replay.project import settings
+from otel_agent_replay.receiver.spools import take_in
+from otel_agent_replay.spark import auditing, dialect, tables
+from otel_agent_replay.store import audit, database, index, layout
+from otel_agent_replay.store.snapshot import Snapshot
+
+# Newest last. A DataFrame may still read the files of views that have been replaced, so these stay until closed.
+_open: list["Views"] = []
+
+
+class Views:
+    def __init__(self, spark: SparkSession, home: Path) -> None:
+        self.spark, self.home = spark, home
+        layout.check_version(home)
+        take_in(home)
+        audit.record(home, "spark")
+        correlation_attributes = settings.load(Path.cwd()).correlation_attributes
+        with database.explaining_errors():
+            connection, self._snapshot = index.connect_up_to_date(home, Snapshot(home))
+            database.add_views(connection, correlation_attributes)
+            frames = {
+                dialect.local(name): frame
+                for name, frame in tables.by_name(spark, connection, self._snapshot, home).items()
+            }
+        auditing.stop(spark)
+        for name, frame in frames.items():
+            frame.createOrReplaceTempView(name)
+        for name, query in dialect.views(correlation_attributes).items():
+            frames[name] = spark.sql(query)
+            frames[name].createOrReplaceTempView(name)
+        self.frames = {name: frames[name] for name in database.VIEWS}
+        for name in frames.keys() - self.frames.keys():  # The views hold their plans by now.
+            spark.catalog.dropTempView(name)
+        auditing.start(spark, home)
+        _open.append(self)
+
+    def close(self) -> None:
+        """Those that it replaced come back."""
+        if self not in _open:
+            return
+        was_in_force = of(self.spark) is self
+        _open.remove(self)
+        self._snapshot.close()
+        if not was_in_force:
+            return
+        if earlier := _newest(self.spark):
+            for name, frame in earlier.frames.items():
+                frame.createOrReplaceTempView(name)
+            auditing.start(self.spark, earlier.home)
+        else:
+            auditing.stop(self.spark)
+            for name in self.frames:
+                self.spark.catalog.dropTempView(name)
+
+
+def of(spark: SparkSession) -> Views:
+    if found := _newest(spark):
+        return found
+    raise OtrError("This Spark session has no store. Call otel_agent_replay.spark.register(spark) first.")
+
+
+def _newest(spark: SparkSession) -> Views | None:
+    return next((views for views in reversed(_open) if views.spark is spark), None)
