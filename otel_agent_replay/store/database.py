@@ -29,7 +29,6 @@ VIEWS = (
     "audit",
 )
 
-CONFINED_MEMORY = "1GB"
 STATUSES = ("ok", "error", "cancelled", "uncertain", "running")
 _QUERIES = {duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN, duckdb.StatementType.MULTI}  # MULTI is PIVOT.
 _PREPARATIONS = {duckdb.StatementType.CREATE, duckdb.StatementType.SET}
@@ -87,16 +86,6 @@ def views(correlation_attributes: list[str], literal: Callable[[str], str]) -> s
     ]
     first = f"coalesce({', '.join([*choices, 'CAST(NULL AS STRING)'])})"
     return f"CREATE MACRO stored.correlation(labels) AS {first};\n{script('views.sql')}"
-
-
-def confine(connection: duckdb.DuckDBPyConnection, now: Snapshot) -> None:
-    """For queries from strangers: no file but the snapshot's, bounded memory, and no way to change either."""
-    paths = [literal(spell(path)) for path in now.files for spell in (now.place.for_duckdb, now.place.url)]
-    connection.execute(f"""
-        SET temp_directory = ''; SET memory_limit = '{CONFINED_MEMORY}'; SET autoload_known_extensions = false;
-        SET allowed_paths = [{", ".join(paths)}]; SET enable_external_access = false;
-        SET allowed_configs = ['enable_progress_bar']; SET lock_configuration = true
-    """)
 
 
 def query(cursor: duckdb.DuckDBPyConnection, sql: str, params: object = None) -> duckdb.DuckDBPyRelation:

@@ -22,7 +22,7 @@ class Reader:
     """Each call sees what was stored before it began or, if `frozen`, before the first call began."""
 
     def __init__(self, home: Path, *, frozen: bool = False, confined: bool = False) -> None:
-        """If `confined`, a query reaches no file but the store's, and its memory is limited."""
+        """If `confined`, a query reads no file but the store's, writes none, and has limited memory."""
         layout.check_version(home)
         self._home = home
         self._name = homes.name(home)
@@ -146,7 +146,9 @@ class Reader:
                 database.add_views(connection, settings.load(Path.cwd()).correlation_attributes)
                 audit.add_view(connection)
                 if self._confined:
-                    database.confine(connection, pins)
+                    from otel_agent_replay.store.confinement import confine  # It loads fsspec.
+
+                    confine(connection, pins)
                 self._opened = connection, pins
         except OSError as error:
             raise OtrError(f"Cannot read {error.filename}: {error.strerror}. Check the store's permissions.") from None

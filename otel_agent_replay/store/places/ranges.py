@@ -1,4 +1,4 @@
-"""A bucket's files as DuckDB sees them. It fetches only the bytes that it reads."""
+"""A store's files as DuckDB sees them in a bucket, or when confined: it gets the bytes that it reads, read-only."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime
