@@ -18,6 +18,10 @@ def strict_json(value: Any) -> str:
     return json.dumps(json.loads(json.dumps(value), parse_constant=str), indent=2)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def say(message: str) -> None:
     click.echo(f"otr: {printable(message)}", err=True)
 

@@ -12,7 +12,7 @@ _AGO = re.compile(r"(\d+(?:\.\d+)?)([smhdw])")
 def moment(text: str) -> datetime:
     """An age such as `2h`, or an ISO 8601 time. Gives UTC without a zone, as the views have it."""
     try:
-        if ago := _AGO.fullmatch(text):
+        if ago := _AGO.fullmatch(text.strip().lower()):
             found = datetime.now(UTC) - timedelta(**{_UNITS[ago[2]]: float(ago[1])})
         else:
             found = datetime.fromisoformat(text)

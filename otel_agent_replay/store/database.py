@@ -48,16 +48,18 @@ INDEX_VIEW = """
 Row = dict[str, Any]
 
 
+def config() -> dict[str, Any]:
+    return {
+        "autoinstall_known_extensions": False,
+        "python_enable_replacements": False,  # Else a mistyped view could name one of our variables.
+        # Made only if a query spills. The default is in the working directory.
+        "temp_directory": str(Path(tempfile.gettempdir(), f"otr-{secrets.token_hex(8)}")),
+    }
+
+
 def connect(now: Snapshot, index_files: list[str]) -> duckdb.DuckDBPyConnection:
     """With the records and the index in the schema `stored`, but without the views."""
-    connection = duckdb.connect(
-        config={
-            "autoinstall_known_extensions": False,
-            "python_enable_replacements": False,  # Else a mistyped view could name one of our variables.
-            # Made only if a query spills. The default is in the working directory.
-            "temp_directory": str(Path(tempfile.gettempdir(), f"otr-{secrets.token_hex(8)}")),
-        }
-    )
+    connection = duckdb.connect(config=config())
     connection.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL parquet_metadata_cache = true; CREATE SCHEMA stored")
     connection.execute("SET enable_progress_bar = false")
     now.place.attach(connection, {path: file["size"] for path, file in now.described.items()})
@@ -133,6 +135,12 @@ def among(column: str, values: Iterable[str]) -> str:
     """A condition. Its range lets DuckDB skip row groups, which a long list does not."""
     listed = [literal(value) for value in sorted(values)] or ["NULL"]
     return f"{column} BETWEEN {listed[0]} AND {listed[-1]} AND {column} IN ({', '.join(listed)})"
+
+
+def loose_logs_before(time_ns: int) -> str:
+    """A condition: the log records that belong to no trace, and are older."""
+    time = "coalesce(nullif(time_ns, 0), nullif(observed_ns, 0), stored_ns)"
+    return f"(trace_id IS NULL AND {time} >= 0 AND {time} < {time_ns})"
 
 
 def script(path: str) -> str:

@@ -22,7 +22,7 @@ def of_record(signal: Signal, row: dict[str, Any]) -> tuple[bytes, int]:
             pieces += (b"%d:" % len(content), content)
         else:
             pieces.append(b"%d;" % len(value))
-            for key, item in value:
+            for key, item in value.items() if type(value) is dict else value:  # DuckDB gives a map as a dict.
                 _add_sized(pieces, key)
                 _add_sized(pieces, item)
     encoded = b"".join(pieces)

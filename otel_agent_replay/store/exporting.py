@@ -82,8 +82,10 @@ def logs_within(spans: ExportTraceServiceRequest) -> list[ExportLogsServiceReque
     return [ExportLogsServiceRequest.FromString(data) for data in found if isinstance(data, bytes)]
 
 
-def as_json(spans: ExportTraceServiceRequest, logs: ExportLogsServiceRequest) -> bytes:
-    return _line(_document(spans) | _document(logs))
+def as_json(
+    spans: ExportTraceServiceRequest, logs: ExportLogsServiceRequest, members: dict[str, Any] | None = None
+) -> bytes:
+    return _line(_document(spans) | _document(logs) | (members or {}))
 
 
 def as_json_lines(spans: ExportTraceServiceRequest, logs: ExportLogsServiceRequest) -> bytes:

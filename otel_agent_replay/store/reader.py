@@ -105,6 +105,9 @@ class Reader:
             raise OtrError(f"The id {prefix} is ambiguous: several traces begin with it. Give more of it.")
         return found[0]["trace_id"] if found else None
 
+    def has_run(self, trace_id: str) -> bool:
+        return bool(self._runs_with(trace_id))
+
     def find_runs(self, where: str) -> list[tuple[str, str]]:
         """The runs that meet a SQL condition on `runs`, oldest first."""
         found = self._fetch(f"SELECT trace_id, span_id FROM runs WHERE ({where}\n) ORDER BY started_at, run_id")

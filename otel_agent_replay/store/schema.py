@@ -68,6 +68,9 @@ RECORD: dict[Signal, dict[str, str]] = {
     },
 }
 
+# What stays of an erased record, so that its batch still comes to the digest in the ledger.
+ERASED = {"trace_id": TEXT, "batch": TEXT, "position": INTEGER, "digest": BYTES}
+
 _KINDS: dict[Any, str] = {str: TEXT, int: INTEGER, bool: BOOLEAN, float: REAL, list[str]: TEXT_LIST}
 
 

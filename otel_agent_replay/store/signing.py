@@ -33,8 +33,13 @@ class Signer:
 
     def line(self, purpose: str, store: str, facts: dict[str, Any]) -> bytes:
         """The facts and our key as JSON, with a last member that signs all before it."""
-        opening = json.dumps(facts | {"key": self.key}, separators=(",", ":")).encode()[:-1]
+        opening = spelled(facts | {"key": self.key})[:-1]
         return opening + _SIGNATURE + self.sign(purpose, store, opening).encode() + b'"}'
+
+
+def spelled(facts: dict[str, Any]) -> bytes:
+    """The one spelling that is signed. So a line that an editor has indented can be had again."""
+    return json.dumps(facts, separators=(",", ":")).encode()
 
 
 def is_signed(key: Key, signature: str, purpose: str, store: str, content: bytes) -> bool:

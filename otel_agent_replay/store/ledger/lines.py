@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from otel_agent_replay.core.errors import OtrError
@@ -51,6 +52,14 @@ class Bookmark:
             except (ValueError, TypeError):
                 raise self.damaged() from None
             yield entry
+
+    def picked(self, numbers: list[int]) -> Iterator[tuple[int, bytes]]:
+        """The lines of these entries, from an unread ledger."""
+        if self.place.appends:
+            wanted = set(numbers)
+            return ((self.length, line) for line in islice(self.lines(), max(wanted)) if self.length in wanted)
+        lines = self.place.read_each(list(map(self.path, numbers)))
+        return zip(numbers, (line.removesuffix(b"\n") for line in lines), strict=True)
 
     def pass_over(self, segment: int, line: bytes) -> None:
         self.end = (self.end if segment == self.segment else 0) + len(line) + 1

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.store import layout, places, signing
 from otel_agent_replay.store.ledger.lines import Bookmark, Entry
 from otel_agent_replay.store.ledger.writing import Ledger
@@ -50,6 +51,10 @@ class Orders:
                 raise self._bookmark.damaged() from None
         return self
 
+    def erased(self) -> set[str]:
+        """The traces whose erasure has ended."""
+        return self.doomed.traces.difference(*(each.traces for each in self.unfinished.values()))
+
     def give(self, order: Entry) -> None:
         Ledger(self._home, layout.ORDERS, guest=True).append(lambda: order)
         self.read_on()
@@ -58,13 +63,18 @@ class Orders:
         """Whether whoever began the store trusts this key."""
         return key in trusted([layout.identity(self._home).key], self.trusts.values())
 
-    def warn_if_unknown(self) -> None:
+    def require_known(self) -> None:
         if not self.knows(key := signing.own().key):
-            _log.warning(
-                "otr: warning: this store does not know the signing key %s, so `otr verify` will name what it signs. "
-                "Set %s to the store's key, or have its holder run `otr key --trust`.",
-                *(signing.fingerprint(key), signing.VARIABLE),
+            raise OtrError(
+                f"This store does not know the signing key {signing.fingerprint(key)}. "
+                f"Set {signing.VARIABLE} to the store's key, or have its holder run `otr key --trust`."
             )
+
+    def warn_if_unknown(self) -> None:
+        try:
+            self.require_known()
+        except OtrError as error:
+            _log.warning("otr: warning: `otr verify` will name what is stored now. %s", error)
 
     def _take(self, entry: Entry) -> None:
         match entry["kind"]:

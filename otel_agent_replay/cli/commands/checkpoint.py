@@ -1,0 +1,29 @@
+"""`otr checkpoint`"""
+
+import sys
+from pathlib import Path
+
+import click
+
+from otel_agent_replay.cli.options import store_option
+from otel_agent_replay.cli.outputs import STDOUT, output_option, writing
+from otel_agent_replay.cli.terminal import progress_bar, say
+from otel_agent_replay.receiver.spools import take_in
+from otel_agent_replay.store.proof import verifying
+
+
+@click.command("checkpoint")
+@output_option
+@store_option
+def command(output: Path, store: Path) -> None:
+    """Sign the head of every ledger. Keep the file where those who can write to the store cannot change it."""
+    take_in(store)
+    with progress_bar("Checking the ledgers"):
+        content, findings = verifying.checkpoint_of(store)
+    if content is None:
+        say(f"No checkpoint was made. {findings.faults[0]} `otr verify` tells more.")
+        sys.exit(1)
+    with writing(output) as file:
+        file.write(content)
+    if output != STDOUT:
+        say(f"Wrote {output}. An auditor needs it, the store, and the public key from `otr key -o FILE`.")

@@ -1,0 +1,39 @@
+"""`otr key`"""
+
+from pathlib import Path
+
+import click
+
+from otel_agent_replay.cli.options import store_option
+from otel_agent_replay.cli.outputs import output_option, writing
+from otel_agent_replay.cli.terminal import say
+from otel_agent_replay.store import audit, layout, signing
+from otel_agent_replay.store.ledger.orders import Orders
+
+
+@click.command("key")
+@output_option
+@click.option(
+    "--trust",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Vouch, in this store, for the public key in this file: another receiver's, or your next one.",
+)
+@store_option
+def command(output: Path, trust: Path | None, store: Path) -> None:
+    """Print the public half of your signing key, which `otr verify --public-key` takes.
+
+    The private half is made when first needed, in ~/.config/otr. $OTR_SIGNING_KEY names another.
+    """
+    own = signing.own().key
+    if not trust:
+        with writing(output) as file:
+            file.write(signing.as_pem(own))
+        say(f"This is the key {signing.fingerprint(own)}.")
+        return
+    other = signing.public_key_in(trust)
+    with layout.explaining_failures(store):
+        layout.prepare(store)
+        (orders := Orders(store).read_on()).require_known()
+        audit.record(store, "trust")
+        orders.give({"kind": "trust", "trusted": other})
+    say(f"Whoever trusts the key {signing.fingerprint(own)} in this store now trusts {signing.fingerprint(other)}.")

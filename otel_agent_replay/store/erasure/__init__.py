@@ -1,0 +1,48 @@
+"""Erases whole traces. A tombstone comes first, so an erasure that is cut short is finished by the next."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from otel_agent_replay.store import audit, compaction, layout, places
+from otel_agent_replay.store.erasure import rewriting
+from otel_agent_replay.store.ledger.orders import Doomed, Orders
+from otel_agent_replay.store.sweeping import sweep
+
+_TRACES_AN_ENTRY = 10_000
+
+
+@contextmanager
+def deciding(home: Path) -> Iterator[Orders]:
+    """The orders, while nobody else erases or places a hold."""
+    place, folder = places.of(home), f"{layout.LEDGERS}/{layout.ORDERS}"
+    layout.identity(home)
+    with layout.explaining_failures(home):
+        place.make_folder(folder)
+        with place.hold(f"{folder}/deciding.lock", wait=True):
+            (orders := Orders(home).read_on()).require_known()
+            yield orders
+
+
+def condemn(home: Path, orders: Orders, doomed: Doomed, reason: str | None = None) -> None:
+    """From here on, no writer stores a record of these traces."""
+    traces = sorted(doomed.traces)
+    for start in range(0, len(traces) or bool(doomed), _TRACES_AN_ENTRY):
+        some = traces[start : start + _TRACES_AN_ENTRY]
+        audit.record(home, "erase", trace_ids=some)
+        stated = {"trace_ids": some, "logs_before_ns": doomed.loose_logs_before_ns, "reason": reason}
+        orders.give({"kind": "tombstone", **stated})
+
+
+def carry_out(home: Path, orders: Orders, progress: compaction.Progress = lambda done, total: None) -> int:
+    """Every tombstone that is still open. Returns how many records went."""
+    if not orders.unfinished:
+        return 0
+    doomed, through = Doomed(), max(orders.unfinished)
+    for each in orders.unfinished.values():
+        doomed.add(each)
+    count = sum(rewriting.erase_records(home, name, doomed, progress) for name in layout.writers(places.of(home)))
+    rewriting.erase_from_index(home, doomed)
+    sweep(home, force=True)
+    orders.give({"kind": "erased", "through": through})
+    return count

@@ -1,0 +1,77 @@
+"""Stores that honest use has made, and the commands that judge them."""
+
+import json
+import random
+from contextlib import ExitStack
+
+from click.testing import CliRunner
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+
+from otel_agent_replay.cli import main
+from otel_agent_replay.store import upkeep
+from otel_agent_replay.store.snapshot import Snapshot
+from otel_agent_replay.store.writer import Writer
+from tests.store.samples import NOON, any_value, entry, request, step
+
+
+def otr(home, *words, status=0):
+    result = CliRunner().invoke(main, ["--store", str(home), *map(str, words)], catch_exceptions=False)
+    assert status in (None, result.exit_code), result.output
+    return result
+
+
+def faults(home, *flags):
+    result = otr(home, "verify", "--json", *flags, status=None)
+    found = json.loads(result.stdout)["faults"]
+    assert result.exit_code == bool(found)
+    return found
+
+
+def trace(number):
+    return f"{number:04x}" * 8
+
+
+def secret(number):
+    return f"the secret of customer {number}."
+
+
+def run(number, attributes=None, **options):
+    told = {"gen_ai.tool.call.result": secret(number) * 20, "short": secret(number)}
+    return [
+        entry(1, attributes, steps=2, trace=trace(number), called=secret(number), **options),
+        *(step(index, attributes=told, trace=trace(number)) for index in (1, 2)),
+    ]
+
+
+def logs(*numbers, time_ns=NOON):
+    """Number 0 belongs to no trace."""
+    records = [
+        {"trace_id": bytes.fromhex(trace(number)), "time_unix_nano": time_ns, "body": any_value(secret(number))}
+        for number in numbers
+    ]
+    return ExportLogsServiceRequest(resource_logs=[{"scope_logs": [{"log_records": records}]}])
+
+
+def live(home, seed, moves=10):
+    """Two writers store, repeat, compact and erase, beside a reader. It yields after each move."""
+    chance, stored = random.Random(seed), []
+    with Writer(home) as first, Writer(home) as second, ExitStack() as reading:
+        for move in [
+            "store",
+            *chance.choices(["store", "repeat", "compact", "erase", "read"], [4, 1, 2, 2, 1], k=moves),
+        ]:
+            writer = chance.choice([first, second])
+            if move == "store":
+                stored += (new := [len(stored) + 1, len(stored) + 2])
+                writer.append(request(*run(new[0]), *run(new[1])), chance.choice(["local", "received"]))
+                writer.append(logs(0, *new), "received")
+            elif move == "repeat":
+                writer.append(request(*run(chance.choice(stored))), "received")
+            elif move == "compact":
+                upkeep.compact(home)
+            elif move == "erase":
+                otr(home, "erase", "--trace-id", trace(chance.choice(stored)), "--yes")
+            else:
+                reading.close()
+                reading.enter_context(Snapshot(home))
+            yield

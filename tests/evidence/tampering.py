@@ -1,0 +1,191 @@
+"""What someone with the right to write, but without the key, could do to a store. Each gives a word of its finding."""
+
+import hashlib
+import json
+import shutil
+from collections import defaultdict
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from otel_agent_replay.store import digests, layout, signing
+from otel_agent_replay.store.snapshot import Snapshot
+
+
+def listed(home, *folders):
+    with Snapshot(home) as now:
+        return sorted(home / path for path in now.files if not folders or path.startswith(folders))
+
+
+def segments(home):
+    return sorted(path for path in home.glob("ledgers/*/*.jsonl") if len(path.read_bytes().splitlines()) > 1)
+
+
+def rewrite(path, change):
+    table = pq.read_table(path)
+    change(rows := table.to_pylist())
+    pq.write_table(pa.Table.from_pylist(rows, table.schema), path)
+
+
+def edit_lines(path, change):
+    change(lines := path.read_bytes().splitlines(keepends=True))
+    path.write_bytes(b"".join(lines))
+
+
+def rehash(home, signer=None, *, batches=True):
+    """Makes every hash, digest and link agree with the files again, and signs anew if it has a key."""
+    found = defaultdict(list)
+    for path in listed(home, "spans", "logs", "erased"):
+        for row in pq.read_table(path).to_pylist():
+            found[row["batch"]].append((row["position"], row["digest"]))
+    store = layout.identity(home).id
+    for listing in home.glob("ledgers/*/*.listing"):
+        listing.unlink()
+    for segment in home.glob("ledgers/*/*.jsonl"):
+        lines, previous = [], None
+        for entry in map(json.loads, segment.read_bytes().splitlines()):
+            entry["previous"] = previous
+            for file in entry.get("add", []):
+                if (path := home / file["path"]).exists():
+                    file.update(sha256=hashlib.sha256(path.read_bytes()).hexdigest(), size=path.stat().st_size)
+            if "records" in entry and batches:
+                held = sorted(found[entry["batch"]])
+                entry["records"].update(count=len(held), digest=digests.of_batch(digest for _, digest in held))
+            unsigned = {name: value for name, value in entry.items() if name not in ("key", "signature")}
+            lines.append(signer.line("entry", store, unsigned) if signer else signing.spelled(entry))
+            previous = hashlib.sha256(lines[-1]).hexdigest()
+        segment.write_bytes(b"\n".join([*lines, b""]))
+
+
+def change_a_record(home, chance):
+    path = chance.choice(listed(home, "spans", "logs"))
+
+    def change(rows):
+        row = chance.choice(rows)
+        row["attributes"] = '{"refund":1}'
+        row["digest"], row["size"] = digests.of_record(path.parent.name, row)
+
+    rewrite(path, change)
+    return "changed"
+
+
+def remove_a_record(home, chance):
+    rewrite(chance.choice(listed(home, "spans", "logs", "erased")), lambda rows: rows.pop(chance.randrange(len(rows))))
+    return "removed"
+
+
+def add_a_record(home, chance):
+    rewrite(chance.choice(listed(home, "spans")), lambda rows: rows.append(rows[0] | {"position": 1000}))
+    return "added"
+
+
+def reorder_records(home, chance):
+    def swap(rows):
+        one, other = [row for row in rows if row["batch"] == rows[0]["batch"]][:2]
+        one["position"], other["position"] = other["position"], one["position"]
+
+    rewrite(chance.choice(listed(home, "spans")), swap)
+    return "reordered"
+
+
+def flip_a_bit(home, chance):
+    content = bytearray((path := chance.choice(listed(home))).read_bytes())
+    content[chance.randrange(len(content))] ^= 1
+    path.write_bytes(content)
+    return path.name
+
+
+def remove_a_file(home, chance):
+    (path := chance.choice(listed(home))).unlink()
+    return path.name
+
+
+def add_a_file(home, chance):
+    source = chance.choice(listed(home))
+    renumbered = f"{source.parent.name}/{source.name.replace('-0', '-9', 1)}"
+    name = chance.choice([renumbered, "spans/more.parquet", "index/x", "MORE.PARQUET", "spool/.more.parquet"])
+    (home / name).parent.mkdir(exist_ok=True)
+    shutil.copy(source, home / name)
+    return name
+
+
+def swap_files(home, chance):
+    one, other = chance.sample(listed(home), 2)
+    contents = one.read_bytes(), other.read_bytes()
+    other.write_bytes(contents[0])
+    one.write_bytes(contents[1])
+    return one.name
+
+
+def change_an_entry(home, chance):
+    def change(lines):
+        place = chance.randrange(len(lines))
+        lines[place] = lines[place].replace(b'"time_ns":1', b'"time_ns":2')
+
+    edit_lines(path := chance.choice(segments(home)), change)
+    return path.parent.name
+
+
+def remove_an_entry(home, chance):
+    edit_lines(path := chance.choice(segments(home)), lambda lines: lines.pop(chance.randrange(len(lines) - 1)))
+    return path.parent.name
+
+
+def repeat_an_entry(home, chance):
+    edit_lines(path := chance.choice(segments(home)), lambda lines: lines.append(chance.choice(lines)))
+    return path.parent.name
+
+
+def reorder_entries(home, chance):
+    edit_lines(path := chance.choice(segments(home)), list.reverse)
+    return path.parent.name
+
+
+def hide_a_file_in_a_listing(home, chance):
+    saved = {path: json.loads(path.read_bytes()) for path in sorted(home.glob("ledgers/*/*.listing"))}
+    path = chance.choice([path for path, content in saved.items() if content["files"]])
+    path.write_text(json.dumps(saved[path] | {"files": saved[path]["files"][1:]}))
+    return path.name
+
+
+def remove_a_writer(home, chance):
+    name = layout.parse(str(chance.choice(listed(home, "spans")).relative_to(home))).ledger
+    shutil.rmtree(home / "ledgers" / name)
+    for path in home.glob(f"*/{name}-*"):
+        path.unlink()
+    return name
+
+
+def remove_the_tombstones(home, chance):
+    shutil.rmtree(home / "ledgers" / "orders")
+    return "no tombstone"
+
+
+def remove_the_format(home, chance):
+    (home / "format.json").unlink()
+    return "format.json"
+
+
+def rehashed(alter, *, with_a_key):
+    def alteration(home, chance):
+        alter(home, chance)
+        signer = signing.Signer(Ed25519PrivateKey.generate()) if with_a_key else None
+        rehash(home, signer)
+        if signer:
+            stated = json.loads((home / "format.json").read_bytes())
+            (home / "format.json").write_text(json.dumps(stated | {"key": signer.key}))
+        return "not trusted" if signer else "signature does not hold"
+
+    alteration.__name__ = f"{alter.__name__}_and_{'sign_again' if with_a_key else 'rehash'}"
+    return alteration
+
+
+OF_RECORDS = [change_a_record, remove_a_record, add_a_record, reorder_records]
+ALTERATIONS = [
+    *OF_RECORDS,
+    *(rehashed(alter, with_a_key=with_a_key) for alter in OF_RECORDS for with_a_key in (False, True)),
+    *(flip_a_bit, remove_a_file, add_a_file, swap_files),
+    *(change_an_entry, remove_an_entry, repeat_an_entry, reorder_entries),
+    *(hide_a_file_in_a_listing, remove_a_writer, remove_the_tombstones, remove_the_format),
+]

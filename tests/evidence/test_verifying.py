@@ -1,0 +1,171 @@
+import json
+import random
+import shutil
+import threading
+
+import pytest
+
+from otel_agent_replay.store import signing, upkeep
+from otel_agent_replay.store.writer import Writer
+from tests.evidence import tampering
+from tests.evidence.histories import faults, live, otr, run, trace
+from tests.store.samples import put, request
+
+
+@pytest.fixture(scope="module", params=[1, 2, 3])
+def lived(request, tmp_path_factory):
+    """A store with merged, erased, fresh and index files. It verified after each move, against every checkpoint."""
+    home = tmp_path_factory.mktemp("lived") / "store"
+    checkpoint = home.with_name("checkpoint.json")
+    for _ in live(home, request.param):
+        assert faults(home, *["--checkpoint", checkpoint] * checkpoint.exists()) == []
+        otr(home, "checkpoint", "-o", checkpoint)
+    put(home, *run(101), *run(102), *run(103))
+    for number in (101, 102):
+        upkeep.compact(home)
+        otr(home, "erase", "--trace-id", trace(number), "--yes")
+    put(home, *run(104))
+    assert faults(home, "--checkpoint", checkpoint) == []
+    otr(home, "checkpoint", "-o", checkpoint)
+    return home, checkpoint, request.param
+
+
+@pytest.fixture
+def home(tmp_path):
+    put(tmp_path / "store", *run(1))
+    return tmp_path / "store"
+
+
+@pytest.mark.parametrize("alter", tampering.ALTERATIONS, ids=lambda alter: alter.__name__)
+def test_each_alteration_is_found_and_named(lived, tmp_path, alter):
+    original, checkpoint, seed = lived
+    home = shutil.copytree(original, tmp_path / "copy")
+    named = alter(home, random.Random(seed))
+    assert named in "\n".join(faults(home))
+    assert faults(home, "--checkpoint", checkpoint)
+
+
+@pytest.mark.parametrize("alter", tampering.OF_RECORDS, ids=lambda alter: alter.__name__)
+def test_a_checkpoint_binds_the_holder_of_the_key(lived, tmp_path, alter):
+    original, checkpoint, seed = lived
+    home = shutil.copytree(original, tmp_path / "copy")
+    named = alter(home, random.Random(seed))
+    tampering.rehash(home, signing.own(), batches=False)  # As a forged compaction would leave it.
+    assert named in "\n".join(faults(home))
+    tampering.rehash(home, signing.own())
+    assert "not the one in the checkpoint" in "\n".join(faults(home, "--checkpoint", checkpoint))
+
+
+def test_a_rollback_shows_against_a_checkpoint(lived, tmp_path):
+    earlier, later = (shutil.copytree(lived[0], tmp_path / name) for name in ("earlier", "later"))
+    put(later, *run(200))
+    otr(later, "checkpoint", "-o", tmp_path / "later.json")
+    assert faults(earlier) == []
+    (fault,) = faults(earlier, "--checkpoint", tmp_path / "later.json")
+    assert "rolled back" in fault
+
+
+def test_a_changed_record_is_named_by_its_span(home):
+    tampering.rewrite(tampering.listed(home)[0], lambda rows: rows[1].update(name="other"))
+    result = otr(home, "verify", status=1)
+    assert f"span 0000000000000002 of trace {trace(1)} was changed" in result.stdout
+    assert result.stdout.endswith("tampered: 2 faults\n")
+
+
+def test_a_received_record_cannot_be_made_local(tmp_path):
+    put(tmp_path, *run(1), origin="received")
+    tampering.rewrite(tampering.listed(tmp_path)[0], lambda rows: rows[0].update(origin="local"))
+    tampering.rehash(tmp_path, signing.own())
+    assert faults(tmp_path) == [
+        f"The origin of a record of span {1:016x} of trace {trace(1)} was changed from received."
+    ]
+
+
+@pytest.mark.parametrize("replace", [["compact"], ["erase", "--trace-id", trace(1), "--yes"]])
+def test_a_replaced_file_cannot_be_put_back(home, replace):
+    (path,) = tampering.listed(home)
+    content = path.read_bytes()
+    put(home, *run(2))
+    otr(home, *replace)
+    path.write_bytes(content)
+    assert faults(home) == [f"spans/{path.name} was put back after it had been replaced and deleted."]
+
+
+def test_what_a_crash_leaves_is_no_fault(home):
+    (segment,) = home.glob("ledgers/*/*.jsonl")
+    whole = segment.read_bytes()
+    put(home, *run(2))
+    segment.write_bytes(segment.read_bytes()[: len(whole) + 40])
+    (home / "spans" / ".draft.parquet.x.tmp").write_bytes(b"PAR1")
+    assert "in no ledger" in otr(home, "verify").stderr
+
+
+def test_it_passes_beside_a_writer_and_its_compactions(home):
+    stop = threading.Event()
+
+    def write():
+        with Writer(home) as writer, upkeep.in_background(home, writer):
+            for number in iter(lambda: 0 if stop.wait(0.01) else random.randrange(2, 9999), 0):
+                writer.append(request(*run(number)), "received")
+
+    (thread := threading.Thread(target=write)).start()
+    try:
+        while b'"compact"' not in b"".join(path.read_bytes() for path in home.glob("ledgers/*/*.jsonl")):
+            assert faults(home) == []
+        assert faults(home) == []
+    finally:
+        stop.set()
+        thread.join()
+
+
+def test_an_auditor_needs_the_store_a_checkpoint_and_the_public_key(home, tmp_path, monkeypatch):
+    key, checkpoint = tmp_path / "key.pem", tmp_path / "checkpoint.json"
+    otr(home, "key", "-o", key)
+    otr(home, "checkpoint", "-o", checkpoint)
+    before = {path: path.stat().st_mtime_ns for path in home.rglob("*")}
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "auditor"))
+    assert "Give --public-key" in otr(home, "verify").stderr
+    # As they are after a mail, or an editor on Windows.
+    key.write_bytes(b"\xef\xbb\xbf\r\n" + key.read_bytes().replace(b"\n", b"\r\n"))
+    checkpoint.write_text(json.dumps(json.loads(checkpoint.read_text()), indent=2), "utf-8-sig", newline="\r\n")
+    result = otr(home, "verify", "--checkpoint", checkpoint, "--public-key", key)
+    assert (result.stdout, result.stderr) == ("intact: 3 records in 1 file, under 1 signature\n", "")
+    assert before == {path: path.stat().st_mtime_ns for path in home.rglob("*")}
+    assert not (tmp_path / "auditor").exists()
+    otr(home, "key", "-o", tmp_path / "other.pem")
+    assert "give their key as --public-key" in faults(home, "--public-key", tmp_path / "other.pem")[0]
+
+
+def test_a_checkpoint_counts_only_whole_and_for_its_own_store(home, tmp_path):
+    put(tmp_path / "other", *run(1))
+    otr(tmp_path / "other", "checkpoint", "-o", path := tmp_path / "checkpoint.json")
+    assert "is of the store" in faults(home, "--checkpoint", path)[0]
+    path.write_text(otr(home, "checkpoint").stdout.replace('"length":1', '"length":0'))
+    assert "checkpoint was changed" in faults(home, "--checkpoint", path)[0]
+    path.write_text("[]")
+    assert "is not a checkpoint" in otr(home, "verify", "--checkpoint", path, status=2).stderr
+    assert "not an Ed25519 public key" in otr(home, "verify", "--public-key", path, status=2).stderr
+    assert "There is no store" in otr(tmp_path / "none", "verify", status=2).stderr
+
+
+def test_a_broken_ledger_gets_no_checkpoint(home, tmp_path):
+    put(home, *run(2))
+    tampering.change_an_entry(home, random.Random(1))
+    otr(home, "checkpoint", "-o", tmp_path / "checkpoint.json", status=1)
+    assert not (tmp_path / "checkpoint.json").exists()
+
+
+def test_a_second_key_counts_once_the_first_trusts_it(home, tmp_path, monkeypatch):
+    with monkeypatch.context() as second:
+        second.setenv("XDG_CONFIG_HOME", str(tmp_path / "second"))
+        otr(home, "key", "-o", key := tmp_path / "second.pem")
+        assert "does not know the signing key" in otr(home, "key", "--trust", key, status=2).stderr
+        assert "does not know the signing key" in otr(home, "erase", "--last", "--yes", status=2).stderr
+        otr(home, "sql", "from runs")
+    assert "not vouched for" in otr(home, "verify").stderr
+    with monkeypatch.context() as second:
+        second.setenv("XDG_CONFIG_HOME", str(tmp_path / "second"))
+        put(home, *run(2))
+    assert "not trusted" in faults(home)[0]
+    otr(home, "key", "--trust", key)
+    assert faults(home) == []
