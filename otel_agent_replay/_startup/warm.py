@@ -14,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from otel_agent_replay.core import callers
 from otel_agent_replay.player import plan as plans
 from otel_agent_replay.player.guard import groups
 from otel_agent_replay.player.guard.file_operations import WRITE_FLAGS
@@ -23,17 +24,22 @@ _CHANGES = ("os.mkdir", "os.remove", "os.rename", "os.rmdir", "os.link", "os.sym
 
 
 def serve() -> Path:
-    """Reads the modules, then one replay's folder a line, and answers each with a status. Returns only in a child."""
+    """Reads the modules, then a folder and arguments a line, and answers each with a status. Only a child returns."""
     with open(os.dup(0), "rb") as orders, open(os.dup(1), "wb", buffering=0) as statuses:
         nothing = os.open(os.devnull, os.O_RDWR)
         os.dup2(nothing, 0)
         os.dup2(nothing, 1)
         _load(json.loads(orders.readline()))
+        _skip_authorities()
+        callers.libraries_loaded()  # It remembers whose each module is, which every child asks.
         gc.freeze()
         for line in orders:
-            folder = Path(json.loads(line))
+            name, arguments = json.loads(line)
+            folder = Path(name)
             if (child := os.fork()) == 0:
                 os.setsid()
+                sys.argv += arguments
+                sys.orig_argv += arguments
                 return folder
             statuses.write(b"%d\n" % _await(child, folder))
     os._exit(0)
@@ -54,6 +60,23 @@ def _load(modules: list[str]) -> None:
         with suppress(BaseException):
             importlib.import_module(name)
     is_loading = False
+
+
+def _skip_authorities() -> None:
+    """Each HTTPS client parses the machine's certificates, which takes as long as a run. A replay meets no server."""
+    if (ssl := sys.modules.get("ssl")) is None:
+        return
+    paths, certifi = ssl.get_default_verify_paths(), sys.modules.get("certifi")
+    usual = (paths.cafile, paths.openssl_cafile, certifi and certifi.where())
+    bundles = [file for file in usual if file and os.path.isfile(file)]
+    load = ssl.SSLContext.load_verify_locations
+
+    def load_own(context: Any, cafile: Any = None, capath: Any = None, cadata: Any = None) -> None:
+        if cafile not in bundles or cadata is not None:
+            load(context, cafile, capath, cadata)
+
+    ssl.SSLContext.load_verify_locations = load_own
+    ssl.SSLContext.set_default_verify_paths = lambda _: None
 
 
 def _await(child: int, folder: Path) -> int:

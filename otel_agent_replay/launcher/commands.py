@@ -30,6 +30,14 @@ class Start:
         """Whether the guard is in force from the first moment."""
         return _is_python(self.command[0], self.folder)
 
+    @property
+    def program(self) -> list[str]:
+        """The command without the arguments that the agent's code gets."""
+        if not _is_interpreter(self.command[0]):
+            return self.command[:1]
+        beginnings = (self.command[:length] for length in range(1, len(self.command) + 1))
+        return next(each for each in beginnings if _interpreter_arguments(each) == _interpreter_arguments(self.command))
+
 
 def _is_interpreter(program: str) -> bool:
     return bool(_PYTHON.fullmatch(os.path.basename(program)))

@@ -1,7 +1,7 @@
 """Runs a minute, when many recordings of one agent replay as a suite: `python -m tests.benchmarks.suites`.
 
-Beside it, a sample of the same runs is replayed a command at a time, by otr and by reeltime, which has no suites.
-All get the same number of cores.
+Beside it, runs are replayed a command at a time, by otr and by reeltime, which has no suites. All get the same
+number of cores, and each time is that of whole commands.
 """
 
 import argparse
@@ -38,21 +38,21 @@ AGENT = """
         messages.append({"role": "assistant", "content": ask(messages)})
         return ask([*messages, {"role": "user", "content": json.dumps(refund(ticket))}])
 
-    for ticket in range(int(sys.argv[1])):
+    for ticket in sys.argv[1:]:
         print(handle(ticket))
 """
 
 
-def timed(name, count, work):
+def timed(name, count, work, *arguments):
     began = time.perf_counter()
-    work()
-    print(f"  {name:<32}{count / (time.perf_counter() - began) * 60:7,.0f} runs a minute", flush=True)
+    work(*arguments)
+    print(f"  {name:<46}{count / (time.perf_counter() - began) * 60:7,.0f} runs a minute", flush=True)
 
 
-def as_suite(project, runs, jobs):
+def as_suite(project, runs, jobs, verdict="identical"):
     where = f"run_id in (select run_id from runs order by started_at limit {runs})"
-    reports = project.replay("--where", where, "--jobs", jobs, timeout=3600).report
-    assert [report["verdict"] for report in reports] == ["identical"] * runs
+    reports = project.replay("--where", where, "--jobs", jobs, status=None, timeout=3600).report
+    assert [report["verdict"] for report in reports] == [verdict] * runs, reports[0]
 
 
 def one_by_one(project, commands, jobs):
@@ -60,37 +60,44 @@ def one_by_one(project, commands, jobs):
         list(pool.map(lambda command: project.run(*command), commands))
 
 
-def measure(project, runs, sample, jobs):
-    project.write("agent.py", AGENT)
-    project.record(command=("python", "agent.py", runs), timeout=3600)
-    project.otr("compact")
-    ours = [("otr", "replay", "--trace-id", run["trace_id"]) for run in project.runs()[:sample]]
-    for _ in ours:
-        project.run("tape", "run", "python", "agent.py", 1)
-    theirs = [
-        ("tape", "replay", run["run_id"])
-        for run in json.loads(project.run("tape", "ls", "--json", "-n", sample).stdout)
-    ]
-    print(f"Runs of one agent, {jobs} at a time")
+def of_one_worker(project, runs, jobs):
+    project.record(command=("python", "agent.py", *range(runs)), timeout=3600)
+    print(f"Runs that one process recorded, {jobs} at a time")
     for count in (runs // 10, runs):
-        timed(f"otr, a suite of {count:,}", count, lambda count=count: as_suite(project, count, jobs))
-    timed("otr, a command for each", len(ours), lambda: one_by_one(project, ours, jobs))
-    timed("reeltime, a command for each", len(theirs), lambda: one_by_one(project, theirs, jobs))
+        timed(f"otr, a suite of {count:,}", count, as_suite, project, count, jobs)
+    project.edit("agent.py", "never came", "is late")
+    timed(f"otr, a suite of {runs:,} after an edit fails all", runs, as_suite, project, runs, jobs, "diverged")
+
+
+def of_commands(project, runs, jobs):
+    one_by_one(project, [("otr", "run", "--", "python", "agent.py", ticket) for ticket in range(runs)], jobs)
+    for ticket in range(runs):
+        project.run("tape", "run", "python", "agent.py", ticket)
+    ours = [("otr", "replay", "--trace-id", run["trace_id"]) for run in project.sql("select trace_id from runs")]
+    tapes = json.loads(project.run("tape", "ls", "--json", "-n", runs).stdout)
+    theirs = [("tape", "replay", run["run_id"]) for run in tapes]
+    assert len(ours) == len(theirs) == runs
+    print(f"Runs that were a command each, {jobs} at a time")
+    timed(f"otr, a suite of {runs:,}", runs, as_suite, project, runs, jobs)
+    timed("otr, a command for each", runs, one_by_one, project, ours, jobs)
+    timed("reeltime, a command for each", runs, one_by_one, project, theirs, jobs)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=1000, help="at least 10")
-    parser.add_argument("--sample", type=int, default=20, help="how many are replayed a command at a time")
+    parser.add_argument("--runs", type=int, default=1000, help="of one process; at least 10")
+    parser.add_argument("--commands", type=int, default=50, help="runs that are a command each")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch, Provider() as provider:
-        threading.Thread(target=provider.serve_forever, daemon=True).start()
-        (folder := Path(scratch, "project")).mkdir()
-        project = Project(folder, provider)
-        project.env.pop("PYTHONDONTWRITEBYTECODE", None)
-        measure(project, options.runs, options.sample, options.jobs)
-        provider.shutdown()
+    for measure, runs in ((of_one_worker, options.runs), (of_commands, options.commands)):
+        with tempfile.TemporaryDirectory() as scratch, Provider() as provider:
+            threading.Thread(target=provider.serve_forever, daemon=True).start()
+            (folder := Path(scratch, "project")).mkdir()
+            project = Project(folder, provider)
+            project.env.pop("PYTHONDONTWRITEBYTECODE", None)
+            project.write("agent.py", AGENT)
+            measure(project, runs, options.jobs)
+            provider.shutdown()
 
 
 if __name__ == "__main__":

@@ -37,6 +37,29 @@ def test_a_suite_is_grouped_by_first_divergence(project, isolation, tmp_path):
     assert "No run matches" in project.replay("--where", "false", status=2).stderr
 
 
+def test_runs_with_other_arguments_share_a_start_whether_they_pass_or_fail(project):
+    project.agent("""
+        import ssl
+        ssl.create_default_context()
+        print(ask(f"Ticket {sys.argv[1:]} {sys.orig_argv[3:]}"))
+        """)
+    for arguments in (["1"], ["-m", "é 2"], [], ["4"]):
+        project.record(command=("python", "-u", "agent.py", *arguments))
+    # A library that is loaded before the fork knows another process id than the agent's.
+    project.write("lib/site-packages/early.py", "import os; pid = os.getpid()")
+    project.env["PYTHONPATH"] = "lib/site-packages"
+    marks = "import early, ssl; open('fresh' if early.pid == os.getpid() else 'forked', 'w')"
+    project.edit("agent.py", "import ssl", marks)
+
+    def outcomes(status):
+        reports = project.replay("--where", "true", "--jobs", "1", status=status).report
+        return [(report["verdict"], report["blocked"][0]["target"]) for report in reports]
+
+    assert outcomes(0) == [("identical", "fresh")] + [("identical", "forked")] * 3
+    project.edit("agent.py", "Ticket", "Case")
+    assert outcomes(1) == [("diverged", "fresh")] + [("diverged", "forked")] * 3
+
+
 @pytest.mark.slow
 def test_runs_that_need_their_own_hash_seed_pass_in_a_suite(project):
     project.agent("print(ask(str({'a', 'b', 'c', 'd', 'e', 'f'})))")

@@ -1,7 +1,10 @@
 """Many runs, replayed side by side."""
 
+import json
 import os
+import re
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing
@@ -18,6 +21,7 @@ Case = tuple[str, Callable[[Options], Report]]
 
 # With fewer runs to a worker, a warm start does not pay for itself.
 _FEWEST_FOR_WARM = 3
+_WORD = re.compile(r"\w+|\W")
 
 
 def replay_all(
@@ -45,7 +49,7 @@ def replay_all(
                 own.starter = starters.enter_context(closing(Warm(known)))
             report = _reporting_errors(trace_id, replay, replace(cold, starter=own.starter))
             # A warm interpreter has another hash seed, and has loaded its libraries unrecorded. So a failure
-            # counts only if a fresh one has failed in that very way.
+            # counts only if a fresh one has failed in the same way.
             if not report.exit_status or _signature(report) in confirmed:
                 return report
         report = _reporting_errors(trace_id, replay, cold)
@@ -62,7 +66,14 @@ def replay_all(
 
 
 def _signature(report: Report) -> str:
-    return repr([(divergence.expected, divergence.actual, divergence.reason) for divergence in report.divergences[:1]])
+    """The words that went and came, so that one edit of a template is one failure, whatever each run filled in."""
+    if not report.divergences:
+        return ""
+    first = report.divergences[0]
+    sides = [json.dumps(side, ensure_ascii=False, default=repr) for side in (first.expected, first.actual)]
+    then, now = (Counter(_WORD.findall(side)) for side in sides)
+    # The same words in another order may be the hash seed's doing.
+    return repr((first.reason, sides if then == now else [sorted(then - now), sorted(now - then)]))
 
 
 def _reporting_errors(trace_id: str, replay: Callable[[Options], Report], options: Options) -> Report:

@@ -23,7 +23,7 @@ _MOST_INTERPRETERS = 4
 class Knowledge:
     """What all the workers of a suite share."""
 
-    # The libraries that each command loads.
+    # The libraries that each program loads.
     modules: dict[str, list[str]] = field(default_factory=dict)
     is_interrupted: bool = False
 
@@ -39,7 +39,7 @@ class Cold(Starter):
         status = super().run(start, sandbox, folder, hash_seed)
         for event in plans.read_journal(folder):
             if event["event"] == "imported" and start.is_python:
-                self._known.modules.setdefault(repr(start), event["modules"])
+                self._known.modules.setdefault(_key(start), event["modules"])
         return status
 
     def is_interrupted(self) -> bool:
@@ -47,7 +47,7 @@ class Cold(Starter):
 
 
 class Warm(Cold):
-    """One worker's. For a command that it does not know, it starts afresh."""
+    """One worker's. For a program that it does not know, it starts afresh."""
 
     def __init__(self, known: Knowledge) -> None:
         super().__init__(known)
@@ -56,7 +56,7 @@ class Warm(Cold):
 
     @contextmanager
     def place(self, start: Start, wanted: Wanted) -> Iterator[tuple[Path, Isolation]]:
-        key = repr(start)
+        key = _key(start)
         if (
             key in self._known.modules
             and key not in self._interpreters
@@ -76,7 +76,7 @@ class Warm(Cold):
     def _warm_up(self, start: Start, wanted: Wanted) -> tuple["subprocess.Popen[bytes]", Path, Isolation]:
         base, sandbox = self._held.enter_context(super().place(start, wanted))
         interpreter = subprocess.Popen(
-            starting.sandboxed(start, sandbox),
+            starting.sandboxed(replace(start, command=start.program), sandbox),
             cwd=start.folder,
             # With the second, an interpreter that fails to load us ends, and does not run the agent for real.
             env=starting.environment(None) | {_startup.WARM_VARIABLE: "1", plans.VARIABLE: str(base)},
@@ -87,15 +87,15 @@ class Warm(Cold):
             start_new_session=True,
         )
         self._held.enter_context(interpreter)
-        _tell(interpreter, self._known.modules[repr(start)])
+        _tell(interpreter, self._known.modules[_key(start)])
         return interpreter, base, sandbox
 
     def run(self, start: Start, sandbox: Isolation, folder: Path, hash_seed: str | None) -> int:
-        if repr(start) not in self._interpreters:
+        if _key(start) not in self._interpreters:
             return super().run(start, sandbox, folder, hash_seed)
-        interpreter = self._interpreters[repr(start)][0]
+        interpreter = self._interpreters[_key(start)][0]
         assert interpreter.stdout is not None
-        _tell(interpreter, str(folder))
+        _tell(interpreter, [str(folder), start.command[len(start.program) :]])
         while not select.select([interpreter.stdout], [], [], 0.1)[0]:
             if self.is_interrupted():
                 plans.Journal(folder).ask_to_stop()
@@ -103,6 +103,11 @@ class Warm(Cold):
 
     def close(self) -> None:
         self._held.close()
+
+
+def _key(start: Start) -> str:
+    """Runs that differ only in their arguments share an interpreter."""
+    return repr((start.program, start.folder, start.root))
 
 
 def _tell(interpreter: "subprocess.Popen[bytes]", order: object) -> None:
