@@ -102,7 +102,7 @@ def marked(one: Any, other: Any) -> tuple[Markup, Markup]:
     texts = whole(one), whole(other)
     same = next((at for at in range(0, len(texts[0]), 200) if texts[0][at : at + 200] != texts[1][at : at + 200]), 0)
     start = max(same - 200, 0) if max(map(len, texts)) > 2000 else 0
-    words = [re.findall(r"\w+|\s+|.", "…" * bool(start) + cut(text[start:], 4000)) for text in texts]
+    words = [re.findall(r"\d+(?:[.,]\d+)+|\w+|\s+|.", "…" * bool(start) + cut(text[start:], 4000)) for text in texts]
     matcher = SequenceMatcher(None, words[0], words[1], autojunk=max(map(len, words)) > _MOST_COMPARED_WORDS)
     opcodes = matcher.get_opcodes()
 

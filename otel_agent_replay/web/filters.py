@@ -41,6 +41,10 @@ class Filters:
         query = urlencode({name: value for name, value in (asdict(self) | changes).items() if value}, safe=":")
         return f"/?{query}" if query else "/"
 
+    def described(self) -> str | None:
+        """For the audit view. What was searched for may be a person's name, so it is left out."""
+        return " and ".join(f"{name} = ?" for name, value in asdict(self).items() if value) or None
+
     def condition(self) -> str:
         """On `runs`. The search and the finding are not in it."""
         equal = {

@@ -23,7 +23,7 @@ def number(value: object) -> str:
 
 def short(value: int | None) -> str:
     for unit, letter in ((10**9, "B"), (10**6, "M"), (10**3, "k")):
-        if value and value >= 10 * unit:
+        if value and value >= max(unit, 10_000):
             return f"{value / unit:,.1f}{letter}"
     return number(value)
 

@@ -37,12 +37,15 @@ def excerpts(reader: Reader, trace_ids: list[str]) -> dict[str, dict[str, str | 
                 arg_min(input_messages, "index") AS prompt,
                 arg_max(left(nullif(output_text, ''), {_EXCERPT}), "index") AS answer
             {calls} GROUP BY run_id
-        ), said AS (
-            SELECT *, [message->'$.parts[*]' FOR message IN prompt->'$[*]' IF (message->>'role') = 'user'] AS parts
+        ), asked AS (
+            SELECT *, [
+                json_extract(said, '$.parts[*]') FOR said IN json_extract(prompt, '$[*]') IF (said->>'role') = 'user'
+            ] AS parts
             FROM calls
         )
-        SELECT run_id, answer,
-            left([part->>'content' FOR part IN flatten(parts) IF (part->>'type') = 'text'][-1], {_EXCERPT}) AS question
-        FROM said
+        SELECT run_id, answer, left(
+            [(part->>'content') FOR part IN flatten(parts) IF (part->>'type') = 'text'][-1], {_EXCERPT}
+        ) AS question
+        FROM asked
     """
     return {row.pop("run_id"): row for row in fetch(reader, query)}

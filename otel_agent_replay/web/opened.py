@@ -1,6 +1,5 @@
 """A run that a page has opened, with what its tree and its links need."""
 
-from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -8,31 +7,17 @@ from typing import Any
 from starlette.exceptions import HTTPException
 
 from otel_agent_replay.converter import effects
-from otel_agent_replay.converter.gists import gist
-from otel_agent_replay.converter.showing import step_as_json
 from otel_agent_replay.core.errors import OtrError
-from otel_agent_replay.core.run import RUN, Run, Step
+from otel_agent_replay.core.run import Run, Step
 from otel_agent_replay.core.tree import Tree
 from otel_agent_replay.launcher import stored, transcript
 from otel_agent_replay.store.database import Row, literal
 from otel_agent_replay.store.reader import Reader
 from otel_agent_replay.web import listing
+from otel_agent_replay.web.outline import Outline, is_routine, outline
 from otel_agent_replay.web.site import Site
 
-_GIST = 160
 _MOST_RELATED = 200
-
-
-@dataclass(frozen=True)
-class Line:
-    """A step in the tree. `left` and `width` place its bar, in percent."""
-
-    step: Step
-    depth: int
-    has_children: bool
-    gist: str
-    left: float
-    width: float
 
 
 @dataclass
@@ -40,7 +25,8 @@ class Opened:
     run: Run
     row: Row
     related: dict[str, list[Row]]
-    effects: dict[int, str]
+    # The steps that may have changed the world, in their order.
+    effects: dict[int, None]
 
     @property
     def id(self) -> str:
@@ -51,17 +37,12 @@ class Opened:
         return {step.index: step for step in self.run.steps if step.in_run}
 
     @cached_property
-    def calls(self) -> dict[str, int]:
-        """The step that ran each tool call, by the call's id, if that is unique."""
-        uses = Counter(step.call_id for step in self.steps.values())
-        return {step.call_id: step.index for step in self.steps.values() if step.call_id and uses[step.call_id] == 1}
-
-    @cached_property
-    def uncertain(self) -> list[int]:
-        """The steps at which a replay would stop."""
-        found = (step for step in self.steps.values() if step.outcome == "uncertain" and step.kind != "agent")
+    def obstacle(self) -> Step | None:
+        """The step at which a replay would stop."""
         tree = Tree(self.run.steps)
-        return [step.index for step in found if not tree.is_within_skipped(step.parent)]
+        unanswered = (step for step in self.steps.values() if step.outcome == "uncertain" or step.fidelity == "missing")
+        reached = (step for step in unanswered if not tree.is_within_skipped(step.parent))
+        return next((step for step in reached if not tree.runs_again(step)), None)
 
     @cached_property
     def lacks(self) -> list[str]:
@@ -71,24 +52,13 @@ class Opened:
         return [lack.reason for lack in transcript.lacks(self.run)]
 
     @cached_property
-    def lines(self) -> dict[int, Line]:
-        """By number, in the tree's order."""
-        children: dict[int, list[Step]] = {}
-        for step in self.steps.values():
-            is_inside = step.parent in self.steps and step.parent < step.index
-            children.setdefault(step.parent if is_inside else RUN, []).append(step)
-        timed = [step for step in self.steps.values() if step.start_ns]
-        start = min((step.start_ns for step in timed), default=0)
-        length = max((step.start_ns + step.seconds * 1e9 - start for step in timed), default=0) or 1
-        lines, waiting = {}, [(step, 0) for step in reversed(children.get(RUN, []))]
-        while waiting:
-            step, depth = waiting.pop()
-            width = max(100 * step.seconds * 1e9 / length, 1.2) if step.start_ns else 0
-            left = min(100 * max(step.start_ns - start, 0) / length, 100 - width)
-            said = " ".join(gist(step_as_json(step))[:_GIST].split())
-            lines[step.index] = Line(step, depth, step.index in children, said, round(left, 2), round(width, 2))
-            waiting += [(child, depth + 1) for child in reversed(children.get(step.index, []))]
-        return lines
+    def outline(self) -> Outline:
+        return outline(self.steps)
+
+    @cached_property
+    def routine(self) -> set[int]:
+        parents = {step.parent for step in self.steps.values()}
+        return {index for index, step in self.steps.items() if is_routine(step) and index not in parents}
 
 
 def open_run(site: Site, given: str, *, may_lag: bool = False) -> Opened:
@@ -104,7 +74,9 @@ def _read(site: Site, given: str, reader: Reader) -> Opened:
     run = stored.read(reader, trace_id, span_id)
     with stored.distrusting(run):
         related = _related(reader, run, trace_id, span_id)
-        return Opened(run, related.pop("own")[0], related, effects.marked(run, site.settings.effects))
+        routine = {step.index for step in run.steps if is_routine(step)}
+        acts = [index for index in effects.marked(run, site.settings.effects) if index not in routine]
+        return Opened(run, related.pop("own")[0], related, dict.fromkeys(acts))
 
 
 def _related(reader: Reader, run: Run, trace_id: str, span_id: str) -> dict[str, Any]:

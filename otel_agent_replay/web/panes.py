@@ -95,7 +95,7 @@ def _thread(shown: Shown, upto: int | None) -> dict[str, Any]:
     marks = {change["position"]: (at, change) for at, change in enumerate(changes) if change["is"]}
     end = len(shown["input"]) if upto is None else min(upto, len(shown["input"]))
     start = max(end - _MESSAGES_A_PAGE, 0)
-    fold = min(max(min(marks, default=end), start), end) if "since" in shown and upto is None else start
+    fold = min(max(min(marks, default=end - 1), start), end) if "since" in shown and upto is None else start
     return {
         "start": start,
         "folded": range(start, fold),

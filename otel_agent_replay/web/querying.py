@@ -1,85 +1,68 @@
-"""People's own SQL, within limits. Each query has a database of its own, which reaches no file but the store's."""
+"""People's own SQL, within limits. Each query has a process of its own.
 
+DuckDB counts only a part of its memory, and cannot be interrupted inside a function. The kernel's limits hold anyway.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
-
-from duckdb import DuckDBPyRelation
 
 from otel_agent_replay.core.errors import OtrError
-from otel_agent_replay.store import database, results
-from otel_agent_replay.store.reader import Reader
+from otel_agent_replay.web import answering
 
 SECONDS = 20.0
-ROWS = 500
-CSV_ROWS = 100_000
-_CSV_BYTES = 64 * 2**20
-_LONGEST_CELL = 1000
-_MOST_CELLS = 20_000
-_ELSEWHERE = "`otr sql` has no such limit."
-# Each may take the memory that a confined reader is allowed.
-_turns = threading.BoundedSemaphore(2)
+_MOST_AT_ONCE = 2
 
 
-@dataclass(frozen=True)
-class Table:
-    columns: list[str]
-    are_numbers: list[bool]
-    rows: list[tuple[str | None, ...]]
-    has_more: bool
+class Querier:
+    def __init__(self, home: Path) -> None:
+        self._home = home
+        self._lock, self._turns = threading.Lock(), threading.BoundedSemaphore(_MOST_AT_ONCE)
+        self._spare: subprocess.Popen[bytes] | None = None
+        self._busy: set[subprocess.Popen[bytes]] = set()
+
+    def prepare(self) -> None:
+        """Starts the next query's process, which loads while the query is typed."""
+        with self._lock:
+            self._spare = self._spare or _start()
+
+    def ask(self, query: str, form: str) -> bytes:
+        """`form` is one of `answering.FORMS`."""
+        request = {"home": str(self._home), "query": query, "form": form, "seconds": SECONDS}
+        if not self._turns.acquire(timeout=SECONDS):
+            raise OtrError("Other queries are still running. Try again in a moment.")
+        try:
+            with self._lock:
+                process, self._spare = self._spare or _start(), None
+                self._busy.add(process)
+            answer, complaint = process.communicate(json.dumps(request).encode())
+            with self._lock:
+                self._busy.remove(process)
+        finally:
+            self._turns.release()
+        if process.returncode == -signal.SIGALRM:
+            raise OtrError(f"The query was stopped after {SECONDS:g} seconds. {answering.ELSEWHERE}")
+        if process.returncode == OtrError.exit_status:
+            raise OtrError(answer.decode())
+        if process.returncode:
+            cause = complaint.decode(errors="replace").strip().rpartition("\n")[2] or f"status {process.returncode}"
+            raise OtrError(f"The query's process ended early, as for lack of memory: {cause}\nTry it with `otr sql`.")
+        return answer
+
+    def close(self) -> None:
+        with self._lock:
+            for process in self._busy:
+                process.kill()
+            if self._spare:
+                self._spare.kill()
+                self._spare.communicate()
 
 
-def table(home: Path, query: str) -> Table:
-    with _running(home, query) as relation:
-        columns = list(relation.columns)
-        most = min(ROWS, _MOST_CELLS // len(columns))
-        texts = (f"#{number}::VARCHAR" for number in range(1, len(columns) + 1))
-        longest = _LONGEST_CELL * (20 if len(columns) <= 2 else 1)  # That is the way to read a long value, or a plan.
-        cells = (f"left({text}, {longest}) || if(length({text}) > {longest}, '…', '')" for text in texts)
-        rows = relation.limit(most + 1).project(", ".join(cells)).fetchall()
-        return Table(columns, results.number_columns(relation), rows[:most], len(rows) > most)
-
-
-def csv(home: Path, query: str) -> bytes:
-    """Whole, or refused. A file that is cut short would pass for the whole result."""
-    with _running(home, query) as relation:
-        refusal = database.literal(f"The result has more than {CSV_ROWS:,} rows. {_ELSEWHERE}")
-        counted = f"SELECT * FROM result QUALIFY row_number() OVER () <= {CSV_ROWS} OR error({refusal})"
-        data = bytearray()
-        for text in results.RENDERERS["csv"](
-            cast(DuckDBPyRelation, relation.limit(CSV_ROWS + 1).query("result", counted))
-        ):
-            data += text.encode()
-            if len(data) > _CSV_BYTES:
-                raise OtrError(f"The result is larger than {_CSV_BYTES // 2**20} MiB. {_ELSEWHERE}")
-        return bytes(data)
-
-
-@contextmanager
-def _running(home: Path, query: str) -> Iterator[DuckDBPyRelation]:
-    if not _turns.acquire(timeout=SECONDS):
-        raise OtrError("Other queries are still running. Try again in a moment.")
-    done, is_late = threading.Event(), threading.Event()
-
-    def watch() -> None:
-        pause = SECONDS
-        while not done.wait(pause):  # Again and again, since one that falls between two statements is lost.
-            is_late.set()
-            reader.interrupt()
-            pause = 0.1
-
-    try:
-        reader = Reader(home, frozen=True, confined=True)
-        threading.Thread(target=watch, name="otr-time-limit", daemon=True).start()
-        with database.explaining_errors():
-            yield reader.sql(query)
-    except OtrError:
-        if is_late.is_set():
-            raise OtrError(f"The query was stopped after {SECONDS:g} seconds. {_ELSEWHERE}") from None
-        raise
-    finally:
-        done.set()
-        _turns.release()
+def _start() -> subprocess.Popen[bytes]:
+    command, pipe = [sys.executable, "-P", "-m", answering.__name__], subprocess.PIPE
+    environment = os.environ | {"ARROW_DEFAULT_MEMORY_POOL": "system"}  # Arrow's own would reserve a gigabyte.
+    return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment)

@@ -4,7 +4,7 @@ import logging
 import socket
 import threading
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import uvicorn
@@ -42,24 +42,24 @@ def serving(
 ) -> Iterator[str]:
     """Serves on background threads, and gives the address. `tls` is a certificate and its key."""
     tokens = Tokens(home)
-    place, site = listening.place(host, tokens, *tls), Site(home)
+    place = listening.place(host, tokens, *tls)
     if other_names and not tokens.exist():
         raise OtrError("--allow-host is for other machines, so a token is required. Make one with `otr token create`.")
     names = [host, *other_names, *([] if place.is_loopback else [socket.gethostname()])]
-    config = uvicorn.Config(
-        _application(site, Guard(tokens, names)),
-        lifespan="off",
-        ws="none",
-        log_config=None,
-        access_log=False,
-        server_header=False,
-        timeout_graceful_shutdown=_DRAIN_SECONDS,
-        ssl_certfile=tls[0],
-        ssl_keyfile=tls[1],
-    )
-    server, stopping = uvicorn.Server(config), threading.Event()
-    site.source.now()  # A store that cannot be read is refused now.
-    with place.listen(port, "--port") as listener:
+    with place.listen(port, "--port") as listener, closing(Site(home)) as site:
+        site.source.now().reader.sql("FROM runs")  # A store that cannot be read is refused now.
+        config = uvicorn.Config(
+            _application(site, Guard(tokens, names)),
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            timeout_graceful_shutdown=_DRAIN_SECONDS,
+            ssl_certfile=tls[0],
+            ssl_keyfile=tls[1],
+        )
+        server, stopping = uvicorn.Server(config), threading.Event()
         threads = [
             threading.Thread(target=server.run, args=([listener],), name="otr-pages", daemon=True),
             threading.Thread(target=_keep_up, args=(site, stopping), name="otr-spools", daemon=True),

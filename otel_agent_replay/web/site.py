@@ -10,6 +10,7 @@ from starlette.requests import Request
 
 from otel_agent_replay.project import settings
 from otel_agent_replay.store import audit
+from otel_agent_replay.web.querying import Querier
 from otel_agent_replay.web.source import Source
 from otel_agent_replay.web.survey import Surveyor
 
@@ -23,12 +24,17 @@ class Site:
         self.settings = settings.load(Path.cwd())
         self.source = Source(home)
         self.surveyor = Surveyor(self.source, self.settings.rules)
+        self.querier = Querier(home)
         self._lock = threading.Lock()
         self._audited: dict[tuple[object, ...], float] = {}
 
     @staticmethod
     def of(request: Request) -> "Site":
         return cast(Site, request.app.state.site)
+
+    def close(self) -> None:
+        self.querier.close()
+        self.surveyor.close()
 
     def audit(self, request: Request, action: str, trace_ids: Sequence[str] = (), query: str | None = None) -> None:
         """Before the content goes out, so that nothing is seen without a record."""

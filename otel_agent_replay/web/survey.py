@@ -2,16 +2,19 @@
 
 import threading
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
 from otel_agent_replay.core.errors import OtrError
-from otel_agent_replay.store import checks, database
+from otel_agent_replay.store import checks
 from otel_agent_replay.store.database import Row
-from otel_agent_replay.web.source import Moment, Source
+from otel_agent_replay.store.reader import Reader
+from otel_agent_replay.web import listing
+from otel_agent_replay.web.source import Source
 
-_WAIT_SECONDS = 0.15
 # On a store that keeps changing, it rests this many times as long as it has worked.
-_REST = 10
+_REST = 5
 _MODELS = """
     SELECT DISTINCT unnest([request_model, response_model]) AS model
     FROM (SELECT DISTINCT request_model, response_model FROM model_calls) ORDER BY model LIMIT 500
@@ -20,45 +23,81 @@ _MODELS = """
 
 @dataclass(frozen=True)
 class Survey:
-    # Of the store's moment that it describes. None until the first one is done.
-    number: int | None = None
+    version: int = 0
+    # Whether each rule has been tried, at least on an earlier state of the store.
+    is_whole: bool = False
     models: list[str] = field(default_factory=list)
-    findings: dict[str, list[Row]] = field(default_factory=dict)  # By trace.
-    traces: dict[str, set[str]] = field(default_factory=dict)  # By rule.
+    by_rule: dict[str, list[Row]] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
+
+    @cached_property
+    def traces(self) -> dict[str, set[str]]:
+        return {rule: {row["trace_id"] for row in rows} for rule, rows in self.by_rule.items() if rows}
+
+    def of(self, run: Row) -> list[Row]:
+        """The findings of one row of `runs`."""
+        return self._by_run.get((run["trace_id"], run["started_at"]), [])
+
+    @cached_property
+    def _by_run(self) -> dict[tuple[object, object], list[Row]]:
+        found: dict[tuple[object, object], list[Row]] = {}
+        for row in (row for rows in self.by_rule.values() for row in rows):
+            found.setdefault((row["trace_id"], row["started_at"]), []).append(row)
+        return found
 
 
 class Surveyor:
+    """It works while someone is looking, on one core, and hands on each rule's findings as they come."""
+
     def __init__(self, source: Source, own_rules: dict[str, str]) -> None:
         self._source, self._rules = source, checks.rules(own_rules)
-        self._latest, self._rests_until = Survey(), 0.0
-        self._lock = threading.Lock()
-        self._worker: threading.Thread | None = None
+        self._latest = Survey()
+        self._is_wanted, self._is_closed = threading.Event(), threading.Event()
+        self._reader: Reader | None = None
+        self._worker = threading.Thread(target=self._work, name="otr-survey", daemon=True)
+        self._worker.start()
 
     def latest(self) -> Survey:
-        """It may be behind the store. If so, the next one is begun."""
-        moment = self._source.now()
-        with self._lock:
-            is_busy = self._worker is not None and self._worker.is_alive()
-            if is_busy or moment.number == self._latest.number or time.monotonic() < self._rests_until:
-                return self._latest
-            self._worker = worker = threading.Thread(target=self._make, args=(moment,), name="otr-survey", daemon=True)
-            worker.start()
-        worker.join(_WAIT_SECONDS)
+        """It may be behind the store."""
+        self._is_wanted.set()
         return self._latest
 
-    def _make(self, moment: Moment) -> None:
-        began, survey = time.monotonic(), Survey(moment.number)
-        try:
-            with database.explaining_errors():
-                survey.models.extend(model for (model,) in moment.reader.sql(_MODELS).fetchall() if model)
-        except OtrError as error:
-            survey.problems.append(str(error))
-        for name, rule in self._rules.items():
+    def close(self) -> None:
+        self._is_closed.set()
+        while self._worker.is_alive():  # Again and again, since an interrupt between two statements is lost.
+            self._is_wanted.set()
+            if reader := self._reader:
+                reader.interrupt()
+            self._worker.join(0.05)
+
+    def _work(self) -> None:
+        surveyed = None
+        while self._is_wanted.wait() and not self._is_closed.is_set():
+            self._is_wanted.clear()
+            began = time.monotonic()
             try:
-                for finding in checks.findings(moment.reader, name, rule):
-                    survey.findings.setdefault(finding["trace_id"], []).append(finding)
-                    survey.traces.setdefault(name, set()).add(finding["trace_id"])
+                if (number := self._source.now().number) != surveyed:
+                    self._reader = Reader(self._source.home, frozen=True)
+                    self._survey(self._reader)
+                    surveyed = number
+            except (OtrError, OSError) as error:
+                self._publish(problems=[str(error)])
+            self._reader = None
+            self._is_closed.wait(_REST * (time.monotonic() - began))
+
+    def _survey(self, reader: Reader) -> None:
+        reader.sql("SET threads = 1; SELECT 1")
+        self._publish(models=[row["model"] for row in listing.fetch(reader, _MODELS) if row["model"]])
+        problems = []
+        for name, rule in self._rules.items():
+            if self._is_closed.is_set():
+                return
+            try:
+                self._publish(by_rule=self._latest.by_rule | {name: checks.findings(reader, name, rule)})
             except OtrError as error:
-                survey.problems.append(str(error))
-        self._latest, self._rests_until = survey, time.monotonic() + _REST * (time.monotonic() - began)
+                problems.append(str(error))
+        self._publish(is_whole=True, problems=problems)
+
+    def _publish(self, **changes: Any) -> None:
+        if (changed := replace(self._latest, **changes)) != self._latest:
+            self._latest = replace(changed, version=changed.version + 1)

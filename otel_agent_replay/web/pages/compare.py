@@ -41,7 +41,7 @@ def compare_page(request: Request) -> Response:
         return render(request, "choose.html", status=404, given=given, problem=error.detail)
     site.audit(request, "diff", [*one.run.trace_ids, *other.run.trace_ids])
     with stored.distrusting(one.run), stored.distrusting(other.run):
-        diff = comparing.compare(one.run, other.run, None)
+        diff = comparing.compare(one.run, other.run, comparing.local())
         command = commands.otr(site.home, "diff", one.id, other.id)
         return render(request, "compare.html", sides=(one, other), diff=diff, pairings=_pairings(diff), command=command)
 
@@ -54,7 +54,7 @@ def _pairings(diff: Diff) -> list[Pairing]:
     pairings = []
     for steps in [*diff.alignment, (None, None)]:
         found = changes.get(steps, [])
-        sides = _sides(found)
+        sides = _sides([change for change in found if change.change == "changed"])
         paths = list(sides[0] | sides[1])
         fields = [_field(path, *sides) for path in paths[: _MOST_FIELDS * (steps in detailed)]]
         is_first = any(change is diff.first_difference for change in found)
@@ -71,7 +71,7 @@ def _sides(changes: list[Change]) -> tuple[dict[str, Any], dict[str, Any]]:
         for found in change.messages:
             for side, message in ((then, found["was"]), (now, found["is"])):
                 if message:
-                    label = f"{message['role']} message {found['position']}"
+                    label = f"{message['role']} message {found['position'] + 1}"
                     side[label] = " ".join(map(part_text, message["parts"]))
     return then, now
 

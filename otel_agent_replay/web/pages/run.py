@@ -60,7 +60,6 @@ def pane(request: Request, opened: Opened) -> Response:
 def _pane(request: Request, opened: Opened) -> dict[str, Any]:
     site, step, tab = Site.of(request), _step(request, opened), request.query_params.get("tab", "")
     tab = tab if tab in ("raw", "replay") else ""
-    findings = site.surveyor.latest().findings.get(opened.run.trace_id, [])
     return {
         "opened": opened,
         "run": opened.run,
@@ -68,7 +67,7 @@ def _pane(request: Request, opened: Opened) -> dict[str, Any]:
         "tab": tab,
         "shown": (shown := panes.shown(opened, step)),
         "commands": Commands(site.home, opened.run, opened.id),
-        "findings": [found for found in findings if found["started_at"] == opened.row["started_at"]],
+        "findings": site.surveyor.latest().of(opened.row),
         **panes.extras(opened, step, shown, tab, number_in(request, "upto", None)),
     }
 

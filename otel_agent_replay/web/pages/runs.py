@@ -34,7 +34,7 @@ def runs_page(request: Request) -> Response:
     site, filters = Site.of(request), Filters.of(request.query_params)
     now, survey = site.source.now(), site.surveyor.latest()
     # The page asks again every few seconds, and is told when nothing is new.
-    version = f'"{now.number}-{survey.number}"'
+    version = f'"{now.number}-{survey.version}"'
     if request.headers.get("if-none-match") == version:
         return Response(status_code=304)
     services = listing.fetch(now.reader, "SELECT DISTINCT service FROM runs ORDER BY service LIMIT 500")
@@ -42,7 +42,7 @@ def runs_page(request: Request) -> Response:
     if not services:
         has_spans = bool(listing.fetch(now.reader, "SELECT 1 FROM spans LIMIT 1"))
         return render(request, "empty.html", has_spans=has_spans, first=commands.first_steps(site.home), **shown)
-    site.audit(request, "list", query=filters.url().partition("?")[2] or None)
+    site.audit(request, "list", query=filters.described())
     shown["choices"] = {
         "since": _AGES,
         "service": [row["service"] for row in services if row["service"]],

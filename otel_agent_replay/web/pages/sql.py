@@ -1,5 +1,6 @@
 """The SQL page."""
 
+import json
 import time
 from typing import Any
 
@@ -10,7 +11,7 @@ from starlette.routing import Route
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.store import database
 from otel_agent_replay.store.reader import Reader
-from otel_agent_replay.web import querying
+from otel_agent_replay.web import answering, querying
 from otel_agent_replay.web.recipes import recipes
 from otel_agent_replay.web.rendering import download, render
 from otel_agent_replay.web.site import Site
@@ -24,15 +25,20 @@ def sql_page(request: Request) -> Response:
         "query": query or _FIRST,
         "views": site.source.kept("views", _views, may_lag=True),
         "recipes": recipes(),
-        "limits": querying,
+        "seconds": querying.SECONDS,
+        "csv_rows": answering.CSV_ROWS,
     }
     if query.strip():
         site.audit(request, "query", query=query)
         began = time.monotonic()
         try:
-            shown |= {"table": querying.table(site.home, query), "took_ms": (time.monotonic() - began) * 1000}
+            shown |= {
+                "table": json.loads(site.querier.ask(query, "table")),
+                "took_ms": (time.monotonic() - began) * 1000,
+            }
         except OtrError as error:
-            return render(request, "sql.html", status=400, problem=str(error), **shown)
+            shown |= {"status": 400, "problem": str(error)}
+    site.querier.prepare()
     return render(request, "sql.html", **shown)
 
 
@@ -49,7 +55,7 @@ def _views(reader: Reader) -> dict[str, list[tuple[str, str]]]:
 def csv_file(request: Request) -> Response:
     site, query = Site.of(request), request.query_params.get("q", "").replace("\r\n", "\n")
     site.audit(request, "export", query=query)
-    return download(querying.csv(site.home, query), "query.csv", "text/csv")
+    return download(site.querier.ask(query, "csv"), "query.csv", "text/csv")
 
 
 ROUTES = [Route("/sql", sql_page), Route("/sql.csv", csv_file)]

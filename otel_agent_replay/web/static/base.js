@@ -7,7 +7,7 @@ export const all = (selector, within = document) => [...within.querySelectorAll(
 export function onKeys(actions) {
   document.addEventListener("keydown", (event) => {
     const isTyping = event.target.matches("textarea, select, input:not([type=checkbox])");
-    if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
+    if ((isTyping && event.key !== "Escape") || event.ctrlKey || event.metaKey || event.altKey) return;
     if (Object.hasOwn(actions, event.key) && actions[event.key](event) !== false) event.preventDefault();
   });
 }

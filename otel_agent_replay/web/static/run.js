@@ -4,6 +4,8 @@ import { all, one, onKeys, parsed } from "./base.js";
 const tree = one("#tree");
 const pane = one("#pane");
 const rows = all("[role=treeitem]", tree);
+const [find, routine] = [one("#find"), one("#routine")];
+const wordsOf = (row) => `${one(".kind", row).title} ${one(".words", row).textContent}`.toLowerCase();
 const levelOf = (row) => Number(row.getAttribute("aria-level"));
 const current = () => one("[aria-selected=true]", tree);
 const parameter = (name) => new URLSearchParams(location.search).get(name) ?? "";
@@ -13,21 +15,31 @@ function parentOf(row) {
   return rows.slice(0, rows.indexOf(row)).findLast((other) => levelOf(other) < levelOf(row));
 }
 
-function fold(row, isOpen) {
-  row.setAttribute("aria-expanded", isOpen);
-  let hiddenBelow = Infinity;
-  for (const each of rows) {
-    each.hidden = levelOf(each) > hiddenBelow;
-    if (!each.hidden) hiddenBelow = each.getAttribute("aria-expanded") === "false" ? levelOf(each) : Infinity;
+// A filter looks into folded steps too. The chosen step always shows.
+function arrange() {
+  const [wanted, chosen] = [find.value.trim().toLowerCase(), current()];
+  let foldedBelow = Infinity;
+  for (const row of rows) {
+    const isFolded = levelOf(row) > foldedBelow;
+    if (!isFolded) foldedBelow = row.ariaExpanded === "false" ? levelOf(row) : Infinity;
+    const isLeftOut = wanted ? !wordsOf(row).includes(wanted) : isFolded;
+    const hidden = row !== chosen && (isLeftOut || ("routine" in row.dataset && !routine.checked));
+    if (row.hidden !== hidden) row.hidden = hidden;
   }
+}
+
+function fold(row, isOpen) {
+  row.ariaExpanded = isOpen;
+  arrange();
 }
 
 function select(row) {
   for (const [each, isChosen] of [[current(), false], [row, true]]) {
-    each.setAttribute("aria-selected", isChosen);
+    each.ariaSelected = isChosen;
     each.tabIndex = isChosen ? 0 : -1;
   }
-  for (let outer = row; row.hidden; ) fold((outer = parentOf(outer)), true);
+  for (let outer = parentOf(row); outer?.ariaExpanded; outer = parentOf(outer)) outer.ariaExpanded = true;
+  arrange();
   row.focus({ preventScroll: true });
   row.scrollIntoView({ block: "nearest" });
 }
@@ -59,12 +71,22 @@ function showAddress() {
   loadPane();
 }
 
-function go(changes, how = "replaceState") {
-  const wanted = Object.entries({ step: parameter("step"), tab: parameter("tab"), ...changes });
+function setAddress(changes, how = "replaceState") {
+  const sieve = { find: find.value, routine: routine.checked && "1" };
+  const wanted = Object.entries({ step: parameter("step"), tab: parameter("tab"), ...sieve, ...changes });
   const address = new URL(location.pathname, location.href);
   address.search = new URLSearchParams(wanted.filter(([, value]) => value && value !== "0"));
   history[how](null, "", address);
+}
+
+function go(changes, how) {
+  setAddress(changes, how);
   showAddress();
+}
+
+function nextMarked() {
+  const at = rows.indexOf(current()) + 1;
+  return [...rows.slice(at), ...rows.slice(0, at)].find((row) => one(".badge", row));
 }
 
 const choose = (row) => void (row && go({ step: row.dataset.step }));
@@ -83,6 +105,8 @@ onKeys({
   ArrowLeft: outsidePane(() => (current().matches("[aria-expanded=true]") ? fold(current(), false) : choose(parentOf(current())))),
   ArrowRight: outsidePane(() => (current().matches("[aria-expanded=false]") ? fold(current(), true) : choose(current().ariaExpanded && neighbour(1)))),
   Enter: (event) => tree.contains(event.target) && pane.focus(),
+  n: () => choose(nextMarked()),
+  "/": () => find.focus(),
   Escape: () => current().focus(),
   1: () => go({ tab: "" }),
   2: () => go({ tab: "replay" }),
@@ -91,13 +115,22 @@ onKeys({
 
 one("main").addEventListener("click", (event) => {
   const link = event.target.closest("a");
-  if (link?.pathname !== location.pathname || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  if (link?.pathname !== location.pathname || link.target || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  if (event.target.closest(".twist")) fold(link, link.getAttribute("aria-expanded") === "false");
+  if (event.target.closest(".twist")) link.ariaExpanded = link.ariaExpanded === "false";
   if (tree.contains(link)) choose(link);
   else go({ step: "", tab: "", ...Object.fromEntries(new URLSearchParams(link.search)) }, "pushState");
 });
 addEventListener("popstate", showAddress);
+one(".sieve").addEventListener("input", () => {
+  setAddress({});
+  arrange();
+});
+find.addEventListener("keydown", (event) => {
+  if (event.key !== "Enter" && event.key !== "ArrowDown") return;
+  event.preventDefault();
+  choose(shownRows().find((row) => wordsOf(row).includes(find.value.trim().toLowerCase())));
+});
 
 let typing;
 pane.addEventListener("input", ({ target: edit }) => {
@@ -118,4 +151,6 @@ pane.addEventListener("input", ({ target: edit }) => {
   }, 150);
 });
 
-current().scrollIntoView({ block: "nearest" });
+[find.value, routine.checked] = [parameter("find"), Boolean(parameter("routine"))];
+arrange();
+tree.scrollTop = current().offsetTop - tree.offsetTop - tree.clientHeight / 2;

@@ -113,4 +113,4 @@ if (filters) {
   delete sessionStorage.focused;
   showExcerpts();
 }
-if ("live" in main.dataset) setTimeout(stayLive, PAUSE_MS);
+if ("live" in main.dataset) setTimeout(stayLive, one("[data-unfinished]") ? PAUSE_MS / 4 : PAUSE_MS);
