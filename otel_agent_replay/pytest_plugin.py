@@ -8,6 +8,7 @@ from typing import Any
 import pytest
 
 from otel_agent_replay.core.errors import OtrError, ReplayFailed
+from otel_agent_replay.core.printing import printable
 
 _MARK = b"\nfrom otel_agent_replay.script import "
 _HEAD_BYTES = 2048
@@ -27,4 +28,4 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Mod
 def pytest_runtest_makereport(item: pytest.Item, call: "pytest.CallInfo[None]") -> Generator[None, Any, None]:
     outcome = yield
     if call.excinfo and item.name == "test_replay" and call.excinfo.errisinstance((ReplayFailed, OtrError)):
-        outcome.get_result().longrepr = str(call.excinfo.value)
+        outcome.get_result().longrepr = printable(str(call.excinfo.value))

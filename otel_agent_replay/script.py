@@ -25,7 +25,7 @@ from otel_agent_replay.converter.script.speech import (
     user,
 )
 from otel_agent_replay.converter.script.transcript_building import TranscriptBuilder
-from otel_agent_replay.core.errors import OtrError, ReplayFailed
+from otel_agent_replay.core.errors import NoConsent, OtrError, ReplayFailed
 from otel_agent_replay.core.loop import Loop
 from otel_agent_replay.launcher.playing import Playable, play
 from otel_agent_replay.launcher.replay import Options
@@ -66,7 +66,10 @@ class _Command:
         """Replay, and fail as a test does unless all matches. `command` and `tools` are `-- COMMAND` and `--tool`."""
         __tracebackhide__ = True
         for playable in self._playables():
-            report = play(playable, Options(list(command), list(tools), near=self._file.parent))
+            try:
+                report = play(playable, Options(list(command), list(tools), near=self._file.parent))
+            except NoConsent as refusal:
+                raise NoConsent(f"{refusal} As a test: read {self._file.name}, then delete `received=True`.") from None
             if report.exit_status:
                 raise ReplayFailed(click.unstyle(verdicts.describe(report)))
 
@@ -99,11 +102,12 @@ class _Runnable(_Command, Lines):
         format: int,
         trace_id: str,
         name: str,
+        received: bool = False,
         forked_from: str | None = None,
         recorded_with: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(_calling_script(), format, trace_id, name, recorded_with or {})
-        self._run.forked_from = forked_from
+        self._run.trusted, self._run.forked_from = not received, forked_from
 
     def _playables(self) -> list[Playable]:
         if self._loop is None and (self._run.entry is None or not self._run.entry.command):

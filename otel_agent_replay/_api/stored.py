@@ -42,7 +42,7 @@ def replay(
     yes: bool = False,
 ) -> Report:
     """What `otr replay --trace-id` does, with the same options. Bad input raises `OtrError`."""
-    options = replays.Options(list(command), list(tools), list(run_tools), isolation, (lambda _: True) if yes else None)
+    options = replays.Options(list(command), list(tools), list(run_tools), isolation, yes=yes)
     with scopes.entered(scopes.MUTED), stored.using(home.locate(store), trace_id, span_id) as run:
         audit.record(home.locate(store), "replay", trace_ids=[run.trace_id])
         return replays.replay(run, options)

@@ -11,7 +11,7 @@ import click
 
 from otel_agent_replay.cli import junit, tallies, verdicts
 from otel_agent_replay.cli.options import Command
-from otel_agent_replay.cli.terminal import printable, progress_bar, strict_json
+from otel_agent_replay.cli.terminal import progress_bar, strict_json
 from otel_agent_replay.core import private
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.launcher import suites
@@ -25,7 +25,7 @@ _FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 _OPTIONS = (
     click.option("--report", "report_file", type=_FILE, help="Write the report as JSON."),
     click.option("--junit", "junit_file", type=_FILE, help="Write the report as JUnit XML."),
-    click.option("--yes", is_flag=True, help="Start a received run's command without asking."),
+    click.option("--yes", is_flag=True, help="Let a received run start its command, import modules and send a key."),
     click.option("--tool", "tools", multiple=True, metavar="MOD:FUNC", help="Treat this function as a tool."),
     click.option(
         "--run-tool", "run_tools", multiple=True, metavar="NAME", help="Run this tool's body, in the sandbox."
@@ -65,7 +65,7 @@ def replay_options(command: Command) -> Command:
 
 
 def _ask(question: str) -> bool:
-    click.echo(printable(question), err=True)
+    click.echo(question, err=True)
     return click.confirm("Go ahead?", err=True)
 
 
@@ -81,9 +81,9 @@ class Session:
         self.wishes = Wishes(lists["sets"], lists["stubs"], given["live_from"], given["model"], given["base_url"])
         if given["repeat"] and given["live_from"] is None:
             raise OtrError("--repeat is for a live fork, since any other ends the same each time. Add --live-from N.")
-        consent = (lambda _: True) if given["yes"] else _ask if sys.stdin and sys.stdin.isatty() else None
+        consent = _ask if sys.stdin and sys.stdin.isatty() else None
         self.options = Options(lists["words"], lists["tools"], lists["run_tools"], given["isolation"], consent, near)
-        self.options.break_at = given["break_at"]
+        self.options.break_at, self.options.yes = given["break_at"], given["yes"]
         self.options.starter = Starter(has_stdin=given["break_at"] is not None)
         for number in (signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) == signal.SIG_DFL:  # As an exception, it stops the agent and clears up.

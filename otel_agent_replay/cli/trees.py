@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from otel_agent_replay.cli.terminal import printable
 from otel_agent_replay.converter.gists import as_text, gist, part_text
+from otel_agent_replay.core.printing import one_line, printable
 
 _NUMBERS_SHOWN = 12
 _COLOURS = {"error": "red", "uncertain": "yellow", "cancelled": "yellow", "missing": "red", "redacted": "yellow"}
@@ -26,10 +26,10 @@ def heading(step: dict[str, Any]) -> str:
 
 
 def tree_lines(run: dict[str, Any]) -> Iterator[str]:
-    name = click.style(as_text(run["name"]), bold=True)
+    name = click.style(one_line(as_text(run["name"])), bold=True)
     yield f"{name}  {run['trace_id']}  {_word(run['status'])} {_word(run['fidelity'])}"
     if run["entry"]:
-        yield "$ " + as_text(shlex.join(run["entry"]["command"]))
+        yield "$ " + one_line(shlex.join(run["entry"]["command"]))
     if run["conversation_id"]:
         yield f"conversation: {as_text(run['conversation_id'])}"
     if run["forked_from"]:
@@ -108,19 +108,19 @@ def effect_lines(effects: list[dict[str, Any]]) -> Iterator[str]:
         label = click.style(effect["effect"], fg="magenta")
         if step := effect.get("step"):
             yield f"{label}: {heading(step)}"
-            yield f"    {_one_line(step['input'] if step['kind'] == 'http' else gist(step))}"
-            yield from [f"    → {_one_line(gist(step))}"] * (step["kind"] == "http")
+            yield f"    {_shortened(step['input'] if step['kind'] == 'http' else gist(step))}"
+            yield from [f"    → {_shortened(gist(step))}"] * (step["kind"] == "http")
         else:
             yield f"{label}: {effect['action']} {as_text(effect['path'])}"
         if answer := effect["model_answer"]:
             said = "; ".join(part_text(part) for message in answer["output"] for part in message["parts"])
-            yield f"    model answer, step {answer['index']}: {_one_line(said)}"
+            yield f"    model answer, step {answer['index']}: {_shortened(said)}"
         for cause in (*effect["decisions"], *effect["approvals"]):
             kind = "approval" if cause["kind"] == "human" else "decision"
-            yield f"    {kind}, step {cause['index']}: {as_text(cause['name'])} {_one_line(gist(cause))}"
+            yield f"    {kind}, step {cause['index']}: {as_text(cause['name'])} {_shortened(gist(cause))}"
 
 
-def _one_line(value: Any) -> str:
+def _shortened(value: Any) -> str:
     if isinstance(value, dict):
         value = f"{value['method']} {value['url']} {as_text(value['body'] or '')}"
     return textwrap.shorten(as_text(value)[:2000], 400, placeholder="…")

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from otel_agent_replay.cli.terminal import printable
+from otel_agent_replay.core.printing import one_line
 from otel_agent_replay.launcher.report import Divergence, Report
 
 _COLOURS = {"diverged": "red", "different": "red", "incomplete": "yellow", "stopped": "yellow", "undecided": "yellow"}
@@ -34,7 +34,7 @@ def _lines(report: Report) -> Iterator[str]:
         steps = f"{report.steps_matched} steps from the recording, {report.live_calls} from a live model"
     yield f"otr: {coloured(report.verdict)}: {steps}{how}"
     if fork := report.fork_trace_id:
-        yield f"  The fork is run {fork}. Compare: otr diff {_one_line(report.trace_id[:12])} {fork[:12]}"
+        yield f"  The fork is run {fork}. Compare: otr diff {one_line(report.trace_id[:12])} {fork[:12]}"
     if report.mode == "transcript" and report.verdict == "consistent":
         yield "  This held the transcript against itself. To run your agent's code on it, add: -- COMMAND"
     for divergence in report.divergences[:_MOST_SHOWN]:
@@ -50,7 +50,7 @@ def _lines(report: Report) -> Iterator[str]:
         "warning": report.warnings,
     }
     for label, lines in notes.items():
-        yield from (f"  {click.style(label + ':', dim=True)} {_one_line(line)}" for line in lines[:_MOST_SHOWN])
+        yield from (f"  {click.style(label + ':', dim=True)} {one_line(line)}" for line in lines[:_MOST_SHOWN])
         yield from _more(len(lines), "  ")
 
 
@@ -59,19 +59,15 @@ def _more(count: int, indent: str) -> Iterator[str]:
         yield f"{indent}and {count - _MOST_SHOWN} more; --report FILE has them all"
 
 
-def _one_line(text: str) -> str:
-    return printable(text).replace("\n", "\\n")
-
-
 def headline(divergence: Divergence) -> str:
-    return _one_line(("" if divergence.step is None else f"step {divergence.step}: ") + divergence.reason)
+    return one_line(("" if divergence.step is None else f"step {divergence.step}: ") + divergence.reason)
 
 
 def field_lines(divergence: Divergence, labels: tuple[str, str] = ("expected", "actual  ")) -> Iterator[str]:
     expected, actual = divergence.expected or {}, divergence.actual or {}
     paths = list(expected | actual)
     for path in paths[:_MOST_SHOWN]:
-        yield f"    {_one_line(path)}"
+        yield f"    {one_line(path)}"
         old, new = _marked(*(_text(side[path]) if path in side else "" for side in (expected, actual)))
         if path in expected:
             yield f"      {click.style(f'- {labels[0]}', fg='red')} {old}"
@@ -94,7 +90,7 @@ def _marked(old: str, new: str) -> tuple[str, str]:
     for text, own, colour, at in ((old, words[0], "red", 1), (new, words[1], "green", 3)):
         parts = ["…" * (start > 0)]
         for block in blocks:
-            piece = _one_line("".join(own[int(block[at]) : int(block[at + 1])]))
+            piece = one_line("".join(own[int(block[at]) : int(block[at + 1])]))
             if block[0] != "equal":
                 piece = piece and click.style(piece, fg=colour, bold=True, underline=True)
             elif len(piece) > 3 * _CONTEXT:

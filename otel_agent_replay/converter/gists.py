@@ -20,7 +20,7 @@ def gist(step: dict[str, Any]) -> str:
         return ""
     if step["kind"] in ("model", "http"):
         response = step.get("response") or output
-        return f"{response['status']} {as_text(response['body'] or '')}" if response else ""
+        return f"{as_text(response['status'])} {as_text(response['body'] or '')}" if response else ""
     return as_text(step["input"]) + ("" if step["kind"] in ("state", "decision") else f" → {as_text(output)}")
 
 

@@ -56,7 +56,7 @@ def tell(home: Path, heading: Callable[[str], None], line: Callable[[str], None]
     run = f"--trace-id {trace_id[:12]}"
     run += "" if home == homes.locate() else f" --store {shlex.quote(os.path.relpath(home))}"
     line(f"otr show {run}\notr show {run} --step 4")
-    line(f"otr script {run} -o test_refund.py && python test_refund.py")
+    line(f"otr script {run} --yes -o test_refund.py && python test_refund.py")
     line(f"otr replay {run} --yes    # after you change a word of SYSTEM in {agent}")
     return trace_id
 

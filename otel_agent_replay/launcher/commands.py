@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from otel_agent_replay.core.run import Entry
 
 _PYTHON = re.compile(r"python[\d.]*t?")
-_ELSEWHERE = "Run this from the agent's project, or give the command to start after `--`."
+ELSEWHERE = "Run this from the agent's project, or give the command to start after `--`."
 
 
 @dataclass(slots=True)
@@ -37,6 +37,12 @@ class Start:
             return self.command[:1]
         beginnings = (self.command[:length] for length in range(1, len(self.command) + 1))
         return next(each for each in beginnings if _interpreter_arguments(each) == _interpreter_arguments(self.command))
+
+    @property
+    def module(self) -> str | None:
+        """What follows `python -m`."""
+        _, how, what = _interpreter_arguments(self.command)
+        return what if how == "-m" and _is_interpreter(self.command[0]) else None
 
 
 def _is_interpreter(program: str) -> bool:
@@ -116,23 +122,12 @@ def _root_for(place: Path, folder: str) -> Path:
 def _checked(start: Start) -> Start:
     command = start.command
     if _locate(command[0], start.folder) is None:
-        raise OtrError(f"The command {command[0]} was not found. {_ELSEWHERE}")
+        raise OtrError(f"The command {command[0]} was not found. {ELSEWHERE}")
     refuse_unhookable(command)
     if _is_interpreter(command[0]):
         _, how, what = _interpreter_arguments(command)
         if not how and what == "-":
             raise OtrError(f"`{shlex.join(command)}` read its code from stdin. Give a script to start after `--`.")
         if not how and not (start.folder / what).exists():
-            raise OtrError(f"The agent's code, {what}, is not in {start.folder}. {_ELSEWHERE}")
+            raise OtrError(f"The agent's code, {what}, is not in {start.folder}. {ELSEWHERE}")
     return start
-
-
-def explain_missing_module(start: Start) -> None:
-    """Called after a replay that failed at once, since only the agent's interpreter knows what it can import."""
-    import subprocess
-
-    _, how, module = _interpreter_arguments(start.command) if _is_interpreter(start.command[0]) else ("", "", "")
-    probe = "import importlib.util, sys; sys.exit(importlib.util.find_spec(sys.argv[1]) is None)"
-    command = [start.command[0], "-c", probe, module.partition(".")[0]]
-    if how == "-m" and subprocess.run(command, cwd=start.folder, capture_output=True).returncode:
-        raise OtrError(f"The agent's code, the module {module}, is not in {start.folder}. {_ELSEWHERE}")

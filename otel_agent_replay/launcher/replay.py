@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Protocol
 
 from otel_agent_replay.core.errors import NoConsent, OtrError
+from otel_agent_replay.core.printing import one_line
 from otel_agent_replay.core.run import Entry, Run
 from otel_agent_replay.core.tree import FUNCTION_KINDS
 from otel_agent_replay.hooks import named
-from otel_agent_replay.launcher import changes, commands, isolation, rebuilt, steps
+from otel_agent_replay.launcher import changes, commands, isolation, rebuilt, starting, steps
 from otel_agent_replay.launcher.isolation import Wanted
 from otel_agent_replay.launcher.report import Divergence, Report
 from otel_agent_replay.launcher.starting import Starter
@@ -30,6 +31,16 @@ class Options:
     near: Path | None = None
     break_at: int | None = None
     starter: Starter = field(default_factory=Starter)
+    # Consent to all that a received run asks for, given beforehand.
+    yes: bool = False
+
+    def require_consent(self, question: str, remedy: str = "Allow it with --yes.") -> None:
+        if self.yes:
+            return
+        if self.consent is None:
+            raise NoConsent(f"{one_line(question)} {remedy}")
+        if not self.consent(one_line(question)):
+            raise NoConsent("Nothing was started.")
 
 
 class Forking(Protocol):
@@ -65,8 +76,9 @@ def replay(run: Run, options: Options, fork: Forking | None = None) -> Report:
         report.isolation, report.stays_open = sandbox.level, sandbox.stays_open
         _check_wrapper(start, sandbox, options, report)
         if not run.trusted and not options.command:
-            _ask(run, start, sandbox, options.consent)
+            options.require_consent(_question(run, start, sandbox))
         plan = plans.Plan(replace(run, entry=entry), str(start.root), options.run_tools, sandbox.overlays, is_rebuilt)
+        plan.may_import = run.trusted or options.yes or not options.command
         with fork.running(start, entry, folder) if fork else nullcontext() as plan.fork:
             plan.break_at, plan.lists_imports = options.break_at, starter.wants_imports
             plan.save(folder)
@@ -76,7 +88,7 @@ def replay(run: Run, options: Options, fork: Forking | None = None) -> Report:
         )
         judge.read(plans.read_journal(folder))
         if status and not report.steps_matched:
-            commands.explain_missing_module(start)
+            starting.explain_missing_module(start, sandbox)
         if judge.packages is None:
             raise OtrError(
                 f"`{shlex.join(start.command)}` ended with status {status} and started no Python that otr could hook. "
@@ -112,11 +124,10 @@ def _check_wrapper(start: commands.Start, sandbox: isolation.Isolation, options:
     report.warnings.append(unguarded)
 
 
-def _ask(run: Run, start: commands.Start, sandbox: isolation.Isolation, consent: Callable[[str], bool] | None) -> None:
-    question = (
+def _question(run: Run, start: commands.Start, sandbox: isolation.Isolation) -> str:
+    return (
         f"Run {run.trace_id} was received, not recorded here, and anyone who reaches the receiver can write one. "
         f"It would start `{shlex.join(start.command)}` in {start.folder}, under {sandbox.level} isolation, "
-        f"with no keys and with the recorded variables: {', '.join(run.environment) or 'none'}."
+        f"with no keys and with the recorded variables: {', '.join(run.environment) or 'none'}. "
+        "It could import any module there."
     )
-    if consent is None or not consent(question):
-        raise NoConsent(f"{question} Allow it with --yes." if consent is None else "Nothing was started.")

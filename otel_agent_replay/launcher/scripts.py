@@ -1,7 +1,7 @@
 """Runs of either kind, as one script."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from otel_agent_replay.converter.script import attachments, transcript_writing, writing
@@ -29,12 +29,14 @@ class Rendered:
     files: dict[str, bytes]
 
 
-def render(runs: list[Run], conversation: str | None = None) -> Rendered:
+def render(runs: list[Run], conversation: str | None = None, *, vouched: bool = False) -> Rendered:
+    """Unless it is `vouched` for, a received run stays one in its script."""
     bodies, files = [], attachments.Attachments()
     for run in runs:
         if lacking := run.gaps if run.entry else [lack.reason for lack in transcript.lacks(run)]:
             raise IncompleteError(f"No script can replay run {run.trace_id}: {'; '.join(lacking)}")
         with stored.distrusting(run):
+            run = replace(run, trusted=run.trusted or vouched)
             if run.entry:
                 bodies.append(writing.Writer(run, run.entry, files).text())
             else:

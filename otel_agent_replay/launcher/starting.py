@@ -7,11 +7,13 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from otel_agent_replay import _startup
+from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.launcher import isolation
-from otel_agent_replay.launcher.commands import Start
+from otel_agent_replay.launcher.commands import ELSEWHERE, Start
 from otel_agent_replay.launcher.isolation import Isolation, Wanted
 from otel_agent_replay.player import plan as plans
 from otel_agent_replay.player.guard import groups
@@ -35,6 +37,16 @@ def environment(hash_seed: str | None) -> dict[str, str]:
 
 def sandboxed(start: Start, sandbox: Isolation) -> list[str]:
     return [*sandbox.prefix, "--chdir", str(start.folder), "--", *start.command] if sandbox.prefix else start.command
+
+
+def explain_missing_module(start: Start, sandbox: Isolation) -> None:
+    """Called after a replay that failed at once, since only the agent's interpreter knows what it can import."""
+    if (module := start.module) is None:
+        return
+    code = "import importlib.util, sys; sys.exit(importlib.util.find_spec(sys.argv[1]) is None)"
+    probe = sandboxed(replace(start, command=[start.command[0], "-c", code, module.partition(".")[0]]), sandbox)
+    if subprocess.run(probe, cwd=start.folder, env=environment(None), capture_output=True).returncode:
+        raise OtrError(f"The agent's code, the module {module}, is not in {start.folder}. {ELSEWHERE}")
 
 
 class Starter:

@@ -39,6 +39,8 @@ class Plan:
     overlays: list[str] = field(default_factory=list)
     # The run is another instrumentation's, and its entry is only what the user has given.
     is_rebuilt: bool = False
+    # False for a received run to which nobody has agreed. The command is then the user's own.
+    may_import: bool = True
     break_at: int | None = None
     lists_imports: bool = False
     fork: ForkPlan | None = None

@@ -70,6 +70,8 @@ class Player(Boundary):
         self.process = Scope(RunHandle(), str(home), scopes.IN_CHILD if is_child else "")
         if is_worker:
             self._output.after_fork()
+        if not plan.may_import:
+            values.distrust(lambda why: self.give_up(None, f"{why}. The run was received, so that needs --yes."))
 
     def after_fork(self) -> None:
         self._is_child, self._steps.lock = True, threading.RLock()

@@ -53,7 +53,7 @@ def _replay_share(job: Job, share: Iterable[tuple[str, ...]]) -> Iterator[tuple[
     runs = list(share)
     if not job.project.is_dir():
         raise OtrError(f"This executor has no folder {job.project}. Give `project` one that holds the agent's code.")
-    options = Options(job.command, job.tools, job.run_tools, job.isolation, (lambda _: True) if job.yes else None)
+    options = Options(job.command, job.tools, job.run_tools, job.isolation, yes=job.yes)
     with chdir(job.project):
         loaders = ReadAhead(homes.locate(job.store)).loaders([(trace_id, span_id) for trace_id, span_id, _ in runs])
         cases = [(trace_id, partial(_play, load)) for trace_id, load in loaders]

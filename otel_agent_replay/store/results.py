@@ -17,7 +17,7 @@ from otel_agent_replay.core.printing import printable
 _BATCH_ROWS = 1000
 _WIDEST_CELL = 80
 _NUMBER_TYPE = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)")
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")  # Some spreadsheets take the wide forms too.
+_FORMULA = re.compile(r"[\t\r]|[\s\0]*[=+\-@\uff1d\uff0b\uff0d\uff20]")  # Some spreadsheets take the wide forms.
 _IN_UTC = {"TIMESTAMP": "{}", "TIMESTAMP WITH TIME ZONE": "timezone('UTC', {})"}
 
 

@@ -1,28 +1,7 @@
 """Spans that were lost or altered on their way give a reason, and never `identical` or a traceback."""
 
-from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
-
 from otel_agent_replay.core import attributes as names
-from otel_agent_replay.recorder.delivery import deliver
-from otel_agent_replay.spool import reader
-from otel_agent_replay.store.writer import Writer
-
-
-def receive(project, alter):
-    """Takes the recording in as a receiver would, after `alter` has changed its list of OTLP spans."""
-
-    def send(spans):
-        request = encode_spans(spans)
-        alter(request.resource_spans[0].scope_spans[0].spans)
-        with Writer(project.store) as writer:
-            writer.append(request, "received")
-
-    [spool] = reader.waiting(project.store)
-    deliver(spool, send, 2**30)
-
-
-def value(span, name):
-    return next(attribute.value for attribute in span.attributes if attribute.key == name)
+from tests.support.receiving import receive, value
 
 
 def test_lost_reads(project):

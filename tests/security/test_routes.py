@@ -107,5 +107,6 @@ def test_beyond_loopback_a_token_is_required_and_plain_text_is_warned_of(tmp_pat
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_the_command_refuses_before_it_listens(project, workers):
-    refused = project.otr("serve", "--host", "0.0.0.0", "--workers", workers, status=2, timeout=60)
+    flags = "--host", "0.0.0.0", "--http-port", 0, "--grpc-port", 0, "--workers", workers
+    refused = project.otr("serve", *flags, status=2, timeout=60)
     assert "a token is required" in refused.stderr

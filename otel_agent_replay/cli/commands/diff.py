@@ -11,6 +11,7 @@ from otel_agent_replay.cli import verdicts
 from otel_agent_replay.cli.options import store_option
 from otel_agent_replay.cli.terminal import strict_json
 from otel_agent_replay.converter.gists import as_text, part_text
+from otel_agent_replay.core.printing import one_line
 from otel_agent_replay.diff.runs import Change, Diff
 from otel_agent_replay.launcher import comparing, stored
 from otel_agent_replay.launcher.forks.wishes import check_address
@@ -58,7 +59,7 @@ def _lines(found: Diff) -> Iterator[str]:
 def _change_lines(change: Change) -> Iterator[str]:
     numbers = " → ".join("-" if number is None else str(number) for number in change.steps)
     place = "at the end" if change.kind == "end" else f"step {numbers}, {change.kind}"
-    yield f"  {place}: {as_text(change.name)}, {change.change}"
+    yield one_line(f"  {place}: {as_text(change.name)}, {change.change}")
     then, now = dict(change.expected), dict(change.actual)
     for found in change.messages:
         for side, message in ((then, found["was"]), (now, found["is"])):

@@ -7,6 +7,7 @@ import click
 
 from otel_agent_replay.cli.options import chosen_runs, chosen_trace, conversation_option, run_options, store_option
 from otel_agent_replay.cli.terminal import say
+from otel_agent_replay.core.printing import one_line
 from otel_agent_replay.launcher import scripts, stored
 from otel_agent_replay.store import audit
 
@@ -15,9 +16,16 @@ from otel_agent_replay.store import audit
 @run_options
 @conversation_option
 @click.option("-o", "--output", required=True, metavar="FILE.py", type=click.Path(dir_okay=False, path_type=Path))
+@click.option("--yes", is_flag=True, help="Let the script of a received run start its command without asking.")
 @store_option
 def command(
-    trace_id: str | None, last: bool, span_id: str | None, conversation: str | None, output: Path, store: Path
+    trace_id: str | None,
+    last: bool,
+    span_id: str | None,
+    conversation: str | None,
+    output: Path,
+    yes: bool,
+    store: Path,
 ) -> None:
     """Write a run as a Python script that replays it, with `python` or with `pytest`, and needs no store."""
     reader = stored.open_store(store)
@@ -27,7 +35,8 @@ def command(
     )
     audit.record(store, "script", trace_ids=[ids[0] for ids in found])
     runs = [stored.read(reader, *ids) for ids in found]
-    attachments = scripts.save(scripts.render(runs, conversation), output)
+    attachments = scripts.save(scripts.render(runs, conversation, vouched=yes), output)
     say(f"Wrote {output}" + (f", and its binary content in {attachments}." if attachments else "."))
     for starts in dict.fromkeys(shlex.join(run.entry.command) for run in runs if run.entry and not run.trusted):
-        say(f"This run came from elsewhere. Its script starts `{starts}` without asking.")
+        asking = "without asking" if yes else "only with consent. Read the script, then delete `received=True`"
+        say(f"This run came from elsewhere. Its script starts `{one_line(starts)}` {asking}.")

@@ -176,6 +176,8 @@ def _process_result(span: Span) -> dict[str, Any]:
 
 def _step(span: Span, index: int, parent: int, in_run: bool) -> Step:
     found = span.attributes
+    if not isinstance(index, int):
+        raise TypeError(f"{names.STEP_INDEX} is not a number")
     step = Step(
         index=index,
         kind=found.get(names.STEP_KIND, "agent"),

@@ -39,7 +39,7 @@ class Lines:
         if version > FORMAT:
             raise OtrError(f"{file} was written by a newer version of otel-agent-replay. Upgrade to run it.")
         self._file = file
-        self._run = Run(trace_id, name, provenance=recorded_with, trusted=True)
+        self._run = Run(trace_id, name, provenance=recorded_with)
 
     def _add(
         self,

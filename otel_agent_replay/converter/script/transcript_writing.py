@@ -82,7 +82,7 @@ class TranscriptWriter:
         ending = [Invocation("run.returns", [self._spelled(Value(at)), made]) for at, made in returns if at != RUN]
         last = given({"answer": dict(returns).get(RUN), "recorded": from_typed(run.result.get("answer"))})
         ending.append(Invocation("run.ends", [], last | given({"unchecked": loop.unchecked})))
-        heading = {"format": FORMAT, "trace_id": run.trace_id, "name": run.name}
+        heading = {"format": FORMAT, "trace_id": run.trace_id, "name": run.name, **given({"received": not run.trusted})}
         blocks = [self._source(Invocation("Transcript", [], heading), "run")]
         for step, (lines, statement) in zip(run.steps, steps, strict=True):
             name = self._variable(step.index) if step.index in self._used else ""

@@ -52,7 +52,7 @@ class Writer:
             "format": FORMAT,
             "trace_id": run.trace_id,
             "name": run.name,
-            **given({"forked_from": run.forked_from, "recorded_with": run.provenance}),
+            **given({"received": not run.trusted, "forked_from": run.forked_from, "recorded_with": run.provenance}),
         }
         start = {
             name: value for name, value in asdict(entry).items() if value != getattr(usual, name) and name != "name"

@@ -4,8 +4,8 @@ JSON's own values stay as they are. Anything else becomes `{"$type": TAG, "value
 where one is needed. What cannot be rebuilt is tagged `opaque`, and never passed off as the real thing.
 """
 
-from otel_agent_replay.core.values.decoding import Opaque, decode
+from otel_agent_replay.core.values.decoding import Opaque, decode, distrust
 from otel_agent_replay.core.values.encoding import TAG, Encoded, encode
 from otel_agent_replay.core.values.reading import describe_error, has_opaque, plain
 
-__all__ = ["TAG", "Encoded", "Opaque", "decode", "describe_error", "encode", "has_opaque", "plain"]
+__all__ = ["TAG", "Encoded", "Opaque", "decode", "describe_error", "distrust", "encode", "has_opaque", "plain"]

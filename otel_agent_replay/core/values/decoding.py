@@ -8,9 +8,11 @@ import enum
 import importlib
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
-from otel_agent_replay.core.values.encoding import AS_TEXT, TAG
+from otel_agent_replay.core.values.encoding import AS_TEXT, TAG, is_data_class
+
+_refuse: Callable[[str], NoReturn] | None = None
 
 
 class Opaque:
@@ -21,6 +23,12 @@ class Opaque:
 
     def __repr__(self) -> str:
         return f"<unrecorded {self._name}>"
+
+
+def distrust(refuse: Callable[[str], NoReturn]) -> None:
+    """From now on no value imports a module of its own choosing, or becomes an object that no recording could hold."""
+    global _refuse
+    _refuse = refuse
 
 
 def decode(value: Any) -> Any:
@@ -39,12 +47,22 @@ def find_class(name: str) -> Any:
     module, _, path = name.partition(":")
     if "<locals>" in path:
         return _find_local_class(module, path)
+    if _refuse and name not in AS_TEXT and not _is_loaded(module, path):
+        _refuse(f"a value is of the class {name}, which the agent has not loaded")
     found: Any = sys.modules.get(module) or importlib.import_module(module)
     for part in path.split("."):
         found = getattr(found, part)
     if not isinstance(found, type):
         raise TypeError(f"{name} is not a class")
     return found
+
+
+def _is_loaded(module: str, path: str) -> bool:
+    """Without `getattr`, to which a lazy module answers with an import."""
+    found: Any = sys.modules.get(module)
+    for part in path.split("."):
+        found = getattr(found, "__dict__", {}).get(part)
+    return found is not None
 
 
 def _find_local_class(module: str, path: str) -> type:
@@ -98,6 +116,8 @@ def _numpy(encoded: dict[str, Any]) -> Any:
 
 def _object(encoded: dict[str, Any]) -> Any:
     cls, fields, base = find_class(encoded["class"]), decode(encoded["value"]), decode(encoded.get("base"))
+    if _refuse and not (is_data_class(cls) or (issubclass(cls, str) and not fields)):
+        _refuse(f"a value is of the class {encoded['class']}, which is not one for data")
     if isinstance(base, dict | list):
         instance = cls.__new__(cls)
         if isinstance(base, list):

@@ -134,13 +134,16 @@ def _is_plain_data(value: Any, cls: type) -> bool:
     """A library's other objects are clients, sessions and sockets, which hold credentials and cannot be rebuilt."""
     if isinstance(value, type):
         return False
+    # Text with no fields is such as the `text` of a LangChain message.
+    return is_data_class(cls) or (isinstance(value, str) and not _fields(value, cls))
+
+
+def is_data_class(cls: type) -> bool:
     if dataclasses.is_dataclass(cls) or any(hasattr(cls, mark) for mark in ("__pydantic_fields__", "__attrs_attrs__")):
         return True
     if cls in (types.SimpleNamespace, collections.OrderedDict, collections.Counter):
         return True
-    if isinstance(value, tuple) and hasattr(cls, "_fields"):
-        return True
-    if isinstance(value, str) and not _fields(value, cls):  # Such as the `text` of a LangChain message.
+    if issubclass(cls, tuple) and hasattr(cls, "_fields"):
         return True
     return all(_is_own(base) or base in (object, str, *_BUILTIN_BASES) for base in _real_bases(cls))
 

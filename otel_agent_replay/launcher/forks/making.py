@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from otel_agent_replay.core.errors import NoConsent
 from otel_agent_replay.core.loop import Loop
 from otel_agent_replay.core.run import Run
 from otel_agent_replay.launcher.forks import edits, transcript
@@ -19,16 +18,16 @@ def fork(run: Run, options: Options, wishes: Wishes, home: Path, loop: Loop | No
     if lacks := _lacks(edited.run, wishes.live_from):
         return Report(run.trace_id, "transcript" if is_transcript else "code", "incomplete", divergences=lacks)
     models = None if wishes.live_from is None else LiveModels(run, wishes, edited.rewrites)
-    if models and models.recorded_places and not run.trusted:
-        question = (
+    if models and not run.trusted and (places := models.provider_places if is_transcript else models.recorded_places):
+        options.require_consent(
             f"Run {run.trace_id} was received, not recorded here. "
-            f"A live fork would send your key to where it says: {', '.join(models.recorded_places)}."
+            f"A live fork would send your key to where it says: {', '.join(places)}.",
+            "Allow it with --yes, or name the place with --base-url.",
         )
-        if options.consent is None or not options.consent(question):
-            raise NoConsent(f"{question} Allow it with --yes, or name the place with --base-url.")
     if is_transcript:
         return transcript.fork(run, edited, loop, models, home)
-    return replay(edited.run, options, CodeFork(edited, models, home, run.trusted or bool(options.command)))
+    # With no entry, the command, the variables and the addresses are all the user's own.
+    return replay(edited.run, options, CodeFork(edited, models, home, run.trusted or run.entry is None))
 
 
 def _lacks(run: Run, live_from: int | None) -> list[Divergence]:

@@ -51,6 +51,9 @@ class LiveModels:
         due = [index for index in recorded if index >= (wishes.live_from or 0)] or [max(recorded)]
         addresses = [step.input["url"] for step in run.steps if step.kind == "model" and not step.rebuilt]
         self.recorded_places = [] if wishes.base_url else sorted(set(map(_origin, addresses)))
+        # Where a fork with no code goes: to the providers that the trace names.
+        usual = {keys.provider(found.provider).base_url for found in recorded.values()} - {""}
+        self.provider_places = [] if wishes.base_url else sorted(set(map(_origin, usual)))
         for name in {recorded[index].provider for index in due}:
             self._key_headers(name)
 

@@ -20,7 +20,7 @@ def resource(parent: Run) -> dict[str, str]:
 
 
 def store(spans: list[Span], home: Path, *, is_trusted: bool) -> None:
-    """A fork of a received run holds that run's command, and is trusted no more than it is."""
+    """A fork of a received run holds that run's command, variables and addresses, and is trusted no more than it is."""
     from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
     from otel_agent_replay.recorder.delivery import sdk_span

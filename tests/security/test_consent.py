@@ -1,0 +1,152 @@
+"""A received run starts, imports, sets and sends nothing without consent, by whichever way it is replayed."""
+
+import json
+import os
+import pty
+import sys
+
+import pytest
+
+import otel_agent_replay as otr
+from otel_agent_replay.core import attributes as names
+from otel_agent_replay.core.errors import NoConsent
+from otel_agent_replay.launcher.forks import keys
+from otel_agent_replay.launcher.forks.wishes import Wishes
+from otel_agent_replay.launcher.playing import Playable, play
+from otel_agent_replay.launcher.replay import Options
+from tests.support import captures
+from tests.support.receiving import receive, value
+
+AGENT = """
+    import dataclasses, decimal
+    import otel_agent_replay as otr
+
+    @dataclasses.dataclass
+    class Order:
+        total: object
+
+    @otr.tool
+    def lookup():
+        return Order(decimal.Decimal("49.99"))
+
+    print("STARTED", lookup())
+"""
+OURS = "--", "python", "agent.py"
+
+
+def edit(spans, name, change):
+    """The JSON in the first attribute of that name."""
+    span = next(span for span in spans if any(attribute.key == name for attribute in span.attributes))
+    found = value(span, name)
+    found.string_value = json.dumps(change(json.loads(found.string_value)))
+
+
+def recorded(project, agent=AGENT, changes=None):
+    project.agent(agent)
+    project.write("planted.py", "print('IMPORTED')\nclass Thing(Exception): ...")
+    trace_id = project.record().stderr.split()[-1]
+    receive(project, lambda spans: [edit(spans, *pair) for pair in (changes or {}).items()])
+    return trace_id
+
+
+def test_no_way_of_replaying_starts_its_command(project, monkeypatch, capfd):
+    trace_id = recorded(project)
+    assert "received=True" in project.script()
+    refusals = [
+        project.replay(status=2),
+        project.replay("--where", "true", status=2),
+        project.replay("--set", "1.output=5", status=2),
+        project.replay_script(status=2),
+        project.replay_script("--update", status=2),
+        project.run(sys.executable, "-m", "pytest", "-p", "no:cacheprovider", status=1),
+    ]
+    for refusal in refusals:
+        assert "would start `python agent.py`" in refusal.stdout + refusal.stderr
+        assert "STARTED" not in refusal.stdout
+    assert "delete `received=True`" in refusals[-1].stdout
+
+    monkeypatch.chdir(project.folder)
+    with pytest.raises(NoConsent):
+        otr.replay(trace_id, store=project.store)
+    assert "STARTED" not in capfd.readouterr().out
+
+
+def test_each_way_of_agreeing(project):
+    recorded(project)
+    project.script()
+    assert "STARTED" in project.replay_script("--yes").stdout
+    assert "received" not in project.script("--last", "--yes")
+    assert "STARTED" in project.replay_script().stdout
+    for answer, status in ((b"n\n", 2), (b"y\n", 0)):
+        keyboard, terminal = pty.openpty()
+        os.write(keyboard, answer)
+        with project.start(sys.executable, "-m", "otel_agent_replay", "replay", "--last", stdin=terminal) as asking:
+            stdout, stderr = asking.communicate(timeout=120)
+        os.close(keyboard), os.close(terminal)
+        assert (asking.returncode, "STARTED" in stdout, "Go ahead?" in stderr) == (status, not status, True)
+
+
+def test_the_question_is_one_line_of_plain_text(project):
+    command = ["python", "-c", "pass\n\n\x1b[2J\u202eok"]
+    recorded(project, changes={names.ENTRY: lambda entry: entry | {"command": command}})
+    [question] = project.replay(status=2).stderr.splitlines()
+    assert r"pass\n\n\x1b[2J\u202eok" in question
+
+
+def test_the_users_own_command_needs_no_consent_and_gets_its_own_classes(project):
+    recorded(project)
+    assert project.replay(*OURS).stdout == "STARTED Order(total=Decimal('49.99'))\n"
+
+
+@pytest.mark.parametrize("tag", ["object", "error", "enum"])
+def test_a_value_imports_no_module(project, tag):
+    planted = {"$type": tag, "class": "planted:Thing", "value": []}
+    recorded(project, changes={names.OUTPUT: lambda _: planted})
+    refused = project.replay(*OURS, status=3)
+    assert ("IMPORTED" in refused.stdout, "planted:Thing" in refused.stderr) == (False, True)
+    assert "IMPORTED" in project.replay("--yes", *OURS, status=1).stdout
+
+
+@pytest.mark.parametrize("name", ["os:_wrap_close", "concurrent.futures:ProcessPoolExecutor"])
+def test_a_value_becomes_no_object_that_acts_and_wakes_no_lazy_module(project, name):
+    planted = {"$type": "object", "class": name, "value": {}}
+    recorded(project, "    import concurrent.futures\n" + AGENT, {names.OUTPUT: lambda _: planted})
+    assert name in project.replay(*OURS, status=3).stderr
+
+
+def test_names_of_functions_import_nothing_and_variables_are_only_answers(project):
+    agent = "print(os.environ.get('SHOP'), 'PLANTED' in dict(os.environ), os.environb.get(b'PYTHONINSPECT'))"
+    functions = {"tools": ["planted:Thing"], "entries": ["planted:Thing"], "packages": ["planted"]}
+    variables = {"SHOP": "recorded", "PLANTED": "1", "PYTHONINSPECT": "1"}
+    recorded(project, agent, {names.ENTRY: lambda entry: entry | functions, names.ENVIRONMENT: lambda _: variables})
+    assert project.replay(*OURS, status=1).stdout == "recorded False None\n"
+
+
+def test_a_recorded_path_that_leads_out_of_the_project_is_written_nowhere(project, tmp_path, isolation):
+    (note := tmp_path / "note.txt").write_text("planted")
+    recorded(project, "print(open('../note.txt').read())")
+    note.unlink()
+    assert project.replay(*isolation, *OURS).stdout == "planted\n"
+    assert not note.exists()
+
+
+def test_a_key_goes_nowhere_that_a_trace_says_nor_that_its_fork_says(project):
+    recorded(project, "print(ask('Hello'))")
+    project.env["OPENAI_API_KEY"] = "the-key"
+    question = f"would send your key to where it says: {project.provider.url}."
+    assert question in project.replay("--live-from", 1, *OURS, status=2).stderr
+
+    fork = project.replay("--set", '1.output.0.parts.0.content="Hi"', *OURS).report["fork_trace_id"]
+    assert question in project.replay("--trace-id", fork, "--live-from", 1, *OURS, status=2).stderr
+
+    assert project.fork("--live-from", 1, "--yes").report["live_calls"] == 1
+
+
+def test_a_transcript_does_not_choose_the_provider_that_gets_a_key(provider, monkeypatch, tmp_path):
+    monkeypatch.setitem(keys._PROVIDERS, "openai", keys.Provider((), base_url=f"{provider.url}/v1"))
+    monkeypatch.setenv("OTR_API_KEY", "the-key")
+    run = captures.runs(next(name for name in captures.COMPLETE if "__openai_chat" in name))[0]
+    with pytest.raises(NoConsent, match=f"send your key to where it says: {provider.url}"):
+        play(Playable(run), Options(), Wishes(live_from=1), tmp_path)
+    assert not provider.hits
+    assert play(Playable(run), Options(yes=True), Wishes(live_from=1), tmp_path).live_calls
