@@ -16,6 +16,8 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import median
 from urllib.parse import urlsplit
@@ -177,13 +179,27 @@ def side_by_side(folder, load, senders):
     print(f"  {speeds[0] / speeds[1]:.1f} times MLflow's rate")
 
 
+def with_workers(folder, load, senders, count):
+    """They take turns, and each figure is a median. Many connections, since it is those that are dealt out."""
+    speeds, memory, senders = {1: [], count: []}, {}, max(senders, 4 * count)
+    for turn, workers in product(range(3), speeds):
+        store = folder / f"workers-{workers}-{turn}"
+        with otr_serve(store, "--workers", workers) as server:
+            speeds[workers].append(rate(server.http, load.bodies, senders, load.spans, partial(count_in, store)))
+            memory[workers] = max(memory.get(workers, 0), peak_megabytes(server.process.pid))
+    print(f"{load.spans:,} agent spans, {senders} senders, {os.cpu_count()} cores")
+    for workers, found in speeds.items():
+        print(f"  --workers {workers}{median(found):8,.0f} spans/s{memory[workers]:6.0f} MB at most")
+    print(f"  {median(speeds[count]) / median(speeds[1]):.2f} times one worker's rate", flush=True)
+
+
 def tiny_requests(folder):
     for senders, traces in ((1, 50), (32, 250)):
         spans = workload.spans(traces, mode="small")
         bodies = [request.SerializeToString() for span in spans for request in workload.batches([span])]
         store = folder / f"tiny-{senders}"
         with otr_serve(store) as server:
-            speed = rate(server.http, bodies, senders, len(bodies), lambda store=store: count_in(store))
+            speed = rate(server.http, bodies, senders, len(bodies), partial(count_in, store))
         print(f"Requests of one span, {senders} senders: {speed:,.0f} a second", flush=True)
 
 
@@ -211,13 +227,16 @@ def main():
     parser.add_argument("--traces", type=int, default=1000, help="of 20 spans each, for the comparison")
     parser.add_argument("--senders", type=int, default=4)
     parser.add_argument("--long", type=int, default=1_000_000, help="spans in the long load")
-    parser.add_argument("--only", choices=("peer", "tiny", "long"))
+    parser.add_argument("--workers", type=int, default=2, help="to set against one")
+    parser.add_argument("--only", choices=("peer", "workers", "tiny", "long"))
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="otr-ingest-") as temporary:
         folder = Path(temporary)
         load = None if options.only == "tiny" else Load(options.traces)
         if options.only in (None, "peer"):
             side_by_side(folder, load, options.senders)
+        if options.only in (None, "workers"):
+            with_workers(folder, load, options.senders, options.workers)
         if options.only in (None, "tiny"):
             tiny_requests(folder)
         if options.only in (None, "long"):
