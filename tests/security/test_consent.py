@@ -93,6 +93,15 @@ def test_the_question_is_one_line_of_plain_text(project):
     assert r"pass\n\n\x1b[2J\u202eok" in question
 
 
+def test_the_look_for_a_missing_module_gets_no_key(project):
+    project.write("python9", '#!/bin/sh\necho "$OPENAI_API_KEY" >> ../seen\nexit 1')
+    (project.folder / "python9").chmod(0o700)
+    recorded(project, changes={names.ENTRY: lambda entry: entry | {"command": ["./python9", "-m", "absent"]}})
+    project.env["OPENAI_API_KEY"] = "the-key"
+    assert "the module absent, is not in" in project.replay("--yes", "--isolation", "guard", status=2).stderr
+    assert ["the-key" in line for line in (project.folder.parent / "seen").read_text().splitlines()] == [False, False]
+
+
 def test_the_users_own_command_needs_no_consent_and_gets_its_own_classes(project):
     recorded(project)
     assert project.replay(*OURS).stdout == "STARTED Order(total=Decimal('49.99'))\n"
