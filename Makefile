@@ -29,9 +29,9 @@ test-semantic: $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python .venv-stacks/semantic --editable '.[semantic]' pytest
 	.venv-stacks/semantic/bin/pytest -m semantic tests/diffing/test_local_models.py
 
-test-scale: $(BIN)/uv
+test-scale: $(BIN)/uv $(COLLECTOR) .tools/seaweedfs/bin/weed
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-stacks/scale
-	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-stacks/scale --editable '.[spark,s3]' pytest
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-stacks/scale --editable '.[spark,s3]' pytest httpx
 	nice .venv-stacks/scale/bin/pytest -m scale tests/scale
 
 collector: $(COLLECTOR)
@@ -49,6 +49,9 @@ lint: $(VENV)/.tools
 format: $(VENV)/.tools
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+.tools/seaweedfs/bin/weed:
+	micromamba create --yes --quiet --prefix "$(CURDIR)/.tools/seaweedfs" --channel conda-forge seaweedfs
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -3,11 +3,13 @@
 import json
 import random
 from contextlib import ExitStack
+from pathlib import Path
 
 from click.testing import CliRunner
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
 from otel_agent_replay.cli import main
+from otel_agent_replay.core import home as homes
 from otel_agent_replay.store import upkeep
 from otel_agent_replay.store.snapshot import Snapshot
 from otel_agent_replay.store.writer import Writer
@@ -15,7 +17,11 @@ from tests.store.samples import NOON, any_value, entry, request, step
 
 
 def otr(home, *words, status=0):
-    result = CliRunner().invoke(main, ["--store", str(home), *map(str, words)], catch_exceptions=False)
+    result = CliRunner().invoke(
+        main,
+        ["--store", homes.name(home) if isinstance(home, Path) else home, *map(str, words)],
+        catch_exceptions=False,
+    )
     assert status in (None, result.exit_code), result.output
     return result
 

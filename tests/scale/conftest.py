@@ -4,7 +4,24 @@ from pathlib import Path
 
 import pytest
 
+from tests.collector.conftest import collector as collector
+from tests.support.buckets import seaweedfs
 from tests.support.programs import need
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with seaweedfs(tmp_path_factory.mktemp("s3")) as server, pytest.MonkeyPatch.context() as patch:
+        for name, value in server.env.items():
+            patch.setenv(name, value)
+        yield server
+
+
+@pytest.fixture
+def bucket(s3, project):
+    """The URL of a new store, which is the project's too."""
+    project.env |= s3.env | {"OTR_STORE": s3.new_store()}
+    return project.env["OTR_STORE"]
 
 
 @pytest.fixture(scope="session")

@@ -21,6 +21,7 @@ File = dict[str, Any]  # As an entry's `add` describes it.
 SAVED = "saved-"  # It sorts after the segments, so a bucket lists these without them.
 
 _ENTRIES_BETWEEN_SAVES = 500
+_OBJECTS_BETWEEN_SAVES = 32  # In a bucket, each entry is a request.
 _SAVED = re.compile(rf"{SAVED}(\d{{10}})\.listing", re.ASCII)
 
 
@@ -79,7 +80,8 @@ class Listing(Bookmark):
     @property
     def should_be_saved(self) -> bool:
         """Readers need one to pin, and only a newer one lets removed files go."""
-        return self.saved < max(0, self.last_removal, self.length - _ENTRIES_BETWEEN_SAVES + 1)
+        most = _ENTRIES_BETWEEN_SAVES if self.place.appends else _OBJECTS_BETWEEN_SAVES
+        return self.saved < max(0, self.last_removal, self.length - most + 1)
 
     def read_on(self) -> Self:
         """Take in the entries that have been appended since."""
