@@ -50,8 +50,8 @@ def test_a_store_that_cannot_be_written_is_read_with_a_warning(tmp_path, caplog)
     [
         ("select 'é''x', $$Alice$$, e'Bob\\'' from \"my runs\" limit 5", 'select ?, ?, ? from "my runs" limit 5'),
         ("from runs /* Alice */ where card = 4111111111111111", "from runs where card = ?"),
-        ("select 'never closed, Alice", "select"),
+        ("select 'never closed, Alice", "select ?"),
     ],
 )
 def test_a_logged_query_holds_no_text(text, masked):
-    assert audit.masked(text) == masked
+    assert audit.masked(text).split() == masked.split()

@@ -109,13 +109,13 @@ def test_an_outage_gets_a_status_that_senders_retry(s3, bucket):
 def test_showing_a_run_fetches_little_of_the_bucket(s3, bucket, project):
     home = homes.locate(bucket)
     with Writer(home) as writer:
-        for batch in workload.batches(workload.spans(1000, turns=3)):
+        for batch in workload.batches(workload.spans(1000)):
             writer.append(batch, "received")
     upkeep.compact(home)
     trace_id, _ = random.Random(0).choice(Reader(home).find_runs("true"))
     with s3.metered() as (project.env["AWS_ENDPOINT_URL"], sizes):
-        assert len(project.show("--trace-id", trace_id)["steps"]) == 5
-    assert 0 < sum(sizes) < upkeep.extent(home).size / 4
+        assert len(project.show("--trace-id", trace_id)["steps"]) == 19
+    assert 0 < sum(sizes) < upkeep.extent(home).size / 5
 
 
 @pytest.mark.parametrize(
