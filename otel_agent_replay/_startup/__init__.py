@@ -59,9 +59,7 @@ def instrument(store: str | os.PathLike[str] | None, endpoint: str | None) -> No
     from otel_agent_replay.project import settings
     from otel_agent_replay.recorder import faults
     from otel_agent_replay.recorder.recording import Recording, checked_endpoint
-    from otel_agent_replay.redact import secrets
 
-    secrets.learn_environment(os.environ)
     command, seed = [sys.executable, *sys.orig_argv[1:]], os.environ.get("PYTHONHASHSEED", "")
     try:
         chosen = settings.load(Path.cwd())
@@ -97,8 +95,10 @@ def _replay(folder: Path, is_child: bool) -> None:
     from otel_agent_replay.player.plan import Journal, Plan
     from otel_agent_replay.player.player import Player
     from otel_agent_replay.project import versions
+    from otel_agent_replay.redact import placeholders
 
     plan, journal = Plan.load(folder), Journal(folder)
+    placeholders.use_key(plan.key)
     guard = Guard(folder, Path(plan.root), plan.overlays, journal)
     kind = Player
     if plan.is_rebuilt:

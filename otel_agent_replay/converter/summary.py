@@ -101,6 +101,9 @@ def _foreign(span: Span) -> Summary:
             _add_reading(summary, span, reading)
     else:
         _add_reading(summary, span, reading)
+    is_redacted = span.attributes.get(names.FIDELITY) == "redacted"
+    if is_redacted and summary.fidelity == "rebuilt":
+        summary.fidelity = "redacted"
     summary.is_plain = summary.is_plain and not span.links
     if is_root:
         summary.join_keys.append(f"trace:{span.trace_id}")

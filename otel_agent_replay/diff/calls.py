@@ -15,6 +15,8 @@ _BOUNDARY = re.compile(r';\s*boundary="?([^";]+)"?')
 
 def meaning(kind: Kind, name: str, given: Any, body: bytes) -> dict[str, Any]:
     """Two calls are the same if these are equal."""
+    if kind == "process" and "command" in given:  # Its name is as much of that as there is room for.
+        name = name.partition(" ")[0]
     if kind not in HTTP_KINDS:
         return {kind: name, "arguments": unordered(given)}
     headers = noise.meaningful_headers(given["headers"])

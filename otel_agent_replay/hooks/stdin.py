@@ -14,7 +14,7 @@ from otel_agent_replay.core.boundary import Call
 from otel_agent_replay.hooks.calls import cross
 from otel_agent_replay.hooks.patching import patch
 from otel_agent_replay.hooks.reads import take
-from otel_agent_replay.redact import credentials, secrets
+from otel_agent_replay.redact import placeholders, secrets
 
 _NAMES = ("input", "getpass", "stdin")
 _DEBUGGERS = ("bdb", "pdb", "ipdb", "debugpy", "_pydev")
@@ -98,18 +98,14 @@ def _is_at_a_terminal() -> bool:
 
 
 def install_getpass(getpass: ModuleType) -> None:
-    names: dict[str, str] = {}
-
     @patch(getpass, "getpass")
     def ask_secret(original: Any, prompt: str = "Password: ", *args: Any, **kwargs: Any) -> Any:
         typed = []
 
         def perform() -> str | None:
             typed.append(secret := original(prompt, *args, **kwargs))
-            # A password that is typed twice must still be equal to itself in a replay.
-            name = names.setdefault(secret, f"TYPED_{len(names) + 1}_PASSWORD")
-            secrets.learn(name, secret)
-            return secret and f"{credentials.PLACEHOLDER}-{name}"
+            secrets.learn("TYPED_PASSWORD", secret)
+            return secret and placeholders.make("TYPED_PASSWORD", secret)
 
         placeholder = _ask("getpass", {"prompt": str(prompt)}, perform)
         return typed[0] if typed else placeholder

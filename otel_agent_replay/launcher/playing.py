@@ -10,6 +10,8 @@ from otel_agent_replay.launcher import stored
 from otel_agent_replay.launcher.forks.wishes import Wishes
 from otel_agent_replay.launcher.replay import Options, replay
 from otel_agent_replay.launcher.report import Report
+from otel_agent_replay.redact import placeholders
+from otel_agent_replay.redact.policy import Policy
 
 
 class Playable(NamedTuple):
@@ -20,6 +22,13 @@ class Playable(NamedTuple):
 
 def play(playable: Playable, options: Options, wishes: Wishes | None = None, home: Path = Path()) -> Report:
     """With `wishes` it is a fork, which is stored in `home`."""
+    placeholders.key_for_a_replay()
+    policy = Policy.here()
+    (report := _play(playable, options, wishes, home)).redact(policy)
+    return report
+
+
+def _play(playable: Playable, options: Options, wishes: Wishes | None, home: Path) -> Report:
     run, loop = playable
     has_code = run.entry or options.command
     if not has_code and (options.tools or options.run_tools):

@@ -14,7 +14,8 @@ from otel_agent_replay.core.span import Log
 from otel_agent_replay.core.tree import Tree
 from otel_agent_replay.launcher import steps
 from otel_agent_replay.launcher.forks.edits import with_answer
-from otel_agent_replay.redact import secrets
+from otel_agent_replay.redact.policy import Policy
+from otel_agent_replay.redact.redactor import Redactor
 
 
 def append(home: Path, run: Run, index: int, finding: dict[str, Any]) -> None:
@@ -34,7 +35,7 @@ def append(home: Path, run: Run, index: int, finding: dict[str, Any]) -> None:
         "event_name": names.RECONCILIATION,
         "trace_id": bytes.fromhex(step.trace_id or run.trace_id),
         "span_id": bytes.fromhex(step.span_id),
-        "body": {"string_value": secrets.scrub(json.dumps(finding).encode()).decode()},
+        "body": {"string_value": json.dumps(Redactor(Policy.here()).value(finding))},
     }
     request: Any = {"resource_logs": [{"scope_logs": [{"log_records": [record]}]}]}
     with Writer(home) as writer:

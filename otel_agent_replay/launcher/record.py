@@ -14,7 +14,6 @@ from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.launcher import commands
 from otel_agent_replay.project.settings import Settings
 from otel_agent_replay.recorder.recording import Recording
-from otel_agent_replay.redact import secrets
 from otel_agent_replay.store import layout
 
 _PASSED_ON = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
@@ -37,7 +36,6 @@ def record(
     commands.refuse_unhookable(command)
     if not homes.bucket_of(home):  # An outage must not keep the agent from starting.
         layout.check_version(home)
-    secrets.learn_environment(os.environ)
     seed = os.environ.get("PYTHONHASHSEED", "")
     seed = seed if seed.isdigit() else str(int.from_bytes(os.urandom(3)) + 1)
     recording = Recording(home, command, settings, endpoint, seed)

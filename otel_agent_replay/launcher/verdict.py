@@ -11,6 +11,8 @@ from otel_agent_replay.core.tree import FUNCTION_KINDS, Tree
 from otel_agent_replay.diff import fields, results
 from otel_agent_replay.launcher import misses
 from otel_agent_replay.launcher.report import Divergence, Report, Verdict
+from otel_agent_replay.redact import placeholders
+from otel_agent_replay.redact.holes import Holes
 
 
 class Judge:
@@ -25,6 +27,7 @@ class Judge:
         self._lacks: list[Divergence] = []
         self._blocked: dict[tuple[str, str], None] = {}
         self._files_changed: dict[str, None] = {}
+        self._holes = Holes()
         self._was_stopped = False
         self._has_entered = entry.kind == "command"
         self._has_end = bool(run.result) or run.outcome in ("ok", "error")
@@ -53,6 +56,8 @@ class Judge:
                 self._ended[event["step"]] = event["result"]
             case "crashed":
                 self._process_result["crashed_with"] = event["error"]
+            case "assumed":
+                self._holes.assumed |= event["values"]
             case "warning" if event["message"] not in report.warnings:
                 report.warnings.append(event["message"])
             case "file_differs":
@@ -91,6 +96,9 @@ class Judge:
             reason = f"step {nearest.index} was not recorded whole: {nearest.fidelity_reason}"
             self._lacks.append(Divergence(nearest.index, reason))
             return
+        if divergence.expected and divergence.actual:
+            left = self._holes.trial().left_of(divergence.expected, divergence.actual)
+            divergence.expected, divergence.actual = left if any(left) else (divergence.expected, divergence.actual)
         self._report.divergences.append(divergence)
         if nearest:
             self._report.changed |= misses.changed_hashes(nearest, miss)
@@ -107,7 +115,13 @@ class Judge:
         if not self._was_stopped and not self._lacks:
             self._check_the_end(status)
         self._add_hints()
-        at_best: Verdict = "consistent" if any(step.fidelity == "rebuilt" for step in self._matched) else "identical"
+        if count := len(self._holes.assumed):
+            report.warnings.append(
+                f"the agent came up with {count} hidden value{'s' * (count > 1)} by itself, which fit the recording's "
+                f"placeholders. To prove them the same, set {placeholders.KEY_VARIABLE} to the key that made those."
+            )
+        is_proved = not count and all(step.fidelity != "rebuilt" for step in self._matched)
+        at_best: Verdict = "identical" if is_proved else "consistent"
         report.verdict = "diverged" if report.divergences else "incomplete" if self._lacks else at_best
         report.divergences += self._lacks
 
@@ -165,10 +179,10 @@ class Judge:
         self._compare(step.index, f"step {step.index} ({step.name}) ran again, and ended differently", expected, actual)
 
     def _compare(self, step: int | None, reason: str, expected: dict[str, Any], actual: dict[str, Any]) -> None:
-        differences = fields.differences(results.comparable(expected), results.comparable(actual))
-        if not any(differences):
+        sides = results.comparable(expected), results.comparable(actual)
+        if not any(differences := fields.differences(*sides)) or self._holes.fit(*sides):
             return
-        if any(fields.differences(*(results.comparable(side, self._known_ids) for side in (expected, actual)))):
+        if not self._holes.fit(*(results.comparable(side, self._known_ids) for side in (expected, actual))):
             self._report.divergences.append(Divergence(step, reason, *differences))
         elif (note := "results were compared after renaming ids that libraries generate.") not in self._report.warnings:
             self._report.warnings.append(note)
@@ -191,6 +205,11 @@ class Judge:
         if skipped := ", ".join(dict.fromkeys(step.name for step in tools if not self._tree.runs_again(step))):
             warnings.append(
                 f"the bodies of {skipped} did not run. If one changes state in memory, try --run-tool NAME."
+            )
+        if placeholders.PATTERN.search(repr(self._report.divergences)) or self._run.fidelity == "redacted":
+            warnings.append(
+                "the agent got placeholders for what is hidden, so code that cuts, counts or checks such a value "
+                "goes another way. If one is no secret, name it in redact.allow and record again."
             )
         if not self._entry.whole_process:
             warnings.append("this run was replayed alone, so caches and the like lack what earlier runs left in them.")

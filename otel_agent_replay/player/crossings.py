@@ -115,7 +115,7 @@ class Answered(Crossing):
 
     def expect(self, field: str, recorded: Any, actual: Any) -> None:
         sides = ({field: self._player.comparable(side)} for side in (recorded, actual))
-        expected, found = fields.differences(*sides)
+        expected, found = self._player.hidden.left_of(*fields.differences(*sides))
         if expected or found:
             index = self.step.index
             self._player.diverge(index, f"the {field} of step {index} differs from the recording", expected, found)
@@ -138,15 +138,15 @@ class Rerun(Crossing):
         if value is END:
             self.close()
         elif self._result is not None and phase == "waiting":
-            self._result["returned"] = self._player.comparable(value, arguments=False)
+            self._result["returned"] = self._player.comparable(value)
         elif self._result is not None and phase == "reading":
-            self._result.setdefault("yielded", []).append(self._player.comparable(value, arguments=False))
+            self._result.setdefault("yielded", []).append(self._player.comparable(value))
 
     def _failed(self, phase: Phase, error: BaseException) -> None:
         if self._result is not None:
             self._result.pop("returned", None)
             raised = values.Encoded(credentials.in_error(values.encode(error)))
-            self._result["raised"] = self._player.comparable(raised, arguments=False)
+            self._result["raised"] = self._player.comparable(raised)
         self.close()
 
     def close(self, *, whole: bool = False) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 from otel_agent_replay.core.message import Exchange, Prompt, Reply
 from otel_agent_replay.core.run import Entry, Printed, Reads, Run, Step
+from otel_agent_replay.redact import placeholders
 
 VARIABLE = "OTR_REPLAY"
 # Where the launcher takes a fork's live calls.
@@ -44,6 +45,8 @@ class Plan:
     break_at: int | None = None
     lists_imports: bool = False
     fork: ForkPlan | None = None
+    # That of this machine's placeholders.
+    key: bytes = field(default_factory=placeholders.key_for_a_replay)
 
     def save(self, folder: Path) -> None:
         (folder / "plan").write_bytes(marshal.dumps(asdict(self), _MARSHAL_VERSION))

@@ -20,12 +20,13 @@ from otel_agent_replay.hooks import functions
 from otel_agent_replay.player import knocking
 from otel_agent_replay.player.crossings import Answered, Entered, Parked, Rerun
 from otel_agent_replay.player.guard import Guard
+from otel_agent_replay.player.hidden import Hidden
 from otel_agent_replay.player.matching import RecordedReads, Steps
 from otel_agent_replay.player.output import Output
 from otel_agent_replay.player.plan import Journal, Plan
 from otel_agent_replay.player.relocation import Relocation
 from otel_agent_replay.player.schedule import Idleness, Schedule
-from otel_agent_replay.redact import credentials, secrets
+from otel_agent_replay.redact import credentials
 
 T = TypeVar("T")
 _exit = os._exit
@@ -57,7 +58,8 @@ class Player(Boundary):
         self._lists_imports = plan.lists_imports and not is_child
         self.before_stopping: Callable[[], None] = lambda: None
         self._tree = Tree(self.run.steps)
-        self._steps = Steps(self.run.steps)
+        self.hidden = Hidden(plan, journal)
+        self._steps = Steps(self.run.steps, self.hidden.fits)
         self._relocation = Relocation(self.run, plan.root)
         self._reads = RecordedReads(self.run.reads)
         # Order is restored within the process that the run began in.
@@ -129,14 +131,12 @@ class Player(Boundary):
 
     def _meaning(self, call: Call) -> dict[str, Any]:
         given = values.Encoded(call.input) if call.kind in HTTP_KINDS else call.input
-        is_function = call.kind not in HTTP_KINDS
-        body = self._relocation.as_then(secrets.scrub(call.body))
-        return calls.meaning(call.kind, call.name, self.comparable(given, arguments=is_function), body)
+        body = self._relocation.as_then(call.body)
+        return calls.meaning(call.kind, call.name, self.comparable(given), body)
 
-    def comparable(self, value: Any, *, arguments: bool = True) -> Any:
-        """As the recorder would have written it."""
-        encoded = credentials.fields(values.encode(value)) if arguments else values.encode(value)
-        return json.loads(self._relocation.as_then(secrets.scrub(json.dumps(encoded).encode())))
+    def comparable(self, value: Any) -> Any:
+        """As the recorder would have written it, but for what it hides."""
+        return json.loads(self._relocation.as_then(json.dumps(values.encode(value)).encode()))
 
     def decode(self, encoded: Any, step: Step | None = None) -> Any:
         try:
@@ -147,7 +147,8 @@ class Player(Boundary):
 
     def _enter(self, call: Call, scope: Scope) -> Crossing:
         entry = self.entry
-        is_as_recorded = self._meaning(call) == calls.meaning("agent", entry.name, entry.input, b"")
+        recorded, made = calls.meaning("agent", entry.name, entry.input, b""), self._meaning(call)
+        is_as_recorded = recorded == made or (entry.whole_process and self.hidden.fits(recorded, made))
         if entry.whole_process and not is_as_recorded:
             self.warn(f"the program now calls {call.name} with other arguments. It was given the recorded ones.")
         self.journal.write("entered")
@@ -305,4 +306,4 @@ class Player(Boundary):
         self._output.let_through()
         if not self._is_child and (error := getattr(sys, "last_value", None)) is not None:
             raised = values.Encoded(credentials.in_error(values.encode(error)))
-            self.journal.write("crashed", error=self.comparable(raised, arguments=False))
+            self.journal.write("crashed", error=self.comparable(raised))

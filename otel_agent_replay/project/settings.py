@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from otel_agent_replay.core.errors import OtrError
-from otel_agent_replay.project import paths
+from otel_agent_replay.project import paths, redaction
 
 
 @dataclass(slots=True)
@@ -77,11 +77,20 @@ def load(start: Path) -> Settings:
     return Settings()
 
 
+def redaction_in(file: Path) -> dict[str, Any]:
+    """The `[redact]` table of a file of settings, or a file that is that table alone."""
+    table = _parse(file)
+    table = table.get("tool", {}).get("otr", table)
+    return _checked({"redact": table.get("redact", table)}, file).redact
+
+
 def _parse(file: Path) -> dict[str, Any]:
     import tomllib
 
     try:
         return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise OtrError(f"Cannot read {file}: {error.strerror}. Check its permissions.") from None
     except UnicodeError:
         raise OtrError(f"{file} is not UTF-8. Save it again in that encoding.") from None
     except tomllib.TOMLDecodeError as error:
@@ -96,4 +105,6 @@ def _checked(table: dict[str, Any], file: Path) -> Settings:
         accepts, wanted = _RULES[name]
         if not accepts(value):
             raise OtrError(f"In {file}, {name} is {value!r}. It must be {wanted}.")
+    if fault := redaction.fault_in(values.get("redact", {})):
+        raise OtrError(f"In {file}, {fault}.")
     return Settings(**values)

@@ -17,8 +17,10 @@ from otel_agent_replay.receiver.counters import Counters
 from otel_agent_replay.receiver.decoding import from_protobuf, signals
 from otel_agent_replay.receiver.decoding.signals import LOGS, METRICS, TRACES, Rejected, Signal
 from otel_agent_replay.receiver.encodings import Encoding
+from otel_agent_replay.receiver.redacting import Gate
 from otel_agent_replay.receiver.refusals import Forbidden, Malformed, Refusal, Unauthenticated, Unavailable
 from otel_agent_replay.receiver.room import Lease, Room
+from otel_agent_replay.redact.policy import Policy
 from otel_agent_replay.store.tokens import Role, Tokens
 from otel_agent_replay.store.writer import Writer
 
@@ -73,7 +75,7 @@ class _Rejections:
 class Intake:
     def __init__(self, writer: Writer, tokens: Tokens, counters: Counters, limit: int) -> None:
         self.tokens, self.counters, self.limit = tokens, counters, limit
-        self._writer = writer
+        self._writer, self._gate = writer, Gate(Policy.here())
         self._bodies = Room(_BODY_BYTES, _PATIENCE_SECONDS, _MAX_WAITING)
         self._parsed = Room(2 * from_protobuf.PIECE_WEIGHT)
         self._complaint: str | None = None
@@ -156,6 +158,7 @@ class Intake:
             self.counters.add("discarded_records", count, service.name)
             return
         try:
+            self._gate.redact(request)
             self._writer.append(request, "received")
         except OtrError as error:
             raise self.store_failed(str(error)) from None

@@ -114,6 +114,7 @@ class Assembler:
                 command.provenance["packages"] = record["packages"]
             case "crash":
                 command.crash = record["error"]
+                self._runs[command.id].redacted |= record.get("redacted", False)
             case "lost":
                 self._take_loss(record)
             case "notes":
@@ -142,7 +143,7 @@ class Assembler:
             command.notes_seen += 1
             run.notes.append([command.notes_seen, record["pid"], *note])
             run.note_bytes += len(json.dumps(note))
-            run.redacted |= record.get("redacted", False)
+            run.redacted |= run_id in record.get("redacted", ())
             if run.note_bytes > _MOST_NOTE_BYTES:
                 run.trace_is_fixed = True
                 run.note_spans += 1
@@ -216,7 +217,8 @@ class Assembler:
         begin = {**_without_body(record), "prologue": [host.begin["trace"], command.prologues[pid]]}
         is_request = record["entry"] == "request"
         command.serves_requests |= is_request
-        self._runs[record["id"]] = _Run(begin, trace_is_fixed=record["parent"] is not None, counts=not is_request)
+        is_joined = record["parent"] is not None
+        self._runs[record["id"]] = _Run(begin, trace_is_fixed=is_joined, redacted=host.redacted, counts=not is_request)
 
     def _end_run(self, end: Record) -> Iterator[Span]:
         run, held = self._runs.pop(end["id"]), self._held.pop(end["id"], [])

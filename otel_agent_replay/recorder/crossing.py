@@ -81,7 +81,7 @@ class RecordedCrossing(Crossing):
             "kind": call.kind,
             "name": call.name,
             "task": self.scope.task,
-            "input": call.input if self._is_http else credentials.fields(values.encode(call.input)),
+            "input": call.input if self._is_http else values.encode(call.input),
             "attributes": call.attributes,
             "correlation": self.scope.correlation,
             "missing": call.missing,
@@ -161,7 +161,7 @@ class RecordedCrossing(Crossing):
             self.inner.run.ended = True
             end["correlation"] = self.inner.correlation
         if self._call.kind == "http" and pieces:
-            end["output"], pieces = tokens.note_in_response(self._call, end["output"], pieces)
+            tokens.note_in_response(self._call, end["output"], pieces)
         elif self._call.kind == "tool":
             tokens.note_in_result(self._call, end.get("output"))
         content = {"cuts": list(map(len, pieces))} if self._is_http else {"items": pieces}

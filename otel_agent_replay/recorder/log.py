@@ -1,4 +1,4 @@
-"""What one process writes to the spool: scrubbed, in order, and within the spool's limit."""
+"""What one process writes to the spool: redacted, in order, and within the spool's limit."""
 
 import os
 import threading
@@ -9,7 +9,11 @@ from typing import Any
 
 from otel_agent_replay.core import scope as scopes
 from otel_agent_replay.core.scope import Scope
-from otel_agent_replay.redact import secrets
+from otel_agent_replay.recorder import faults, redacting
+from otel_agent_replay.recorder.printing import Lines
+from otel_agent_replay.redact import steps
+from otel_agent_replay.redact.policy import Policy
+from otel_agent_replay.redact.redactor import Redactor
 from otel_agent_replay.spool import frames
 from otel_agent_replay.spool.writer import SpoolWriter
 
@@ -20,6 +24,7 @@ class Log:
     def __init__(self, spool: SpoolWriter, warn: Callable[[str], None]) -> None:
         self.spool = spool
         self._warn = warn
+        self._redactor = Redactor(Policy.of(spool.about["settings"]["redact"], spool.about["root"]))
         self.reset()
 
     def reset(self) -> None:
@@ -31,6 +36,7 @@ class Log:
         self._writing = self._is_failing = False
         self._frames: deque[bytes] = deque()
         self._notes: deque[list[Any]] = deque()
+        self._lines = Lines()
         self._last_time = 0
 
     def now(self) -> int:
@@ -43,18 +49,24 @@ class Log:
         """Reads are too many for a write each. They go with the next record."""
         self._notes.append([scope.run.id, scope.step, scope.task, source, site, value])
         if len(self._notes) >= _MOST_PENDING_NOTES or source == "file":
-            self.flush()
+            self._flush_notes()
 
     def write(self, record: dict[str, Any], body: bytes = b"", *, always: bool = False) -> bool:
         """False if the spool or its disk has no room for it. `always` is for small records that close a step."""
-        with self._lock, scopes.entered(scopes.MUTED):
-            self._queue_notes()
-            is_queued = self._queue(record, body, always=always)
-            return self._drain() and is_queued
+        with scopes.entered(scopes.MUTED):
+            record, body = redacting.clean(self._redactor, record, body)
+            with self._lock:
+                self._queue_notes(record["id"] if record["type"] == "end" else "")
+                is_queued = self._queue(record, body, always=always)
+                return self._drain() and is_queued
 
     def flush(self) -> None:
+        """Unfinished lines of output too."""
+        self._flush_notes(None)
+
+    def _flush_notes(self, ended_run: str | None = "") -> None:
         with self._lock, scopes.entered(scopes.MUTED):
-            self._queue_notes()
+            self._queue_notes(ended_run)
             self._drain()
 
     def lose(self, run_id: str, what: str) -> None:
@@ -74,21 +86,28 @@ class Log:
             self._marked.add(run_id)
             self._queue({"type": "lost", "run": run_id, "cause": cause}, b"", always=True)
 
-    def _queue_notes(self) -> None:
-        notes = [self._notes.popleft() for _ in range(len(self._notes))]
-        if notes and not self._queue({"type": "notes", "notes": notes}, b"", always=False):
+    def _queue_notes(self, ended_run: str | None) -> None:
+        notes = self._lines.passing([self._notes.popleft() for _ in range(len(self._notes))])
+        if not (notes := notes + self._lines.release(ended_run)):
+            return
+        try:
+            clean = steps.notes(self._redactor, notes)
+        except Exception as error:  # What cannot be redacted is not kept.
+            faults.report(error)
+            for run_id in {note[0] for note in notes}:
+                self.mark(run_id, "the recorder failed")
+            return
+        redacted = list({old[0] for old, new in zip(notes, clean, strict=True) if old != new})
+        if not self._queue({"type": "notes", "notes": clean, "redacted": redacted}, b"", always=False):
             for run_id in {note[0] for note in notes}:
                 self.lose(run_id, "reads")
 
     def _queue(self, record: dict[str, Any], body: bytes, *, always: bool) -> bool:
         record["pid"] = self._pid
         text = frames.to_json(record).encode()
-        clean_text, clean_body = secrets.scrub(text), secrets.scrub(body)
-        if clean_text is not text or clean_body is not body:
-            clean_text = b'{"redacted":true,' + clean_text[1:]
-        if not always and not self.spool.has_room(len(clean_text) + len(clean_body)):
+        if not always and not self.spool.has_room(len(text) + len(body)):
             return False
-        self._frames.append(frames.frame(clean_text, clean_body))
+        self._frames.append(frames.frame(text, body))
         return True
 
     def _drain(self) -> bool:

@@ -18,7 +18,7 @@ from otel_agent_replay.recorder.crossing import RecordedCrossing
 from otel_agent_replay.recorder.faults import contained
 from otel_agent_replay.recorder.log import Log
 from otel_agent_replay.recorder.turns import Turns
-from otel_agent_replay.redact import credentials
+from otel_agent_replay.redact import credentials, secrets
 from otel_agent_replay.spool.writer import SpoolWriter
 
 T = TypeVar("T")
@@ -38,6 +38,7 @@ class Recorder(Boundary):
         self._has_hosted = False
         self._printing = threading.RLock()
         self._variables: dict[str, str | None] = {}
+        self._allowed = frozenset(spool.about["settings"]["redact"].get("allow", ()))
         facts: dict[str, Any] = {"type": "process", "packages": versions.installed()}
         if not is_child:
             facts["command"] = credentials.command(paths.portable([sys.executable, *sys.orig_argv[1:]], self.root))
@@ -87,8 +88,13 @@ class Recorder(Boundary):
     def variable(self, name: str, scope: Scope, value: str | None) -> str | None:
         if self._variables.get(name, ...) != value:
             self._variables[name] = value
-            self._note(scope, "env", name, credentials.variable(name, value))
+            self._note_variable(scope, name, value)
         return value
+
+    @contained
+    def _note_variable(self, scope: Scope, name: str, value: str | None) -> None:
+        is_allowed = not self._allowed.isdisjoint((name, value))
+        self.log.note(scope, "env", name, value if is_allowed else secrets.variable(name, value))
 
     @contained
     def _note(self, scope: Scope, source: str, site: str, value: Any) -> None:

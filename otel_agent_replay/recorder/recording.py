@@ -17,7 +17,9 @@ from otel_agent_replay.project import paths, versions
 from otel_agent_replay.project.settings import Settings
 from otel_agent_replay.recorder import faults, ids
 from otel_agent_replay.recorder.log import Log
-from otel_agent_replay.redact import credentials
+from otel_agent_replay.redact import credentials, secrets
+from otel_agent_replay.redact.policy import Policy
+from otel_agent_replay.redact.redactor import Redactor
 from otel_agent_replay.spool import frames, writer
 
 _DELIVERY_PATIENCE_SECONDS = 5.0
@@ -48,11 +50,11 @@ def _name_of(command: list[str]) -> str:
     return os.path.basename(command[0])
 
 
-def _resource(name: str) -> dict[str, str]:
+def _resource(name: str, redactor: Redactor) -> dict[str, str]:
     pairs = (pair.partition("=") for pair in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", "").split(","))
     given = {key.strip(): unquote(value.strip()) for key, equals, value in pairs if equals}
     service = os.environ.get("OTEL_SERVICE_NAME") or given.get("service.name") or name.removesuffix(".py")
-    return {**given, "service.name": service}
+    return {**redactor.value(given), "service.name": service}
 
 
 class Recording:
@@ -72,11 +74,13 @@ class Recording:
         self._root, folder = place or (paths.find_root(Path.cwd()), Path.cwd())
         self._id, self.trace_id = ids.span_id(), ids.trace_id()
         name = _name_of(command)
+        secrets.learn_environment(os.environ)
+        redactor = Redactor(Policy.of(settings.redact, self._root).checked())
         about = {
             "root": str(self._root),
             "endpoint": endpoint,
             "settings": asdict(settings) | {"webhook": ""},  # Its address is often a credential.
-            "resource": _resource(name),
+            "resource": _resource(name, redactor),
             "run": {"id": self._id, "trace": self.trace_id},
             **(more or {}),
         }

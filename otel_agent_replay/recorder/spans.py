@@ -11,6 +11,7 @@ from otel_agent_replay.core.run import HTTP_KINDS, Outcome, Step
 from otel_agent_replay.core.span import Link, Span
 from otel_agent_replay.recorder import conventions
 from otel_agent_replay.recorder.conventions import to_json
+from otel_agent_replay.redact import placeholders
 from otel_agent_replay.spool.frames import Record
 
 
@@ -59,7 +60,7 @@ def _span(role: str, begin: Record, end: Record, about: dict[str, Any]) -> Span:
         names.STEP_SETUP: begin.get("setup") or None,
         names.OUTCOME: result,
         names.FIDELITY: "missing" if missing else "redacted" if redacted else "exact",
-        names.FIDELITY_REASON: missing or (redacted and "a secret was replaced by its placeholder") or None,
+        names.FIDELITY_REASON: missing or (redacted and placeholders.REASON) or None,
         names.UNFINISHED: end.get("unfinished"),
         names.INPUT: to_json(begin["input"]) if "input" in begin else None,
         names.OUTPUT: to_json(end["output"]) if "output" in end else None,
@@ -89,14 +90,15 @@ def _failure(result: Outcome, end: Record) -> tuple[str, str]:
 
 
 def step(begin: Record, end: Record, about: dict[str, Any]) -> Span:
+    if "fork" in about and placeholders.PATTERN.search(repr([begin, end | {"notes": None}])):  # Its parent's.
+        end = end | {"redacted": True}
     span = _span("step", begin, end, about)
     span.attributes |= {names.STEP_INDEX: begin["index"], names.STEP_KIND: begin["kind"], **begin["attributes"]}
     if begin["body"]:
         span.attributes[names.REQUEST_BODY] = begin["body"]
     pieces = end.get("items", [])
     if body := end.get("body"):
-        # Scrubbing a secret changes the length, and the chunks' ends are then unknown.
-        cuts = end["cuts"] if sum(end["cuts"]) == len(body) else [len(body)]
+        cuts = end["cuts"]
         pieces = [body[start:stop] for start, stop in pairwise(accumulate(cuts, initial=0))]
         span.attributes |= {names.RESPONSE_BODY: body, names.RESPONSE_CUTS: to_json(cuts)}
     found = Step(begin["index"], begin["kind"], begin["name"], begin["input"], begin["body"], end.get("output"), pieces)

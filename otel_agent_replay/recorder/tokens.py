@@ -1,9 +1,11 @@
 """Credentials that an answer hands out, as a token endpoint's does. The log then replaces them wherever they go."""
 
+from contextlib import suppress
 from typing import Any
 
 from otel_agent_replay.core import values
 from otel_agent_replay.core.boundary import Call
+from otel_agent_replay.providers import wire
 from otel_agent_replay.redact import secrets
 from otel_agent_replay.spool import frames
 
@@ -20,17 +22,9 @@ def note_in_result(call: Call, result: Any) -> None:
         secrets.learn_issued(text.encode(), lambda: _question(call))
 
 
-def note_in_response(call: Call, head: dict[str, Any], pieces: list[bytes]) -> tuple[dict[str, Any], list[bytes]]:
-    """The response to record. One that holds a credential is kept uncompressed, so that it can be replaced."""
-    from otel_agent_replay.providers import wire
-
-    if sum(map(len, pieces)) > _LARGEST_ANSWER:
-        return head, pieces
-    encoding = wire.header(head["headers"], "content-encoding")
-    try:
-        body = wire.decompress(b"".join(pieces), encoding)
-    except ValueError:
-        return head, pieces
-    if len(body) > _LARGEST_ANSWER or not secrets.learn_issued(body, lambda: _question(call)) or not encoding:
-        return head, pieces
-    return {**head, "headers": [pair for pair in head["headers"] if pair[0].lower() != "content-encoding"]}, [body]
+def note_in_response(call: Call, head: dict[str, Any], pieces: list[bytes]) -> None:
+    if sum(map(len, pieces)) <= _LARGEST_ANSWER:
+        with suppress(ValueError):
+            body = wire.decompress(b"".join(pieces), wire.header(head["headers"], "content-encoding"))
+            if len(body) <= _LARGEST_ANSWER:
+                secrets.learn_issued(body, lambda: _question(call))

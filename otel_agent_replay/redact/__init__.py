@@ -1,1 +1,1 @@
-"""What never reaches the spool. The player applies the same policy before it matches a call."""
+"""What is never kept: secrets and personal data become placeholders, and a replay sees through those."""

@@ -1,16 +1,16 @@
 """Credentials that are known by their place: a header, a part of a URL, a field, a flag or a variable's name."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
 PLACEHOLDER = "otr-redacted"
-# What the environment's secret variables hold, however short.
-known_values: set[str] = set()
-# A shorter value, or one made of letters alone, is too likely to be an ordinary word.
-LOOKS_SECRET = re.compile(r"(?=.{8})(?![a-zA-Z]{0,19}$).*", re.DOTALL)
+# What the environment's secret variables hold, however short, each with its kind and itself.
+known_values: dict[str, tuple[str, str]] = {}
+# Anything else is too likely to be an ordinary word or number.
+LOOKS_SECRET = re.compile(r"(?:(?=.{8})(?![a-zA-Z]{0,11}$)|(?=.{6})(?=.*[0-9])(?=.*[a-zA-Z])).*", re.DOTALL)
 
 _CREDENTIAL = (
     r"pass(word|wd|phrase)|secret|credentials?|authorization|cookies?"
@@ -24,18 +24,18 @@ _HEADER_OR_VARIABLE = re.compile(
 )
 _PARAMETER = re.compile(rf"(.*_)?({_CREDENTIAL}|signature)")
 # With an ordinary word for a value, as in `?key=colour`, these say what is asked, and a replay must compare them.
-_AMBIGUOUS_PARAMETERS = ("key", "token", "auth", "sig", "appid")
+AMBIGUOUS_PARAMETERS = ("key", "token", "auth", "sig", "appid")
 _NO_CREDENTIAL = re.compile(
     r"(.*_)?(idempotency|partition|cache|sort|primary|public|page|next|continuation|sec_websocket)_(key|token)"
     r"|.*_(file|path|dir|name|url|enabled)|google_application_credentials"
     r"|(.*_)?(max|min)_(\w+_)?token|.*_(length|limit|size|count|ttl|timeout|seconds|minutes|hours|days)"
 )
 # A long user name with no password is a token, as in a git remote or an error tracker's address.
-_PASSWORD_IN_URL = re.compile(r"(://(?:[^/?#:@\s]*:|(?=[\w-]{24,}@)))[^/?#\s]+@")
-_HEADER_IN_COMMAND = re.compile(r"(?i)(?<![\w-])((authorization|cookie|\w+-[\w-]+): ?(?:[a-z]{3,9} )?)[^\s'\"]{8,}")
+_PASSWORD_IN_URL = re.compile(r"(://(?:[^/?#:@\s]*+:|(?=[\w-]{24,}+@)))[^/?#\s]+@")
+_HEADER_IN_COMMAND = re.compile(r"(?i)(?<![\w-])((authorization|cookie|\w++-[\w-]++): ?(?:[a-z]{3,9} )?)[^\s'\"]{8,}")
 _LOGIN_FLAGS = ("-u", "--user", "--proxy-user")
 _PASSWORD_IN_SETTINGS = re.compile(r"(?i)\b((?:password|pwd|accountkey)=)[^;&\s]+")
-_QUERY_PARAMETER = re.compile(r"(?<=[?&])([^=&#?]+)=([^&#]+)")
+_QUERY_PARAMETER = re.compile(r"(?<=[?&])([^=&#?]{1,100}+)=([^&#]+)")
 _JSON_FIELD = re.compile(rb'(?<!\\)("([\w-]{3,40})"\s*:\s*)"(?:[^"\\]|\\.)+"')
 _LARGEST_LOGIN = 8192
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[-. ]")
@@ -48,22 +48,23 @@ def _snake_case(name: str) -> str:
 @lru_cache(maxsize=4096)
 def names_a_secret(name: str) -> bool:
     """For the name of a header, an environment variable or a command's flag."""
-    name = _snake_case(name)
+    name = _snake_case(name[-200:])
     return bool(_HEADER_OR_VARIABLE.fullmatch(name)) and not _NO_CREDENTIAL.fullmatch(name)
 
 
 @lru_cache(maxsize=4096)
-def _names_a_secret_field(name: str) -> bool:
+def names_a_secret_field(name: str) -> bool:
     return len(name) < 100 and bool(_FIELD.fullmatch(_snake_case(name)))
+
+
+@lru_cache(maxsize=4096)
+def names_a_secret_parameter(name: str) -> bool:
+    return bool(_PARAMETER.fullmatch(_snake_case(name)))
 
 
 def names_an_issued_secret(name: str) -> bool:
     """For a field of an answer."""
-    return name.lower() in ("token", "jwt") or _names_a_secret_field(name)
-
-
-def headers(pairs: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
-    return [(name, value) for name, value in pairs if not names_a_secret(name)]
+    return name.lower() in ("token", "jwt") or names_a_secret_field(name)
 
 
 def response_headers(pairs: Iterable[tuple[str, str]]) -> list[list[str]]:
@@ -81,7 +82,7 @@ def url(address: str) -> str:
     def parameter(found: re.Match[str]) -> str:
         name, value = _snake_case(found[1]), found[2]
         may_be_key = LOOKS_SECRET.fullmatch(value) or unquote(value) in known_values
-        is_secret = may_be_key if name in _AMBIGUOUS_PARAMETERS else _PARAMETER.fullmatch(name)
+        is_secret = may_be_key if name in AMBIGUOUS_PARAMETERS else _PARAMETER.fullmatch(name)
         return f"{found[1]}={PLACEHOLDER}" if is_secret else found[0]
 
     if "@" in address:
@@ -119,16 +120,14 @@ def _in_text(text: str) -> str:
     return re.sub(r"[^\s'\"]+", lambda word: url(word[0]), text) if "?" in text or "@" in text else text
 
 
-def fields(value: Any) -> Any:
-    """Typed JSON without the text of fields such as `api_key` and `password`, or the password in an address."""
-    if type(value) is str and "://" in value[:40] and "@" in value:
-        return _PASSWORD_IN_URL.sub(rf"\1{PLACEHOLDER}@", value)
+def fields(value: Any, hide: Callable[[str], str]) -> Any:
+    """Typed JSON without the text of fields such as `api_key` and `password`."""
     if type(value) is list:
-        return [fields(item) for item in value]
+        return [fields(item, hide) for item in value]
     if type(value) is not dict:
         return value
     return {
-        key: PLACEHOLDER if item and type(item) is str and _names_a_secret_field(key) else fields(item)
+        key: hide(item) if type(item) is str and names_a_secret_field(key) else fields(item, hide)
         for key, item in value.items()
     }
 
@@ -152,7 +151,7 @@ def body(data: bytes, content_type: str) -> bytes:
         return data
 
     def field(found: re.Match[bytes]) -> bytes:
-        is_secret = _names_a_secret_field(found[2].decode())
+        is_secret = names_a_secret_field(found[2].decode())
         return b'%s"%s"' % (found[1], PLACEHOLDER.encode()) if is_secret else found[0]
 
     return _JSON_FIELD.sub(field, data)

@@ -1,37 +1,63 @@
-"""Credentials that are known by their value, and replaced wherever they turn up."""
+"""Secrets that are known by their value, and replaced wherever they turn up."""
 
-import hashlib
 import json
 import re
-from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
-from otel_agent_replay.redact import credentials
+from otel_agent_replay.redact import credentials, edits, formats, placeholders
 
-_URL_PASSWORD = re.compile(r"://(?:[^/?#:@\s]*:)?([^/?#\s]+)@")
 # A field of JSON, a form or XML, whose value is one long word.
-_LONG_FIELD = re.compile(r'["&<]([\w-]{3,40})(?:"\s*:\s*"|=|>)([\w.~+/=%|:\\-]{16,})(?=["&<\r\n]|$)', re.ASCII)
-_SIGNED_CLAIMS = re.compile(r"eyJ[\w-]+\.[\w-]+\.(?=[\w-]{16,}$)")
+_LONG_FIELD = re.compile(r'["&<]([\w-]{3,40})(?:"\s*:\s*"|=|>)([\w.~+/=%|:\\-]{16,}+)(?=["&<\r\n]|$)', re.ASCII)
+# An ordinary word or a small number, which stands for much else besides.
+_COMMON = re.compile(r"[a-z]{0,19}|[\d.]{0,5}|.{0,2}|.{4097,}", re.DOTALL)
+_WHOLE_WORDS_BELOW = 12
 
-_from_environment: dict[bytes, bytes] = {}
+
+class Values:
+    """Each spelling of a value, with its kind and the value. A change makes a new dict: threads are reading."""
+
+    def __init__(self, most: int | None = None) -> None:
+        self.known: dict[str, tuple[str, str]] = {}
+        self._most = most
+
+    def add(self, kind: str, value: str) -> None:
+        if value not in self.known and (self._most is None or not _COMMON.fullmatch(value)):
+            spellings = dict.fromkeys((value, edits.without_backslashes(value).text), (kind, value))
+            self.known = dict([*self.known.items(), *spellings.items()][-(self._most or 0) :])
+
+    def find(self, text: str) -> Iterator[tuple[int, int, str, str]]:
+        for spelling, (kind, value) in self.known.items():
+            end = 0
+            while (start := text.find(spelling, end)) >= 0:
+                end = start + len(spelling)
+                may_be_part = self._most and len(spelling) < _WHOLE_WORDS_BELOW
+                if not (may_be_part and (text[start - 1 : start].isalnum() or text[end : end + 1].isalnum())):
+                    yield start, end, kind, value
+
+
+# A variable's kind is its name.
+from_environment = Values()
 # Only the latest, since a service is handed tokens for as long as it runs.
-_issued: deque[dict[bytes, bytes]] = deque(maxlen=64)
-_placeholders: dict[bytes, bytes] = {}
+issued = Values(most=128)
+# What went out in a request's headers. It may have come from a vault or a file.
+sent = Values(most=16)
 
 
 def learn(name: str, value: str) -> None:
     """Take note of an environment variable, if it holds a secret."""
-    kept = credentials.variable(name, value)
-    if kept is None or kept == value or credentials.PLACEHOLDER in value:
+    if credentials.PLACEHOLDER in value:
         return
-    if password := not credentials.names_a_secret(name) and _URL_PASSWORD.search(value):
-        value, kept = password[1], credentials.PLACEHOLDER
-    credentials.known_values.add(value)
-    if credentials.LOOKS_SECRET.fullmatch(value):
-        _from_environment.update(_spellings(value, kept))
-        _publish()
+    if credentials.names_a_secret(name) and credentials.variable(name, value) != value:
+        found = [(name, value), (name, value.strip())]
+    else:
+        hits = formats.others(value) if "=" in value or "://" in value else ()
+        found = [("secret", unquote(value[start:end])) for start, end, _ in hits]
+    for kind, secret in found:
+        credentials.known_values.setdefault(secret, (kind, secret))
+        if credentials.LOOKS_SECRET.fullmatch(secret):
+            from_environment.add(kind, secret)
 
 
 def learn_environment(environment: Mapping[str, str]) -> None:
@@ -39,44 +65,38 @@ def learn_environment(environment: Mapping[str, str]) -> None:
         learn(name, value)
 
 
-def learn_issued(answer: bytes, question: Callable[[], bytes]) -> bool:
-    """Take note of the credentials in an answer's fields. True if it has any.
+def variable(name: str, value: str | None) -> str | None:
+    """What a variable is recorded as, and so reads as in a replay."""
+    if not value or credentials.PLACEHOLDER in value:
+        return value
+    if known := credentials.LOOKS_SECRET.fullmatch(value) and credentials.known_values.get(value):
+        return placeholders.make(*known)
+    kept = credentials.variable(name, value)
+    if kept == f"{credentials.PLACEHOLDER}-{name}":
+        return placeholders.make(name, value)
+    # A secret within it gets the placeholder that it has everywhere else.
+    hits = formats.others(value)
+    found = [(start, end, placeholders.make("secret", unquote(value[start:end]))) for start, end, _ in hits]
+    return edits.apply(value, edits.in_order(found)) if found else kept
+
+
+def learn_sent(header: str) -> None:
+    """Take note of the value of a header that holds a credential."""
+    value = formats.without_claims(header.removeprefix("Bearer "))
+    is_new = value not in credentials.known_values and credentials.PLACEHOLDER not in value
+    if is_new and len(value) >= _WHOLE_WORDS_BELOW and " " not in value and formats.is_random(value):
+        sent.add("token", value)
+
+
+def learn_issued(answer: bytes, question: Callable[[], bytes]) -> None:
+    """Take note of the credentials in an answer's fields.
 
     What only echoes the question is the agent's own value, which it would have in a replay too.
     """
-    fields = _LONG_FIELD.findall("&" + answer.decode("latin-1"))
-    found = [value for name, value in fields if credentials.names_an_issued_secret(name)]
-    found = [value for value in found if "://" not in value and credentials.PLACEHOLDER not in value]
-    found = [value for value in found if value.encode() not in question()]
-    for written in found:
-        # A JWT is useless without its signature, and the agent may read its claims.
-        value = written = _SIGNED_CLAIMS.sub("", written, count=1)
-        with suppress(ValueError):
-            value = unquote(json.loads(f'"{written}"'))
-        placeholder = f"{credentials.PLACEHOLDER}-{hashlib.sha256(written.encode()).hexdigest()[:11]}"
-        spellings = _spellings(written, placeholder) | _spellings(value, placeholder)
-        if spellings not in list(_issued):
-            _issued.append(spellings)
-            _publish()
-    return bool(found)
-
-
-def _spellings(value: str, placeholder: str) -> dict[bytes, bytes]:
-    raw = value.encode(errors="surrogateescape")
-    spellings = raw, json.dumps(value)[1:-1].encode(), quote(raw, safe="").encode()
-    return dict.fromkeys(spellings, json.dumps(placeholder)[1:-1].encode())
-
-
-def _publish() -> None:
-    """The longest go first, in case one secret holds another. A new dict, since other threads are reading."""
-    global _placeholders
-    known = {secret: placeholder for issued in list(_issued) for secret, placeholder in issued.items()}
-    _placeholders = dict(sorted((known | _from_environment).items(), key=lambda pair: -len(pair[0])))
-
-
-def scrub(data: bytes) -> bytes:
-    """Returns `data` itself if it holds no known secret."""
-    for secret, placeholder in _placeholders.items():
-        if secret in data:
-            data = data.replace(secret, placeholder)
-    return data
+    for name, written in _LONG_FIELD.findall("&" + answer.decode("latin-1")):
+        is_new = "://" not in written and credentials.PLACEHOLDER not in written
+        if is_new and credentials.names_an_issued_secret(name) and written.encode() not in question():
+            value = formats.without_claims(written)
+            with suppress(ValueError):
+                value = unquote(json.loads(f'"{value}"'))
+            issued.add("token", value)

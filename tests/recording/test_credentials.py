@@ -108,8 +108,7 @@ def test_commands(words, kept):
     assert credentials.command(words) == (kept or words)
 
 
-def test_addresses_in_arguments_and_in_long_errors():
-    assert credentials.fields({"dsn": "postgres://app:hunter2@db"}) == {"dsn": "postgres://app:otr-redacted@db"}
+def test_addresses_in_long_errors():
     assert credentials.in_error("x" * 5000 + " http://a/?api_key=abc failed").endswith("?api_key=otr-redacted failed")
 
 

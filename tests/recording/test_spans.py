@@ -102,7 +102,7 @@ def test_credentials_never_reach_the_spool_and_a_replay_needs_none(project):
     assert b"chatcmpl-" in spooled and b"SECRET-" not in spooled
     del project.env["OPENAI_API_KEY"], project.env["OPENAI_BASE_URL"]
     assert project.replay().stdout == recorded.stdout
-    assert project.runs()[0]["fidelity"] == "exact"
+    assert [step["fidelity"] for step in project.show()["steps"]] == ["exact"] * 4 + ["redacted"]
 
 
 def test_a_key_from_the_environment_is_replaced_in_a_prompt_too(project):
@@ -111,7 +111,7 @@ def test_a_key_from_the_environment_is_replaced_in_a_prompt_too(project):
     project.record()
     del project.env["SHOP_TOKEN"]
 
-    assert project.replay().stdout == "use otr-redacted-SHOP_TOKEN\n"
+    assert project.replay().stdout.startswith("use otr-redacted-SHOP_TOKEN-")
     assert project.runs()[0]["fidelity"] == "redacted"
 
 

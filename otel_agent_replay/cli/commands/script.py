@@ -6,9 +6,12 @@ from pathlib import Path
 import click
 
 from otel_agent_replay.cli.options import chosen_runs, chosen_trace, conversation_option, run_options, store_option
+from otel_agent_replay.cli.sharing import redact_option
 from otel_agent_replay.cli.terminal import say
 from otel_agent_replay.core.printing import one_line
 from otel_agent_replay.launcher import scripts, stored
+from otel_agent_replay.redact import runs as sharing
+from otel_agent_replay.redact.redactor import Redactor
 from otel_agent_replay.store import audit
 
 
@@ -17,6 +20,7 @@ from otel_agent_replay.store import audit
 @conversation_option
 @click.option("-o", "--output", required=True, metavar="FILE.py", type=click.Path(dir_okay=False, path_type=Path))
 @click.option("--yes", is_flag=True, help="Let the script of a received run start its command without asking.")
+@redact_option
 @store_option
 def command(
     trace_id: str | None,
@@ -25,6 +29,7 @@ def command(
     conversation: str | None,
     output: Path,
     yes: bool,
+    redactor: Redactor | None,
     store: Path,
 ) -> None:
     """Write a run as a Python script that replays it, with `python` or with `pytest`, and needs no store."""
@@ -35,6 +40,9 @@ def command(
     )
     audit.record(store, "script", trace_ids=[ids[0] for ids in found])
     runs = [stored.read(reader, *ids) for ids in found]
+    if redactor:
+        sharing.redact(redactor, runs)
+        conversation = redactor.value(conversation)
     attachments = scripts.save(scripts.render(runs, conversation, vouched=yes), output)
     say(f"Wrote {output}" + (f", and its binary content in {attachments}." if attachments else "."))
     for starts in dict.fromkeys(shlex.join(run.entry.command) for run in runs if run.entry and not run.trusted):

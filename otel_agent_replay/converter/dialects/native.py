@@ -9,7 +9,7 @@ from typing import Any
 from otel_agent_replay.converter.dialects import native_notes
 from otel_agent_replay.core import attributes as names
 from otel_agent_replay.core.errors import OtrError
-from otel_agent_replay.core.run import HTTP_KINDS, PROLOGUE, RUN, Entry, Run, Step, worst
+from otel_agent_replay.core.run import PROLOGUE, RUN, Entry, Run, Step, worst
 from otel_agent_replay.core.span import Span
 
 SpansOf = Callable[[str], list[Span]]
@@ -206,8 +206,4 @@ def _step(span: Span, index: int, parent: int, in_run: bool) -> Step:
     if body := found.get(names.RESPONSE_BODY):
         ends = accumulate(_json(span, names.RESPONSE_CUTS), initial=0)
         step.pieces = [body[start:stop] for start, stop in pairwise(ends)]
-    if step.kind in HTTP_KINDS and step.fidelity == "redacted" and body and step.error is None:
-        for header in step.output["headers"]:
-            if header[0].lower() == "content-length":
-                header[1] = str(len(body))
     return step

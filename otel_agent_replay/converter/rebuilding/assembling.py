@@ -8,6 +8,7 @@ from otel_agent_replay.converter.rebuilding.keys import parts_of
 from otel_agent_replay.converter.rebuilding.nodes import Node, Trace
 from otel_agent_replay.core import values
 from otel_agent_replay.core.run import RUN, Run, Step, worst
+from otel_agent_replay.redact import placeholders
 
 
 def assemble(traces: list[Trace], nodes: list[Node]) -> Run:
@@ -54,6 +55,8 @@ def _step(node: Node, numbers: dict[Node, int]) -> Step:
         fidelity="missing" if reading.lacks else "rebuilt",
         fidelity_reason=lacks.explain(reading),
     )
+    if node.is_redacted and not reading.lacks:
+        step.fidelity, step.fidelity_reason = "redacted", placeholders.REASON
     if reading.kind in ("tool", "retrieval"):
         step.input, step.output = (
             values.encode(reading.content.get("input")),

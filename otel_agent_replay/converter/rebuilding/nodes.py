@@ -24,6 +24,7 @@ class Node:
     merged_into: "Node | None" = None
     # The model call that this one carries on from.
     follows: "Node | None" = None
+    is_redacted: bool = False
 
     @property
     def order(self) -> tuple[int, int, int, str]:
@@ -73,9 +74,12 @@ def read(spans: Iterable[Span], logs: Iterable[Log], correlation: Sequence[str] 
             if not place:
                 trace = traces[trace_id] = Trace(span)
             node = above.get(span.parent_span_id)
-            if reading := dialects.read(span, logs_of.get((trace_id, span.span_id), ())):
+            own_logs = logs_of.get((trace_id, span.span_id), [])
+            if reading := dialects.read(span, own_logs):
                 keys = keys_of(reading, is_bare=span.parent_span_id is None)
                 trace.steps.append(node := Node(span, reading, keys, node, place))
+                parts: list[Span | Log] = [span, *own_logs]
+                node.is_redacted = any(part.attributes.get(names.FIDELITY) == "redacted" for part in parts)
             above[span.span_id] = node
             trace.conversation_id = trace.conversation_id or dialects.conversation_of(span, correlation)
             if len(linked := {link.trace_id for link in span.links} - {trace_id}) == 1:

@@ -9,7 +9,7 @@ from otel_agent_replay import providers
 from otel_agent_replay.core import callers
 from otel_agent_replay.core import scope as scopes
 from otel_agent_replay.core.boundary import BODY_LIMIT, Call, Crossing
-from otel_agent_replay.redact import credentials
+from otel_agent_replay.redact import credentials, secrets
 
 Headers = Iterable[tuple[str, str]]
 BAGGAGE_PREFIX = "otr."
@@ -23,9 +23,12 @@ def is_recorded() -> bool:
 def request(method: str, url: str, headers: Headers, body: bytes, adapt: Callable[[Any], Any] | None = None) -> Call:
     url = credentials.url(url)
     kept: dict[str, str] = {}
-    for name, value in credentials.headers(headers):
-        name = name.lower()
-        kept[name] = f"{kept[name]}, {value}" if name in kept else value
+    for name, value in headers:
+        if credentials.names_a_secret(name):
+            secrets.learn_sent(value)
+        else:
+            name = name.lower()
+            kept[name] = f"{kept[name]}, {value}" if name in kept else value
     call = Call(
         "model" if providers.identify(method, url) else "http",
         f"{method} {urlsplit(url).path or '/'}",

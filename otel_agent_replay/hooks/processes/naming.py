@@ -40,7 +40,14 @@ def call_of(command: Iterable[Any], *, shell: bool, folder: Any = None, executab
         arguments["folder"] = place
     if executable is not None:
         arguments["executable"] = words([executable])[0]
-    return Call("process", line if len(line) <= _LONGEST_NAME else f"{line[:_LONGEST_NAME]}...", arguments)
+    return Call("process", _shortened(line), arguments)
+
+
+def _shortened(line: str) -> str:
+    """Not within a word or a number, since half a secret is not known for one."""
+    if len(line) <= _LONGEST_NAME:
+        return line
+    return re.sub(r"[\s\d()+-]*\s\S*$|^\S*$", "", line[:_LONGEST_NAME]) + " ..."
 
 
 def variables(environment: Mapping[Any, Any] | None) -> dict[str, str | None]:

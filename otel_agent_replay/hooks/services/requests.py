@@ -11,7 +11,7 @@ from otel_agent_replay.core import values
 from otel_agent_replay.core.boundary import BODY_LIMIT, Call, Crossing
 from otel_agent_replay.hooks.calls import begin
 from otel_agent_replay.hooks.http.messages import BAGGAGE_PREFIX
-from otel_agent_replay.redact import credentials, secrets
+from otel_agent_replay.redact import credentials, placeholders
 
 _TRACEPARENT = re.compile(r"00-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-[0-9a-f]{2}")
 # Others, such as a date or a timing, differ in every run.
@@ -78,9 +78,10 @@ def _without_secret(name: str, value: str) -> str:
     if not credentials.names_a_secret(name):
         return value
     scheme, _, secret = value.rpartition(" ")
-    known = secrets.scrub(secret.encode("latin-1")).decode("latin-1")
+    if known := credentials.known_values.get(secret):
+        secret = placeholders.make(*known)
     prefix = f"{scheme} " if scheme.isalpha() else ""
-    return prefix + (known if re.fullmatch(rf"{credentials.PLACEHOLDER}-\w+", known) else credentials.PLACEHOLDER)
+    return prefix + (secret if placeholders.PATTERN.fullmatch(secret) else credentials.PLACEHOLDER)
 
 
 def _text_or_bytes(data: bytes) -> str | bytes:

@@ -7,11 +7,13 @@ from otel_agent_replay.core import attributes as names
 from otel_agent_replay.core.run import Run
 from otel_agent_replay.core.span import Span
 from otel_agent_replay.launcher.forks.edits import Edited
-from otel_agent_replay.redact import secrets
+from otel_agent_replay.redact import otlp
+from otel_agent_replay.redact.policy import Policy
+from otel_agent_replay.redact.redactor import Redactor
 
 
 def attributes(edited: Edited) -> dict[str, str]:
-    changes = secrets.scrub(json.dumps(edited.wishes.words).encode()).decode()
+    changes = json.dumps(Redactor(Policy.here()).value(edited.wishes.words))
     return {names.FORK_PARENT: edited.run.trace_id, names.FORK_CHANGES: changes}
 
 
@@ -26,5 +28,7 @@ def store(spans: list[Span], home: Path, *, is_trusted: bool) -> None:
     from otel_agent_replay.recorder.delivery import sdk_span
     from otel_agent_replay.store.writer import Writer
 
+    request = encode_spans([sdk_span(span) for span in spans])
+    otlp.redact(Redactor(Policy.here()), request)  # The sandbox knows none of the real secrets.
     with Writer(home) as writer:
-        writer.append(encode_spans([sdk_span(span) for span in spans]), "local" if is_trusted else "received")
+        writer.append(request, "local" if is_trusted else "received")

@@ -86,7 +86,7 @@ class ForkPlayer(_Forking):
 
     def _new_question(self, unused: list[Step], call: Call, scope: Scope) -> Crossing | None:
         waiting = [step for step in unused if step.is_chat and not self._tree.is_within_skipped(step.parent)]
-        if (request := Request.of(call)) is None or not self._may_go_live(waiting):
+        if (request := Request.of(call, self.hidden)) is None or not self._may_go_live(waiting):
             return None
         step = waiting[0] if waiting and not request.embeds else None
         if step:
@@ -96,7 +96,7 @@ class ForkPlayer(_Forking):
 
     def _new_call(self, namesakes: list[Step], call: Call, meaning: dict[str, Any], scope: Scope) -> Crossing | None:
         for step in namesakes:  # On another path, the same call may come from inside another step.
-            if calls.meaning(step.kind, step.name, step.input, step.body) == meaning:
+            if self.hidden.fits(calls.meaning(step.kind, step.name, step.input, step.body), meaning):
                 self._steps.use(step)
                 return self._answer(step, call, scope)
         if stubbed := self._stubbed(call, scope):

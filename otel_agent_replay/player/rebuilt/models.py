@@ -11,6 +11,7 @@ from otel_agent_replay.core.boundary import Call
 from otel_agent_replay.core.message import Exchange, Prompt
 from otel_agent_replay.core.run import Step
 from otel_agent_replay.diff import prompts
+from otel_agent_replay.player.hidden import Hidden
 from otel_agent_replay.providers import exchange, wire
 
 # A span covers all of an SDK's tries, so a failure is given again to each. This ends a loop that never gives up.
@@ -26,23 +27,24 @@ class Request:
     embeds: bool
     # Whether the SDK is trying again by itself, if it says.
     is_retry: bool | None
+    hidden: Hidden
 
     @classmethod
-    def of(cls, call: Call) -> "Request | None":
+    def of(cls, call: Call, hidden: Hidden) -> "Request | None":
         if (asked := exchange.read(Step(0, "model", call.name, call.input, call.body))) is None:
             return None
         body = json.loads(wire.decompress(call.body, call.input["headers"].get("content-encoding", "")))
         if "/openai/deployments/" in call.input["url"]:  # A trace names either the deployment or its model.
             asked.prompt.model = None
-        return cls(
-            call.input["url"], body, asked.prompt, asked.operation == "embeddings", _is_retry(call.input["headers"])
-        )
+        embeds = asked.operation == "embeddings"
+        return cls(call.input["url"], body, asked.prompt, embeds, _is_retry(call.input["headers"]), hidden)
 
     def differences(self, step: Step) -> tuple[dict[str, Any], dict[str, Any]]:
         recorded = exchange_of(step).prompt
         # Most instrumentations leave out what was embedded.
         is_unknown = self.embeds and not recorded.messages
-        return prompts.differences(recorded, replace(self.prompt, messages=[]) if is_unknown else self.prompt)
+        asked = replace(self.prompt, messages=[]) if is_unknown else self.prompt
+        return self.hidden.left_of(*prompts.differences(recorded, asked))
 
 
 def _is_retry(headers: dict[str, str]) -> bool | None:

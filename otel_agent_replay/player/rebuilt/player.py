@@ -41,7 +41,7 @@ class RebuiltPlayer(Player):
     def __init__(self, plan: Plan, journal: Journal, guard: Guard, *, is_child: bool) -> None:
         steps = plan.run.steps
         super().__init__(replace(plan, run=replace(plan.run, steps=[])), journal, guard, is_child=is_child)
-        self._tree, self._models, self._tools = Tree(steps), ModelSteps(steps), ToolSteps(steps)
+        self._tree, self._models, self._tools = Tree(steps), ModelSteps(steps), ToolSteps(steps, self.hidden)
         self._seen = results.seen_by_models(steps)
         self._has_tool_spans = any(step.kind == "tool" and step.span_id for step in steps)
         self._named = named.bare(self.entry.tools)
@@ -49,7 +49,7 @@ class RebuiltPlayer(Player):
 
     def open(self, call: Call, scope: Scope) -> Crossing:
         with scopes.entered(scopes.MUTED), self._steps.lock:
-            if call.kind == "model" and (request := Request.of(call)):
+            if call.kind == "model" and (request := Request.of(call, self.hidden)):
                 return self._ask_model(request, call, scope)
             if call.kind in ("tool", "retrieval"):
                 return self._use_tool(call, scope)

@@ -1,6 +1,7 @@
 """Finds the tool or retrieval step that a function's call repeats."""
 
 from collections import Counter
+from functools import partial
 from typing import Any
 
 from otel_agent_replay.core import values
@@ -8,10 +9,12 @@ from otel_agent_replay.core.boundary import Call
 from otel_agent_replay.core.message import Reply
 from otel_agent_replay.core.run import Step
 from otel_agent_replay.diff import fields, messages
+from otel_agent_replay.player.hidden import Hidden
 
 
 class ToolSteps:
-    def __init__(self, steps: list[Step]) -> None:
+    def __init__(self, steps: list[Step], hidden: Hidden) -> None:
+        self._hidden = hidden
         self._all = [step for step in steps if step.kind in ("tool", "retrieval")]
         self._unused = {step.index: step for step in self._all}
         self.names = {step.name for step in self._all if step.kind == "tool"}
@@ -33,7 +36,8 @@ class ToolSteps:
         """By its arguments. Among equal calls the id decides, and then the old order."""
         given, call_id = arguments_of(call), call.attributes.get("gen_ai.tool.call.id")
         self._seen.add(call.name)
-        agreeing = (step for step in self._unused.values() if self._may_be(step, call) and _agrees(step, call, given))
+        named = (step for step in self._unused.values() if self._may_be(step, call))
+        agreeing = (step for step in named if _agrees(step, call, given, self._hidden))
         found = min(agreeing, key=lambda step: call_id is not None and step.call_id != call_id, default=None)
         if found:
             self.forget(found.index)
@@ -48,7 +52,7 @@ class ToolSteps:
         """With the fields that differ, which are none if the step is used up."""
         given = arguments_of(call)
         alike = [step for step in self._all if step.name == call.name or step.kind == call.kind == "retrieval"]
-        if equal := [step for step in alike if _agrees(step, call, given)]:
+        if equal := [step for step in alike if _agrees(step, call, given, self._hidden)]:
             return equal[-1], {}, {}
         if not alike:
             return None
@@ -70,21 +74,21 @@ def _recorded(step: Step) -> Any:
     return None if step.input is None else messages.arguments(values.plain(step.input))
 
 
-def _agrees(step: Step, call: Call, given: dict[str, Any]) -> bool:
+def _agrees(step: Step, call: Call, given: dict[str, Any], hidden: Hidden) -> bool:
     recorded, passed = _recorded(step), list(given.values())
     if not recorded:
         return step.name == call.name or (step.kind == "retrieval" and call.kind == "retrieval") or step.name in passed
     if step.kind == "retrieval" and isinstance(recorded, dict) and "query" in recorded:
         recorded = recorded["query"]
     # The function may take the model's arguments one by one, or as one object, or as their JSON text.
-    is_spread = isinstance(recorded, dict) and _is_within(recorded, given)
-    return is_spread or any(_is_within(recorded, messages.arguments(value)) for value in passed)
+    is_spread = isinstance(recorded, dict) and _is_within(recorded, given, hidden)
+    return is_spread or any(_is_within(recorded, messages.arguments(value), hidden) for value in passed)
 
 
-def _is_within(recorded: Any, given: Any) -> bool:
+def _is_within(recorded: Any, given: Any, hidden: Hidden) -> bool:
     """Validation adds defaults and changes types, as from "5" to 5."""
     if isinstance(recorded, dict) and isinstance(given, dict):
-        return all(_is_within(value, given.get(key)) for key, value in recorded.items())
+        return all(_is_within(value, given.get(key), hidden) for key, value in recorded.items())
     if isinstance(recorded, list) and isinstance(given, list):
-        return len(recorded) == len(given) and all(map(_is_within, recorded, given))
-    return bool(messages.result(recorded) == messages.result(given))
+        return len(recorded) == len(given) and all(map(partial(_is_within, hidden=hidden), recorded, given))
+    return bool(messages.result(recorded) == messages.result(given)) or hidden.fits(recorded, given)

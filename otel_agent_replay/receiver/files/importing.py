@@ -10,6 +10,8 @@ from otel_agent_replay.receiver.decoding import from_protobuf
 from otel_agent_replay.receiver.decoding.signals import Signal, count
 from otel_agent_replay.receiver.files import formats
 from otel_agent_replay.receiver.files.findings import Fault, Finding, Request, left_out
+from otel_agent_replay.receiver.redacting import Gate
+from otel_agent_replay.redact.policy import Policy
 from otel_agent_replay.store.writer import Writer
 
 
@@ -19,7 +21,7 @@ class NotTelemetry(Exception):
 
 class Importer:
     def __init__(self, writer: Writer) -> None:
-        self._writer = writer
+        self._writer, self._gate = writer, Gate(Policy.here())
         self._batches: dict[Signal, Any] = {}
         self._weight = 0
         self.stored: Counter[Signal] = Counter()
@@ -37,6 +39,7 @@ class Importer:
 
     def flush(self) -> None:
         for signal, batch in self._batches.items():
+            self._gate.redact(batch)
             self._writer.append(batch, "received")
             self.stored[signal] += count(signal, batch)
         self._batches, self._weight = {}, 0

@@ -25,7 +25,14 @@ def think(model, history, tools, response_prefix, call_prefix, previous=None):
     *earlier, recent = re.split(r"Order (A-\d+) ", text)
     order = earlier[-1] if earlier else "A-1001"
     answer = f"Refund for {order} is on its way — merci, Zoë! 返金済み 🎉 (ref {secrets.token_hex(4)})"
-    known = {"order_id": order, "topic": "refunds", "answer": answer, "amount": random.randint(100, 9999) / 100}
+    quoted = re.findall(r"Repeat: ([^\"]+?) Stop", text)[-1:]  # For a test that needs its own words in the answer.
+    answer = f"You said {quoted[0]} and I agree." if quoted else answer
+    known = {
+        "order_id": order,
+        "topic": (quoted or ["refunds"])[0],
+        "answer": answer,
+        "amount": random.randint(100, 9999) / 100,
+    }
     others = [name for name in tools if name != "final_answer"]
     rounds = (["lookup_order", "get_policy"], ["issue_refund"], others, ["final_answer"])
     due = ([name for name in names if name in tools and name not in recent] for names in rounds)

@@ -1,0 +1,47 @@
+"""Redaction on the way in. One pass of RE2 over each record's bytes spares most of them a closer look."""
+
+import re
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from otel_agent_replay.core import attributes as names
+from otel_agent_replay.redact import encoded, formats, otlp, secrets
+from otel_agent_replay.redact.policy import Policy
+from otel_agent_replay.redact.redactor import Redactor
+
+# Whatever the default rules find holds one of these. In protobuf, byte 18 follows an attribute's name.
+_SIGNS = (
+    *formats.TOKENS,
+    formats.DOTTED_TOKENS,
+    encoded.BASE64_OF_TEXT,
+    rf"""(?i:{"|".join(formats.NAME_ENDS)}|auth|sig|signature|appid|_id)(?:\\*["'])? {{0,3}}=""",
+    rf"""(?i:{"|".join(formats.NAME_ENDS)})(?:(?:\\*["'])? {{0,3}}[:>]|\x12)""",
+    r"(?i:bearer|basic)[ +][\w.~+/-]{12}|PRIVATE[ +]KEY|[0-9]:AA[\w-]{30}|\.eyJ|headers?\.|metadata\.",
+    r"""\\*/\\*/(?:[^\s/"]*@|[^\s"]*hook)""",
+    r"\\u00[2-7]|%[2-7][0-9a-fA-F]|data: ?\{|\x1f\x8b\x08",
+)
+_ROLE = f"\n{len(names.ROLE):c}{names.ROLE}\x12".encode()
+
+
+class Gate:
+    def __init__(self, policy: Policy) -> None:
+        # It remembers nothing, so that a text comes out the same in whichever request it is.
+        self._redactor = Redactor(policy.checked(), remembers=False)
+        self._is_default = not (policy.personal or policy.has_own_rules)
+        words = (max(re.findall(r"[A-Za-z0-9_-]*", value), key=len) for value in secrets.from_environment.known)
+        self._signs = "|".join([*_SIGNS, *words])
+
+    def redact(self, request: Any) -> None:
+        otlp.redact(self._redactor, request, self._suspects(otlp.records(request)) if self._is_default else None)
+
+    def _suspects(self, records: list[Any]) -> list[Any]:
+        """Our own recorder has applied the default rules already."""
+        serialised = [record.SerializeToString() for record in records]
+        signs = pc.match_substring_regex(pa.array(serialised, pa.large_binary()), self._signs).to_pylist()
+        return [
+            record
+            for record, data, has_sign in zip(records, serialised, signs, strict=True)
+            if (has_sign or otlp.has_stream(record)) and _ROLE not in data
+        ]

@@ -1,0 +1,120 @@
+"""Replacements in a text, and how they carry over from its decoded form and to its pieces."""
+
+import json
+import re
+from bisect import bisect_right
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from itertools import accumulate
+from urllib.parse import unquote
+
+from otel_agent_replay.redact.credentials import PLACEHOLDER
+
+# Start, end, and the new text. A list of them is in order, and none overlap.
+Edit = tuple[int, int, str]
+# Start, end, and the kind of value that lies there.
+Hit = tuple[int, int, str]
+
+_HEX = "[0-9a-fA-F]"
+_JSON_ESCAPE = re.compile(rf"(\\(?:u[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}|u{_HEX}{{4}}|.))", re.DOTALL)
+# Each level of nesting doubles the backslashes, so one pass reads them all.
+_ANY_ESCAPE = re.compile(rf"""(\\\\*+(?:u{_HEX}{{4}}|[nrt"'/])?)""")
+_NEXT_BYTE = f"(?:%[89abAB]{_HEX})"
+_PERCENT = f"%(?:(?:25){{0,3}}[0-7]{_HEX}|[cdCD]{_HEX}{_NEXT_BYTE}|[eE]{_HEX}{_NEXT_BYTE}{{2}})"
+_PERCENT_ESCAPE, _FORM_ESCAPE = re.compile(f"({_PERCENT})"), re.compile(rf"({_PERCENT}|\+)")
+
+
+def apply(text: str, edits: list[Edit]) -> str:
+    """Returns `text` itself if there is nothing to change."""
+    if not edits:
+        return text
+    parts: list[str] = []
+    at = 0
+    for start, end, new in edits:
+        parts += text[at:start], new
+        at = end
+    return "".join([*parts, text[at:]])
+
+
+def in_order(edits: Iterable[Edit]) -> list[Edit]:
+    """Where two overlap, the one that starts first takes in the other. Among equals, the one that is given first."""
+    kept: list[Edit] = []
+    for edit in sorted(edits, key=lambda edit: (edit[0], -edit[1])):
+        if not kept or edit[0] >= kept[-1][1]:
+            kept.append(edit)
+        elif edit[1] > kept[-1][1]:
+            kept.append((kept[-1][1], edit[1], edit[2]))
+    return kept
+
+
+def shared_out(pieces: list[str], edits: list[Edit]) -> list[list[Edit]]:
+    """Each piece's part of edits to the joined pieces. All keep some text, since agents skip an empty piece."""
+    starts = list(accumulate(map(len, pieces), initial=0))
+    found: list[list[Edit]] = [[] for _ in pieces]
+    for start, end, new in edits:
+        first, last = bisect_right(starts, start) - 1, bisect_right(starts, end - 1) - 1
+        touched = [at for at in range(first, last + 1) if pieces[at]]
+        head = max(len(new) - len(touched) + 1, len(PLACEHOLDER))
+        for place, at in enumerate(touched):
+            part = new[head + place - 1 : head + place] if place else new[:head]
+            found[at].append((max(start - starts[at], 0), min(end, starts[at + 1]) - starts[at], part))
+    return found
+
+
+class Decoded:
+    """A text with its escapes read, which knows where each character came from."""
+
+    def __init__(self, source: str, escape: re.Pattern[str], read: Callable[[str], str]) -> None:
+        self._written = escape.split(source)
+        self._read = self._written.copy()
+        self._read[1::2] = map(read, self._written[1::2])
+        self.text = "".join(self._read)
+
+    def in_source(self, edits: list[Edit]) -> list[Edit]:
+        if not edits or len(self._read) == 1:
+            return edits
+        read, written = (list(accumulate(map(len, parts), initial=0)) for parts in (self._read, self._written))
+
+        def place(offset: int) -> int:
+            part = bisect_right(read, offset) - 1
+            return written[part] + offset - read[part]
+
+        return [(place(start), place(end), new) for start, end, new in edits]
+
+
+@lru_cache(maxsize=4096)
+def _read_json(escape: str) -> str:
+    try:
+        return str(json.loads(f'"{escape}"'))
+    except ValueError:
+        return escape[-1]
+
+
+def _read_any(escape: str) -> str:
+    return _read_json("\\" + (escape.lstrip("\\") or "\\"))
+
+
+@lru_cache(maxsize=4096)
+def _read_percent(escape: str) -> str:
+    return " " if escape == "+" else unquote(f"%{escape[-2:]}" if escape.count("%") == 1 else escape)[:1]
+
+
+def json_string(inside: str) -> Decoded:
+    return Decoded(inside, _JSON_ESCAPE, _read_json)
+
+
+def into_json_string(inside: str, edits: list[Edit], offset: int) -> list[Edit]:
+    """Edits to a string's value, as edits to the document in which its inside begins at `offset`."""
+    placed = json_string(inside).in_source(edits) if edits else []
+    return [(offset + start, offset + end, json.dumps(new)[1:-1]) for start, end, new in placed]
+
+
+def without_backslashes(text: str) -> Decoded:
+    return Decoded(text, _ANY_ESCAPE, _read_any)
+
+
+def without_percents(text: str) -> Decoded | None:
+    is_form = "+" in text and "=" in text[:200] and " " not in text
+    if is_form or ("%" in text and _PERCENT_ESCAPE.search(text)):
+        return Decoded(text, _FORM_ESCAPE if is_form else _PERCENT_ESCAPE, _read_percent)
+    return None

@@ -1,0 +1,54 @@
+"""Text that travels as bytes or as base64."""
+
+import binascii
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from otel_agent_replay.core.values import TAG
+from otel_agent_replay.redact import edits, formats
+
+# Four groups that each encode three printable characters. An id or a picture seldom starts so. Also read by RE2.
+BASE64_OF_TEXT = r"(?:[CDI-Za-f][AC-HQS-Xgi-nwyz0-3][ABEFIJMNQRUVYZcdghklopstwx014589][\w+/-]){4}"
+_WORD = re.compile(rf"(?<![\w+/-]){BASE64_OF_TEXT}[\w+/-]*+", re.ASCII)
+_FROM_URL_SAFE, _TO_URL_SAFE = str.maketrans("-_", "+/"), str.maketrans("+/", "-_")
+_PRINTABLE = re.compile(rb"[\t\n\r -~]+")
+_BYTES = ("bytes", "bytearray", "memoryview")
+
+
+def as_text(data: bytes) -> str:
+    return data.decode(errors="surrogateescape")
+
+
+def as_bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def bytes_in(value: Any) -> bytes | None:
+    """The content of typed JSON that stands for bytes."""
+    is_bytes = type(value) is dict and value.get(TAG) in _BYTES
+    return binascii.a2b_base64(value["value"]) if is_bytes else None
+
+
+def with_bytes(value: dict[str, Any], data: bytes) -> dict[str, Any]:
+    return {**value, "value": binascii.b2a_base64(data, newline=False).decode()}
+
+
+def in_base64(text: str, start: int, end: int) -> Iterator[tuple[int, int, str]]:
+    """The texts that are encoded within one long word, each with its place."""
+    for found in _WORD.finditer(text, start, end):
+        standard = found[0].translate(_FROM_URL_SAFE)
+        if len(standard) % 4 != 1 and _PRINTABLE.fullmatch(data := binascii.a2b_base64(standard + "==")):
+            after = text[found.end() : found.end() + 2]
+            yield found.start(), found.end() + len(after) - len(after.lstrip("=")), data.decode()
+
+
+def base64_like(old: str, text: str) -> str:
+    """In the same one of the two usual forms."""
+    new = binascii.b2a_base64(text.encode(), newline=False).decode()
+    is_url_safe = not old.endswith("=") and (len(old) % 4 or "-" in old or "_" in old)
+    return new.rstrip("=").translate(_TO_URL_SAFE) if is_url_safe else new
+
+
+def without_base64(text: str) -> str:
+    return edits.apply(text, [found for word in formats.long_words(text) for found in in_base64(text, *word)])

@@ -1,0 +1,169 @@
+"""A replayed agent may come up with a hidden value by itself, as when it is written in its code.
+
+A placeholder on one side is then a hole, and all around it must be equal. With the key that made it, what fills it is
+proved. Without, it is only assumed: it must be of the same kind, and the same wherever that hole is.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+from urllib.parse import unquote, unquote_plus
+
+from otel_agent_replay.redact import credentials, edits, encoded, personal, placeholders
+from otel_agent_replay.redact.credentials import PLACEHOLDER
+from otel_agent_replay.redact.encoded import as_text, bytes_in
+
+# How often the text after a hole may also stand inside its value.
+_MOST_TRIES = 16
+_LOOK_AHEAD = 64
+_LONGEST_VALUE = 64 * 2**10
+_STAND_IN = re.compile(rf"{PLACEHOLDER}(-[\w-]+)?")
+
+
+@dataclass(slots=True)
+class Holes:
+    # Another instrumentation's trace does not say which variable held a secret, so any dummy may stand for it.
+    takes_any_dummy: bool = False
+    # By the mark of each placeholder that is only assumed, the mark that our own key gives its value.
+    assumed: dict[str, str] = field(default_factory=dict)
+
+    def trial(self) -> "Holes":
+        return Holes(self.takes_any_dummy, dict(self.assumed))
+
+    def fit(self, recorded: Any, actual: Any) -> bool:
+        """Only a whole fit is remembered."""
+        trial = self.trial()
+        if fits := trial._fits(recorded, actual):
+            self.assumed = trial.assumed
+        return fits
+
+    def left_of(self, expected: dict[str, Any], actual: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Of the fields that differ, by path, those that no hole explains."""
+        same = {path for path in expected if path in actual and self.fit(expected[path], actual[path])}
+        old, new = ({path: value for path, value in side.items() if path not in same} for side in (expected, actual))
+        return old, new
+
+    def _fits(self, recorded: Any, actual: Any) -> bool:
+        recorded, actual = _as_field(recorded, actual), _as_field(actual, recorded)
+        if type(recorded) is not type(actual):
+            return False
+        if isinstance(recorded, str):
+            return recorded == actual or self._texts_fit(recorded, actual)
+        if isinstance(recorded, list):
+            return len(recorded) == len(actual) and all(map(self._fits, recorded, actual))
+        if not isinstance(recorded, dict):
+            return repr(recorded) == repr(actual)
+        if (old := bytes_in(recorded)) is not None and (new := bytes_in(actual)) is not None:
+            return self._fits(as_text(old), as_text(new))
+        shared = recorded.keys() & actual.keys()
+        rest = [[[key, item] for key, item in side.items() if key not in shared] for side in (recorded, actual)]
+        return all(self._fits(recorded[key], actual[key]) for key in recorded if key in shared) and self._fits(*rest)
+
+    def _texts_fit(self, recorded: str, actual: str) -> bool:
+        if self._align(_Side(recorded), _Side(actual)):
+            return True
+        plain = encoded.without_base64(recorded)
+        return plain is not recorded and self._align(_Side(plain), _Side(encoded.without_base64(actual)))
+
+    def _align(self, old: "_Side", new: "_Side") -> bool:
+        while True:
+            nearer, other = (old, new) if old.ahead <= new.ahead else (new, old)
+            if old.take(size := nearer.ahead) != new.take(size):
+                return False
+            if (hole := nearer.hole) is None:
+                return other.at == len(other.text)
+            nearer.pass_hole()
+            if other.hole and not other.ahead and other.hole["mark"] == hole["mark"]:
+                other.pass_hole()
+                continue
+            for end in islice(other.ends_before(nearer), _MOST_TRIES):
+                if self._fills(hole, other.text[other.at : end], is_recorded=nearer is old):
+                    other.move_to(end)
+                    break
+            else:
+                return False
+
+    def _fills(self, hole: re.Match[str], written: str, *, is_recorded: bool) -> bool:
+        kind, mark = hole["kind"], hole["mark"]
+        # What we dropped from a credential's place, or the dummy of the variable that held the value.
+        if written in (PLACEHOLDER, f"{PLACEHOLDER}-{kind}"):
+            return True
+        plain = edits.without_backslashes(written).text
+        readings = [unquote(plain), unquote_plus(plain), plain, edits.json_string(written).text, written]
+        if mark in map(placeholders.mark_of, readings):
+            return True
+        if _STAND_IN.fullmatch(written):
+            may_be = self.takes_any_dummy and not placeholders.PATTERN.fullmatch(written)
+        elif PLACEHOLDER in written:  # It is made from another hidden value, so no key can prove it.
+            may_be = is_recorded and kind.islower() and mark not in written
+        else:
+            readings = [reading for reading in readings if _is_of_kind(kind, reading, is_recorded)]
+            may_be = not placeholders.is_by_our_key(mark)
+        return may_be and self._assume(mark, list(map(placeholders.mark_of, readings)))
+
+    def _assume(self, mark: str, candidates: list[str]) -> bool:
+        if mark in self.assumed:
+            return self.assumed[mark] in candidates
+        if not candidates or candidates[0] in self.assumed.values():
+            return False
+        self.assumed[mark] = candidates[0]
+        return True
+
+
+class _Side:
+    """A place in a text, and the next placeholder from there."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.at, self.hole = 0, placeholders.PATTERN.search(text)
+
+    @property
+    def ahead(self) -> int:
+        return (self.hole.start() if self.hole else len(self.text)) - self.at
+
+    def take(self, size: int) -> str:
+        self.at += size
+        return self.text[self.at - size : self.at]
+
+    def move_to(self, at: int) -> None:
+        self.at = at
+        if self.hole and self.hole.start() < at:
+            self.hole = placeholders.PATTERN.search(self.text, at)
+
+    def pass_hole(self) -> None:
+        assert self.hole is not None
+        self.move_to(self.hole.end())
+
+    def ends_before(self, other: "_Side") -> Iterator[int]:
+        """Where a value that starts here may end, if what follows in the other text is to follow here."""
+        after = other.text[other.at : other.at + min(other.ahead, _LOOK_AHEAD)]
+        if other.hole is None and self.hole is None:
+            yield from filter(lambda end: end > self.at, [len(self.text) - other.ahead])
+            return
+        if other.at == len(other.text):
+            yield len(self.text)
+        end = self.at
+        while (end := self.text.find(after[:1] or PLACEHOLDER, end + 1, self.at + _LONGEST_VALUE)) >= 0:
+            if after.startswith(
+                self.text[end : end + len(after) + len(PLACEHOLDER)].split(PLACEHOLDER)[0][: len(after)]
+            ):
+                yield end
+
+
+def _as_field(value: Any, other: Any) -> Any:
+    """A field that is hidden whole may have been a number, a date or a decimal."""
+    is_hidden = type(other) is str and type(value) in (int, float, dict) and placeholders.PATTERN.fullmatch(other)
+    return str(value.get("value", value) if type(value) is dict else value) if is_hidden else value
+
+
+def _is_of_kind(kind: str, value: str, is_recorded: bool) -> bool:
+    if find := personal.FINDERS.get(kind):
+        return (0, len(value), kind) in find(value)
+    if kind == "private_key" or value.startswith("-----BEGIN"):
+        return value.startswith("-----BEGIN") and value.endswith("-----")
+    is_secret, is_word = kind in ("token", "secret") or not kind.islower(), len(value.split()) == 1
+    if not is_recorded:  # The recording kept it in plain, which it does only for what is too common to look for.
+        return is_word and not (is_secret and credentials.LOOKS_SECRET.fullmatch(value))
+    return not is_secret or (is_word and (kind == "secret" or bool(credentials.LOOKS_SECRET.fullmatch(value))))

@@ -1,0 +1,68 @@
+"""The user's own rules: patterns, field paths and a detector."""
+
+import re
+import sys
+from collections.abc import Callable, Iterator
+from fnmatch import fnmatchcase
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from otel_agent_replay.core.errors import OtrError
+from otel_agent_replay.redact.edits import Hit
+
+# A pattern sees a window of the text at a time. However it backtracks there, the whole takes linear time.
+_WINDOW, _OVERLAP = 768, 256
+_LONGEST_MATCH = 4096
+
+
+def matches(kind: str, pattern: re.Pattern[str], text: str) -> Iterator[Hit]:
+    """Of a pattern with a group named `value`, only that group."""
+    group, at = "value" if "value" in pattern.groupindex else 0, 0
+    while at < len(text):
+        end = at + _WINDOW
+        found = pattern.search(text, at, end)
+        if found is None or (found.start() >= end - _OVERLAP and end < len(text)):
+            at = end - _OVERLAP if end < len(text) else end
+            continue
+        at = found.start() + 1
+        if found.end() > end - _OVERLAP and end < len(text):  # The window may have cut it short.
+            found = pattern.match(text, found.start(), found.start() + _LONGEST_MATCH)
+        if found and found[group]:
+            at = found.end()
+            yield *found.span(group), kind
+
+
+def is_at(paths: list[list[str]], keys: tuple[str, ...]) -> bool:
+    """Whether the innermost keys are one of the paths."""
+    return any(
+        len(path) <= len(keys) and all(map(fnmatchcase, map(str.lower, keys[-len(path) :]), path)) for path in paths
+    )
+
+
+@cache
+def detector(name: str, folder: str) -> Callable[[str], Any]:
+    module, _, function = name.partition(":")
+    sys.path.append(folder)
+    try:
+        found: Callable[[str], Any] = getattr(import_module(module), function)
+    except Exception as error:
+        raise OtrError(f"The detector {name} cannot be loaded: {error!r}. Mend redact.detector.") from None
+    finally:
+        sys.path.pop(len(sys.path) - 1 - sys.path[::-1].index(folder))
+    return found
+
+
+def detected(name: str, folder: str, text: str) -> list[Hit]:
+    """A detector gives `(start, end)` or `(start, end, kind)`, or objects such as Presidio's results."""
+    detect, hits = detector(name, folder), []
+    try:
+        for found in detect(text) or ():
+            parts = found if isinstance(found, tuple | list) else (found.start, found.end, found.entity_type)
+            if not 0 <= parts[0] <= parts[1] <= len(text):
+                raise IndexError
+            if parts[0] < parts[1]:
+                hits.append((int(parts[0]), int(parts[1]), str(parts[2]).lower() if parts[2:] else "detected"))
+    except Exception as error:  # Its message may quote the text.
+        raise OtrError(f"The detector {name} failed with {type(error).__name__}. Mend it, and try again.") from None
+    return hits

@@ -1,0 +1,75 @@
+"""Personal data that has a form: e-mail addresses, phone numbers, card numbers and IBANs. Every repeat is bounded."""
+
+import re
+from collections.abc import Callable, Iterator
+
+from otel_agent_replay.redact.edits import Hit
+
+_DOMAIN = re.compile(r"@(?:[^\W_][\w-]{0,62}+\.){1,8}(?!(?:png|jpe?g|gif|svg|webp)\b)[^\W\d_]{2,24}+(?![\w-])")
+_MAILBOX_BACKWARDS = re.compile(r"(?:[\w.+-]|'(?=\w)){0,63}\w")
+_PHONE = re.compile(
+    r"(?<![\w+.-])(?:\+[1-9](?:[ .-]?(?:\(\d{1,4}\)|\d)){7,14}"
+    r"|(?:1[ .-])?(?:\(\d{3}\) ?|\d{3}[ .-])\d{3}[ .-]\d{4}"
+    r"|(?:\(0\d{1,4}\) ?|0[1-9]\d{0,3}[ /-])\d{2,8}(?:[ -]\d{2,4}){0,3})(?![\w:]|[.-]\d)",
+    re.ASCII,
+)
+_DATE = re.compile(r"\d\d[/-]\d\d[/-]\d{4}\b")
+_CARD = re.compile(
+    r"(?<![\w-])(?<!\d\.)(?:2[2-7]|[3-6]\d)\d\d(?:\d{9,15}|([ -])(?:\d{4}\1\d{4}\1\d{4}(?:\1\d{3})?|\d{6}\1\d{4,5}))"
+    r"(?!\w|[.-]\w)",
+    re.ASCII,
+)
+_IBAN = re.compile(r"(?<![\w-])[A-Z]{2}\d\d(?: ?[A-Z0-9]{4}){2,7}(?: ?[A-Z0-9]{1,3})?(?!\w)", re.ASCII | re.IGNORECASE)
+_DOUBLED = (0, 2, 4, 6, 8, 1, 3, 5, 7, 9)
+
+
+def _emails(text: str) -> Iterator[Hit]:
+    for domain in _DOMAIN.finditer(text):
+        at = domain.start()
+        if (mailbox := _MAILBOX_BACKWARDS.match(text[max(at - 64, 0) : at][::-1])) and mailbox[0] != "tig":
+            start = at - mailbox.end()
+            if not re.search(r"://[^\s/]*$", text[max(start - 64, 0) : start]):  # A login before a host.
+                yield start, domain.end(), "email"
+
+
+def _phones(text: str) -> Iterator[Hit]:
+    for found in _PHONE.finditer(text):
+        is_decimal = found[0].count(".") == 1 and found[0][1:].replace(".", "").isdigit()
+        if 9 <= sum(map(str.isdigit, found[0])) <= 15 and not is_decimal and not _DATE.match(found[0]):
+            yield *found.span(), "phone"
+
+
+def _passes_luhn(number: str) -> bool:
+    return (sum(map(int, number[::-2])) + sum(_DOUBLED[int(digit)] for digit in number[-2::-2])) % 10 == 0
+
+
+def _passes_mod_97(iban: str) -> bool:
+    is_hexadecimal = re.fullmatch(r"[0-9a-f]+", iban)  # A trace id or a hash.
+    is_one_case = iban.isupper() or iban.islower()
+    number = int("".join(str(int(character, 36)) for character in iban[4:] + iban[:4]))
+    return is_one_case and not is_hexadecimal and number % 97 == 1
+
+
+def _cards(text: str) -> Iterator[Hit]:
+    for found in _CARD.finditer(text):
+        for written in (found[0], found[0].rpartition(" ")[0]):  # A last group may be the security code.
+            if len(number := re.sub("[ -]", "", written)) >= 13 and _passes_luhn(number):
+                yield found.start(), found.start() + len(written), "card"
+                break
+
+
+def _ibans(text: str) -> Iterator[Hit]:
+    for found in _IBAN.finditer(text):
+        groups = found[0].split(" ")
+        for count in range(len(groups), 0, -1):  # The words after it may look like more groups.
+            if len(compact := "".join(groups[:count])) >= 15 and _passes_mod_97(compact):
+                yield found.start(), found.start() + len(compact) + count - 1, "iban"
+                break
+
+
+FINDERS: dict[str, Callable[[str], Iterator[Hit]]] = {
+    "email": _emails,
+    "phone": _phones,
+    "card": _cards,
+    "iban": _ibans,
+}

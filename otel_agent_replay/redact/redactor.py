@@ -1,0 +1,183 @@
+"""Applies a policy to text, bytes and typed JSON. Each method returns what it was given, if that holds nothing."""
+
+import zlib
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+from otel_agent_replay.core.boundary import BODY_LIMIT
+from otel_agent_replay.core.values import TAG
+from otel_agent_replay.redact import documents, edits, own
+from otel_agent_replay.redact.edits import Edit
+from otel_agent_replay.redact.encoded import as_bytes, as_text, bytes_in, with_bytes
+from otel_agent_replay.redact.finder import Finder
+from otel_agent_replay.redact.policy import Policy
+
+Keys = tuple[str, ...]
+
+# An SDK acts on these fields, or a provider checks them. Only a secret is taken out of them.
+_PROTOCOL_FIELDS = frozenset(
+    "role type object model modelVersion finish_reason finishReason stop_reason stopReason system_fingerprint "
+    "signature thoughtSignature encrypted_content b64_json embedding mimeType media_type tool_call_id tool_use_id "
+    "toolUseId call_id".split()
+)
+# A tool's description of its arguments names their fields, and holds none of their values.
+_SCHEMAS = {(name, "properties") for name in ("parameters", "input_schema", "parametersJsonSchema", "schema", "json")}
+_CONTAINERS = ("object", "error", "dict", "tuple", "set", "frozenset", "deque", "defaultdict")
+_DESCRIPTIONS = (TAG, "class", "unset")
+_DEEPEST_NESTING = 8
+
+
+class Redactor:
+    def __init__(self, policy: Policy, *, remembers: bool = True) -> None:
+        self.policy, self.finder = policy, Finder(policy, remembers=remembers)
+        self._paths = [path.lower().split(".") for path in policy.fields]
+        self._paths += [[path.lower()] for path in policy.fields if "." in path]  # An attribute's name.
+
+    def text(self, text: str, keys: Keys = ()) -> str:
+        """`keys` lead to the text, if it is a field's value."""
+        return edits.apply(text, self._in_string(text, keys, 0))
+
+    def data(self, data: bytes, depth: int = 0) -> bytes:
+        if data.startswith(b"\x1f\x8b\x08") and depth < 2:
+            return self._gzipped(data, depth)
+        if data.startswith(b"--") and not depth:  # A form, some of whose parts may be files.
+            parts = data.split(b"\r\n--")
+            clean = [self.data(part, 1) for part in parts]
+            return data if clean == parts else b"\r\n--".join(clean)
+        text = as_text(data)
+        found = self.finder.find(text, broadly=False) if b"\0" in data else self._in_text(text, (), 0)
+        return as_bytes(edits.apply(text, found)) if found else data
+
+    def _gzipped(self, data: bytes, depth: int) -> bytes:
+        try:
+            inner = zlib.decompressobj(31).decompress(data, 8 * BODY_LIMIT)
+        except zlib.error:
+            return self.data(data, 2)
+        return data if (clean := self.data(inner, depth + 1)) is inner else zlib.compress(clean, wbits=31)
+
+    def value(self, value: Any, keys: Keys = ()) -> Any:
+        """Typed JSON, or an attribute's value."""
+        if isinstance(value, str):
+            return self.text(value, keys)
+        if isinstance(value, bytes):
+            return self.data(value)
+        if isinstance(value, list | tuple):
+            items = [self.value(item, keys) for item in value]
+            return value if _are_same(items, value) else items
+        if not isinstance(value, dict):
+            is_hidden = type(value) in (int, float) and self._is_hidden(keys)
+            return self.finder.hide("field", str(value)) if is_hidden else value
+        if TAG in value:
+            return self._typed(value, keys)
+        names = [self.key(name) for name in value]
+        items = [self.value(item, (*keys, name)) for name, item in value.items()]
+        is_same = _are_same(names, value) and _are_same(items, value.values())
+        return value if is_same else dict(zip(names, items, strict=True))
+
+    def _typed(self, value: dict[str, Any], keys: Keys) -> Any:
+        tag, inner = value[TAG], value.get("value")
+        if (data := bytes_in(value)) is not None:
+            clean = as_bytes(self.text(as_text(data), keys)) if self._is_hidden(keys) else self.data(data)
+            return value if clean == data else with_bytes(value, clean)
+        if tag not in _CONTAINERS and self._is_hidden(keys):  # A placeholder is no date and no decimal.
+            return self.finder.hide("field", str(inner))
+        if tag in ("deque", "defaultdict"):
+            parts = {"value": [self.value(value["value"][0], keys), value["value"][1]]}
+        elif tag in _CONTAINERS or (tag == "text" and "/" in str(inner)):
+            parts = {name: self.value(part, keys) for name, part in value.items() if name not in _DESCRIPTIONS}
+        else:
+            return value
+        return value if (typed := value | parts) == value else typed
+
+    def pieces(self, pieces: list[str]) -> list[str]:
+        """The parts of one text, in which a value may run from one to the next."""
+        found = self._across(pieces, 0)
+        return list(map(edits.apply, pieces, found)) if any(found) else pieces
+
+    def _across(self, pieces: list[str], depth: int) -> list[list[Edit]]:
+        if not (found := self._in_text("".join(pieces), (), depth)):
+            return [[] for _ in pieces]
+        # These are no parts of one text: a list of addresses, or the whole text so far, again and again.
+        alone = [self._in_text(piece, (), depth) for piece in pieces]
+        filled = [(piece, hits) for piece, hits in zip(pieces, alone, strict=True) if piece]
+        is_list = any(
+            one[1] and other[1] and one[1][-1][1] == len(one[0]) and other[1][0][0] == 0
+            for one, other in pairwise(filled)
+        )
+        is_growing = len(filled) > 1 and all(other[0].startswith(one[0]) for one, other in pairwise(filled))
+        if (is_list and not self.policy.has_own_rules and all(hits for _, hits in filled)) or is_growing:
+            return alone
+        return edits.shared_out(pieces, found)
+
+    def _is_hidden(self, keys: Keys) -> bool:
+        if not self._paths or not _SCHEMAS.isdisjoint(pairwise(keys)):
+            return False
+        return any(own.is_at(self._paths, keys[:end]) for end in range(len(keys), 0, -1))
+
+    def key(self, name: str) -> str:
+        return edits.apply(name, self._in_key(name))
+
+    def _in_key(self, name: str) -> list[Edit]:
+        """A field's name is left alone, but a table may be keyed by addresses or tokens."""
+        return [] if name.isidentifier() and len(name) < 20 else self.finder.find(name, broadly=not name.isidentifier())
+
+    def _in_string(self, text: str, keys: Keys, depth: int) -> list[Edit]:
+        if self._is_hidden(keys):
+            return [] if (new := self.finder.hide("field", text)) is text else [(0, len(text), new)]
+        return self._in_text(text, keys, depth) if text else []
+
+    def _in_text(self, text: str, keys: Keys, depth: int) -> list[Edit]:
+        if depth < _DEEPEST_NESTING:
+            if documents.is_stream(text):
+                return self._in_stream(text, depth + 1)
+            if text.lstrip(" \t\r\n\ufeff")[:1] in ("{", "["):
+                if not (self.finder.may_find(text) or "data: {" in text):
+                    return []
+                if documents.is_json(text):
+                    return list(self._in_json(text, keys, depth + 1))
+        return self.finder.find(text, field=keys[-1] if keys else "", broadly=not _is_protocol(text, keys))
+
+    def _in_json(self, text: str, outer: Keys, depth: int) -> Iterator[Edit]:
+        for what, inner, start, end in documents.leaves(text):
+            keys, written = outer + inner, text[start:end]
+            if what != "number":
+                read = documents.value_of(written)
+                found = self._in_key(read) if what == "key" else self._in_string(read, keys, depth)
+                yield from edits.into_json_string(written, found, start)
+            elif self._is_hidden(keys) and (new := self.finder.hide("field", written)) is not written:
+                yield start, end, f'"{new}"'
+
+    def _in_stream(self, text: str, depth: int) -> list[Edit]:
+        found: list[Edit] = []
+        is_delta = bytearray(len(text))
+        for places in documents.lanes(text):
+            deltas = [text[start:end] for start, end in places]
+            shares = self._across(list(map(documents.value_of, deltas)), depth)
+            for (start, end), delta, share in zip(places, deltas, shares, strict=True):
+                is_delta[start:end] = b"\1" * (end - start)
+                found += edits.into_json_string(delta, share, start)
+        if self.finder.may_find(text):
+            for at, line in documents.lines(text):
+                if documents.is_json(line):
+                    hits = list(self._in_json(line, (), depth)) if self.finder.may_find(line) else []
+                else:
+                    hits = self.finder.find(line, broadly=not line.startswith(("event:", "[DONE]")))
+                found += ((at + start, at + end, new) for start, end, new in hits if not is_delta[at + start])
+        return edits.in_order(found)
+
+
+def _is_protocol(text: str, keys: Keys) -> bool:
+    """Such as a role, a tool's name or its call's id."""
+    if not keys or " " in text or "@" in text:
+        return False
+    *outer, field = ".".join(keys[-2:]).split(".")
+    is_of_a_tool = not {"function", "functionCall", "tool", "tools", "tool_calls", "tool_call", "call"}.isdisjoint(
+        outer
+    )
+    is_name = field == "name" and "_" in text and text.isidentifier()
+    return field in _PROTOCOL_FIELDS or is_name or (is_of_a_tool and field in ("name", "id"))
+
+
+def _are_same(new: list[Any], old: Any) -> bool:
+    return all(one is other for one, other in zip(new, old, strict=True))

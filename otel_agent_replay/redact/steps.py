@@ -1,0 +1,207 @@
+"""The parts of a step that take more than a look at each value: HTTP messages, a generator's items, and output."""
+
+import json
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from itertools import accumulate, pairwise
+from typing import Any
+
+from otel_agent_replay.core.run import PROJECT_FOLDER
+from otel_agent_replay.core.values import TAG
+from otel_agent_replay.providers import aws_events, wire
+from otel_agent_replay.redact import credentials, documents, edits
+from otel_agent_replay.redact.encoded import as_bytes, as_text, bytes_in, with_bytes
+from otel_agent_replay.redact.redactor import Keys, Redactor
+
+_WINDOW_BITS = {"gzip": 31, "deflate": 15}
+_CHECKSUM = re.compile(r"content-md5|(content-|repr-)?digest|x-amz-(crc32|checksum-.*)|x-goog-hash", re.IGNORECASE)
+_MECHANICS = re.compile(r"content-(length|type|encoding)|transfer-encoding|host|date|retry-after.*", re.IGNORECASE)
+_ORIGIN = re.compile(r"\w+://[^/?#]*|")
+_ITEM_FIELDS = {*documents.DELTA_FIELDS, "stdout", "stderr", "data", "result"}
+# These notes hold step ids, seconds, and the folder that a replay must know.
+_OURS = ("turn", "sleep", PROJECT_FOLDER)
+
+
+def name(redactor: Redactor, text: str) -> str:
+    """A request's or a command's may hold anything. A function's is code."""
+    return redactor.text(text) if " " in text else _secrets_alone(redactor, text)
+
+
+def _secrets_alone(redactor: Redactor, text: str) -> str:
+    return edits.apply(text, redactor.finder.find(text, broadly=False))
+
+
+def arguments(redactor: Redactor, given: Any, keys: Keys = ("",)) -> Any:
+    """An argument such as `password` is hidden whatever it looks like."""
+    named = credentials.fields({keys[-1]: given}, lambda value: redactor.finder.hide("secret", value))
+    return redactor.value(named[keys[-1]], keys)
+
+
+def command(redactor: Redactor, words: list[str]) -> list[str]:
+    """A detector may take the program or its script for an address, and a replay must start them."""
+    is_code = [not at or word.endswith(".py") or words[at - 1] == "-m" for at, word in enumerate(words)]
+    return [_secrets_alone(redactor, word) if is_code[at] else redactor.text(word) for at, word in enumerate(words)]
+
+
+def entry(redactor: Redactor, start: dict[str, Any]) -> dict[str, Any]:
+    return start | {key: command(redactor, start[key]) for key in ("command", "python_command") if key in start}
+
+
+def environment(redactor: Redactor, variables: dict[str, str | None]) -> dict[str, str | None]:
+    return {key: read(redactor, "env", key, value)[1] for key, value in variables.items()}
+
+
+def url(redactor: Redactor, address: str) -> str:
+    """Its host and port stay readable."""
+    origin = len(_ORIGIN.findall(address)[0])
+    found = redactor.finder.find(address, broadly=False)
+    found += [edit for edit in redactor.finder.find(address) if edit[0] >= origin]
+    return edits.apply(address, edits.in_order(found))
+
+
+def _header(redactor: Redactor, name: str, value: str) -> str:
+    return value if _MECHANICS.fullmatch(name) or name.lower() == "set-cookie" else redactor.text(value, (name,))
+
+
+def request(redactor: Redactor, given: dict[str, Any], body: bytes) -> tuple[dict[str, Any], bytes]:
+    headers = given["headers"]
+    if redactor.finder.may_find(json.dumps(given)):
+        headers = {name: _header(redactor, name, value) for name, value in headers.items()}
+        given = {**given, "url": url(redactor, given["url"]), "headers": headers}
+    clean, is_decoded = _body(redactor, body, headers.get("content-encoding", ""), "")
+    if is_decoded:
+        given = {**given, "headers": {name: value for name, value in headers.items() if name != "content-encoding"}}
+    return given, clean
+
+
+def response(redactor: Redactor, head: dict[str, Any], pieces: list[bytes]) -> tuple[dict[str, Any], list[bytes]]:
+    headers, body = head["headers"], b"".join(pieces)
+    if redactor.finder.may_find("\n".join(f"{name}: {value}" for name, value in headers)):
+        headers = [[name, _header(redactor, name, value)] for name, value in headers]
+    encoding, content_type = (wire.header(headers, name) for name in ("content-encoding", "content-type"))
+    clean, is_decoded = _body(redactor, body, encoding, content_type)
+    if clean is not body:
+        headers = [
+            [name, str(len(clean)) if name.lower() == "content-length" and value == str(len(body)) else value]
+            for name, value in headers
+            if not _CHECKSUM.fullmatch(name) and not (is_decoded and name.lower() == "content-encoding")
+        ]
+        if aws_events.CONTENT_TYPE in content_type and not encoding:
+            pieces = aws_events.split(clean)
+        else:
+            pieces = [clean] if encoding else _cut_like(pieces, clean)
+    return {**head, "headers": headers}, pieces
+
+
+def _body(redactor: Redactor, body: bytes, encoding: str, content_type: str) -> tuple[bytes, bool]:
+    """Also whether it has lost its encoding."""
+    content = body
+    with suppress(ValueError):
+        content = wire.decompress(body, encoding)
+    clean = _aws_stream(redactor, content) if aws_events.CONTENT_TYPE in content_type else redactor.data(content)
+    if clean == content:
+        return body, False
+    if content is not body and (bits := _WINDOW_BITS.get(encoding.strip().lower())):
+        return zlib.compress(clean, wbits=bits), False
+    return clean, content is not body
+
+
+def _aws_stream(redactor: Redactor, body: bytes) -> bytes:
+    frames = aws_events.split(body)
+    lines = [f"data: {json.dumps(aws_events.read(frame))}" for frame in frames]
+    clean = redactor.text("\n".join([*lines, ""])).split("\n")
+
+    def frame(old: bytes, line: str, new: str) -> bytes:
+        if line == "data: null":
+            return redactor.data(old)
+        return old if new == line else aws_events.write(json.loads(new[6:]), lambda value: json.dumps(value).encode())
+
+    return b"".join(map(frame, frames, lines, clean))
+
+
+def _cut_like(pieces: list[bytes], body: bytes) -> list[bytes]:
+    """Each cut stays on its line, so that streams which ran side by side take the same turns."""
+    starts = list(accumulate((len(line) + 1 for line in body.split(b"\n")), initial=0))
+    cuts, line, column = {0, len(body)}, 0, 0
+    for piece in pieces[:-1]:
+        line += piece.count(b"\n")
+        column = len(piece) - piece.rfind(b"\n") - 1 + (0 if b"\n" in piece else column)
+        if line + 1 < len(starts):
+            cuts.add(min(starts[line] + column, starts[line + 1] - 1))
+    return [body[start:end] for start, end in pairwise(sorted(cuts))]
+
+
+def items(redactor: Redactor, found: list[Any]) -> list[Any]:
+    """What a generator yielded or a command wrote, bit by bit."""
+    if len(found) > 1:
+        lanes: dict[tuple[Any, ...], list[tuple[tuple[Any, ...], Any]]] = {}
+        for at, item in enumerate(found):
+            for path, leaf in _deltas(item, ()):
+                lanes.setdefault(path, []).append(((at, *path), leaf))
+        found = list(found)
+        for lane in (lane for lane in lanes.values() if len(lane) > 1):
+            texts = [leaf if (data := bytes_in(leaf)) is None else as_text(data) for _, leaf in lane]
+            for ((at, *within), leaf), old, new in zip(lane, texts, redactor.pieces(texts), strict=True):
+                if new != old:
+                    found[at] = _with(found[at], within, new if leaf is old else with_bytes(leaf, as_bytes(new)))
+    clean: list[Any] = redactor.value(found)
+    return clean
+
+
+def _deltas(value: Any, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    if type(value) is str or (type(value) is dict and value.get(TAG) == "bytes"):
+        if not path or path[-1] in _ITEM_FIELDS:
+            yield path, value
+    elif type(value) in (dict, list):
+        for key, inner in value.items() if type(value) is dict else enumerate(value[:4]):
+            yield from _deltas(inner, (*path, key))
+
+
+def _with(value: Any, path: list[Any], new: Any) -> Any:
+    if not path:
+        return new
+    copy = value.copy()
+    copy[path[0]] = _with(value[path[0]], path[1:], new)
+    return copy
+
+
+def printed(redactor: Redactor, parts: list[tuple[Any, str]]) -> list[str]:
+    """Each part is who printed it, and the text."""
+    lanes: dict[Any, list[int]] = {}
+    for at, (lane, _) in enumerate(parts):
+        lanes.setdefault(lane, []).append(at)
+    texts = [text for _, text in parts]
+    for places in lanes.values():
+        for at, text in zip(places, redactor.pieces([texts[at] for at in places]), strict=True):
+            texts[at] = text
+    return texts
+
+
+def notes(redactor: Redactor, found: list[list[Any]]) -> list[list[Any]]:
+    """Each ends with its task, source, site and value."""
+    output = iter(printed(redactor, [(note[-4], note[-1]) for note in found if note[-3] == "stdout"]))
+
+    def clean(source: str, site: str, value: Any) -> list[Any]:
+        if source == "stdout":
+            return [site, next(output)]
+        return read(redactor, source, site, value)
+
+    return [[*note[:-2], *clean(*note[-3:])] for note in found]
+
+
+def read(redactor: Redactor, source: str, site: str, value: Any) -> list[Any]:
+    """Its site is a function's name, a variable's, or a path."""
+    if source in _OURS:
+        return [site, value]
+    if source == "env":
+        return [site, value and (url(redactor, value) if "://" in value else redactor.text(value))]
+    return [_site(redactor, site), redactor.value(value)]
+
+
+@lru_cache(maxsize=1024)
+def _site(redactor: Redactor, site: str) -> str:
+    """A replay finds a file by its path, so only a rule that finds the same in the file's listing may change it."""
+    return redactor.text(site) if "@" in site or "/" in site or "-" in site else _secrets_alone(redactor, site)
