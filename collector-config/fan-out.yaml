@@ -43,6 +43,8 @@ exporters:
     endpoint: ${env:OTR_SERVE_URL:-http://localhost:14318}
     headers:
       Authorization: "Bearer ${env:OTR_TOKEN:-none}"
+    tls:
+      ca_file: ${env:OTR_TLS_CA:-}
     compression: zstd
     retry_on_failure:
       initial_interval: 1s

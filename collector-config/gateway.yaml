@@ -32,6 +32,7 @@ exporters:
           Authorization: "Bearer ${env:OTR_TOKEN:-none}"
         tls:
           insecure: ${env:OTR_PLAINTEXT:-true}
+          ca_file: ${env:OTR_TLS_CA:-}
         timeout: 60s
         # A receiver's own queue can only be in memory. Without one, a request stays on disk until it is stored.
         sending_queue:

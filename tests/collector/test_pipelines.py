@@ -8,8 +8,10 @@ import pytest
 
 from otel_agent_replay.core import attributes as names
 from otel_agent_replay.store.reader import Reader
+from otel_agent_replay.store.tokens import Tokens
 from tests.collector.running import PIPELINES, free_ports, log_records, program
 from tests.store.samples import TRACE, query, request, span
+from tests.support import certificates
 from tests.support.server import otr_serve
 
 pytestmark = pytest.mark.collector
@@ -102,6 +104,18 @@ def test_nothing_is_lost_while_otr_serve_is_stopped_and_the_collector_is_killed(
             collector.wait_to_deliver(store, complete_runs=1, logs=1, large_spans=1)
     assert Reader(store).spans(TRACE)[1].attributes == {"prompt": prompt}
     assert_replays(project, store, recorded)
+
+
+@pytest.mark.parametrize("pipeline", ["forward.yaml", "fan-out.yaml", "gateway.yaml"])
+def test_spans_and_logs_arrive_by_tls_with_a_stored_token(collector, tmp_path, pipeline):
+    store, made = tmp_path / "store", certificates.issue(tmp_path)
+    access = {"OTR_TOKEN": Tokens(store).create("collector", "write"), "OTR_TLS_CA": str(made.authority)}
+    with otr_serve(store, *made.flags) as server, otr_serve(tmp_path / "vendor") as vendor:
+        places = {"OTR_SERVE_URL": server.http, "OTR_RECEIVERS": server.grpc.removeprefix("grpcs://")}
+        collector.start(PIPELINES / pipeline, OTR_PLAINTEXT="false", VENDOR_URL=vendor.http, **places, **access)
+        collector.send(request(span(1)))
+        collector.send(log_records(TRACE))
+        collector.wait_to_deliver(store, spans=1, logs=1)
 
 
 def test_the_vendor_gets_the_shape_of_a_run_and_none_of_its_content(collector, project, tmp_path):
