@@ -36,9 +36,11 @@ test-scale: $(BIN)/uv $(COLLECTOR) .tools/seaweedfs/bin/weed
 
 collector: $(COLLECTOR)
 
+# For one alone, and smaller: make bench BENCHMARKS=suites OPTIONS='--runs 100'
 bench: $(VENV)/.tools $(BIN)/uv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check reeltime==1.0.0
-	for name in $(BENCHMARKS); do $(BIN)/python -m tests.benchmarks.$$name || exit; done
+	unset PYTHONDONTWRITEBYTECODE; \
+		for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python -m tests.benchmarks.$$name $(OPTIONS) || exit; done
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .

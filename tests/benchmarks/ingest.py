@@ -5,17 +5,13 @@ Both get the same requests by OTLP/HTTP, and the clock stops when a query counts
 
 import argparse
 import http.client
-import os
 import re
-import signal
-import socket
-import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -23,12 +19,10 @@ from statistics import median
 from urllib.parse import urlsplit
 
 from otel_agent_replay.store.reader import Reader
+from tests.benchmarks import mlflow_peer as peer
 from tests.support import workload
 from tests.support.server import otr_serve
 
-MLFLOW = "mlflow==3.18.*"
-MLFLOW_ENVIRONMENT = Path(__file__).parents[2] / ".venv-stacks" / "mlflow-server"
-MLFLOW_OFFLINE = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 HEADERS = {"Content-Type": "application/x-protobuf", "x-mlflow-experiment-id": "0"}
 
 # Two bytes of each id that names or joins traces. In a trace id the first, or repeats would sort together and compress.
@@ -76,16 +70,8 @@ def post(url, bodies, senders):
 def rate(url, bodies, senders, spans, count):
     started = time.perf_counter()
     post(url, bodies, senders)
-    await_that(lambda: count() == spans, "every span can be queried")
+    peer.await_that(lambda: count() == spans, "every span can be queried")
     return spans / (time.perf_counter() - started)
-
-
-def await_that(condition, what):
-    deadline = time.monotonic() + 300
-    while not condition():
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"Gave up waiting until {what}")
-        time.sleep(0.05)
 
 
 def peak_megabytes(pid):
@@ -124,49 +110,10 @@ def compact(store):
 
 
 def with_mlflow(folder, load, senders):
-    def count():
-        with closing(sqlite3.connect(folder / "mlflow.db", timeout=60)) as database:
-            return database.execute("select count(*) from spans").fetchone()[0]
-
-    with mlflow_server(folder) as (url, pid):
-        speed = rate(url, load.bodies, senders, load.spans, count)
+    with peer.server(folder) as (url, pid):
+        speed = rate(url, load.bodies, senders, load.spans, lambda: peer.count_in(folder))
         memory = peak_megabytes(pid)
     return speed, size_of(folder) / load.size, memory
-
-
-@contextmanager
-def mlflow_server(folder):
-    """With its default store, SQLite, and without the job runners that would share the cores."""
-    if not (MLFLOW_ENVIRONMENT / "bin" / "mlflow").exists():
-        uv = Path(sys.executable).with_name("uv")
-        subprocess.run([uv, "venv", "--quiet", "--clear", "--python", sys.executable, MLFLOW_ENVIRONMENT], check=True)
-        subprocess.run([uv, "pip", "install", "--quiet", "--python", MLFLOW_ENVIRONMENT, MLFLOW], check=True)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    folder.mkdir()
-    command = [MLFLOW_ENVIRONMENT / "bin" / "mlflow", "server", "--host", "127.0.0.1", "--port", str(port)]
-    command += ["--workers", "1", "--backend-store-uri", f"sqlite:///{folder}/mlflow.db"]
-    environment = {**os.environ, **MLFLOW_OFFLINE, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    log = folder.with_suffix(".log")
-    with log.open("wb") as output:
-        server = subprocess.Popen(
-            command, cwd=folder, env=environment, stdout=output, stderr=output, start_new_session=True
-        )
-
-    def is_ready():
-        if server.poll() is not None:
-            raise RuntimeError(f"MLflow did not start:\n{log.read_text()}")
-        with suppress(OSError), closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
-            connection.request("GET", "/health")
-            return connection.getresponse().status == 200
-
-    try:
-        await_that(is_ready, "MLflow is ready")
-        yield f"http://127.0.0.1:{port}", server.pid
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(server.pid, signal.SIGKILL)
-        server.wait()
 
 
 def side_by_side(folder, load, senders):

@@ -1,8 +1,9 @@
-"""What recording and replaying cost, beside reeltime in the same run: `make bench`.
+"""What recording and replaying cost, beside reeltime in the same run: `python -m tests.benchmarks.recording`.
 
 Contenders take turns, and each figure is the median of its rounds, so that a noisy moment hits all alike.
 """
 
+import argparse
 import shutil
 import sys
 import tempfile
@@ -58,30 +59,32 @@ def measured(project, *command):
     return [float(word) for word in line.split()[1:]]
 
 
-def call_overhead(project):
+def call_overhead(project, options):
     shutil.copy(PROGRAMS / "timed_calls.py", project.folder)
     each = in_turns(
-        RECORDERS, 9, lambda words: float(project.run(*words, "python", "timed_calls.py").stdout.split()[0])
+        RECORDERS,
+        options.rounds,
+        lambda words: float(project.run(*words, "python", "timed_calls.py").stdout.split()[0]),
     )
     ours, theirs = (each[name] - each["plain"] for name in ("otr", "reeltime"))
     print(f"A call with a 20 KB prompt takes {each['plain']:.2f} ms.")
     print(f"  otr adds {ours:.2f} ms, reeltime {theirs:.2f} ms: a ratio of {ours / theirs:.2f}.")
 
 
-def start_overhead(project):
+def start_overhead(project, options):
     project.write("empty.py", "")
-    each = in_turns(RECORDERS, 15, lambda words: milliseconds(project, *words, "python", "empty.py"))
+    each = in_turns(RECORDERS, options.rounds, lambda words: milliseconds(project, *words, "python", "empty.py"))
     ours, theirs = (each[name] - each["plain"] for name in ("otr", "reeltime"))
     print(f"To a start, otr adds {ours:.0f} ms, reeltime {theirs:.0f} ms.")
     code = "import time; start = time.perf_counter(); import {}; print((time.perf_counter() - start) * 1000)"
     packages = {"otr": "otel_agent_replay", "reeltime": "reeltime"}
-    each = in_turns(packages, 9, lambda name: float(project.run("python", "-c", code.format(name)).stdout))
+    each = in_turns(packages, options.rounds, lambda name: float(project.run("python", "-c", code.format(name)).stdout))
     print(f"The import takes {each['otr']:.1f} ms, and reeltime's {each['reeltime']:.1f} ms.")
 
 
-def long_runs(project):
+def long_runs(project, options):
     project.write("calls.py", CALLS)
-    for count in (1_000, 10_000):
+    for count in (options.calls // 10, options.calls):
         for name, replayer in REPLAYERS.items():
             _, early, late = measured(project, *RECORDERS[name], "python", "calls.py", count, "")
             started = time.perf_counter()
@@ -93,7 +96,7 @@ def long_runs(project):
             )
 
 
-def slow_model(project):
+def slow_model(project, _):
     project.write("calls.py", CALLS)
     for name, replayer in REPLAYERS.items():
         live = measured(project, *RECORDERS[name], "python", "calls.py", 10, "/slow/1")[0]
@@ -103,12 +106,17 @@ def slow_model(project):
 
 def main():
     benchmarks = {job.__name__: job for job in (call_overhead, start_overhead, long_runs, slow_model)}
-    for name in sys.argv[1:] or benchmarks:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--calls", type=int, default=10_000, help="in the longest run; at least 100")
+    parser.add_argument("--only", nargs="+", choices=benchmarks)
+    options = parser.parse_args()
+    for name in options.only or benchmarks:
         with tempfile.TemporaryDirectory() as folder, Provider() as provider:
             threading.Thread(target=provider.serve_forever, daemon=True).start()
             project = Project(Path(folder), provider)
             project.env.pop("PYTHONDONTWRITEBYTECODE", None)
-            benchmarks[name](project)
+            benchmarks[name](project, options)
             provider.shutdown()
 
 

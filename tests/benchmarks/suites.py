@@ -45,14 +45,15 @@ AGENT = """
 
 def timed(name, count, work, *arguments):
     began = time.perf_counter()
-    work(*arguments)
-    print(f"  {name:<46}{count / (time.perf_counter() - began) * 60:7,.0f} runs a minute", flush=True)
+    note = work(*arguments) or ""
+    print(f"  {name:<46}{count / (time.perf_counter() - began) * 60:7,.0f} runs a minute{note}", flush=True)
 
 
 def as_suite(project, runs, jobs, verdict="identical"):
     where = f"run_id in (select run_id from runs order by started_at limit {runs})"
     reports = project.replay("--where", where, "--jobs", jobs, status=None, timeout=3600).report
     assert [report["verdict"] for report in reports] == [verdict] * runs, reports[0]
+    return f", under {reports[0]['isolation']} isolation"
 
 
 def one_by_one(project, commands, jobs):
