@@ -60,6 +60,26 @@ def test_runs_with_other_arguments_share_a_start_whether_they_pass_or_fail(proje
     assert outcomes(1) == [("diverged", "fresh")] + [("diverged", "forked")] * 3
 
 
+def test_what_native_code_writes_in_one_run_is_not_there_in_the_next(project, bubblewrap):
+    project.agent("""
+        import ctypes, otel_agent_replay as otr
+
+        @otr.agent
+        def handle(number):
+            was_made = ctypes.CDLL(None).access(b"made", os.F_OK) == 0
+            if number == 1:
+                ctypes.CDLL(None).mkdir(b"made", 0o700)
+            return ask(f"{number} {was_made}")
+
+        for number in range(3):
+            handle(number)
+        """)
+    project.record()
+    (project.folder / "made").rmdir()
+    reports = project.replay("--where", "true", "--jobs", "1", "--isolation", "kernel", status=None).report
+    assert [report["verdict"] for report in reports] == ["identical", "identical", "diverged"]
+
+
 @pytest.mark.slow
 def test_runs_that_need_their_own_hash_seed_pass_in_a_suite(project):
     project.agent("print(ask(str({'a', 'b', 'c', 'd', 'e', 'f'})))")

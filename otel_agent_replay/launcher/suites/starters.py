@@ -70,11 +70,14 @@ class Warm(Cold):
             return
         _, base, sandbox = self._interpreters[key]
         with tempfile.TemporaryDirectory(dir=base, ignore_cleanup_errors=True) as name:
-            # The overlays outlast a run, so Python's writes go to each run's own scratch copies.
-            yield Path(name), replace(sandbox, overlays=[])
+            yield Path(name), sandbox
 
     def _warm_up(self, start: Start, wanted: Wanted) -> tuple["subprocess.Popen[bytes]", Path, Isolation]:
         base, sandbox = self._held.enter_context(super().place(start, wanted))
+        # What a run wrote to the overlays would be there in the next. So Python's writes go to each run's own
+        # scratch copies, and those of C code fail. If that matters, the run is played afresh.
+        read_only = [word for folder in sandbox.overlays for word in ("--remount-ro", folder)]
+        sandbox = replace(sandbox, prefix=[*sandbox.prefix, *read_only], overlays=[])
         interpreter = subprocess.Popen(
             starting.sandboxed(replace(start, command=start.program), sandbox),
             cwd=start.folder,
