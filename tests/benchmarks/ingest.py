@@ -5,6 +5,7 @@ Both get the same requests by OTLP/HTTP, and the clock stops when a query counts
 
 import argparse
 import http.client
+import os
 import re
 import subprocess
 import sys
