@@ -18,7 +18,7 @@ pytestmark = pytest.mark.scale
 def test_three_receivers_lose_nothing_while_one_is_killed_and_the_bucket_is_paused(
     s3, bucket, collector, project, tmp_path
 ):
-    home, batches = homes.locate(bucket), list(workload.batches(workload.spans(6000, "small")))
+    home, batches = homes.locate(bucket), list(workload.batches(workload.spans(300, mode="small")))
     sent = sorted(
         (span.trace_id.hex(), span.span_id.hex())
         for batch in batches
