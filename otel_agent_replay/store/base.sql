@@ -1,6 +1,6 @@
 -- What the index and the views are built on. `stored.spans` and `stored.logs` are the rows of the live files.
 
--- Rows of the index that are in no file. `docs/index.md` explains the parts and their columns.
+-- Rows of the index that are in no file. `docs/store-index.md` explains the parts and their columns.
 CREATE TABLE stored.fresh (
     part VARCHAR, generation BIGINT, trace_id VARCHAR,
     -- trace

@@ -1,4 +1,4 @@
-"""Which spans are copies, and which form runs. All of it is derived. `docs/index.md` describes the format."""
+"""Which spans are copies, and which form runs. All of it is derived. `docs/store-index.md` describes the format."""
 
 from otel_agent_replay.store.index.updating import catch_up, connect_up_to_date
 
