@@ -7,7 +7,7 @@ MANIFEST := collector-config/distribution/manifest.yaml
 # Named by the manifest's content, since a checkout changes its date and the build is long.
 COLLECTOR := .tools/collector/.built-$(firstword $(shell cksum $(MANIFEST)))
 
-.PHONY: demo test test-slow test-stacks test-collector test-semantic test-scale collector bench lint format
+.PHONY: demo test test-slow test-stacks test-collector test-semantic test-scale collector bench docs lint format
 
 demo: $(VENV)/.package
 	$(BIN)/otr demo
@@ -41,6 +41,9 @@ bench: $(VENV)/.tools $(BIN)/uv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check reeltime==1.0.0
 	unset PYTHONDONTWRITEBYTECODE; \
 		for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python -m tests.benchmarks.$$name $(OPTIONS) || exit; done
+
+docs: $(VENV)/.tools
+	$(BIN)/python -m tests.manual.references
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .
