@@ -22,6 +22,8 @@ _SIGNS = (
     r"""\\*/\\*/(?:[^\s/"]*@|[^\s"]*hook)""",
     r"\\u00[2-7]|%[2-7][0-9a-fA-F]|data: ?\{|\x1f\x8b\x08",
 )
+# Arrow compiles the pattern at each call, which takes as long as a close look at this many bytes.
+_WORTH_COMPILING = 16 * 2**10
 _ROLE = f"\n{len(names.ROLE):c}{names.ROLE}\x12".encode()
 
 
@@ -39,7 +41,9 @@ class Gate:
     def _suspects(self, records: list[Any]) -> list[Any]:
         """Our own recorder has applied the default rules already."""
         serialised = [record.SerializeToString() for record in records]
-        signs = pc.match_substring_regex(pa.array(serialised, pa.large_binary()), self._signs).to_pylist()
+        signs = [True] * len(records)
+        if sum(map(len, serialised)) > _WORTH_COMPILING:
+            signs = pc.match_substring_regex(pa.array(serialised, pa.large_binary()), self._signs).to_pylist()
         return [
             record
             for record, data, has_sign in zip(records, serialised, signs, strict=True)

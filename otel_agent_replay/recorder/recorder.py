@@ -41,7 +41,8 @@ class Recorder(Boundary):
         self._allowed = frozenset(spool.about["settings"]["redact"].get("allow", ()))
         facts: dict[str, Any] = {"type": "process", "packages": versions.installed()}
         if not is_child:
-            facts["command"] = credentials.command(paths.portable([sys.executable, *sys.orig_argv[1:]], self.root))
+            words = paths.portable([sys.executable, *sys.orig_argv[1:]], self.root)
+            facts["command"] = secrets.command(words, secrets.from_environment)
         self.log.write(facts, always=True)
         if not is_child:
             self.announce(self.process.run)

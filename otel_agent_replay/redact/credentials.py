@@ -6,39 +6,41 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
+from otel_agent_replay.redact import lazy
+
 PLACEHOLDER = "otr-redacted"
 # What the environment's secret variables hold, however short, each with its kind and itself.
 known_values: dict[str, tuple[str, str]] = {}
 # Anything else is too likely to be an ordinary word or number.
-LOOKS_SECRET = re.compile(r"(?:(?=.{8})(?![a-zA-Z]{0,11}$)|(?=.{6})(?=.*[0-9])(?=.*[a-zA-Z])).*", re.DOTALL)
+LOOKS_SECRET = lazy.pattern(r"(?:(?=.{8})(?![a-zA-Z]{0,11}$)|(?=.{6})(?=.*[0-9])(?=.*[a-zA-Z])).*", re.DOTALL)
 
 _CREDENTIAL = (
     r"pass(word|wd|phrase)|secret|credentials?|authorization|cookies?"
     r"|(api|access|private|secret|subscription|signing|license|account|app|master)_?key(_id)?"
     r"|(api|access|auth|bearer|bot|csrf|id|refresh|security|session)_?token"
 )
-_FIELD = re.compile(rf"(.*_)?({_CREDENTIAL})")
+_FIELD = lazy.pattern(rf"(.*_)?({_CREDENTIAL})")
 # In these places, unlike among a tool's arguments, a bare `key` or `token` is a credential too.
-_HEADER_OR_VARIABLE = re.compile(
+_HEADER_OR_VARIABLE = lazy.pattern(
     rf"(.*_)?({_CREDENTIAL}|key|token|auth|pass|pat|jwt)|.*(secret|password|api_key)(_.*)?|.+_pwd"
 )
-_PARAMETER = re.compile(rf"(.*_)?({_CREDENTIAL}|signature)")
+_PARAMETER = lazy.pattern(rf"(.*_)?({_CREDENTIAL}|signature)")
 # With an ordinary word for a value, as in `?key=colour`, these say what is asked, and a replay must compare them.
 AMBIGUOUS_PARAMETERS = ("key", "token", "auth", "sig", "appid")
-_NO_CREDENTIAL = re.compile(
+_NO_CREDENTIAL = lazy.pattern(
     r"(.*_)?(idempotency|partition|cache|sort|primary|public|page|next|continuation|sec_websocket)_(key|token)"
     r"|.*_(file|path|dir|name|url|enabled)|google_application_credentials"
     r"|(.*_)?(max|min)_(\w+_)?token|.*_(length|limit|size|count|ttl|timeout|seconds|minutes|hours|days)"
 )
 # A long user name with no password is a token, as in a git remote or an error tracker's address.
-_PASSWORD_IN_URL = re.compile(r"(://(?:[^/?#:@\s]*+:|(?=[\w-]{24,}+@)))[^/?#\s]+@")
-_HEADER_IN_COMMAND = re.compile(r"(?i)(?<![\w-])((authorization|cookie|\w++-[\w-]++): ?(?:[a-z]{3,9} )?)[^\s'\"]{8,}")
+_PASSWORD_IN_URL = lazy.pattern(r"(://(?:[^/?#:@\s]*+:|(?=[\w-]{24,}+@)))[^/?#\s]+@")
+_HEADER_IN_COMMAND = lazy.pattern(r"(?i)(?<![\w-])((authorization|cookie|\w++-[\w-]++): ?(?:[a-z]{3,9} )?)[^\s'\"]{8,}")
 _LOGIN_FLAGS = ("-u", "--user", "--proxy-user")
-_PASSWORD_IN_SETTINGS = re.compile(r"(?i)\b((?:password|pwd|accountkey)=)[^;&\s]+")
-_QUERY_PARAMETER = re.compile(r"(?<=[?&])([^=&#?]{1,100}+)=([^&#]+)")
-_JSON_FIELD = re.compile(rb'(?<!\\)("([\w-]{3,40})"\s*:\s*)"(?:[^"\\]|\\.)+"')
+_PASSWORD_IN_SETTINGS = lazy.pattern(r"(?i)\b((?:password|pwd|accountkey)=)[^;&\s]+")
+_QUERY_PARAMETER = lazy.pattern(r"(?<=[?&])([^=&#?]{1,100}+)=([^&#]+)")
+_JSON_FIELD = lazy.pattern(rb'(?<!\\)("([\w-]{3,40})"\s*:\s*)"(?:[^"\\]|\\.)+"')
 _LARGEST_LOGIN = 8192
-_WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[-. ]")
+_WORD_BREAK = lazy.pattern(r"(?<=[a-z0-9])(?=[A-Z])|[-. ]")
 
 
 def _snake_case(name: str) -> str:

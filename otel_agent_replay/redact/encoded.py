@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from otel_agent_replay.core.values import TAG
-from otel_agent_replay.redact import edits, formats
+from otel_agent_replay.redact import edits, formats, lazy
 
 # Four groups that each encode three printable characters. An id or a picture seldom starts so. Also read by RE2.
 BASE64_OF_TEXT = r"(?:[CDI-Za-f][AC-HQS-Xgi-nwyz0-3][ABEFIJMNQRUVYZcdghklopstwx014589][\w+/-]){4}"
-_WORD = re.compile(rf"(?<![\w+/-]){BASE64_OF_TEXT}[\w+/-]*+", re.ASCII)
+_WORD = lazy.pattern(rf"(?<![\w+/-]){BASE64_OF_TEXT}[\w+/-]*+", re.ASCII)
 _FROM_URL_SAFE, _TO_URL_SAFE = str.maketrans("-_", "+/"), str.maketrans("+/", "-_")
-_PRINTABLE = re.compile(rb"[\t\n\r -~]+")
+_PRINTABLE = lazy.pattern(r"[^\0-\x08\x0e-\x1f\udc80-\udcff]+")
 _BYTES = ("bytes", "bytearray", "memoryview")
 
 
@@ -38,9 +38,9 @@ def in_base64(text: str, start: int, end: int) -> Iterator[tuple[int, int, str]]
     """The texts that are encoded within one long word, each with its place."""
     for found in _WORD.finditer(text, start, end):
         standard = found[0].translate(_FROM_URL_SAFE)
-        if len(standard) % 4 != 1 and _PRINTABLE.fullmatch(data := binascii.a2b_base64(standard + "==")):
+        if len(standard) % 4 != 1 and _PRINTABLE.fullmatch(inner := as_text(binascii.a2b_base64(standard + "=="))):
             after = text[found.end() : found.end() + 2]
-            yield found.start(), found.end() + len(after) - len(after.lstrip("=")), data.decode()
+            yield found.start(), found.end() + len(after) - len(after.lstrip("=")), inner
 
 
 def base64_like(old: str, text: str) -> str:
@@ -51,4 +51,6 @@ def base64_like(old: str, text: str) -> str:
 
 
 def without_base64(text: str) -> str:
-    return edits.apply(text, [found for word in formats.long_words(text) for found in in_base64(text, *word)])
+    """What was encoded stands between marks, so that it never equals the same text in plain."""
+    found = (one for word in formats.long_words(text) for one in in_base64(text, *word))
+    return edits.apply(text, [(start, end, f"\0<{inner}\0>") for start, end, inner in found])

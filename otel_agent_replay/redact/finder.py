@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
+from operator import is_
+from typing import Any
 
 from otel_agent_replay.redact import credentials, edits, encoded, formats, own, placeholders, secrets
 from otel_agent_replay.redact.credentials import PLACEHOLDER
@@ -15,6 +17,7 @@ _KEPT = (
     r"|\b(?:call|toolu|srvtoolu|tooluse|chatcmpl|resp|msg|fc|rs)[_-][\w-]{8,}+|\b00-[0-9a-f]{32}-[0-9a-f]{16}-\d\d"
 )
 _DEEPEST_BASE64 = 2
+_MOST_CLEAN_TEXTS = 4096
 _LONGEST_CACHED = 64 * 2**10
 
 
@@ -24,8 +27,9 @@ class Finder:
         self.policy = policy
         self._seen = secrets.Values(most=1024 if policy.has_own_rules else 64)
         self._remembers = remembers
+        self._clean: tuple[list[Any], set[int]] = [None], set()
         self._patterns = {name: re.compile(pattern) for name, pattern in policy.patterns.items()}
-        # Each prompt repeats the history, and a detector is slow.
+        # A detector is slow, also on a text in which it finds something.
         self._cached_own_hits = lru_cache(maxsize=512)(self._own_hits)
         self._personal = []
         if policy.personal:
@@ -35,6 +39,22 @@ class Finder:
 
     def find(self, text: str, *, field: str = "", broadly: bool = True, depth: int = 0) -> list[Edit]:
         """`broadly=False` looks for secrets alone."""
+        clean, digest = self._clean_texts(), hash((text, field, broadly))
+        if digest in clean:
+            return []
+        if not (found := self._find(text, field, broadly, depth)) and not depth:
+            clean.add(digest)
+        return found
+
+    def _clean_texts(self) -> set[int]:
+        """Each prompt repeats the history. What held nothing holds nothing still, until a new secret is learnt."""
+        known = [values.known for values in (secrets.from_environment, secrets.issued, secrets.sent, self._seen)]
+        then, clean = self._clean
+        if not all(map(is_, known, then)) or len(clean) > _MOST_CLEAN_TEXTS:
+            self._clean = known, (clean := set())
+        return clean
+
+    def _find(self, text: str, field: str, broadly: bool, depth: int) -> list[Edit]:
         plain = edits.without_backslashes(text) if "\\" in text else None
         read = plain.text if plain else text
         found = list(self._in_plain(read, broadly, depth))
@@ -47,7 +67,7 @@ class Finder:
 
     def may_find(self, document: str) -> bool:
         """A quick look at a whole document, so that most are never taken apart."""
-        return self.policy.has_own_rules or bool(self._forgetful.find(document))
+        return self.policy.has_own_rules or any(map(self._forgetful.find, _objects(document)))
 
     @cached_property
     def _forgetful(self) -> "Finder":
@@ -58,7 +78,8 @@ class Finder:
 
     def hide(self, kind: str, value: str, *, remember: bool = True) -> str:
         """The value itself, if it is allowed or is hidden already."""
-        if not value or value in self.policy.allow or PLACEHOLDER in value:
+        is_hidden = placeholders.STAND_IN.fullmatch(value) if kind == "field" else PLACEHOLDER in value
+        if not value or value in self.policy.allow or is_hidden:
             return value
         for known in (credentials.known_values, secrets.issued.known, secrets.sent.known, self._seen.known):
             if same := known.get(value):
@@ -76,13 +97,17 @@ class Finder:
     def _in_plain(self, text: str, broadly: bool, depth: int) -> Iterator[Edit]:
         for values in (secrets.from_environment, secrets.issued, secrets.sent):
             yield from self._known(values, text)
-        for start, end in formats.long_words(text):
+        in_base64: list[tuple[bool, Edit]] = []
+        for word in formats.long_words(text):
             if self.policy.secrets:
-                yield from self._hidden(text, formats.tokens(text, start, end), remember=False)
+                yield from self._hidden(text, formats.tokens(text, *word), remember=False)
             if depth < _DEEPEST_BASE64:
-                yield from self._in_base64(text, start, end, broadly, depth)
+                in_base64 += self._in_base64(text, word, broadly, depth)
+        # Of two edits in one place the first counts, and one that only takes out a name must not spare a secret.
+        yield from (edit for is_secret, edit in in_base64 if is_secret)
         if self.policy.secrets:
             yield from self._hidden(text, formats.others(text), remember=True)
+        yield from (edit for is_secret, edit in in_base64 if not is_secret)
         broad: list[Edit] = []
         if broadly:
             for find in self._personal:
@@ -106,11 +131,21 @@ class Finder:
             hits += own.detected(self.policy.detector, self.policy.folder, text)
         return hits
 
-    def _in_base64(self, text: str, start: int, end: int, broadly: bool, depth: int) -> Iterator[Edit]:
-        """Encoded again with the placeholder inside, which is what the agent makes of it in a replay."""
-        for first, last, inner in encoded.in_base64(text, start, end):
-            if changes := self.find(inner, broadly=broadly, depth=depth + 1):
-                yield first, last, encoded.base64_like(text[first:last], edits.apply(inner, changes))
+    def _in_base64(self, text: str, word: tuple[int, int], broadly: bool, depth: int) -> Iterator[tuple[bool, Edit]]:
+        """Encoded again with the placeholder inside, as the agent has it in a replay. True if for a secret."""
+        for start, end, inner in encoded.in_base64(text, *word):
+            changes = self.find(inner, broadly=broadly, depth=depth + 1)
+            is_secret = bool(changes and self.find(inner, broadly=False, depth=depth + 1))
+            if self.policy.secrets and text[max(start - 6, 0) : start].lower() == "basic " and ":" in inner[:-1]:
+                password = [(inner.index(":") + 1, len(inner), "secret")]
+                changes, is_secret = edits.in_order([*changes, *self._hidden(inner, password, remember=True)]), True
+            if changes:
+                yield is_secret, (start, end, encoded.base64_like(text[start:end], edits.apply(inner, changes)))
+
+
+def _objects(document: str) -> list[str]:
+    """JSON, cut between the objects of its lists. No such place is within a string."""
+    return [part for longer in document.split('},{"') for part in longer.split('}, {"')]
 
 
 def _kept(text: str) -> bytearray:

@@ -6,7 +6,7 @@ Each search starts from a literal and looks a bounded way back, so the time is l
 import re
 from collections.abc import Iterator
 
-from otel_agent_replay.redact import credentials
+from otel_agent_replay.redact import credentials, lazy
 from otel_agent_replay.redact.edits import Hit
 
 # Also read by RE2, which has no look-around.
@@ -17,42 +17,43 @@ TOKENS = (
     r"A[KS]IA[A-Z0-9]{16}\b|AIza[\w-]{35}|dapi[0-9a-f]{32}|ATATT3[\w=-]{20}|AGE-SECRET-KEY-1\w{20}",
 )
 DOTTED_TOKENS = r"SG\.[\w-]{20,24}\.[\w-]{20}|(?:ya29|hvs)\.[\w-]{20}"
-_TOKEN = re.compile(
+_TOKEN = lazy.pattern(
     rf"(?<![\w-])(?:(?:{'|'.join(TOKENS)}|{DOTTED_TOKENS})[\w-]*+"
     r"|eyJ[\w-]{8,}+\.[\w-]{2,}+\.(?P<signature>[\w-]{16,}+))"
     r"|(?<![0-9])[0-9]{8,12}:AA[\w-]{30,}+",  # Telegram's, which stands in a URL's path.
     re.ASCII,
 )
-_SIGNED_CLAIMS = re.compile(r"eyJ[\w-]++\.[\w-]++\.([\w-]{16,}+)")
-_MIXED = re.compile(r"[0-9]|[a-z][A-Z]|^A[KS]IA")
+_SIGNED_CLAIMS = lazy.pattern(r"eyJ[\w-]++\.[\w-]++\.([\w-]{16,}+)")
+_MIXED = lazy.pattern(r"[0-9]|[a-z][A-Z]|^A[KS]IA")
 # Every token is part of a long word. Bytes are mapped to two classes, so that `find` leaps to those.
 _CLASSES = bytes(120 if chr(byte).isalnum() or chr(byte) in "_-+/." else 32 for byte in range(128)) + b" " * 128
 _LONG_WORD = b"x" * 16
 # Anything longer is a picture or a document.
 _LONGEST_WORD = 16 * 2**10
 
-_PRIVATE_KEY = re.compile(
+_PRIVATE_KEY = lazy.pattern(
     r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
     r"(?:(?:[^-]++|-(?!----))*+-----END [A-Z0-9 ]{1,40}-----|(?:\s*+[A-Za-z0-9+/=]{16,}+)++)"
 )
-_KEY_MATERIAL = re.compile(r"[A-Za-z0-9+/]{16}")
+_KEY_MATERIAL = lazy.pattern(r"[A-Za-z0-9+/]{16}")
 
-_ADDRESS = re.compile(r"://(?P<host>[^\s/?#\"'<>\\]*+)(?P<path>(?:[^\s?#\"'<>\\:]++|:(?!//))*+)")
-_PARAMETER = re.compile(r"=(?=([^\s&#\"'<>\\=]++=*+))")
-_PARAMETER_NAME = re.compile(r"[?&]([\w.-]{1,40})$")
-_WEBHOOK = re.compile(r"/([\w-]{20,}+)/?[.,;)]?$")
+_ADDRESS = lazy.pattern(r"://(?P<host>[^\s/?#\"'<>\\]*+)(?P<path>(?:[^\s?#&\"'<>\\:]++|:(?!//))*+)")
+_PARAMETER = lazy.pattern(r"=(?=([^\s&#\"'<>\\=]++=*+))")
+_PARAMETER_NAME = lazy.pattern(r"[?&]([\w.-]{1,40})$")
+_WEBHOOK = lazy.pattern(r"/([\w-]{20,}+)/?[.,;)]?$")
 
 # How a credential's name ends. Also read by RE2.
-NAME_ENDS = ("pass(?:word|wd|phrase)?", "pwd", "secret", "key", "token", "credentials?", "authorization", "cookie")
-ASSIGNMENT = r"""["']? {0,3}[:=>] {0,3}"""
-_NAMED = [re.compile(f"({end}){ASSIGNMENT}".encode()) for end in NAME_ENDS]
-_NAME_BEFORE = re.compile(r"(?<![\w-])[\w-]{1,60}+$", re.ASCII)
-_VALUE = re.compile(r"""(["'])([^\s"']{6,4096}+)\1|([^\s"'`,;&<>(){}\[\]\\]{1,4096}+)(?![(\[])""")
-_COOKIES = re.compile(r"""["']?([\w.-]{1,100}+=[^\r\n"']{4,4096}+)""")
-_SCHEMES = [re.compile(rb"%b ([\w.~+/-]{12,}+=*+)" % scheme) for scheme in (b"bearer", b"basic")]
-_CREDENTIALS = re.compile(r"""["']?(?:[A-Za-z]{3,9} )?([\w.~+/:-]{8,4096}+=*+)""")
-_REFERENCE = re.compile(r"[$<{%*/]|\w+://|(?:self|os|settings|config|process|args)\.|[A-Z]+(?:_[A-Z0-9]+)+$")
-_NO_PASSWORD = re.compile(r"(?i).*pass|string|required|optional|hidden|redacted")
+NAME_ENDS = ("pass(?:word|wd|phrase)?", "pwd", "secret", "key", "token", "credential(?:s)?", "authorization", "cookie")
+_ASSIGNMENT = r"""["']? {0,3}[:=>] {0,3}"""
+_NAMED = {end.partition("(")[0].encode(): lazy.pattern(f"({end}){_ASSIGNMENT}".encode()) for end in NAME_ENDS}
+_NAME_BEFORE = lazy.pattern(r"(?<![\w-])[\w-]{1,60}+$", re.ASCII)
+_VALUE = lazy.pattern(r"""(["'])([^\s"']{6,4096}+)\1|([^\s"'`,;&<>(){}\[\]\\]{1,4096}+)(?![(\[])""")
+_LONG_VALUE = lazy.pattern(rb"""[^\s"',;&]{256,}+""")
+_COOKIES = lazy.pattern(r"""["']?([\w.-]{1,100}+=[^\r\n"']{4,}+)""")
+_SCHEMES = {scheme: lazy.pattern(rb"%b([\w.~+/-]{12,}+=*+)" % scheme) for scheme in (b"bearer ", b"basic ")}
+_CREDENTIALS = lazy.pattern(r"""["']?(?:[A-Za-z]{3,9} )?([\w.~+/:-]{8,4096}+=*+)""")
+_REFERENCE = lazy.pattern(r"[$<{%*/]|\w+://|(?:self|os|settings|config|process|args)\.|[A-Z]+(?:_[A-Z0-9]+)+$")
+_NO_PASSWORD = lazy.pattern(r"(?i).*pass|string|required|optional|hidden|redacted")
 
 
 def without_claims(value: str) -> str:
@@ -76,22 +77,31 @@ def tokens(text: str, start: int, end: int) -> Iterator[Hit]:
 
 
 def others(text: str) -> Iterator[Hit]:
-    for found in _PRIVATE_KEY.finditer(text):
+    for found in _PRIVATE_KEY.finditer(text) if "PRIVATE KEY" in text else ():
         if _KEY_MATERIAL.search(found[0]):
             yield *found.span(), "private_key"
-    if "/" in text:
+    if "://" in text:
         yield from _in_addresses(text)
     if "=" in text and ("?" in text or "&" in text):
         yield from _in_queries(text)
     lower = text.encode("ascii", "replace").lower()
-    for scheme in _SCHEMES:
-        for match in scheme.finditer(lower):
+    for word, scheme in _SCHEMES.items():
+        for match in scheme.finditer(lower) if word in lower else ():
             if is_random(value := text[match.start(1) : match.end(1)]) and _is_of_scheme(match[0], value):
                 yield *match.span(1), "secret"
-    for named in _NAMED:
-        for match in named.finditer(lower):
+    yield from _after_names(text, lower)
+
+
+def _after_names(text: str, lower: bytes) -> Iterator[Hit]:
+    for word, named in _NAMED.items():
+        at = lower.find(word)
+        while at >= 0 and (match := named.search(lower, at)):
+            # A long value is read once, and not again from each name within it.
+            at = (long.end() - 64) if (long := _LONG_VALUE.match(lower, match.end())) else match.end()
             if name := _NAME_BEFORE.search(text, max(match.start() - 60, 0), match.end(1)):
-                yield from _assigned(text, name, match.end())
+                for hit in _assigned(text, name, match.end()):
+                    at = max(at, hit[1])
+                    yield hit
 
 
 def _is_of_scheme(written: bytes, value: str) -> bool:

@@ -19,7 +19,6 @@ from otel_agent_replay.redact.encoded import as_text, bytes_in
 _MOST_TRIES = 16
 _LOOK_AHEAD = 64
 _LONGEST_VALUE = 64 * 2**10
-_STAND_IN = re.compile(rf"{PLACEHOLDER}(-[\w-]+)?")
 
 
 @dataclass(slots=True)
@@ -65,7 +64,11 @@ class Holes:
         if self._align(_Side(recorded), _Side(actual)):
             return True
         plain = encoded.without_base64(recorded)
-        return plain is not recorded and self._align(_Side(plain), _Side(encoded.without_base64(actual)))
+        return (
+            plain is not recorded
+            and PLACEHOLDER in plain
+            and self._align(_Side(plain), _Side(encoded.without_base64(actual)))
+        )
 
     def _align(self, old: "_Side", new: "_Side") -> bool:
         while True:
@@ -94,7 +97,7 @@ class Holes:
         readings = [unquote(plain), unquote_plus(plain), plain, edits.json_string(written).text, written]
         if mark in map(placeholders.mark_of, readings):
             return True
-        if _STAND_IN.fullmatch(written):
+        if placeholders.STAND_IN.fullmatch(written):
             may_be = self.takes_any_dummy and not placeholders.PATTERN.fullmatch(written)
         elif PLACEHOLDER in written:  # It is made from another hidden value, so no key can prove it.
             may_be = is_recorded and kind.islower() and mark not in written
@@ -165,5 +168,5 @@ def _is_of_kind(kind: str, value: str, is_recorded: bool) -> bool:
         return value.startswith("-----BEGIN") and value.endswith("-----")
     is_secret, is_word = kind in ("token", "secret") or not kind.islower(), len(value.split()) == 1
     if not is_recorded:  # The recording kept it in plain, which it does only for what is too common to look for.
-        return is_word and not (is_secret and credentials.LOOKS_SECRET.fullmatch(value))
+        return is_word and not is_secret
     return not is_secret or (is_word and (kind == "secret" or bool(credentials.LOOKS_SECRET.fullmatch(value))))

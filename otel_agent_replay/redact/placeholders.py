@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from otel_agent_replay.core import home, private
 from otel_agent_replay.core import scope as scopes
+from otel_agent_replay.redact import lazy
 from otel_agent_replay.redact.credentials import PLACEHOLDER
 
 KEY_VARIABLE = "OTR_REDACTION_KEY"
@@ -15,7 +16,9 @@ _FILE = "redaction.key"
 _LETTERS = "bcdfghjkmnpqrstv"
 _AS_LETTERS = str.maketrans("0123456789abcdef", _LETTERS)
 _KEY_ID, _DIGEST = 6, 16
-PATTERN = re.compile(rf"{PLACEHOLDER}-(?P<kind>\w{{1,64}})-(?P<mark>[{_LETTERS}]{{{_KEY_ID + _DIGEST}}})", re.ASCII)
+PATTERN = lazy.pattern(rf"{PLACEHOLDER}-(?P<kind>\w{{1,64}})-(?P<mark>[{_LETTERS}]{{{_KEY_ID + _DIGEST}}})", re.ASCII)
+# Also what a credential's place or a variable's dummy holds.
+STAND_IN = lazy.pattern(rf"{PLACEHOLDER}(-[\w-]+)?")
 
 _key = b""
 

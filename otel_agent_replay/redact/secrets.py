@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from urllib.parse import unquote
 
-from otel_agent_replay.redact import credentials, edits, formats, placeholders
+from otel_agent_replay.redact import credentials, edits, formats, lazy, placeholders
 
 # A field of JSON, a form or XML, whose value is one long word.
-_LONG_FIELD = re.compile(r'["&<]([\w-]{3,40})(?:"\s*:\s*"|=|>)([\w.~+/=%|:\\-]{16,}+)(?=["&<\r\n]|$)', re.ASCII)
+_LONG_FIELD = lazy.pattern(r'["&<]([\w-]{3,40})(?:"\s*:\s*"|=|>)([\w.~+/=%|:\\-]{16,}+)(?=["&<\r\n]|$)', re.ASCII)
+_SETTING = lazy.pattern(r"""(?<![\w.-])([\w.-]{1,80}+)["']? *[=:] *(["']?)([^\s"']++)\2""")
 # An ordinary word or a small number, which stands for much else besides.
-_COMMON = re.compile(r"[a-z]{0,19}|[\d.]{0,5}|.{0,2}|.{4097,}", re.DOTALL)
+_COMMON = lazy.pattern(r"[a-z]{0,19}|[\d.]{0,5}|.{0,2}|.{4097,}", re.DOTALL)
 _WHOLE_WORDS_BELOW = 12
 
 
@@ -32,7 +33,7 @@ class Values:
             end = 0
             while (start := text.find(spelling, end)) >= 0:
                 end = start + len(spelling)
-                may_be_part = self._most and len(spelling) < _WHOLE_WORDS_BELOW
+                may_be_part = len(spelling) < (_WHOLE_WORDS_BELOW if self._most else 8)
                 if not (may_be_part and (text[start - 1 : start].isalnum() or text[end : end + 1].isalnum())):
                     yield start, end, kind, value
 
@@ -41,8 +42,8 @@ class Values:
 from_environment = Values()
 # Only the latest, since a service is handed tokens for as long as it runs.
 issued = Values(most=128)
-# What went out in a request's headers. It may have come from a vault or a file.
-sent = Values(most=16)
+# What was dropped from headers, addresses and commands. It may have come from a vault.
+sent = Values(most=32)
 
 
 def learn(name: str, value: str) -> None:
@@ -80,12 +81,38 @@ def variable(name: str, value: str | None) -> str | None:
     return edits.apply(value, edits.in_order(found)) if found else kept
 
 
-def learn_sent(header: str) -> None:
-    """Take note of the value of a header that holds a credential."""
-    value = formats.without_claims(header.removeprefix("Bearer "))
+def learn_sent(credential: str, into: Values = sent) -> None:
+    """Take note of a value that was dropped from a credential's place, such as a header."""
+    value = formats.without_claims(credential.removeprefix("Bearer "))
     is_new = value not in credentials.known_values and credentials.PLACEHOLDER not in value
-    if is_new and len(value) >= _WHOLE_WORDS_BELOW and " " not in value and formats.is_random(value):
-        sent.add("token", value)
+    if is_new and len(value) >= 8 and " " not in value and formats.is_random(value):
+        into.add("secret", value)
+
+
+def learn_dropped(whole: str, kept: str, into: Values = sent) -> None:
+    """`kept` is an address, a login or a command's word, as `credentials` has left it."""
+    first, *others = kept.split(credentials.PLACEHOLDER)
+    at = len(first)
+    for after in others if whole != kept else ():
+        end = whole.find(after, at + 1) if after else len(whole)
+        learn_sent(unquote(whole[at:end]), into)
+        at = end + len(after)
+
+
+def command(words: list[str], into: Values = sent) -> list[str]:
+    """Without its credentials, which are known from now on."""
+    kept = credentials.command(words)
+    for pair in zip(words, kept, strict=True):
+        learn_dropped(*pair, into)
+    return kept
+
+
+def learn_file(content: str) -> None:
+    """Take note of what a file of credentials holds: one word, variables, or JSON."""
+    if len(words := content.split()) == 1 and "=" not in words[0].rstrip("="):
+        learn("SECRET", words[0])
+    for name, _, value in _SETTING.findall(content):
+        learn(name, value)
 
 
 def learn_issued(answer: bytes, question: Callable[[], bytes]) -> None:

@@ -5,21 +5,20 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import Any
 
 from otel_agent_replay.core.run import PROJECT_FOLDER
 from otel_agent_replay.core.values import TAG
 from otel_agent_replay.providers import aws_events, wire
-from otel_agent_replay.redact import credentials, documents, edits
+from otel_agent_replay.redact import credentials, documents, edits, lazy
 from otel_agent_replay.redact.encoded import as_bytes, as_text, bytes_in, with_bytes
 from otel_agent_replay.redact.redactor import Keys, Redactor
 
 _WINDOW_BITS = {"gzip": 31, "deflate": 15}
-_CHECKSUM = re.compile(r"content-md5|(content-|repr-)?digest|x-amz-(crc32|checksum-.*)|x-goog-hash", re.IGNORECASE)
-_MECHANICS = re.compile(r"content-(length|type|encoding)|transfer-encoding|host|date|retry-after.*", re.IGNORECASE)
-_ORIGIN = re.compile(r"\w+://[^/?#]*|")
+_CHECKSUM = lazy.pattern(r"content-md5|(content-|repr-)?digest|x-amz-(crc32|checksum-.*)|x-goog-hash", re.IGNORECASE)
+_MECHANICS = lazy.pattern(r"content-(length|type|encoding)|transfer-encoding|host|date|retry-after.*", re.IGNORECASE)
+_ORIGIN = lazy.pattern(r"\w+://[^/?#]*|")
 _ITEM_FIELDS = {*documents.DELTA_FIELDS, "stdout", "stderr", "data", "result"}
 # These notes hold step ids, seconds, and the folder that a replay must know.
 _OURS = ("turn", "sleep", PROJECT_FOLDER)
@@ -36,6 +35,8 @@ def _secrets_alone(redactor: Redactor, text: str) -> str:
 
 def arguments(redactor: Redactor, given: Any, keys: Keys = ("",)) -> Any:
     """An argument such as `password` is hidden whatever it looks like."""
+    if not redactor.policy.secrets:
+        return redactor.value(given, keys)
     named = credentials.fields({keys[-1]: given}, lambda value: redactor.finder.hide("secret", value))
     return redactor.value(named[keys[-1]], keys)
 
@@ -201,7 +202,6 @@ def read(redactor: Redactor, source: str, site: str, value: Any) -> list[Any]:
     return [_site(redactor, site), redactor.value(value)]
 
 
-@lru_cache(maxsize=1024)
 def _site(redactor: Redactor, site: str) -> str:
-    """A replay finds a file by its path, so only a rule that finds the same in the file's listing may change it."""
+    """A detector may take a function's name, or a file's plain one, for an address."""
     return redactor.text(site) if "@" in site or "/" in site or "-" in site else _secrets_alone(redactor, site)

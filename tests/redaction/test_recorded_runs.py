@@ -4,12 +4,10 @@ import json
 
 import pytest
 
+from tests.redaction.samples import PEM, PEM_LINES, TOKEN
 from tests.redaction.searching import assert_absent, everything
 
 KEY = "vK3n8Qw2/Zx7Lm4+Rt9Yb1Hs6Df0Gj5"
-TOKEN = "ghp_" + "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"
-PEM_LINES = ["MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7VJTUt9Us8cKj", "MzEfYyjiWA4R4M2bS1GB4t7NXp98C3SC"]
-PEM = "\n".join(["-----BEGIN " + "PRIVATE KEY-----", *PEM_LINES, "-----END " + "PRIVATE KEY-----"])
 
 STREAMING = """
     import otel_agent_replay as otr
@@ -101,6 +99,23 @@ def test_a_secret_by_any_other_way_is_kept_nowhere_and_the_run_replays(project, 
     assert KEY in recorded.stdout and "warning" not in recorded.stderr
     assert_absent([KEY, TOKEN, *PEM_LINES], spooled + project.script() + everything(tmp_path) + replayed.stdout)
     assert replayed.report["verdict"] == "identical"
+
+
+def test_a_credential_from_a_file_a_flag_or_a_header_is_known_afterwards(project):
+    values = [f"{word}-93kd02mfh47s" for word in ("dotenv", "file", "flag", "header", "query")]
+    project.write(".env", f"# Ours\nexport SHOP_PASSWORD='{values[0]}'\nREGION=eu-west-1\n")
+    project.write("api_key.txt", values[1] + "\n")
+    project.agent(f"""
+        found = [open(".env").read().split("'")[1], open("api_key.txt").read().strip(), sys.argv[2], *{values[3:]}]
+        request = urllib.request.Request(f"{{URL}}/random?apikey={{found[4]}}", None, {{"X-Token": found[3]}})
+        urllib.request.urlopen(request).read()
+        print(ask(f"Repeat: {{found}} in eu-west-1 Stop"))
+    """)
+    project.record(command=("python", "agent.py", "--token", values[2]))
+
+    assert_absent(values, everything(project.store))
+    assert [step["fidelity"] for step in project.show()["steps"]] == ["exact", "redacted"]
+    assert "eu-west-1" in project.replay().stdout
 
 
 IN_THE_CODE = f"""

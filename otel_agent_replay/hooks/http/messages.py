@@ -21,7 +21,7 @@ def is_recorded() -> bool:
 
 
 def request(method: str, url: str, headers: Headers, body: bytes, adapt: Callable[[Any], Any] | None = None) -> Call:
-    url = credentials.url(url)
+    secrets.learn_dropped(url, url := credentials.url(url))
     kept: dict[str, str] = {}
     for name, value in headers:
         if credentials.names_a_secret(name):
@@ -36,12 +36,17 @@ def request(method: str, url: str, headers: Headers, body: bytes, adapt: Callabl
         credentials.body(body, kept.get("content-type", "")),
         adapt=adapt,
     )
+    if call.body != body:
+        secrets.learn_dropped(body.decode(errors="replace"), call.body.decode(errors="replace"))
     if len(body) > BODY_LIMIT:
         call.body, call.missing = b"", f"its request is over the limit of {BODY_LIMIT // 2**20} MiB"
     return call
 
 
 def head(status: int, reason: str, headers: Headers) -> dict[str, Any]:
+    for name, value in (headers := list(headers)):
+        if name.lower() == "set-cookie":
+            secrets.learn_sent(value.partition(";")[0].partition("=")[2])
     return {"status": status, "reason": reason, "headers": credentials.response_headers(headers)}
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from otel_agent_replay.core.boundary import Call
 from otel_agent_replay.project import paths
-from otel_agent_replay.redact import credentials
+from otel_agent_replay.redact import credentials, secrets
 
 _LONGEST_NAME = 120
 _root = Path("/")
@@ -28,8 +28,8 @@ def portable(text: str) -> str:
 
 def words(command: Iterable[Any]) -> list[str]:
     # A shell's line, also as the argument of `sh -c`, has its flags within one word.
-    whole = credentials.command([portable(os.fsdecode(word)) for word in command])
-    return [" ".join(credentials.command(word.split(" "))) for word in whole]
+    whole = secrets.command([portable(os.fsdecode(word)) for word in command])
+    return [" ".join(secrets.command(word.split(" "))) for word in whole]
 
 
 def call_of(command: Iterable[Any], *, shell: bool, folder: Any = None, executable: Any = None) -> Call:

@@ -11,7 +11,7 @@ from otel_agent_replay.core import values
 from otel_agent_replay.core.boundary import BODY_LIMIT, Call, Crossing
 from otel_agent_replay.hooks.calls import begin
 from otel_agent_replay.hooks.http.messages import BAGGAGE_PREFIX
-from otel_agent_replay.redact import credentials, placeholders
+from otel_agent_replay.redact import credentials, placeholders, secrets
 
 _TRACEPARENT = re.compile(r"00-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-[0-9a-f]{2}")
 # Others, such as a date or a timing, differ in every run.
@@ -78,6 +78,7 @@ def _without_secret(name: str, value: str) -> str:
     if not credentials.names_a_secret(name):
         return value
     scheme, _, secret = value.rpartition(" ")
+    secrets.learn_sent(secret)
     if known := credentials.known_values.get(secret):
         secret = placeholders.make(*known)
     prefix = f"{scheme} " if scheme.isalpha() else ""
