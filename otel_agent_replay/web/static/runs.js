@@ -107,6 +107,7 @@ if (filters) {
     "/": () => filters.q.focus(),
     ArrowDown: () => moveFocus(1),
     ArrowUp: () => moveFocus(-1),
+    c: () => one("#picked button").click(),
     x: () => one("tr:focus-within .pick input")?.click(),
   });
   document.getElementById(sessionStorage.focused)?.focus();

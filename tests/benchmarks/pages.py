@@ -1,0 +1,125 @@
+"""How long the web pages take in Chromium: on a large store, for a long run, and for a large prompt.
+
+python -m tests.benchmarks.pages [--spans 1000000] [--store DIR]
+"""
+
+import argparse
+import re
+import shutil
+import statistics
+import sys
+import tempfile
+import threading
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+from otel_agent_replay.store import index
+from tests.benchmarks.queries import fill
+from tests.store.samples import query
+from tests.support.project import Project
+from tests.support.provider import Provider
+
+REPEATS = 5
+_LONG_RUN = """
+    import otel_agent_replay as otr
+
+    @otr.tool
+    def read(page):
+        return f"Page {page}. " + "Some words of it. " * 50
+
+    messages = []
+    for page in range(1000):
+        messages.append({"role": "user", "content": read(page)})
+        reply = fetch("/v1/chat/completions", {"model": "gpt-4o-mini", "messages": messages[-20:]})
+        messages.append(reply["choices"][0]["message"])
+"""
+_LARGE_PROMPT = """
+    for question in ("Sum it up.", "Shorter."):
+        ask("".join(f"Line {line:7} of the file. " for line in range(385_000)) + question)
+"""
+# Until the frame after the pane has changed.
+_STEP = """() => new Promise((done) => {
+    const began = performance.now();
+    new MutationObserver(() => requestAnimationFrame(() => setTimeout(() => done(performance.now() - began))))
+        .observe(document.querySelector("#pane"), { childList: true });
+    document.body.dispatchEvent(new KeyboardEvent("keydown", { key: "j", bubbles: true }));
+})"""
+
+
+@contextmanager
+def visiting(project, browser, home):
+    with project.start(sys.executable, "-m", "otel_agent_replay", "ui", "--port", 0, "--store", home) as process:
+        try:
+            url = next(found[1] for line in process.stderr if (found := re.search(r"Showing .* at (\S+)", line)))
+            with browser.new_context(base_url=url, viewport={"width": 1440, "height": 900}) as context:
+                context.set_default_timeout(600_000)
+                (page := context.new_page()).goto("/compare")  # The browser starts its own processes.
+                yield page
+        finally:
+            process.terminate()
+
+
+def load(page, path, then=None):
+    """Seconds until the load event, and then until an element that comes later."""
+    assert page.goto(path).ok, path
+    if then:
+        page.wait_for_selector(then)
+    moment = "performance.now()" if then else "performance.getEntriesByType('navigation')[0].loadEventStart"
+    return page.evaluate(moment) / 1000
+
+
+def tell(name, times):
+    print(f"  {name:<34} first {times[0]:.2f} s, median {statistics.median(times):.2f} s", flush=True)
+
+
+def large_store(page, home):
+    ((spans, runs),) = query(home, "select (select count(*) from spans), count(*) from runs")
+    traces = [trace for (trace,) in query(home, f"select trace_id from runs order by hash(trace_id) limit {REPEATS}")]
+    print(f"{spans:,} spans in {runs:,} runs")
+    tell("The list", [load(page, "/") for _ in traces])
+    tell("A run, each time another", [load(page, f"/runs/{trace}") for trace in traces])
+    began = time.perf_counter()
+    load(page, "/", then=".findings:not(:has([data-unfinished]))")
+    print(f"  Until then the findings were being made, and took {time.perf_counter() - began:.0f} s more.")
+    tell("The list, with its findings", [load(page, "/") for _ in traces])
+    tell("The list, with its excerpts", [load(page, f"/?page={at + 1}", "[data-part]:not(:empty)") for at in range(5)])
+    tell("The list of one model", [load(page, f"/?model=gpt-small&page={at + 1}") for at in range(REPEATS)])
+    tell("A search, each time another", [load(page, f"/?q=nowhere{at}") for at in range(REPEATS)])
+
+
+def large_run(page, name, trace_id):
+    print(name)
+    tell("Its page", [load(page, f"/runs/{trace_id}") for _ in range(REPEATS)])
+    steps = min(page.locator("[role=treeitem]").count() - 1, 20)
+    tell("A step, from the key to the screen", [page.evaluate(_STEP) / 1000 for _ in range(steps)])
+    tell("Compared with itself", [load(page, f"/compare?run={trace_id}&run={trace_id}")])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--spans", type=int, default=1_000_000, help="a multiple of 20,000")
+    parser.add_argument("--store", type=Path, help="keep the large store here, and use it again")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch, Provider() as provider, sync_playwright() as playwright:
+        threading.Thread(target=provider.serve_forever, daemon=True).start()
+        project, home = Project(scratch, provider), (options.store or Path(scratch, "large")).absolute()
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        if not home.exists():
+            fill(home, options.spans)
+        index.catch_up(home)
+        with visiting(project, browser, home) as page:
+            large_store(page, home)
+        for name, code in {"A run of 2,000 steps": _LONG_RUN, "A run of two 10 MB prompts": _LARGE_PROMPT}.items():
+            project.agent(code)
+            project.env["OTR_STORE"] = str(home := Path(scratch, name))
+            trace_id = project.record().stderr.split()[-1]
+            with visiting(project, browser, home) as page:
+                large_run(page, name, trace_id)
+        provider.shutdown()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,102 @@
+"""The list of runs: its filters, its search, its pages and its findings."""
+
+import html
+import re
+import time
+
+import pytest
+
+from tests.store.samples import entry, put, query, span
+from tests.web.recordings import MARKUP, listed, visiting, words
+
+
+@pytest.mark.parametrize(
+    ("filters", "expected"),
+    [
+        ({}, "awkward fork refund earlier contentless imported"),
+        ({"service": "support"}, "fork refund earlier"),
+        ({"service": MARKUP}, "awkward"),
+        ({"status": "cancelled"}, "fork"),
+        ({"fidelity": "rebuilt"}, "imported"),
+        ({"conversation": "ticket-7", "status": "ok"}, "refund earlier"),
+        ({"model": "gpt-4o-mini-2024-07-18", "service": "support"}, "fork refund earlier"),
+        ({"model": "another"}, ""),
+        ({"q": "order b-7 ARRIVED"}, "earlier"),
+        ({"q": "ZOË MÜLLER", "service": "support"}, "fork refund earlier"),
+        ({"q": '"lost"'}, "fork"),
+        ({"q": MARKUP}, "awkward"),
+        ({"q": "refund_loop"}, "fork refund earlier"),
+        ({"q": "Order.*broken"}, ""),
+        ({"q": "' or 1=1 --\0"}, ""),
+    ],
+)
+def test_filters_and_search(client, ids, filters, expected):
+    assert set(listed(client.get("/", params=filters))) == {ids[name] for name in expected.split()}
+
+
+def test_a_search_leads_to_the_step_that_holds_the_text(client, ids):
+    assert f'href="/runs/{ids["fork"]}?step=2"' in client.get("/", params={"q": '"lost"'}).text
+
+
+def test_a_trace_id_is_found_as_people_paste_it(client, ids):
+    for pasted in (f" {ids['refund'][:8].upper()} ", f"00-{ids['refund']}-{'1' * 16}-01"):
+        assert listed(client.get("/", params={"q": pasted})) == [ids["refund"]]
+
+
+@pytest.mark.parametrize(
+    ("filters", "cause"),
+    [({"since": "soon"}, "not a time"), ({"page": "-1"}, "whole number"), ({"q": "x" * 201}, "200 characters")],
+)
+def test_a_bad_filter_is_explained(client, filters, cause):
+    assert cause in words(client.get("/", params=filters), 400)
+
+
+def test_excerpts_are_the_question_and_the_last_answer(client, shop, ids):
+    found = client.get("/excerpts", params={"trace": list(ids.values())}).json()
+    by_trace = {run_id[:32]: excerpt for run_id, excerpt in found.items()}
+
+    [(answer,)] = query(
+        shop.store, f"select output_text from model_calls where trace_id = '{ids['refund']}' and index = 12"
+    )
+    assert by_trace[ids["refund"]] == {"question": "Order A-1001 arrived broken.", "answer": answer}
+    assert by_trace[ids["awkward"]]["question"] == MARKUP
+    assert by_trace[ids["imported"]]["question"].startswith("Order A-1001")
+
+
+def test_findings_come_by_themselves_and_filter_the_list(client, ids):
+    deadline = time.monotonic() + 120
+    while "Checking the runs" in (said := words(client.get("/"))) and time.monotonic() < deadline:
+        time.sleep(0.1)
+
+    assert "uncertain step 1" in said
+    assert listed(client.get("/?finding=uncertain_step")) == [ids["awkward"]]
+    assert "nobody knows how it ended" in words(client.get(f"/runs/{ids['awkward']}"))
+
+
+def test_pages_times_and_the_chart(tmp_path):
+    traces = [f"{number:032x}" for number in range(1, 121)]
+    put(
+        tmp_path,
+        *(entry(trace=trace, second=at, outcome="ok" if at % 10 else "error") for at, trace in enumerate(traces)),
+    )
+    with visiting(tmp_path) as client:
+        assert [trace for page in (1, 2, 3) for trace in listed(client.get(f"/?page={page}"))] == traces[::-1]
+        assert listed(client.get("/?page=99")) == traces[:20][::-1]
+        assert listed(client.get("/?since=2026-03-01T12:00:10&until=2026-03-01T12:00:12")) == [traces[11], traces[10]]
+        first = client.get("/")
+        assert "Runs 120 Failed 12" in words(first)
+        bars = re.findall(r'href="([^"]+)" tabindex="-1">\s*<title>.*: (\d+) runs?, (\d+) failed', first.text)
+        assert [sum(int(bar[at]) for bar in bars) for at in (1, 2)] == [120, 12]
+        assert len(listed(client.get(html.unescape(bars[3][0])))) == int(bars[3][1])
+
+
+def test_an_empty_store_says_how_to_begin_and_then_shows_what_arrives(tmp_path):
+    with visiting(home := tmp_path / "my store") as client:
+        empty = client.get("/")
+        assert f"otr run --store '{home}' -- python agent.py" in words(empty)
+        assert not home.exists()
+        put(home, span(trace="c" * 32))
+        assert "Spans have arrived" in words(client.get("/"))
+        put(home, entry())
+        version = html.unescape(re.search(r'data-version="([^"]+)"', empty.text)[1])
+        assert listed(client.get("/", headers={"if-none-match": version})) == ["ab" * 16]
