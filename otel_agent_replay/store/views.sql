@@ -105,7 +105,9 @@ SELECT
     steps,
     input_tokens,
     output_tokens,
-    stored.member(labels, 'agent_replay.fork.parent') AS forked_from,
+    -- Few runs are forks, and looking for the name is much cheaper than parsing.
+    CASE WHEN contains(labels, 'agent_replay.fork.parent') THEN stored.member(labels, 'agent_replay.fork.parent') END
+        AS forked_from,
     origin,
     trace_ids
 FROM stored.index
@@ -127,7 +129,8 @@ SELECT
     stored.attribute(attributes, texts, 'gen_ai.tool.call.arguments') AS arguments,
     stored.attribute(attributes, texts, 'gen_ai.tool.call.result') AS result,
     stored.attribute(attributes, texts, 'gen_ai.retrieval.query.text') AS query,
-    stored.attribute(attributes, texts, 'gen_ai.retrieval.documents') AS documents
+    stored.attribute(attributes, texts, 'gen_ai.retrieval.documents') AS documents,
+    start_ns AS span_start_ns -- A condition on this skips whole files, which one on `started_at` does not.
 FROM stored.unique_spans AS span
 JOIN (
     SELECT run_id, trace_id, CASE reading WHEN 'ours' THEN span_id END AS run_span_id, step_span_ids
@@ -140,7 +143,7 @@ SELECT
     stored.moment(start_ns), stored.milliseconds(start_ns, end_ns),
     operation, provider, request_model, response_model, response_id, input_tokens, output_tokens, prompt_hash,
     call_id, output_text, system_instructions, tool_definitions, input, output, input, output,
-    stored.member(input, 'query'), output
+    stored.member(input, 'query'), output, CAST(NULL AS BIGINT)
 FROM stored.index
 WHERE part = 'step';
 
