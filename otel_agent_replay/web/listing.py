@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable
 
-from otel_agent_replay.store import database
+from otel_agent_replay.core.errors import OtrError
+from otel_agent_replay.store import database, ids
 from otel_agent_replay.store.database import Row, literal
 from otel_agent_replay.store.reader import Reader
-
-_EXCERPT = 300
 
 
 def fetch(reader: Reader, query: str) -> list[Row]:
@@ -27,25 +26,11 @@ def with_ids(reader: Reader, runs: list[Row]) -> list[Row]:
     return [run | {"id": run["trace_id"] + f":{run['span_id']}" * (run["trace_id"] in shared)} for run in runs]
 
 
-def excerpts(reader: Reader, trace_ids: list[str]) -> dict[str, dict[str, str | None]]:
-    """By `run_id`: what the user had last said at the run's first model call, and the last answer in words."""
-    calls = f"FROM model_calls WHERE {database.among('trace_id', trace_ids)}"
-    query = f"""
-        WITH calls AS (
-            SELECT
-                run_id,
-                arg_min(input_messages, "index") AS prompt,
-                arg_max(left(nullif(output_text, ''), {_EXCERPT}), "index") AS answer
-            {calls} GROUP BY run_id
-        ), asked AS (
-            SELECT *, [
-                json_extract(said, '$.parts[*]') FOR said IN json_extract(prompt, '$[*]') IF (said->>'role') = 'user'
-            ] AS parts
-            FROM calls
-        )
-        SELECT run_id, answer, left(
-            [(part->>'content') FOR part IN flatten(parts) IF (part->>'type') = 'text'][-1], {_EXCERPT}
-        ) AS question
-        FROM asked
-    """
-    return {row.pop("run_id"): row for row in fetch(reader, query)}
+def runs_of_trace(reader: Reader, given: str) -> list[str]:
+    """The `run_id` of each, if what is given is a trace id or its beginning."""
+    try:
+        prefix = ids.trace_prefix(given)
+    except OtrError:
+        return []
+    is_member = f"len(list_filter(trace_ids, lambda member: starts_with(member, '{prefix}'))) > 0"
+    return [row["run_id"] for row in fetch(reader, f"SELECT run_id FROM runs WHERE {is_member}")]

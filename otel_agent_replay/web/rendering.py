@@ -41,6 +41,12 @@ _templates.tests |= {"trace_id": formats.is_trace_id, "web_address": formats.is_
 _templates.globals |= {"url": formats.url, "LONGEST": content.LONGEST}
 
 
+def compile_templates() -> None:
+    """So that the first visitor does not wait for it."""
+    for name in _templates.list_templates():
+        _templates.get_template(name)
+
+
 def render(request: Request, template: str, status: int = 200, **values: Any) -> Response:
     text = _templates.get_template(template).render(request=request, **values)
     return text_response(text, "text/html", status)

@@ -21,7 +21,7 @@ from otel_agent_replay.receiver.spools import take_in
 from otel_agent_replay.store.tokens import Tokens
 from otel_agent_replay.web.guard import Guard
 from otel_agent_replay.web.pages import compare, run, runs, signing, sql
-from otel_agent_replay.web.rendering import problem_page
+from otel_agent_replay.web.rendering import compile_templates, problem_page
 from otel_agent_replay.web.site import Site
 
 PORT = 4319
@@ -86,6 +86,7 @@ def _application(site: Site, guard: Guard) -> Starlette:
 
 
 def _keep_up(site: Site, stopping: threading.Event) -> None:
+    compile_templates()
     last_complaint = None
     while not stopping.is_set():
         try:

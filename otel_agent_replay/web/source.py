@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -18,11 +18,23 @@ _MOST_KEPT = 8
 _LINGER_SECONDS = 20
 
 
-@dataclass(frozen=True)
 class Moment:
-    number: int
-    files: list[str]
-    reader: Reader = field(repr=False)
+    def __init__(self, home: Path, number: int, files: list[str]) -> None:
+        self.number, self.files = number, files
+        self._home, self._lock = home, threading.Lock()
+        self._reader: Reader | None = None
+
+    @property
+    def reader(self) -> Reader:
+        """Opened when it is first wanted. A page asks `runs` many times, so that view is held in memory."""
+        with self._lock:
+            if self._reader is None:
+                reader = Reader(self._home, frozen=True)
+                reader.sql(
+                    "CREATE TABLE stored.held AS FROM runs; CREATE OR REPLACE VIEW runs AS FROM stored.held; SELECT 1"
+                )
+                self._reader = reader
+            return self._reader
 
 
 @dataclass(frozen=True)
@@ -45,7 +57,7 @@ class Source:
         with self._lock:
             with Snapshot(self.home) as snapshot:
                 if self._moment is None or self._moment.files != snapshot.files:
-                    self._moment = Moment(next(self._numbers), snapshot.files, Reader(self.home, frozen=True))
+                    self._moment = Moment(self.home, next(self._numbers), snapshot.files)
             number, oldest = self._moment.number, time.monotonic() - _LINGER_SECONDS
             self._kept = {key: one for key, one in self._kept.items() if one.moment == number or one.since > oldest}
             return self._moment

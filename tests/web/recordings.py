@@ -85,8 +85,9 @@ def visiting(home, **options):
 
 def words(response, status=200):
     """What a page says, without its markup."""
-    assert response.status_code == status, response.text
-    return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", response.text)).split())
+    said = " ".join(html.unescape(re.sub(r"<[^>]+>", " ", response.text)).split())
+    assert response.status_code == status, said
+    return said
 
 
 def listed(response):

@@ -18,7 +18,7 @@ from tests.web.recordings import visiting, words
 # By route: a request that succeeds, and what it is audited as.
 REQUESTS = {
     "/": ("GET", "/?q=Zo%C3%AB", "list"),
-    "/excerpts": ("GET", "/excerpts?trace={refund}", "list"),
+    "/excerpts": ("GET", "/excerpts?run={refund}", "list"),
     "/runs/{id}": ("GET", "/runs/{refund}", "show"),
     "/runs/{id}/pane": ("GET", "/runs/{refund}/pane?step=1", "show"),
     "/runs/{id}/value": ("GET", "/runs/{refund}/value?step=1", "show"),
@@ -35,7 +35,9 @@ REQUESTS = {
 def locked(shop, tmp_path_factory):
     home = shutil.copytree(shop.store, tmp_path_factory.mktemp("locked") / "store")
     secrets = {role: Tokens(home).create(role, role) for role in ROLES}
+    readers = {route: (f"r{at}", Tokens(home).create(f"r{at}", "read")) for at, route in enumerate(REQUESTS)}
     with visiting(home, other_names=["Traces.Example"]) as client:
+        client.readers = readers
         client.home, client.secrets = home, secrets | {"wrong": "otr_" + "0" * 64}
         yield client
 
@@ -51,9 +53,8 @@ def test_no_route_is_left_out_here():
 @pytest.mark.parametrize("route", REQUESTS)
 def test_a_route_takes_the_read_role_and_is_audited(locked, ids, route):
     method, path, action = REQUESTS[route]
-    who = f"reader-{list(REQUESTS).index(route)}"
-    secrets = locked.secrets | {"read": Tokens(locked.home).create(who, "read")}
-    time.sleep(tokens.FRESH_SECONDS)
+    who, secret = locked.readers[route]
+    secrets = locked.secrets | {"read": secret}
     headers = {"none": {}} | {name: bearer(secret) for name, secret in secrets.items()}
 
     statuses = {name: locked.request(method, path.format(**ids), headers=headers[name]).status_code for name in headers}

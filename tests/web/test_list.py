@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from otel_agent_replay.web import prompts
 from tests.store.samples import entry, put, query, span
 from tests.web.recordings import MARKUP, listed, visiting, words
 
@@ -52,7 +53,7 @@ def test_a_bad_filter_is_explained(client, filters, cause):
 
 
 def test_excerpts_are_the_question_and_the_last_answer(client, shop, ids):
-    found = client.get("/excerpts", params={"trace": list(ids.values())}).json()
+    found = client.get("/excerpts", params={"run": re.findall('data-run="(.+?)"', client.get("/").text)}).json()
     by_trace = {run_id[:32]: excerpt for run_id, excerpt in found.items()}
 
     [(answer,)] = query(
@@ -88,6 +89,17 @@ def test_pages_times_and_the_chart(tmp_path):
         bars = re.findall(r'href="([^"]+)" tabindex="-1">\s*<title>.*: (\d+) runs?, (\d+) failed', first.text)
         assert [sum(int(bar[at]) for bar in bars) for at in (1, 2)] == [120, 12]
         assert len(listed(client.get(html.unescape(bars[3][0])))) == int(bars[3][1])
+
+
+def test_a_search_that_runs_out_of_time_says_so_and_can_be_finished(shop, ids, monkeypatch):
+    monkeypatch.setattr(prompts, "SEARCH_SECONDS", 0)
+    monkeypatch.setattr(prompts, "RUNS_A_PERIOD", 2)
+    with visiting(shop.store) as client:
+        hasty = client.get("/?q=broken&service=support")
+        thorough = client.get(html.unescape(re.search('id="thorough" href="(.+?)"', hasty.text)[1]))
+
+    assert "only the newest 1 run" in words(hasty) and listed(hasty) == [ids["fork"]]
+    assert "only the newest" not in words(thorough) and len(listed(thorough)) == 3
 
 
 def test_an_empty_store_says_how_to_begin_and_then_shows_what_arrives(tmp_path):

@@ -8,9 +8,9 @@ import shlex
 
 import pytest
 
-from tests.store.samples import entry, put, query
+from tests.store.samples import query
 from tests.support import captures
-from tests.web.recordings import MARKUP, PIXEL, listed, receive, visiting, words
+from tests.web.recordings import MARKUP, PIXEL, receive, visiting, words
 
 
 def pane(client, trace_id, step=0, tab=""):
@@ -155,12 +155,24 @@ def test_a_wrong_address_is_explained(client, ids, path, status, cause):
     assert cause in words(client.get(path.format(**ids)), status)
 
 
-def test_a_trace_of_several_runs_lists_them(tmp_path):
-    put(tmp_path, entry(1, called="first"), entry(2, called="second"))
-    with visiting(tmp_path) as client:
-        both = client.get(f"/runs/{'ab' * 16}", follow_redirects=True)
-        assert len(listed(both)) == 2
-        assert words(client.get(re.search(r'class="name clip" href="([^"]+)"', both.text)[1])).startswith("second")
+def test_a_trace_of_several_runs_lists_them(project):
+    project.agent("""
+        import otel_agent_replay as otr
+        from opentelemetry.sdk.trace import TracerProvider
+
+        otr.instrument()
+        answer = otr.agent(lambda question: ask(question))
+        with TracerProvider().get_tracer("batch").start_as_current_span("batch"):
+            answer("The first question"), answer("The second question")
+    """)
+    project.run("python", "agent.py")
+    [trace_id] = {run["trace_id"] for run in project.runs()}
+    with visiting(project.store) as client:
+        both = client.get(f"/runs/{trace_id}", follow_redirects=True)
+        newer, older = map(client.get, re.findall(r'class="name clip" href="([^"]+)"', both.text))
+
+    assert "The second question" in words(newer) and "The first question" in words(older)
+    assert "--span-id" in newer.text
 
 
 def test_a_comparison_opens_at_the_first_difference(client, ids):

@@ -18,7 +18,7 @@ from otel_agent_replay.converter.script import attachments
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.core.run import Step
 from otel_agent_replay.launcher import scripts, steps, stored
-from otel_agent_replay.web import content, filters, panes
+from otel_agent_replay.web import content, listing, panes
 from otel_agent_replay.web.commands import Commands
 from otel_agent_replay.web.opened import Opened, open_run
 from otel_agent_replay.web.rendering import download, number_in, render, text_response
@@ -44,7 +44,7 @@ def run_page(request: Request) -> Response:
     try:
         opened = open_run(site, given)
     except HTTPException:
-        if len(filters.runs_of_trace(site.source.now().reader, given)) > 1:
+        if len(listing.runs_of_trace(site.source.now().reader, given)) > 1:
             return RedirectResponse(f"/?{urlencode({'q': given})}")
         raise
     site.audit(request, "show", opened.run.trace_ids)

@@ -1,6 +1,8 @@
 """The list of runs."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, get_args
 
 from starlette.requests import Request
@@ -10,11 +12,10 @@ from starlette.routing import Route
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.core.moments import moment
 from otel_agent_replay.core.run import Fidelity
-from otel_agent_replay.store import ids
 from otel_agent_replay.store.database import STATUSES
 from otel_agent_replay.store.reader import Reader
-from otel_agent_replay.web import chart, commands, listing
-from otel_agent_replay.web.filters import Filters, among, search
+from otel_agent_replay.web import chart, commands, listing, prompts
+from otel_agent_replay.web.filters import Filters, among
 from otel_agent_replay.web.rendering import number_in, render
 from otel_agent_replay.web.site import Site
 from otel_agent_replay.web.survey import Survey
@@ -58,14 +59,18 @@ def runs_page(request: Request) -> Response:
 
 
 def _results(site: Site, reader: Reader, filters: Filters, survey: Survey, page: int) -> dict[str, Any]:
-    condition, matches = filters.condition(), {}
+    condition, found = filters.condition(), prompts.Found({})
+    if filters.model:  # It reads every call, so that is done once for all queries and pages.
+        key = replace(filters, q="", finding="", thorough="")
+        condition = among(
+            "run_id", site.source.kept(("model", key), partial(_column, name="run_id", condition=condition))
+        )
     if filters.q:
-        matches = site.source.kept(filters, lambda reader: search(reader, filters.q, condition))
-        condition = f"{filters.condition()} AND {among('run_id', matches)}"
-    elif filters.model:  # It reads every call, so that is done once for the queries below.
-        condition = among("run_id", _column(reader, "run_id", condition))
+        search = partial(prompts.search, text=filters.q, condition=condition, thorough=bool(filters.thorough))
+        found = site.source.kept(replace(filters, finding=""), search)
+        condition += f" AND {among('run_id', found.steps)}"
     traces = set(_column(reader, "trace_id", condition)) if survey.traces else set()
-    findings = {rule: count for rule, found in survey.traces.items() if (count := len(found & traces))}
+    findings = {rule: count for rule, flagged in survey.traces.items() if (count := len(flagged & traces))}
     if filters.finding:
         condition += f" AND {among('trace_id', survey.traces.get(filters.finding, ()))}"
     chosen = f"FROM runs WHERE {condition}"
@@ -85,7 +90,7 @@ def _results(site: Site, reader: Reader, filters: Filters, survey: Survey, page:
         "bars": _bars(reader, chosen, filters, totals["first"], totals["last"]) if runs else [],
         "totals": totals,
         "findings": findings,
-        "matches": matches,
+        "searched": found,
         "page": page,
         "start": start,
     }
@@ -108,9 +113,8 @@ def _bars(reader: Reader, chosen: str, filters: Filters, first: datetime, last: 
 def excerpts(request: Request) -> Response:
     """They take reading the prompts, so the list is shown first."""
     site = Site.of(request)
-    traces = [ids.trace_prefix(given) for given in request.query_params.getlist("trace")[: 20 * PAGE]]
     site.audit(request, "list")
-    return JSONResponse(listing.excerpts(site.source.now().reader, traces))
+    return JSONResponse(prompts.excerpts(site.source.now().reader, request.query_params.getlist("run")[:PAGE]))
 
 
 ROUTES = [Route("/", runs_page), Route("/excerpts", excerpts)]

@@ -17,8 +17,7 @@ async function showExcerpts() {
   fill();
   const wanted = rows.filter((row) => !excerpts.has(keyOf(row)));
   if (!wanted.length) return;
-  const traces = wanted.flatMap((row) => row.dataset.traces.split(" ")).map((trace) => ["trace", trace]);
-  const response = await fetch(`/excerpts?${new URLSearchParams(traces)}`);
+  const response = await fetch(`/excerpts?${new URLSearchParams(wanted.map((row) => ["run", row.dataset.run]))}`);
   if (!response.ok) return;
   const found = await response.json();
   for (const row of wanted) excerpts.set(keyOf(row), found[row.dataset.run]);
@@ -96,6 +95,7 @@ if (filters) {
   });
   main.addEventListener("change", showPicked);
   main.addEventListener("click", ({ target }) => {
+    if (target.id === "thorough") main.setAttribute("aria-busy", "true");
     const row = target.closest("tr[data-run]");
     if (row && !target.closest("a, .pick") && getSelection().isCollapsed) one(".name", row).click();
   });
