@@ -9,6 +9,8 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.support import warm
+
 # No SDK may look for a cloud's metadata server, or send telemetry.
 QUIET = {
     "AWS_EC2_METADATA_DISABLED": "true",
@@ -75,7 +77,9 @@ class Project:
 
     def run(self, *command, status=0, stdin="", timeout=180, **options):
         """`status=None` accepts any."""
-        with self.start(*command, **options) as process:
+        is_warm = command[:3] == warm.OTR and command[3:4] != ("run",) and not options
+        words = list(map(str, command[3:]))
+        with warm.Process(words, self.folder, self.env) if is_warm else self.start(*command, **options) as process:
             try:
                 stdout, stderr = process.communicate(stdin, timeout=timeout)
             except subprocess.TimeoutExpired:
