@@ -41,7 +41,7 @@ class Process:
     def __enter__(self):
         self._channel, theirs = socket.socketpair()
         pipes = [os.pipe() for _ in range(3)]
-        self._stdin = open(pipes[0][1], "wb")  # noqa: SIM115
+        self._stdin = open(pipes[0][1], "wb")
         self._outputs = [_Output(pipe[0]) for pipe in pipes[1:]]
         given = [theirs.detach(), pipes[0][0], pipes[1][1], pipes[2][1]]
         with _turn:
