@@ -11,6 +11,7 @@ import click
 from otel_agent_replay.cli import verdicts
 from otel_agent_replay.cli.terminal import printable
 from otel_agent_replay.core import values
+from otel_agent_replay.core.printing import counted
 from otel_agent_replay.core.run import Run
 from otel_agent_replay.launcher import stored
 from otel_agent_replay.launcher.report import Report
@@ -26,7 +27,7 @@ def describe_suite(reports: list[Report]) -> str:
         groups.setdefault((report.verdict, _first_divergence(report)), []).append(report)
     counts = Counter(report.verdict for report in reports)
     summary = ", ".join(f"{count:,} {verdicts.coloured(verdict)}" for verdict, count in counts.most_common())
-    lines = [f"otr: {len(reports):,} run{'s' * (len(reports) != 1)}: {summary}"]
+    lines = [f"otr: {counted(len(reports), 'run')}: {summary}"]
     failures = sorted((pair for pair in groups.items() if pair[0][1]), key=lambda pair: -len(pair[1]))
     lines += [click.style(f"\n{'runs':>6}  {'verdict':<10}  first divergence", bold=True)] * bool(failures)
     for (verdict, cause), members in failures:
@@ -82,7 +83,7 @@ def _what_it_did(run: Run, live_from: int) -> tuple[list[str], str]:
 
 def describe_forks(outcomes: list[dict[str, Any]]) -> str:
     total = sum(outcome["count"] for outcome in outcomes)
-    lines = [f"otr: {total} fork{'s' * (total != 1)}, {len(outcomes)} outcome{'s' * (len(outcomes) != 1)}"]
+    lines = [f"otr: {counted(total, 'fork')}, {counted(len(outcomes), 'outcome')}"]
     for outcome in outcomes:
         share = f"{outcome['count']} of {total} {verdicts.coloured(outcome['verdict'])}"
         lines.append(f"  {share}: {_some(outcome['fork_trace_ids'])}")

@@ -10,16 +10,13 @@ from typing import Any
 import click
 
 from otel_agent_replay.core.errors import OtrError
+from otel_agent_replay.core.printing import counted as counted
 from otel_agent_replay.core.printing import printable as printable
 
 
 def strict_json(value: Any) -> str:
     """JSON forbids NaN and Infinity, so they become strings."""
     return json.dumps(json.loads(json.dumps(value), parse_constant=str), indent=2)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def say(message: str) -> None:

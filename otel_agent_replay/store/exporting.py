@@ -7,7 +7,6 @@ from typing import Any
 
 from google.protobuf.json_format import MessageToDict, ParseDict
 from google.protobuf.message import Message
-from google.protobuf.unknown_fields import UnknownFieldSet
 from google.protobuf.wrappers_pb2 import BytesValue
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -73,13 +72,6 @@ def as_protobuf(spans: ExportTraceServiceRequest, logs: ExportLogsServiceRequest
         return spans.SerializeToString()
     length_and_logs = BytesValue(value=logs.SerializeToString()).SerializeToString()[1:]
     return spans.SerializeToString() + _LOGS_TAG + length_and_logs
-
-
-def logs_within(spans: ExportTraceServiceRequest) -> list[ExportLogsServiceRequest]:
-    """What `as_protobuf` put beside the spans. Damage raises protobuf's `DecodeError`."""
-    unknown: Any = UnknownFieldSet(spans)  # Its stub does not say that it is iterable.
-    found = (field.data for field in unknown if field.field_number == LOGS_FIELD)
-    return [ExportLogsServiceRequest.FromString(data) for data in found if isinstance(data, bytes)]
 
 
 def as_json(

@@ -21,10 +21,6 @@ _FORMULA = re.compile(r"[\t\r]|[\s\0]*[=+\-@\uff1d\uff0b\uff0d\uff20]")  # Some 
 _IN_UTC = {"TIMESTAMP": "{}", "TIMESTAMP WITH TIME ZONE": "timezone('UTC', {})"}
 
 
-def as_table(relation: DuckDBPyRelation) -> str:
-    return "".join(_table(relation))
-
-
 def as_json(relation: DuckDBPyRelation) -> str:
     return "".join(_json(relation))
 

@@ -33,6 +33,7 @@ class Writer:
 
     def __init__(self, home: Path) -> None:
         self.merges_on_exit = True  # So a store that only ever sees short-lived writers stays quick.
+        self.erased = 0  # How many records it has dropped for a tombstone.
         self._home = home
         self._turn = threading.Lock()
         self._ledger: Ledger | None = None
@@ -83,15 +84,18 @@ class Writer:
             doomed, now = self._orders.read_on().doomed, time.time_ns()
             for row in batch:
                 row.update(batch=ledger.next_batch, origin=origin, stored_ns=now)
-            if not (kept := [row for row in batch if not doomed.takes(row)]):
+            count = len(batch)
+            batch[:] = [row for row in batch if not doomed.takes(row)]
+            self.erased += count - len(batch)
+            if not batch:
                 return None
-            for position, row in enumerate(kept):
+            for position, row in enumerate(batch):
                 row["position"] = position
-            content, groups = parquet.encode(signal, kept)
+            content, groups = parquet.encode(signal, batch)
             sha256 = hashlib.sha256(content).hexdigest()
             written.append(path := ledger.path_for(signal, sha256))
             ledger.place.write(path, content)
-            digest = digests.of_batch(row["digest"] for row in kept)
+            digest = digests.of_batch(row["digest"] for row in batch)
             source = {
                 "last_entry": ledger.length + 1,
                 "first_ns": now,
@@ -102,9 +106,9 @@ class Writer:
                 "path": path,
                 "sha256": sha256,
                 "size": len(content),
-                **parquet.describe(len(kept), groups, [source]),
+                **parquet.describe(len(batch), groups, [source]),
             }
-            records = {"signal": signal, "origin": origin, "count": len(kept), "digest": digest}
+            records = {"signal": signal, "origin": origin, "count": len(batch), "digest": digest}
             return {"kind": "append", "records": records, "add": [file], "remove": []}
 
         with self._holding_ledger() as ledger:

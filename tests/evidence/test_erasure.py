@@ -74,7 +74,8 @@ def test_the_bytes_go_from_every_file_and_do_not_come_back(tmp_path):
 
         one.append(request(*run(1), *run(3)), "received")
         other.append(logs(1), "received")
-    put(tmp_path, *run(1))
+    (late := tmp_path.with_name("late.pb")).write_bytes(request(*run(1)).SerializeToString())
+    assert "Left out 3 records" in otr(tmp_path, "import", late).stderr
     assert secret(1) not in all_content(tmp_path)
     assert runs_in(tmp_path) == [2, 3]
     assert query(tmp_path, "select (select count(*) from spans), (select count(*) from logs)") == [(6, 2)]

@@ -6,6 +6,7 @@ import json
 import pytest
 from click.testing import CliRunner
 from google.protobuf import json_format
+from google.protobuf.unknown_fields import UnknownFieldSet
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
@@ -92,7 +93,8 @@ def test_every_field_comes_back(tmp_path_factory, by_resource, logs_by_resource)
 
     from_protobuf = ExportTraceServiceRequest.FromString(exporting.as_protobuf(*back))
     assert records(from_protobuf.resource_spans) == records(spans.resource_spans)
-    assert records(exporting.logs_within(from_protobuf)[0].resource_logs) == records(logs.resource_logs)
+    (beside,) = UnknownFieldSet(from_protobuf)
+    assert records(type(logs).FromString(beside.data).resource_logs) == records(logs.resource_logs)
     first, second = exporting.as_json_lines(*back).splitlines()
     assert records(strictly_parsed(first, type(spans)()).resource_spans) == records(spans.resource_spans)
     assert records(strictly_parsed(second, type(logs)()).resource_logs) == records(logs.resource_logs)

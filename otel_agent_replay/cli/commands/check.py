@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import click
 
 from otel_agent_replay.cli.options import store_option
-from otel_agent_replay.cli.terminal import printable, progress_bar, say
+from otel_agent_replay.cli.terminal import counted, printable, progress_bar, say
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.core.moments import moment
 from otel_agent_replay.launcher import web_requests
@@ -61,7 +61,7 @@ def command(
         step = "" if finding["step"] is None else f" step {finding['step']}"
         said = printable(f"{finding['trace_id']}{step}  {finding['detail'] or ''}").replace("\n", " ")
         click.echo(f"{click.style(printable(finding['rule']), fg='yellow')}  {said}")
-    say(f"{len(found):,} finding{'s' * (len(found) != 1)} in {count:,} run{'s' * (count != 1)}.")
+    say(f"{counted(len(found), 'finding')} in {counted(count, 'run')}.")
     if found and webhook:
         _post(webhook, found)
     sys.exit(bool(found))

@@ -6,7 +6,7 @@ import click
 from rich.filesize import decimal
 
 from otel_agent_replay.cli.options import store_option
-from otel_agent_replay.cli.terminal import progress_bar, say
+from otel_agent_replay.cli.terminal import counted, progress_bar, say
 from otel_agent_replay.core import home
 from otel_agent_replay.receiver.spools import take_in
 from otel_agent_replay.store import upkeep
@@ -32,4 +32,4 @@ def command(store: Path) -> None:
 
 
 def _spoken(extent: upkeep.Extent) -> str:
-    return f"{extent.files:,} file{'' if extent.files == 1 else 's'} ({decimal(extent.size)})"
+    return f"{counted(extent.files, 'file')} ({decimal(extent.size)})"

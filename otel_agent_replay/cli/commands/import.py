@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.progress import Progress, TaskID
 
 from otel_agent_replay.cli.options import store_option
-from otel_agent_replay.cli.terminal import printable, say
+from otel_agent_replay.cli.terminal import counted, printable, say
 from otel_agent_replay.core import home
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.receiver.decoding.signals import LOGS, TRACES
@@ -50,8 +50,10 @@ def command(paths: tuple[str, ...], store: Path) -> None:
     if not job.loaded and not job.failed:
         raise OtrError(f"Found nothing to import. Give {_FORMATS}.")
     if job.loaded:
-        spans, logs = (_counted(job.importer.stored[signal], signal.noun) for signal in (TRACES, LOGS))
-        say(f"Imported {spans} and {logs} from {_counted(job.loaded, 'file')} into {home.name(store)}.")
+        spans, logs = (counted(job.importer.stored[signal], signal.noun) for signal in (TRACES, LOGS))
+        say(f"Imported {spans} and {logs} from {counted(job.loaded, 'file')} into {home.name(store)}.")
+    if writer.erased:
+        say(f"Left out {counted(writer.erased, 'record')} of those, which `otr erase` has removed from this store.")
     if job.failed:
         sys.exit(OtrError.exit_status)
 
@@ -101,7 +103,7 @@ class _Job:
             return
         self.loaded += 1
         if count > _FAULTS_SHOWN:
-            self._fail(f"{name} has {_counted(count - _FAULTS_SHOWN, 'more fault')}.")
+            self._fail(f"{name} has {counted(count - _FAULTS_SHOWN, 'more fault')}.")
 
     def _unreadable(self, error: OSError) -> None:
         self._fail(f"Cannot read {error.filename}: {error.strerror}. Check the path and its permissions.")
@@ -109,7 +111,3 @@ class _Job:
     def _fail(self, message: str) -> None:
         self.failed = True
         self.progress.console.out(f"otr: {printable(message)}", highlight=False)  # Above the bar, if there is one.
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
