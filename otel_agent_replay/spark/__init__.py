@@ -22,7 +22,7 @@ __all__ = ["register", "replay"]
 def register(spark: SparkSession, store: str | os.PathLike[str] | None = None) -> "closing[views.Views]":
     """Make `runs`, `steps` and the other views, over all that has been stored up to now.
 
-    Their files stay through any compaction until the process ends or, in a `with` statement, until its end.
+    In a folder, their files outlast any compaction until the process ends or, in a `with` statement, until its end.
     """
     return closing(views.Views(spark, home.locate(store)))
 

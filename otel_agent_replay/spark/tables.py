@@ -40,7 +40,7 @@ def by_name(spark: SparkSession, connection: DuckDBPyConnection, now: Snapshot, 
 
 def _read(like: DataFrame, home: Path, files: list[str]) -> DataFrame:
     spark, place = like.sparkSession, places.of(home)
-    schemes = ("s3a", "s3") if homes.bucket_of(home) else ("file",)
+    schemes = ("s3", "s3a") if homes.bucket_of(home) else ("file",)
     if scheme := next((each for each in schemes if _has_connector(spark, each)), None):
         # Hadoop takes a name for a pattern.
         urls = (re.sub(r"[][{}*?\\]", r"\\\g<0>", place.url(file).removeprefix("s3://")) for file in files)

@@ -25,8 +25,8 @@ def bucket(s3, project):
 
 
 @pytest.fixture(scope="session")
-def spark(tmp_path_factory):
-    """Real PySpark on loopback, with two executors in processes of their own."""
+def spark(tmp_path_factory, s3):
+    """Real PySpark on loopback, with two executors in processes of their own. They inherit the settings of `s3`."""
     need("java", "Spark")
     import pyspark
 

@@ -258,3 +258,15 @@ def test_queries_and_replays_are_audited_without_their_text(spark, fleet, record
         ("replay", None, [report.trace_id]),
         ("spark", None, []),
     ]
+
+
+def test_a_bucket_is_queried_and_replayed_without_a_connector(spark, fleet, project, bucket):
+    project.agent(WORKER)
+    project.record(command=("python", "agent.py", 1, 2))
+    project.otr("compact")
+    project.record(command=("python", "agent.py", 3))
+    with fleet.register(spark, bucket):
+        assert len(assert_same(spark, bucket, "select * from tool_calls")) == 3
+        assert assert_same(spark, bucket, "select * from spans")
+        reports = fleet.replay(spark.table("runs"), project=project.folder).collect()
+    assert [row.verdict for row in reports] == ["identical"] * 3
