@@ -22,7 +22,10 @@ class Playable(NamedTuple):
 
 def play(playable: Playable, options: Options, wishes: Wishes | None = None, home: Path = Path()) -> Report:
     """With `wishes` it is a fork, which is stored in `home`."""
-    placeholders.key_for_a_replay()
+    if wishes is None:
+        placeholders.key_for_a_replay()
+    else:  # A fork is kept, so its key must be too.
+        placeholders.key()
     policy = Policy.here()
     (report := _play(playable, options, wishes, home)).redact(policy)
     return report

@@ -24,7 +24,8 @@ class Log:
     def __init__(self, spool: SpoolWriter, warn: Callable[[str], None]) -> None:
         self.spool = spool
         self._warn = warn
-        self._redactor = Redactor(Policy.of(spool.about["settings"]["redact"], spool.about["root"]))
+        self.policy = Policy.of(spool.about["settings"]["redact"], spool.about["root"])
+        self._redactor = Redactor(self.policy)
         self.reset()
 
     def reset(self) -> None:

@@ -38,14 +38,18 @@ class Recorder(Boundary):
         self._has_hosted = False
         self._printing = threading.RLock()
         self._variables: dict[str, str | None] = {}
-        self._allowed = frozenset(spool.about["settings"]["redact"].get("allow", ()))
-        facts: dict[str, Any] = {"type": "process", "packages": versions.installed()}
+        self._introduce()
         if not is_child:
+            self.announce(self.process.run)
+
+    @contained
+    def _introduce(self) -> None:
+        facts: dict[str, Any] = {"type": "process", "packages": versions.installed()}
+        if not self._is_child:
             words = paths.portable([sys.executable, *sys.orig_argv[1:]], self.root)
             facts["command"] = secrets.command(words, secrets.from_environment)
         self.log.write(facts, always=True)
-        if not is_child:
-            self.announce(self.process.run)
+        self.log.policy.checked()
 
     @contained
     def after_fork(self) -> None:
@@ -94,7 +98,7 @@ class Recorder(Boundary):
 
     @contained
     def _note_variable(self, scope: Scope, name: str, value: str | None) -> None:
-        is_allowed = not self._allowed.isdisjoint((name, value))
+        is_allowed = not self.log.policy.allow.isdisjoint((name, value))
         self.log.note(scope, "env", name, value if is_allowed else secrets.variable(name, value))
 
     @contained

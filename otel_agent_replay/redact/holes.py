@@ -11,6 +11,7 @@ from itertools import islice
 from typing import Any
 from urllib.parse import unquote, unquote_plus
 
+from otel_agent_replay.core.values import TAG
 from otel_agent_replay.redact import credentials, edits, encoded, personal, placeholders
 from otel_agent_replay.redact.credentials import PLACEHOLDER
 from otel_agent_replay.redact.encoded import as_text, bytes_in
@@ -56,9 +57,19 @@ class Holes:
             return repr(recorded) == repr(actual)
         if (old := bytes_in(recorded)) is not None and (new := bytes_in(actual)) is not None:
             return self._fits(as_text(old), as_text(new))
+        if recorded.get(TAG) in ("set", "frozenset", "dict") and recorded.get(TAG) == actual.get(TAG):
+            return self._fit_in_any_order(recorded["value"], list(actual["value"]))
         shared = recorded.keys() & actual.keys()
         rest = [[[key, item] for key, item in side.items() if key not in shared] for side in (recorded, actual)]
         return all(self._fits(recorded[key], actual[key]) for key in recorded if key in shared) and self._fits(*rest)
+
+    def _fit_in_any_order(self, recorded: list[Any], actual: list[Any]) -> bool:
+        """Placeholders sort otherwise than their values."""
+        for item in recorded:
+            if (at := next((at for at, other in enumerate(actual) if self.fit(item, other)), None)) is None:
+                return False
+            del actual[at]
+        return not actual
 
     def _texts_fit(self, recorded: str, actual: str) -> bool:
         if self._align(_Side(recorded), _Side(actual)):
@@ -91,7 +102,7 @@ class Holes:
     def _fills(self, hole: re.Match[str], written: str, *, is_recorded: bool) -> bool:
         kind, mark = hole["kind"], hole["mark"]
         # What we dropped from a credential's place, or the dummy of the variable that held the value.
-        if written in (PLACEHOLDER, f"{PLACEHOLDER}-{kind}"):
+        if written in (PLACEHOLDER, f"{PLACEHOLDER}-{kind}") and _is_secret(kind):
             return True
         plain = edits.without_backslashes(written).text
         readings = [unquote(plain), unquote_plus(plain), plain, edits.json_string(written).text, written]
@@ -161,12 +172,17 @@ def _as_field(value: Any, other: Any) -> Any:
     return str(value.get("value", value) if type(value) is dict else value) if is_hidden else value
 
 
+def _is_secret(kind: str) -> bool:
+    """A variable's name is a kind too."""
+    return kind in ("token", "secret") or credentials.names_a_secret(kind) or not kind.islower()
+
+
 def _is_of_kind(kind: str, value: str, is_recorded: bool) -> bool:
     if find := personal.FINDERS.get(kind):
         return (0, len(value), kind) in find(value)
     if kind == "private_key" or value.startswith("-----BEGIN"):
         return value.startswith("-----BEGIN") and value.endswith("-----")
-    is_secret, is_word = kind in ("token", "secret") or not kind.islower(), len(value.split()) == 1
+    is_secret, is_word = _is_secret(kind), len(value.split()) == 1
     if not is_recorded:  # The recording kept it in plain, which it does only for what is too common to look for.
         return is_word and not is_secret
     return not is_secret or (is_word and (kind == "secret" or bool(credentials.LOOKS_SECRET.fullmatch(value))))

@@ -1,5 +1,6 @@
 """The user's own rules: patterns, field paths and a detector."""
 
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -41,21 +42,22 @@ def is_at(paths: list[list[str]], keys: tuple[str, ...]) -> bool:
 
 
 @cache
-def detector(name: str, folder: str) -> Callable[[str], Any]:
+def _detector(name: str, folder: str) -> Callable[[str], Any]:
     module, _, function = name.partition(":")
-    sys.path.append(folder)
+    sys.path += (added := [os.getcwd(), folder])
     try:
         found: Callable[[str], Any] = getattr(import_module(module), function)
     except Exception as error:
         raise OtrError(f"The detector {name} cannot be loaded: {error!r}. Mend redact.detector.") from None
     finally:
-        sys.path.pop(len(sys.path) - 1 - sys.path[::-1].index(folder))
+        for place in added:
+            sys.path.pop(len(sys.path) - 1 - sys.path[::-1].index(place))
     return found
 
 
 def detected(name: str, folder: str, text: str) -> list[Hit]:
     """A detector gives `(start, end)` or `(start, end, kind)`, or objects such as Presidio's results."""
-    detect, hits = detector(name, folder), []
+    detect, hits = _detector(name, folder), []
     try:
         for found in detect(text) or ():
             parts = found if isinstance(found, tuple | list) else (found.start, found.end, found.entity_type)

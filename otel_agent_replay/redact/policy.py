@@ -42,8 +42,9 @@ class Policy:
         return cls.of(settings.load(Path.cwd()).redact, paths.find_root(Path.cwd()))
 
     def checked(self) -> "Policy":
+        """A trial also has the detector load its libraries, so that their exit handlers run after the recorder's."""
         if self.detector:
-            own.detector(self.detector, self.folder)
+            own.detected(self.detector, self.folder, "A first trial of this detector.")
         return self
 
     @property

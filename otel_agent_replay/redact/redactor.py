@@ -26,6 +26,7 @@ _SCHEMAS = {(name, "properties") for name in ("parameters", "input_schema", "par
 _CONTAINERS = ("object", "error", "dict", "tuple", "set", "frozenset", "deque", "defaultdict")
 _DESCRIPTIONS = (TAG, "class", "unset")
 _DEEPEST_NESTING = 8
+_MOST_INFLATION = 200
 
 
 class Redactor:
@@ -51,7 +52,7 @@ class Redactor:
 
     def _gzipped(self, data: bytes, depth: int) -> bytes:
         try:
-            inner = zlib.decompressobj(31).decompress(data, 8 * BODY_LIMIT)
+            inner = zlib.decompressobj(31).decompress(data, min(BODY_LIMIT, _MOST_INFLATION * len(data)))
         except zlib.error:
             return self.data(data, 2)
         return data if (clean := self.data(inner, depth + 1)) is inner else zlib.compress(clean, wbits=31)

@@ -27,6 +27,7 @@ def encoded(text):
         ("To {ada}.", f"To {BOB}.", False, True),
         ("To {ada}.", "To {bob}.", False, False),
         ("To {ada}.", "To nobody.", False, False),
+        ("To {ada}.", "To otr-redacted.", False, False),
         ("To {ada}.", "To .", False, False),
         ("To {ada}.", f"To {ADA}. Now!", False, False),
         ("To {ada}.", f"To {ADA} and {BOB}.", False, False),
@@ -58,4 +59,6 @@ def test_numbers_keys_and_base64():
     assert Holes().fit(recorded, {ADA: [47, 1], "login": encoded(f"user {ADA}")})
     assert not Holes().fit(recorded, {ADA: [48, 1], "login": encoded(f"user {ADA}")})
     assert not Holes().fit(recorded, {ADA: [47, 1.0], "login": encoded(f"user {ADA}")})
+    assert Holes().fit({"$type": "set", "value": ["x", ada]}, {"$type": "set", "value": [ADA, "x"]})
+    assert not Holes().fit({"$type": "set", "value": ["x", ada]}, {"$type": "set", "value": [ADA, "x", "y"]})
     assert not Holes().fit({"a": encoded("the very same text")}, {"a": "the very same text"})

@@ -216,6 +216,28 @@ def test_what_a_failing_detector_has_not_seen_is_not_kept(project):
     assert project.replay(status=3).report["verdict"] == "incomplete"
 
 
+def test_a_detector_sees_the_last_output_before_its_own_exit_handlers_run(project):
+    project.write("otr.toml", '[redact]\ndetector = "privacy:names"')
+    project.write(
+        "privacy.py",
+        """
+        import atexit, functools
+
+        @functools.cache
+        def load():
+            model = {"names": []}
+            atexit.register(model.clear)  # As native code frees its memory.
+            return model
+
+        def names(text):
+            return load()["names"]
+        """,
+    )
+    project.agent("print(ask('Hello there'))")
+
+    project.round_trip()
+
+
 def test_a_stricter_policy_for_sharing(project, tmp_path):
     card, email = "4111 1111 1111 1111", "ada@example.com"
     project.write("inbox.txt", f"From {email}, card {card}, CASE-204711")
