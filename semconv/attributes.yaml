@@ -77,7 +77,7 @@ attributes:
         - id: redacted
           value: redacted
           stability: development
-          brief: A secret in its content was replaced by a placeholder.
+          brief: A secret or personal data was replaced by a placeholder. The receiver sets this on any record.
         - id: missing
           value: missing
           stability: development
@@ -113,7 +113,7 @@ attributes:
     brief: >-
       JSON. The variables that the command's processes had read by the end of the run, null where unset, with
       placeholders for credentials.
-    examples: ['{"REGION":"eu-west","OPENAI_API_KEY":"otr-redacted-OPENAI_API_KEY"}']
+    examples: ['{"REGION":"eu-west","OPENAI_API_KEY":"otr-redacted-OPENAI_API_KEY-mrqtbggsksmdpmmhpnqmpq"}']
   - key: agent_replay.run.earlier_setup
     type: string
     stability: development
@@ -255,7 +255,7 @@ attributes:
   - key: agent_replay.request.body
     type: any
     stability: development
-    brief: Bytes. An HTTP request's body, exactly as sent but for credentials.
+    brief: Bytes. An HTTP request's body, exactly as sent but for what is redacted.
   - key: agent_replay.request.sent
     type: string
     stability: development

@@ -57,9 +57,7 @@ def _fault_in_pattern(pattern: str) -> str | None:
     try:
         if _open_repeats(tree, is_repeated=False) <= _MOST_OPEN_REPEATS:
             return None
-        return (
-            f"has over {_MOST_OPEN_REPEATS} open repeats, which can be very slow. Write `++` for `+`, or `*+` for `*`"
-        )
+        return "has too many open repeats, which can be very slow. Bound some, as in `.{0,16}`, or write `++` for `+`"
     except ValueError:
         return (
             "repeats a group that holds a repeat or a choice, which can take exponential time. "
@@ -76,7 +74,8 @@ def _open_repeats(node: Any, *, is_repeated: bool) -> int:
                 least, most, inner = argument
                 if is_repeated and least != most:
                     raise ValueError
-                count += most - least > 4 * _NARROW
+                if most - least > 4 * _NARROW:  # A repeated dot takes ordinary text too, and so counts twice.
+                    count += 2 if len(inner) and inner[0][0].name == "ANY" else 1
                 count += _open_repeats(inner, is_repeated=is_repeated or most > _NARROW) * min(most, _NARROW)
             case "BRANCH":
                 if is_repeated:

@@ -139,7 +139,7 @@ def test_each_providers_stream_however_it_is_cut(target, tools):
         ("patterns = {id = '(a'}", "no regular expression"),
         ("patterns = {id = 'a*'}", "matches empty text"),
         ("patterns = {id = '(a+)+b'}", "exponential"),
-        ("patterns = {id = '.+a.+b.+c.+d'}", "open repeats"),
+        ("patterns = {id = '.+a.+b'}", "open repeats"),
         ("fields = ['$.a[0]']", "without an index"),
         ("detector = 'presidio'", "privacy:find_names"),
         ("detector = 'no_such_module:find'", "cannot be loaded"),
