@@ -63,7 +63,12 @@ class Opened:
 
 def open_run(site: Site, given: str, *, may_lag: bool = False) -> Opened:
     """By any id that `otr diff` takes."""
-    return site.source.kept(("run", given), partial(_read, site, given), may_lag=may_lag)
+    read = partial(site.source.kept, ("run", given), partial(_read, site, given), may_lag=may_lag)
+    try:
+        return read()
+    except HTTPException:  # It may have been recorded a moment ago.
+        site.source.keep_up()
+        return read()
 
 
 def _read(site: Site, given: str, reader: Reader) -> Opened:

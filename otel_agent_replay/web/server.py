@@ -1,6 +1,5 @@
 """The pages, listening."""
 
-import logging
 import socket
 import threading
 from collections.abc import Collection, Iterator
@@ -17,7 +16,6 @@ from starlette.staticfiles import StaticFiles
 
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.receiver import listening
-from otel_agent_replay.receiver.spools import take_in
 from otel_agent_replay.store.tokens import Tokens
 from otel_agent_replay.web.guard import Guard
 from otel_agent_replay.web.pages import compare, run, runs, signing, sql
@@ -28,8 +26,6 @@ PORT = 4319
 ROUTES = [route for page in (runs, run, compare, sql, signing) for route in page.ROUTES]
 _UPKEEP_SECONDS = 1
 _DRAIN_SECONDS = 2
-
-_log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -47,6 +43,7 @@ def serving(
         raise OtrError("--allow-host is for other machines, so a token is required. Make one with `otr token create`.")
     names = [host, *other_names, *([] if place.is_loopback else [socket.gethostname()])]
     with place.listen(port, "--port") as listener, closing(Site(home)) as site:
+        site.source.keep_up()
         site.source.now().reader.sql("FROM runs")  # A store that cannot be read is refused now.
         config = uvicorn.Config(
             _application(site, Guard(tokens, names)),
@@ -87,14 +84,5 @@ def _application(site: Site, guard: Guard) -> Starlette:
 
 def _keep_up(site: Site, stopping: threading.Event) -> None:
     compile_templates()
-    last_complaint = None
-    while not stopping.is_set():
-        try:
-            site.source.now()
-            take_in(site.home)
-            last_complaint = None
-        except (OtrError, OSError) as error:  # What is stored can still be shown.
-            if str(error) != last_complaint:
-                _log.warning("Cannot take in new runs, and will keep trying: %s", error)
-            last_complaint = str(error)
-        stopping.wait(_UPKEEP_SECONDS)
+    while not stopping.wait(_UPKEEP_SECONDS):
+        site.source.keep_up()

@@ -1,5 +1,6 @@
 """The store, as the pages share it: one reader until the store changes, and the runs that were opened last."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable, Hashable
@@ -8,6 +9,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from otel_agent_replay.core.errors import OtrError
+from otel_agent_replay.receiver.spools import take_in
 from otel_agent_replay.store.reader import Reader
 from otel_agent_replay.store.snapshot import Snapshot
 
@@ -16,6 +19,8 @@ Value = TypeVar("Value")
 _MOST_KEPT = 8
 # While a store is being written to, stepping through a run would otherwise read the whole run for each step.
 _LINGER_SECONDS = 20
+
+_log = logging.getLogger(__name__)
 
 
 class Moment:
@@ -47,7 +52,8 @@ class _Kept:
 class Source:
     def __init__(self, home: Path) -> None:
         self.home = home
-        self._lock = threading.Lock()
+        self._lock, self._taking_in = threading.Lock(), threading.Lock()
+        self._complaint: str | None = None
         self._numbers = count(time.time_ns())  # A browser may hold a number from before a restart.
         self._moment: Moment | None = None
         self._kept: dict[Hashable, _Kept] = {}
@@ -61,6 +67,18 @@ class Source:
             number, oldest = self._moment.number, time.monotonic() - _LINGER_SECONDS
             self._kept = {key: one for key, one in self._kept.items() if one.moment == number or one.since > oldest}
             return self._moment
+
+    def keep_up(self) -> None:
+        """Takes in what agents have spooled. Where that fails, what is stored can still be shown."""
+        with self._taking_in:
+            try:
+                take_in(self.home)
+                self.now()
+                self._complaint = None
+            except (OtrError, OSError) as error:
+                if str(error) != self._complaint:
+                    _log.warning("Cannot take in new runs, and will keep trying: %s", error)
+                self._complaint = str(error)
 
     def kept(self, key: Hashable, make: Callable[[Reader], Value], *, may_lag: bool = False) -> Value:
         """What `make` gives for the store as it is now or, if it `may_lag`, as it was some seconds ago."""

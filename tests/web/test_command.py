@@ -40,6 +40,7 @@ def test_the_pages_take_in_what_an_agent_has_only_spooled(project):
         assert "Choose another with --port" in project.otr("ui", "--port", httpx.URL(url).port, status=2).stderr
         project.run("python", "agent.py")
         assert soon(lambda: listed(get(url)))
+        assert "Hello" in words(get(f"{url}runs/{project.record().stderr.split()[-1]}"))
 
 
 def test_the_demo_ends_in_a_browser_on_the_bad_run(project):
