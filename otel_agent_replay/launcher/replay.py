@@ -18,6 +18,7 @@ from otel_agent_replay.launcher.report import Divergence, Report
 from otel_agent_replay.launcher.starting import Starter
 from otel_agent_replay.launcher.verdict import Judge
 from otel_agent_replay.player import plan as plans
+from otel_agent_replay.project import settings
 
 
 @dataclass(slots=True)
@@ -106,7 +107,7 @@ def _with_tools(run: Run, entry: Entry, options: Options, report: Report) -> Ent
     for name in options.run_tools:
         if name not in recorded:
             raise OtrError(f"This run has no tool {name} to run. Its tools: {', '.join(recorded) or 'none'}.")
-    tools = list(entry.tools)
+    tools = list(entry.tools if run.entry else settings.load(Path.cwd()).tools)
     for name in options.tools:
         if not named.bare([name]).isdisjoint(recorded) or run.entry is None:
             tools.append(name)

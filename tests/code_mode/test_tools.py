@@ -38,6 +38,13 @@ def test_the_spans_result_is_given_where_the_agent_reshapes_it(project, play):
     assert (report.verdict, report.divergences[0].actual) == ("diverged", {"messages[2].response": "Total: 3"})
 
 
+def test_the_setting_names_tools_as_the_flag_does(project, play):
+    project.agent(f"{LOOP}def lookup(order): return {REFUND}\nloop(lookup)")
+    project.write("otr.toml", 'tools = ["agent:lookup"]')
+
+    assert play(with_tool("paid"))[0].verdict == "consistent"
+
+
 def test_the_report_names_the_functions_to_treat_as_tools(project, play, isolation):
     project.agent(f"{LOOP}class Shop:\n  def lookup(self, order): return {REFUND}\nloop(Shop().lookup)")
 
