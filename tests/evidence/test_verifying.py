@@ -127,7 +127,8 @@ def test_an_auditor_needs_the_store_a_checkpoint_and_the_public_key(home, tmp_pa
     assert "Give --public-key" in otr(home, "verify").stderr
     # As they are after a mail, or an editor on Windows.
     key.write_bytes(b"\xef\xbb\xbf\r\n" + key.read_bytes().replace(b"\n", b"\r\n"))
-    checkpoint.write_text(json.dumps(json.loads(checkpoint.read_text()), indent=2), "utf-8-sig", newline="\r\n")
+    backwards = json.loads(checkpoint.read_text(), object_pairs_hook=lambda members: dict(members[::-1]))
+    checkpoint.write_text(json.dumps(backwards, indent=2), "utf-8-sig", newline="\r\n")
     result = otr(home, "verify", "--checkpoint", checkpoint, "--public-key", key)
     assert (result.stdout, result.stderr) == ("intact: 3 records in 1 file, under 1 signature\n", "")
     assert before == {path: path.stat().st_mtime_ns for path in home.rglob("*")}

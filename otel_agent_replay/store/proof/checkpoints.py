@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.store import layout, signing
@@ -29,7 +29,7 @@ def signed(store: str, heads: dict[str, Head]) -> bytes:
         "checkpoint": layout.VERSION,
         "store": store,
         "made_at": datetime.now(UTC).isoformat(timespec="seconds"),
-        "heads": {name: head._asdict() for name, head in heads.items()},
+        "heads": {name: head._asdict() for name, head in sorted(heads.items())},
     }
     return signing.own().line("checkpoint", store, facts) + b"\n"
 
@@ -44,4 +44,11 @@ def read(path: Path) -> Checkpoint:
         raise OtrError(f"{path} is not a checkpoint. `otr checkpoint -o FILE` writes one.") from None
     if version > layout.VERSION:
         raise OtrError(f"{path} is a checkpoint from a newer version. Upgrade otel-agent-replay to read it.")
-    return Checkpoint(store, made_at, heads, signing.signer_of(signing.spelled(stated), "checkpoint", store))
+    return Checkpoint(store, made_at, heads, signing.signer_of(_as_signed(stated), "checkpoint", store))
+
+
+def _as_signed(stated: dict[str, Any]) -> bytes:
+    """Whatever keeps the file, such as a database, may have put its members in another order."""
+    heads = {name: dict.fromkeys(Head._fields) | head for name, head in sorted(stated["heads"].items())}
+    members = dict.fromkeys(("checkpoint", "store", "made_at", "heads", "key", "signature"))
+    return signing.spelled(members | stated | {"heads": heads})
