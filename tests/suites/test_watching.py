@@ -57,14 +57,21 @@ def test_check_finds_each_kind_and_posts_it(project):
 def test_users_add_rules_and_switch_ours_off(refunded):
     refunded.otr("check")
     refunded.write("otr.toml", "[rules]\ntool_loop = ''\nrefund = \"from tool_calls where name = 'issue_refund';\"")
-    (refunded.folder / "long.sql").write_bytes(b"\xef\xbb\xbfselect trace_id, steps as detail\r\nfrom runs -- all")
+    (refunded.folder / "long.sql").write_bytes(
+        b"\xef\xbb\xbfselect trace_id, steps as detail\r\nfrom /* \xc3\xa9 */ runs; -- all"
+    )
     lines = refunded.otr("check", "--rule", "long.sql", status=1).stdout.splitlines()
     assert [line.split() for line in lines] == [
         ["refund", refunded.trace_id, "step", "7"],
         ["long", refunded.trace_id, "12"],
     ]
-    refunded.write("long.sql", "select 1")
-    assert "The rule long cannot be used" in refunded.otr("check", "--rule", "long.sql", status=2).stderr
+    for rule, said in {
+        "select 1": "rule long cannot be used",
+        "\n": "is empty",
+        "from runs\0 where false": "NUL",
+    }.items():
+        refunded.write("long.sql", rule)
+        assert said in refunded.otr("check", "--rule", "long.sql", status=2).stderr
 
 
 def test_tail_shows_only_new_steps_and_ls_filters(refunded):

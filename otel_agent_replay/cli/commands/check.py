@@ -69,9 +69,12 @@ def command(
 
 def _text_of(file: Path) -> str:
     try:
-        return file.read_text(encoding="utf-8-sig")
+        text = file.read_text(encoding="utf-8-sig")
     except UnicodeError:
         raise OtrError(f"{file} is not UTF-8. Save it again in that encoding.") from None
+    if not text.strip():
+        raise OtrError(f"{file} is empty. A rule is a query that gives trace_id.")
+    return text
 
 
 def _post(webhook: str, found: list[Row]) -> None:

@@ -2,6 +2,8 @@
 
 from importlib import resources
 
+import duckdb
+
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.store import database
 from otel_agent_replay.store.database import Row
@@ -17,10 +19,10 @@ def rules(own: dict[str, str]) -> dict[str, str]:
 
 def findings(reader: Reader, name: str, rule: str, runs: str = "true") -> list[Row]:
     """Among the runs that meet the condition `runs`. A rule may look at any other to judge them."""
-    rule = rule.strip().removesuffix(";")
     chosen = f"(FROM runs WHERE ({runs}\n) AND forked_from IS NULL)"
     try:
         with database.explaining_errors():
+            rule = _as_subquery(rule)
             columns = reader.sql(rule).columns
             if "trace_id" not in columns:
                 raise OtrError(f"It must give a column trace_id, and gives {', '.join(columns)}.")
@@ -34,3 +36,12 @@ def findings(reader: Reader, name: str, rule: str, runs: str = "true") -> list[R
             return database.fetch(reader.sql(query))
     except OtrError as error:
         raise OtrError(f"The rule {name} cannot be used. {error}") from None
+
+
+def _as_subquery(rule: str) -> str:
+    """Without its last semicolon, which a comment may follow."""
+    if "\0" in rule:  # DuckDB would pass over all that comes after.
+        raise OtrError("It holds a NUL character. Save it again as UTF-8 text.")
+    content = rule.encode()
+    last = max((start for start, kind in duckdb.tokenize(rule) if kind != duckdb.token_type.comment), default=0)
+    return content[:last].decode() if content[last:].startswith(b";") else rule
