@@ -36,8 +36,11 @@ def test_the_demo_runs_in_an_empty_folder_after_an_install(project, tmp_path, so
     project.run(sys.executable, "-m", "venv", tmp_path / "venv")
     wanted = f"git+{ROOT.as_uri()}"
     if source == "wheel":
-        project.run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path / "dist", ROOT, timeout=900)
+        project.run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", ROOT, timeout=900)
         [wanted] = (tmp_path / "dist").glob("*.whl")
     project.run(tmp_path / "venv/bin/pip", "install", "--quiet", wanted, timeout=900)
 
+    [packages] = tmp_path.glob("venv/lib/*/site-packages")
+    for name in project.run("git", "-C", ROOT, "ls-files", "otel_agent_replay").stdout.splitlines():
+        assert (packages / name).is_file(), name
     assert_tells_the_story(project.run(tmp_path / "venv/bin/otr", "demo"))
