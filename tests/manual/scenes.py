@@ -16,10 +16,11 @@ def no_project(project):
     project.folder.mkdir()
 
 
-def other_programs(project):
+def other_files(project):
     project.write("other/agent.py", (project.folder / "agent.py").read_text(encoding="utf-8"))
     project.write("worker.py", "def handle(ticket): ...\n\nhandle('A-1001')\n")
     project.write("report.sql", "select name, status from runs")
+    project.write("share.toml", '[redact]\nfields = ["customer"]')
 
 
 def in_git(project):
@@ -68,8 +69,9 @@ SCENES = {
     "getting-started.md": no_project,
     "import.md": printing_its_spans,
     "incident.md": in_git,
-    "recording.md": other_programs,
-    "replay.md": other_programs,
-    "sql.md": other_programs,
+    "recording.md": other_files,
+    "redaction.md": other_files,
+    "replay.md": other_files,
+    "sql.md": other_files,
     "transcripts.md": traced_by_another,
 }
