@@ -3,7 +3,7 @@
 import json
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from itertools import accumulate
 from urllib.parse import unquote
@@ -23,6 +23,7 @@ _ANY_ESCAPE = lazy.pattern(rf"""(\\\\*+(?:u{_HEX}{{4}}|[nrt"'/])?)""")
 _NEXT_BYTE = f"(?:%[89abAB]{_HEX})"
 _PERCENT = f"%(?:(?:25){{0,3}}[0-7]{_HEX}|[cdCD]{_HEX}{_NEXT_BYTE}|[eE]{_HEX}{_NEXT_BYTE}{{2}})"
 _PERCENT_ESCAPE, _FORM_ESCAPE = lazy.pattern(f"({_PERCENT})"), lazy.pattern(rf"({_PERCENT}|\+)")
+_SPACE_IN_FORM = lazy.pattern(r'=[^\s"&=+]*+\+')
 
 
 def apply(text: str, edits: list[Edit]) -> str:
@@ -114,8 +115,9 @@ def without_backslashes(text: str) -> Decoded:
     return Decoded(text, _ANY_ESCAPE, _read_any)
 
 
-def without_percents(text: str) -> Decoded | None:
-    is_form = "+" in text and "=" in text[:200] and " " not in text
-    if is_form or ("%" in text and _PERCENT_ESCAPE.search(text)):
-        return Decoded(text, _FORM_ESCAPE if is_form else _PERCENT_ESCAPE, _read_percent)
-    return None
+def without_percents(text: str) -> Iterator[Decoded]:
+    """As a path is read, and as a form or a query is, where the text may hold such a thing."""
+    if "%" in text and _PERCENT_ESCAPE.search(text):
+        yield Decoded(text, _PERCENT_ESCAPE, _read_percent)
+    if "+" in text and _SPACE_IN_FORM.search(text):
+        yield Decoded(text, _FORM_ESCAPE, _read_percent)

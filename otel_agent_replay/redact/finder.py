@@ -58,7 +58,7 @@ class Finder:
         plain = edits.without_backslashes(text) if "\\" in text else None
         read = plain.text if plain else text
         found = list(self._in_plain(read, broadly, depth))
-        if decoded := edits.without_percents(read):
+        for decoded in edits.without_percents(read):
             found = decoded.in_source(list(self._in_plain(decoded.text, broadly, depth))) + found
         if field and self.policy.secrets:
             found += self._hidden(read, formats.in_field(field, read), remember=True)

@@ -12,13 +12,14 @@ from typing import Any
 from urllib.parse import unquote, unquote_plus
 
 from otel_agent_replay.core.values import TAG
-from otel_agent_replay.redact import credentials, edits, encoded, personal, placeholders
+from otel_agent_replay.redact import credentials, edits, encoded, lazy, personal, placeholders
 from otel_agent_replay.redact.credentials import PLACEHOLDER
 from otel_agent_replay.redact.encoded import as_text, bytes_in
 
 # How often the text after a hole may also stand inside its value.
 _MOST_TRIES = 16
 _LOOK_AHEAD = 64
+_QUOTED = lazy.pattern(rf"'({placeholders.PATTERN.pattern})'")
 _LONGEST_VALUE = 64 * 2**10
 
 
@@ -74,12 +75,8 @@ class Holes:
     def _texts_fit(self, recorded: str, actual: str) -> bool:
         if self._align(_Side(recorded), _Side(actual)):
             return True
-        plain = encoded.without_base64(recorded)
-        return (
-            plain is not recorded
-            and PLACEHOLDER in plain
-            and self._align(_Side(plain), _Side(encoded.without_base64(actual)))
-        )
+        bare = _unwrapped(recorded)
+        return bare != recorded and PLACEHOLDER in bare and self._align(_Side(bare), _Side(_unwrapped(actual)))
 
     def _align(self, old: "_Side", new: "_Side") -> bool:
         while True:
@@ -110,8 +107,8 @@ class Holes:
             return True
         if placeholders.STAND_IN.fullmatch(written):
             may_be = self.takes_any_dummy and not placeholders.PATTERN.fullmatch(written)
-        elif PLACEHOLDER in written:  # It is made from another hidden value, so no key can prove it.
-            may_be = is_recorded and kind.islower() and mark not in written
+        elif PLACEHOLDER in (bare := _unwrapped(written)):  # It is made from another hidden value: no key can prove it.
+            may_be = is_recorded and kind.islower() and mark not in bare
         else:
             readings = [reading for reading in readings if _is_of_kind(kind, reading, is_recorded)]
             may_be = not placeholders.is_by_our_key(mark)
@@ -164,6 +161,11 @@ class _Side:
                 self.text[end : end + len(after) + len(PLACEHOLDER)].split(PLACEHOLDER)[0][: len(after)]
             ):
                 yield end
+
+
+def _unwrapped(text: str) -> str:
+    """A value may need a shell's quotes, which its placeholder never does."""
+    return _QUOTED.sub(r"\1", encoded.without_base64(text))
 
 
 def _as_field(value: Any, other: Any) -> Any:

@@ -25,7 +25,9 @@ class Values:
 
     def add(self, kind: str, value: str) -> None:
         if value not in self.known and (self._most is None or not _COMMON.fullmatch(value)):
-            spellings = dict.fromkeys((value, edits.without_backslashes(value).text), (kind, value))
+            written = value, repr(value.encode(errors="replace"))[2:-1], value.replace("'", "'\"'\"'")  # In a shell.
+            read = (edits.without_backslashes(one).text if "\\" in one else one for one in written)
+            spellings = dict.fromkeys((value, *read), (kind, value))
             self.known = dict([*self.known.items(), *spellings.items()][-(self._most or 0) :])
 
     def find(self, text: str) -> Iterator[tuple[int, int, str, str]]:

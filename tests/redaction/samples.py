@@ -56,5 +56,6 @@ WRAPPINGS = {
     "repr": lambda text: repr({"a": text}),
     "percent": lambda text: "https://shop.example/find/" + quote(f" {text} ", safe=""),
     "form": lambda text: f"q={quote_plus(text)}&page=2",
+    "query in a sentence": lambda text: f"It asked for /find?q={quote_plus(text)} twice",
     "base64": lambda text: base64.b64encode(f"This is it: {text}".encode()).decode(),
 }

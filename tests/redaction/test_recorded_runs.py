@@ -68,7 +68,7 @@ def test_a_key_in_a_prompt_and_across_chunks_is_kept_nowhere_and_the_run_replays
 def test_a_secret_by_any_other_way_is_kept_nowhere_and_the_run_replays(project, tmp_path):
     project.write("notes.txt", f"The deploy key:\n{PEM}\n")
     project.agent("""
-        import base64, gzip, subprocess, urllib.parse
+        import base64, gzip, shlex, subprocess, urllib.parse
         import otel_agent_replay as otr
         key = os.environ["SHOP_API_KEY"]
 
@@ -86,10 +86,11 @@ def test_a_secret_by_any_other_way_is_kept_nowhere_and_the_run_replays(project, 
         print(ask("Log in with Basic " + base64.b64encode(f"ada:{key}".encode()).decode()))
         print(subprocess.run(["echo", "x" * 100, key, sys.argv[1]], capture_output=True).stdout)
         print(subprocess.run("printenv SHOP_API_KEY | gzip", shell=True, capture_output=True).returncode)
+        print(subprocess.run(f"echo {shlex.quote(key)}", shell=True, capture_output=True).stdout, key.encode())
         print(open("notes.txt").read(), "".join(spell(key)))
         fail()
     """)
-    project.env["SHOP_API_KEY"] = KEY
+    project.env["SHOP_API_KEY"] = f"{KEY} \\ l'été"
     recorded = project.record(command=("python", "agent.py", TOKEN), status=1)
     (project.folder / "notes.txt").unlink()
     spooled = everything(project.store)
