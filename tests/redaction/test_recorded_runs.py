@@ -90,7 +90,7 @@ def test_a_secret_by_any_other_way_is_kept_nowhere_and_the_run_replays(project, 
         print(open("notes.txt").read(), "".join(spell(key)))
         fail()
     """)
-    project.env["SHOP_API_KEY"] = f"{KEY} \\ l'été"
+    project.env["SHOP_API_KEY"] = f"{KEY} \\ été"
     recorded = project.record(command=("python", "agent.py", TOKEN), status=1)
     (project.folder / "notes.txt").unlink()
     spooled = everything(project.store)

@@ -4,6 +4,7 @@ import base64
 import gzip
 import json
 import random
+import shlex
 from itertools import pairwise
 
 import pytest
@@ -12,7 +13,7 @@ from otel_agent_replay.core import values
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.project import settings
 from otel_agent_replay.providers import wire
-from otel_agent_replay.redact import placeholders, steps
+from otel_agent_replay.redact import placeholders, secrets, steps
 from otel_agent_replay.redact.policy import Policy
 from otel_agent_replay.redact.redactor import Redactor
 from tests.redaction.samples import ORDINARY, PERSONAL, SECRETS, TOKEN, WRAPPINGS
@@ -56,6 +57,14 @@ def test_placeholders_are_keyed_stable_and_distinct(monkeypatch):
     monkeypatch.setattr(placeholders, "_key", b"")
     monkeypatch.setenv("OTR_REDACTION_KEY", "a team's key")
     assert not {ada, bob} & set(hidden())
+
+
+def test_a_variables_value_in_a_shells_quotes_and_in_bytes(monkeypatch):
+    monkeypatch.setattr(secrets.from_environment, "known", {})
+    secrets.learn("SHOP_PASSWORD", value := "l'été \\ 2026")
+    hidden = placeholders.make("SHOP_PASSWORD", value)
+
+    assert Redactor(Policy()).text(f"{shlex.quote(value)} {value.encode()}") == f"'{hidden}' b\"{hidden}\""
 
 
 def test_a_name_in_a_login_does_not_shield_its_password():
