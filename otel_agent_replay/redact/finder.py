@@ -65,9 +65,20 @@ class Finder:
         found = edits.in_order(found)
         return plain.in_source(found) if plain else found
 
-    def may_find(self, document: str) -> bool:
-        """A quick look at a whole document, so that most are never taken apart."""
-        return self.policy.has_own_rules or any(map(self._forgetful.find, _objects(document)))
+    def may_find(self, document: str, *, is_stream: bool = False) -> bool:
+        """A quick look at a whole document, so that most are never taken apart. A stream in it needs a close one."""
+        if self.policy.has_own_rules:
+            return True
+        clean = self._clean_texts()
+        for part in _objects(document):
+            if hash(part) not in clean:
+                if self._forgetful._find(part, "", True, 0):
+                    return True
+                if "data: {" not in part:
+                    clean.add(hash(part))
+                elif not is_stream:
+                    return True
+        return False
 
     @cached_property
     def _forgetful(self) -> "Finder":
@@ -145,7 +156,7 @@ class Finder:
 
 def _objects(document: str) -> list[str]:
     """JSON, cut between the objects of its lists. No such place is within a string."""
-    return [part for longer in document.split('},{"') for part in longer.split('}, {"')]
+    return parts if len(parts := document.split('},{"')) > 1 else document.split('}, {"')
 
 
 def _kept(text: str) -> bytearray:

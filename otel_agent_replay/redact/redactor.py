@@ -133,7 +133,7 @@ class Redactor:
             if documents.is_stream(text):
                 return self._in_stream(text, depth + 1)
             if text.lstrip(" \t\r\n\ufeff")[:1] in ("{", "["):
-                if not (self.finder.may_find(text) or "data: {" in text):
+                if not self.finder.may_find(text):
                     return []
                 if documents.is_json(text):
                     return list(self._in_json(text, keys, depth + 1))
@@ -158,7 +158,7 @@ class Redactor:
             for (start, end), delta, share in zip(places, deltas, shares, strict=True):
                 is_delta[start:end] = b"\1" * (end - start)
                 found += edits.into_json_string(delta, share, start)
-        if self.finder.may_find(text):
+        if self.finder.may_find(text, is_stream=True):
             for at, line in documents.lines(text):
                 if documents.is_json(line):
                     hits = list(self._in_json(line, (), depth)) if self.finder.may_find(line) else []

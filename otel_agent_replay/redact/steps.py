@@ -69,7 +69,7 @@ def _header(redactor: Redactor, name: str, value: str) -> str:
 
 def request(redactor: Redactor, given: dict[str, Any], body: bytes) -> tuple[dict[str, Any], bytes]:
     headers = given["headers"]
-    if redactor.finder.may_find(json.dumps(given)):
+    if redactor.finder.may_find(repr(given)):
         headers = {name: _header(redactor, name, value) for name, value in headers.items()}
         given = {**given, "url": url(redactor, given["url"]), "headers": headers}
     clean, is_decoded = _body(redactor, body, headers.get("content-encoding", ""), "")
@@ -80,9 +80,13 @@ def request(redactor: Redactor, given: dict[str, Any], body: bytes) -> tuple[dic
 
 def response(redactor: Redactor, head: dict[str, Any], pieces: list[bytes]) -> tuple[dict[str, Any], list[bytes]]:
     headers, body = head["headers"], b"".join(pieces)
-    if redactor.finder.may_find("\n".join(f"{name}: {value}" for name, value in headers)):
+    encoding, content_type = wire.header(headers, "content-encoding"), wire.header(headers, "content-type")
+    lines = "\n".join([f"{name}: {value}" for name, value in headers])
+    is_plain = not encoding and body.startswith(b"{") and b"\n{" not in body
+    if redactor.finder.may_find(f"{lines}\n{as_text(body)}" if is_plain else lines):
         headers = [[name, _header(redactor, name, value)] for name, value in headers]
-    encoding, content_type = (wire.header(headers, name) for name in ("content-encoding", "content-type"))
+    elif is_plain:
+        return head, pieces
     clean, is_decoded = _body(redactor, body, encoding, content_type)
     if clean is not body:
         headers = [
