@@ -20,20 +20,29 @@ def renamed(run: Shown, other: Shown) -> Shown:
 
     Any other id stays: it may be the very order or customer that the run is about.
     """
-    shared, names = set(_ID.findall(json.dumps(other))), dict[str, str]()
+    shared, names = set(_ids_in(other)), dict[str, str]()
     numbers = itertools.count(1)
     for is_answer, value in _in_order(run):
-        for found in _ID.findall(json.dumps(value)):
+        for found in _ids_in(value):
             if found not in names:
                 names[found] = f"<id {next(numbers)}>" if is_answer and found not in shared else found
 
+    made_up = {found for found, name in names.items() if name != found}
+
     def rename(value: Any) -> Any:
+        if not made_up or made_up.isdisjoint(_ids_in(value)):
+            return value
         return json.loads(_ID.sub(lambda found: names.get(found[0], found[0]), json.dumps(value)))
 
     steps = [
         step | {side: rename(_content(step, side)) for side in ("input", "output", "error")} for step in run["steps"]
     ]
     return run | {"steps": steps, "result": rename(run["result"])}
+
+
+def _ids_in(value: Any) -> list[str]:
+    """The pattern is slow, and most words of a prompt are repeats, or shorter than any id."""
+    return _ID.findall(" ".join(word for word in dict.fromkeys(json.dumps(value).split()) if len(word) >= 8))
 
 
 def _in_order(run: Shown) -> Iterator[tuple[bool, Any]]:
