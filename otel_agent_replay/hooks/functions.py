@@ -5,7 +5,7 @@ import inspect
 from collections.abc import AsyncGenerator, Callable, Generator
 from typing import Any
 
-from otel_agent_replay.core import callers, values
+from otel_agent_replay.core import callers, signatures, values
 from otel_agent_replay.core import scope as scopes
 from otel_agent_replay.core.boundary import END, Call, Crossing
 from otel_agent_replay.core.run import Entry, Kind
@@ -45,7 +45,7 @@ def entry_call(entry: Entry) -> Callable[[], Any] | None:
     """The recorded call of an entry function, if that is defined by now and needs nothing from the program."""
     if entry.kind != "function" or (function := _entries.get(entry.name)) is None or values.has_opaque(entry.input):
         return None
-    signature = inspect.signature(function)
+    signature = signatures.of(function)
     if any(name in _RECEIVERS for name in signature.parameters) or entry.input.keys() - signature.parameters.keys():
         return None
     bound = signature.bind_partial()
@@ -79,7 +79,7 @@ class _Described:
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
-        return inspect.signature(self.function)
+        return signatures.of(self.function)
 
     def begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Crossing | None, Callable[[], Any]]:
         """The step, and the call that it stands for."""
@@ -104,7 +104,7 @@ class _Described:
     def _call_instead(self, recorded: Call, live: dict[str, Any]) -> Any:
         """What could not be recorded, such as a client or `self`, comes from the call that the program made."""
         function = _entries.get(recorded.name, self.function)
-        bound = inspect.signature(function).bind_partial()
+        bound = signatures.of(function).bind_partial()
         for name in bound.signature.parameters:
             if name in recorded.input and not (values.has_opaque(recorded.input[name]) and name in live):
                 bound.arguments[name] = values.decode(recorded.input[name])

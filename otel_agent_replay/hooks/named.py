@@ -12,7 +12,7 @@ import sys
 from types import FunctionType, ModuleType
 from typing import Any
 
-from otel_agent_replay.core import boundary, callers
+from otel_agent_replay.core import boundary, callers, signatures
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.core.run import Kind
 from otel_agent_replay.hooks import functions, imports
@@ -139,7 +139,8 @@ def _wrapped_inside(decorated: Any, kind: Kind, name: str) -> Any:
     if not linecache.getline(code.co_filename, code.co_firstlineno).lstrip().startswith("@"):
         return None
     body = FunctionType(code, function.__globals__, function.__name__, function.__defaults__)
-    body.__kwdefaults__, body.__annotations__ = function.__kwdefaults__, function.__annotations__
+    body.__kwdefaults__ = function.__kwdefaults__
+    signatures.copy_annotations(function, body)
     flavour = (
         "coroutine"
         if inspect.iscoroutinefunction(body)

@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from otel_agent_replay.core import scope as scopes
-from otel_agent_replay.core import values
+from otel_agent_replay.core import signatures, values
 from otel_agent_replay.core.boundary import END, Call
 from otel_agent_replay.hooks.calls import begin
 from otel_agent_replay.hooks.databases import statements
@@ -117,7 +117,7 @@ def _lazily(items: Callable[[], Iterable[Any]]) -> Generator[Any, None, None]:
 
 def _hook_method(cls: type, name: str, describe: Callable[[State], Call]) -> None:
     method = getattr(cls, name)
-    signature = inspect.signature(method)
+    signature = signatures.of(method)
 
     def trip(owner: Any, args: tuple[Any, ...], kwargs: State) -> Trip:
         def call() -> Call:

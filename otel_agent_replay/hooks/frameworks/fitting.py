@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from otel_agent_replay.core import boundary
+from otel_agent_replay.core import boundary, signatures
 from otel_agent_replay.core import scope as scopes
 from otel_agent_replay.hooks.patching import patch
 
@@ -29,7 +29,7 @@ def fitted(look: Callable[[], T], *, hook: Callable[..., Any] | None = None) -> 
 
 def by_name(function: Callable[..., Any], *args: Any, **kwargs: Any) -> dict[str, Any]:
     """A call's arguments, however they were passed."""
-    return {**inspect.signature(function).bind_partial(*args, **kwargs).arguments, **kwargs}
+    return {**signatures.of(function).bind_partial(*args, **kwargs).arguments, **kwargs}
 
 
 def patch_override(cls: type, base: type, name: str, hook: Callable[..., Any]) -> None:

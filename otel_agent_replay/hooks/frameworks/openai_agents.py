@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
+from otel_agent_replay.core import signatures
 from otel_agent_replay.core.boundary import Call
 from otel_agent_replay.hooks.frameworks import invocations, tool_call
 from otel_agent_replay.hooks.frameworks.fitting import by_name, fitted, swapped
@@ -59,7 +60,7 @@ def install(tools: ModuleType) -> None:
             return await body(*args)
 
         awaited.__wrapped__ = body  # type: ignore[attr-defined]
-        awaited.__annotations__ = getattr(body, "__annotations__", {})  # They decide which context it is given.
+        signatures.copy_annotations(body, awaited)  # They decide which context it is given.
         call = _describe(function_tool, context, arguments, takes_context=True)
         return {"function_tool": swapped(function_tool, on_invoke_tool=wrap_as(awaited, call))}
 

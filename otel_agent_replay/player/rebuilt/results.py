@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from otel_agent_replay.core import values
+from otel_agent_replay.core import signatures, values
 from otel_agent_replay.core.run import Step
 from otel_agent_replay.diff import messages
 
@@ -72,10 +72,12 @@ def _annotation(function: Callable[..., Any] | None) -> Any:
     """None if it is not known."""
     if function is None:
         return None
-    try:
+    with suppress(Exception):
         return inspect.signature(function, eval_str=True).return_annotation
-    except Exception:
-        return str if getattr(function, "__annotations__", {}).get("return") == "str" else None
+    with suppress(TypeError, ValueError):  # Some annotation names what was never imported.
+        returns = signatures.of(function).return_annotation
+        return returns if isinstance(returns, type) else str if returns == "str" else None
+    return None
 
 
 def _typed(result: Any, annotation: Any) -> Any:
