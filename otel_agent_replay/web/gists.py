@@ -13,11 +13,10 @@ def of_step(shown: dict[str, Any]) -> str:
     given, made, kind = shown["input"], shown["output"], shown["kind"]
     if shown["error"]:
         return _brief(shown["error"])
-    if "request_model" in shown and made:
-        return _brief([_part(part) for message in made[:1] for part in message["parts"][:10]])
+    # Of embeddings, the text says more than the numbers.
+    if "request_model" in shown and (said := made or (given if shown["outcome"] == "ok" else [])):
+        return _brief([_part(part) for part in said[0 if made else -1]["parts"][:10]])
     if kind in ("model", "http"):
-        if kind == "model" and shown["outcome"] == "ok" and isinstance(given, dict):
-            return _brief(given.get("body"))  # Of embeddings, the text says more than the numbers.
         response = shown.get("response") or made
         return f"{response['status']} {_brief(response['body'])}" if response else ""
     if kind == "retrieval" and isinstance(made, list):

@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.receiver.spools import take_in
+from otel_agent_replay.store import layout
 from otel_agent_replay.store.reader import Reader
 from otel_agent_replay.store.snapshot import Snapshot
 
@@ -63,6 +64,8 @@ class Source:
         with self._lock:
             with Snapshot(self.home) as snapshot:
                 if self._moment is None or self._moment.files != snapshot.files:
+                    if self._moment and _erased(self._moment.files) != _erased(snapshot.files):
+                        self._kept = {}
                     self._moment = Moment(self.home, next(self._numbers), snapshot.files)
             number, oldest = self._moment.number, time.monotonic() - _LINGER_SECONDS
             self._kept = {key: one for key, one in self._kept.items() if one.moment == number or one.since > oldest}
@@ -90,3 +93,7 @@ class Source:
             others = [pair for pair in self._kept.items() if pair[0] != key]
             self._kept = dict([*others, (key, found)][-_MOST_KEPT:])
         return cast(Value, found.value)
+
+
+def _erased(files: list[str]) -> set[str]:
+    return {file for file in files if file.startswith(f"{layout.ERASED}/")}

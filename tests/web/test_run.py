@@ -5,12 +5,14 @@ import html
 import json
 import re
 import shlex
+import shutil
 
 import pytest
 
 from tests.store.samples import query
 from tests.support import captures
-from tests.web.recordings import MARKUP, PIXEL, receive, visiting, words
+from tests.support.judge import PROGRAMS
+from tests.web.recordings import MARKUP, PIXEL, listed, receive, visiting, words
 
 
 def pane(client, trace_id, step=0, tab=""):
@@ -173,6 +175,46 @@ def test_a_trace_of_several_runs_lists_them(project):
 
     assert "The second question" in words(newer) and "The first question" in words(older)
     assert "--span-id" in newer.text
+
+
+@pytest.mark.slow
+def test_a_graphs_checkpoints_are_routine_and_no_effects(project):
+    project.record(command=("python", PROGRAMS / "agents" / "langgraph_agent.py"))
+    with visiting(project.store) as client:
+        page = client.get(f"/runs/{listed(client.get('/'))[0]}")
+
+    rows = re.findall(r'role="treeitem"([^>]*)>.*?<b class="clip">(.*?)</b>', page.text, re.S)
+    assert {name for marks, name in rows if "data-routine hidden" in marks} == {
+        f"{operation} checkpoint" for operation in ("LOAD", "SAVE", "WRITE")
+    }
+    assert "steps, 1 effect " in words(page)
+
+
+def test_a_command_links_to_the_agents_that_it_ran(project):
+    project.agent("""
+        import otel_agent_replay as otr
+
+        @otr.agent
+        def clerk():
+            return ask("Look it up")
+
+        clerk(), ask("Sum it up")
+    """)
+    project.record()
+    runs = {run["name"]: run["trace_id"] for run in project.runs()}
+    with visiting(project.store) as client:
+        overview = pane(client, runs["agent.py"])
+
+    assert f'href="/runs/{runs["clerk"]}' in overview.text
+
+
+def test_an_erased_run_leaves_the_pages(shop, ids, tmp_path):
+    with visiting(home := shutil.copytree(shop.store, tmp_path / "store")) as client:
+        assert listed(client.get("/?q=B-7")) == [ids["earlier"]] and words(client.get(f"/runs/{ids['earlier']}"))
+        shop.otr("erase", "--trace-id", ids["earlier"], "--reason", "asked to", "--yes", "--store", home)
+
+        assert pane(client, ids["earlier"]).status_code == client.get(f"/runs/{ids['earlier']}").status_code == 404
+        assert listed(client.get("/?q=B-7")) == []
 
 
 def test_a_comparison_opens_at_the_first_difference(client, ids):
