@@ -149,17 +149,14 @@ class _Side:
 
     def ends_before(self, other: "_Side") -> Iterator[int]:
         """Where a value that starts here may end, if what follows in the other text is to follow here."""
-        after = other.text[other.at : other.at + min(other.ahead, _LOOK_AHEAD)]
-        if other.hole is None and self.hole is None:
-            yield from filter(lambda end: end > self.at, [len(self.text) - other.ahead])
+        if other.at == len(other.text) or (other.hole is None and self.hole is None):
+            if (last := len(self.text) - other.ahead) > self.at:
+                yield last
             return
-        if other.at == len(other.text):
-            yield len(self.text)
-        end = self.at
+        end, after = self.at, other.text[other.at : other.at + min(other.ahead, _LOOK_AHEAD)]
         while (end := self.text.find(after[:1] or PLACEHOLDER, end + 1, self.at + _LONGEST_VALUE)) >= 0:
-            if after.startswith(
-                self.text[end : end + len(after) + len(PLACEHOLDER)].split(PLACEHOLDER)[0][: len(after)]
-            ):
+            here = self.text[end : end + len(after) + len(PLACEHOLDER)].partition(PLACEHOLDER)[0]
+            if after.startswith(here[: len(after)]):
                 yield end
 
 
