@@ -12,6 +12,8 @@ from typing import Any
 
 from markupsafe import Markup, escape
 
+from otel_agent_replay.core.message import Message
+
 LONGEST = 20_000
 _MOST_FIELDS = 40
 _MOST_COMPARED_WORDS = 1500
@@ -95,6 +97,10 @@ def _without_images(value: Any, found: list[re.Match[str]]) -> Any:
         found.append(match)
         return f"(image {len(found)})"
     return value
+
+
+def message_text(message: Message) -> str:
+    return "\n".join(whole(part.get("content", part.get("response", part))) for part in message["parts"])
 
 
 def marked(one: Any, other: Any) -> tuple[Markup, Markup]:

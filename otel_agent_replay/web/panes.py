@@ -92,7 +92,7 @@ def _fate(opened: Opened, step: Step) -> str:
 def _thread(shown: Shown, upto: int | None) -> dict[str, Any]:
     """The places of the prompt's messages on this page. Those before the first change are folded away."""
     changes = shown.get("since", {}).get("messages", [])
-    marks = {change["position"]: (at, change) for at, change in enumerate(changes) if change["is"]}
+    marks = {change["position"]: change for change in changes if change["is"]}
     end = len(shown["input"]) if upto is None else min(upto, len(shown["input"]))
     start = max(end - _MESSAGES_A_PAGE, 0)
     fold = min(max(min(marks, default=end - 1), start), end) if "since" in shown and upto is None else start

@@ -32,13 +32,14 @@ _templates.filters |= {
     "cut": content.cut,
     "duration": formats.duration,
     "json": json.dumps,
+    "message_text": content.message_text,
     "number": formats.number,
     "short": formats.short,
     "when": formats.when,
     "with_code": _with_code,
 }
 _templates.tests |= {"trace_id": formats.is_trace_id, "web_address": formats.is_web_address}
-_templates.globals |= {"url": formats.url, "LONGEST": content.LONGEST}
+_templates.globals |= {"url": formats.url, "marked": content.marked, "LONGEST": content.LONGEST}
 
 
 def compile_templates() -> None:

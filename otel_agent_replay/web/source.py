@@ -17,7 +17,7 @@ from otel_agent_replay.store.snapshot import Snapshot
 
 Value = TypeVar("Value")
 
-_MOST_KEPT = 8
+_MOST_KEPT = 12
 # While a store is being written to, stepping through a run would otherwise read the whole run for each step.
 _LINGER_SECONDS = 20
 

@@ -62,32 +62,42 @@ def visiting(project, browser, home):
             process.terminate()
 
 
-def load(page, path, then=None):
-    """Seconds until the load event, and then until an element that comes later."""
+def load(page, path):
+    """Seconds until the load event."""
     assert page.goto(path).ok, path
-    if then:
-        page.wait_for_selector(then)
-    moment = "performance.now()" if then else "performance.getEntriesByType('navigation')[0].loadEventStart"
-    return page.evaluate(moment) / 1000
+    return page.evaluate("performance.getEntriesByType('navigation')[0].loadEventStart") / 1000
 
 
 def tell(name, times):
-    print(f"  {name:<34} first {times[0]:.2f} s, median {statistics.median(times):.2f} s", flush=True)
+    print(f"  {name:<36} first {times[0]:.2f} s, median {statistics.median(times):.2f} s", flush=True)
+
+
+def lists(page, name, path):
+    """Each time another page of it. The excerpts come after the load event."""
+    loaded, filled = [], []
+    for number in range(1, REPEATS + 1):
+        loaded.append(load(page, f"{path}page={number}"))
+        page.wait_for_selector("[data-part]:not(:empty)")
+        filled.append(page.evaluate("performance.now()") / 1000)
+    tell(name, loaded)
+    tell("  with its excerpts", filled)
 
 
 def large_store(page, home):
     ((spans, runs),) = query(home, "select (select count(*) from spans), count(*) from runs")
-    traces = [trace for (trace,) in query(home, f"select trace_id from runs order by hash(trace_id) limit {REPEATS}")]
-    print(f"{spans:,} spans in {runs:,} runs")
-    tell("The list", [load(page, "/") for _ in traces])
-    tell("A run, each time another", [load(page, f"/runs/{trace}") for trace in traces])
-    began = time.perf_counter()
-    load(page, "/", then=".findings:not(:has([data-unfinished]))")
-    print(f"  Until then the findings were being made, and took {time.perf_counter() - began:.0f} s more.")
-    tell("The list, with its findings", [load(page, "/") for _ in traces])
-    tell("The list, with its excerpts", [load(page, f"/?page={at + 1}", "[data-part]:not(:empty)") for at in range(5)])
-    tell("The list of one model", [load(page, f"/?model=gpt-small&page={at + 1}") for at in range(REPEATS)])
-    tell("A search, each time another", [load(page, f"/?q=nowhere{at}") for at in range(REPEATS)])
+    traces = query(home, f"select trace_id from runs order by hash(trace_id) limit {2 * REPEATS}")
+    paths, began = [f"/runs/{trace}" for (trace,) in traces], time.perf_counter()
+    print(f"{spans:,} spans in {runs:,} runs, while the findings are being made")
+    lists(page, "The list", "/?")
+    tell("A run, each time another", [load(page, path) for path in paths[:REPEATS]])
+    load(page, "/")
+    page.wait_for_selector(".findings:not(:has([data-unfinished]))")
+    print(f"After the findings, which took {time.perf_counter() - began:.0f} s")
+    lists(page, "The list", "/?status=ok&")
+    tell("A run, each time another", [load(page, path) for path in paths[REPEATS:]])
+    lists(page, "The list of one model", "/?model=gpt-small&")
+    tell("A search of the newest runs", [load(page, f"/?q=nowhere{at}") for at in range(REPEATS)])
+    tell("A search of them all", [load(page, "/?q=nowhere&thorough=1")])
 
 
 def large_run(page, name, trace_id):

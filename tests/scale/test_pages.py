@@ -1,3 +1,5 @@
+import shlex
+
 import pytest
 
 from otel_agent_replay.core import home as homes
@@ -12,7 +14,7 @@ def test_the_pages_show_a_bucket(project, bucket):
 
     with visiting(homes.locate(bucket)) as client:
         run = words(client.get(f"/runs/{trace_id}?tab=replay"))
-        assert f"otr replay --store {bucket} --trace-id {trace_id}" in run
+        assert f"otr replay --store {shlex.quote(bucket)} --trace-id {trace_id}" in run
         assert listed(client.get("/?q=order 7")) == [trace_id]
         assert "Refund order 7." in words(client.get("/sql?q=select input_messages from model_calls"))
         assert "Cannot access" in words(client.get("/sql?q=from read_text('otr://format.json')"), 400)

@@ -20,7 +20,10 @@ def pane(client, trace_id, step=0, tab=""):
 
 
 def commands(response):
-    return [html.unescape(found) for found in re.findall(r'class="command"><code>(.+?)</code>', response.text)]
+    return [
+        html.unescape(re.sub("</?span>", "", found))
+        for found in re.findall(r'class="command"><code><span>(otr.+?)</code>', response.text)
+    ]
 
 
 def fork(client, trace_id, step, result):
@@ -215,6 +218,13 @@ def test_an_erased_run_leaves_the_pages(shop, ids, tmp_path):
 
         assert pane(client, ids["earlier"]).status_code == client.get(f"/runs/{ids['earlier']}").status_code == 404
         assert listed(client.get("/?q=B-7")) == []
+
+
+def test_a_changed_message_shows_its_changed_words_however_long_it_is(project):
+    project.agent("for end in ('Be kind.', 'Be curt.'): ask('Read this. ' * 5000 + end)")
+    trace_id = project.record().stderr.split()[-1]
+    with visiting(project.store) as client:
+        assert re.findall("<mark>(.*?)</mark>", pane(client, trace_id, 2).text) == ["kind", "curt"]
 
 
 def test_a_comparison_opens_at_the_first_difference(client, ids):

@@ -8,7 +8,6 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from otel_agent_replay.converter.gists import part_text
 from otel_agent_replay.diff.runs import Change, Diff
 from otel_agent_replay.launcher import comparing, stored
 from otel_agent_replay.web import commands, content
@@ -72,7 +71,7 @@ def _sides(changes: list[Change]) -> tuple[dict[str, Any], dict[str, Any]]:
             for side, message in ((then, found["was"]), (now, found["is"])):
                 if message:
                     label = f"{message['role']} message {found['position'] + 1}"
-                    side[label] = " ".join(map(part_text, message["parts"]))
+                    side[label] = content.message_text(message)
     return then, now
 
 

@@ -112,9 +112,9 @@ def _bars(reader: Reader, chosen: str, filters: Filters, first: datetime, last: 
 
 def excerpts(request: Request) -> Response:
     """They take reading the prompts, so the list is shown first."""
-    site = Site.of(request)
+    site, run_ids = Site.of(request), request.query_params.getlist("run")[:PAGE]
     site.audit(request, "list")
-    return JSONResponse(prompts.excerpts(site.source.now().reader, request.query_params.getlist("run")[:PAGE]))
+    return JSONResponse(site.source.kept(("excerpts", *run_ids), partial(prompts.excerpts, run_ids=run_ids)))
 
 
 ROUTES = [Route("/", runs_page), Route("/excerpts", excerpts)]
