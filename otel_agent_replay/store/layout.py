@@ -1,6 +1,7 @@
 """What lies where in a store, and the version of that arrangement."""
 
 import json
+import os
 import re
 import secrets
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from otel_agent_replay.core import home as homes
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.store import places
 from otel_agent_replay.store.places import Place
+from otel_agent_replay.store.places.place import MISSHAPEN
 
 VERSION = 1
 FORMAT_FILE = "format.json"
@@ -26,8 +28,14 @@ DATA_FOLDERS = (*SIGNALS, INDEX, ERASED)
 ORDERS = "orders"  # The ledger of erasures, holds and trusted keys.
 AUDIT = "audit-"  # Each key has an audit ledger, whose name begins so.
 
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError)  # Of JSON in any shape.
+
 _WRITER = re.compile(r"[0-9a-f]{12}")
 _DATA_FILE = re.compile(rf"((?:{'|'.join(DATA_FOLDERS)})/(\w+)-(\d{{10}}))(?:\.([\w-]+))?\.parquet", re.ASCII)
+
+
+class DamagedFormat(OtrError):
+    pass
 
 
 class Identity(NamedTuple):
@@ -82,14 +90,18 @@ def check_version(home: Path) -> Identity | None:
     place = places.of(home)
     try:
         stated = json.loads(place.read(FORMAT_FILE))
-        version, identity = int(stated["version"]), Identity(str(stated.get("id", "")), str(stated.get("key", "")))
+        version, identity = stated["version"], Identity(str(stated.get("id", "")), str(stated.get("key", "")))
+        if type(version) is not int or version < 1 or not (identity.id + identity.key).isascii():
+            raise ValueError("not as any version has written it")
     except FileNotFoundError:
         return None
     except OSError as error:
-        raise OtrError(f"Cannot use {place.name} as the store: {error.strerror}. {_remedy(home)}") from None
-    except (ValueError, KeyError, TypeError):
-        raise OtrError(
-            f"{place.url(FORMAT_FILE)} states no format version. Restore it, or choose another store with --store."
+        failure = DamagedFormat if error.errno in MISSHAPEN and home.is_dir() else OtrError
+        raise failure(f"Cannot use {place.name} as the store: {error.strerror}. {_remedy(home)}") from None
+    except MALFORMED:
+        raise DamagedFormat(
+            f"{place.url(FORMAT_FILE)} is damaged, or states no format version. "
+            "Restore it, or choose another store with --store."
         ) from None
     if version > VERSION:
         raise OtrError(
@@ -104,6 +116,11 @@ def identity(home: Path) -> Identity:
     if found := check_version(home):
         return found
     raise OtrError(f"There is no store at {homes.name(home)}: it has no {FORMAT_FILE}. Give --store another.")
+
+
+def is_anothers(home: Path) -> bool:
+    """Whether files of ours would shut out its owner. The folder itself may be root's, as a mounted volume is."""
+    return (home / FORMAT_FILE).is_file() and (home / FORMAT_FILE).stat().st_uid != os.geteuid()
 
 
 @contextmanager

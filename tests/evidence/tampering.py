@@ -167,6 +167,33 @@ def remove_the_format(home, chance):
     return "format.json"
 
 
+def edit_the_format(home, chance):
+    stated = json.loads((home / "format.json").read_bytes())
+    change = chance.choice([{"version": 0}, {"version": float("inf")}, {"key": "\ud800"}])
+    (home / "format.json").write_text(json.dumps(stated | change))
+    return "format.json"
+
+
+def list_a_file_as_a_reader(home, chance):
+    """Anyone may sign an audit ledger of their own."""
+    signer, path = signing.Signer(Ed25519PrivateKey.generate()), "index/index-0000009999.parquet"
+    name = layout.AUDIT + signing.fingerprint(signer.key)
+    content = shutil.copy(chance.choice(listed(home, "index")), home / path).read_bytes()
+    added = [{"path": path, "sha256": hashlib.sha256(content).hexdigest()}]
+    entry = {"batch": layout.batch(name, 1), "previous": None, "kind": "audit", "add": added}
+    (home / "ledgers" / name).mkdir()
+    (home / "ledgers" / name / "0000000001.jsonl").write_bytes(
+        signer.line("entry", layout.identity(home).id, entry) + b"\n"
+    )
+    return path
+
+
+def add_a_file_behind_a_link(home, chance):
+    (home / "spans").symlink_to((home / "spans").rename(home.with_name("elsewhere")))
+    shutil.copy(chance.choice(listed(home)), home / "spans/more.parquet")
+    return "spans/more.parquet"
+
+
 def rehashed(alter, *, with_a_key):
     def alteration(home, chance):
         alter(home, chance)
@@ -188,4 +215,5 @@ ALTERATIONS = [
     *(flip_a_bit, remove_a_file, add_a_file, swap_files),
     *(change_an_entry, remove_an_entry, repeat_an_entry, reorder_entries),
     *(hide_a_file_in_a_listing, remove_a_writer, remove_the_tombstones, remove_the_format),
+    *(edit_the_format, list_a_file_as_a_reader, add_a_file_behind_a_link),
 ]

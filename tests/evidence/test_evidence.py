@@ -69,6 +69,14 @@ ALTERATIONS = {
     "entry": lambda document: edit_text(document["evidence"]["batches"][0], "entry", '"time_ns":1', '"time_ns":2'),
     "digests": lambda document: document["evidence"]["batches"][0]["digests"].reverse(),
     "no entry": lambda document: document["evidence"]["batches"].pop(),
+    "no proof": lambda document: document["evidence"].update(manifest=1),
+    "no digest": lambda document: document["evidence"]["batches"][0]["digests"].append("x"),
+    "version": lambda document: edit_text(document["evidence"], "manifest", '"evidence":1', '"evidence":2'),
+    "no spans": lambda document: document.update(resourceSpans=7),
+    "unknown field": lambda document: spans_in(document)[0].update(approvedBy="Alice"),
+    "outranked attribute": lambda document: (pairs := spans_in(document)[0]["attributes"]).insert(
+        0, pairs[0] | {"value": {"stringValue": "other"}}
+    ),
 }
 
 
@@ -79,9 +87,12 @@ def test_an_altered_file_fails(exported, tmp_path, name):
     assert faults(tmp_path, "--evidence", tmp_path / "run.json")
 
 
-@pytest.mark.parametrize(
-    "content", [b"", b"[]", b"\xff\xfe{", b'{"resourceSpans": []}', b'{"evidence": {"manifest": 1}}']
-)
+def test_a_repeated_key_cannot_show_other_readers_another_run(exported, tmp_path):
+    (tmp_path / "run.json").write_text(exported.read_text().replace('"spanId"', '"name":"other","spanId"', 1))
+    assert faults(tmp_path, "--evidence", tmp_path / "run.json")
+
+
+@pytest.mark.parametrize("content", [b"", b"[]", b"\xff\xfe{", b'{"resourceSpans": []}'])
 def test_another_file_is_bad_input(tmp_path, content):
     (tmp_path / "run.json").write_bytes(content)
     assert "otr export --evidence" in otr(tmp_path, "verify", "--evidence", tmp_path / "run.json", status=2).stderr

@@ -1,4 +1,5 @@
 import json
+import os
 import random
 import shutil
 import threading
@@ -63,6 +64,30 @@ def test_a_rollback_shows_against_a_checkpoint(lived, tmp_path):
     assert faults(earlier) == []
     (fault,) = faults(earlier, "--checkpoint", tmp_path / "later.json")
     assert "rolled back" in fault
+
+
+@pytest.mark.parametrize("make", [os.mkdir, os.mkfifo, lambda path: path.symlink_to(path.name)])
+@pytest.mark.parametrize("pattern", ["format.json", "spans", "spans/*", "ledgers/*/*.jsonl", "ledgers/*/*.listing"])
+def test_something_else_in_the_place_of_a_file_is_a_fault(home, tmp_path, pattern, make):
+    (path,) = home.glob(pattern)
+    path.rename(tmp_path / "taken")
+    make(path)
+    assert faults(home)
+
+
+@pytest.mark.parametrize("value", [None, -1, float("inf"), "\ud800", [[]]])
+def test_any_value_in_a_ledger_is_a_fault_and_no_crash(home, value):
+    otr(home, "erase", "--last", "--yes")
+    for path, keys in [
+        (home / "ledgers/orders/0000000001.jsonl", ["logs_before_ns", "trace_ids"]),
+        (min(home.glob("ledgers/????????????/*.jsonl")), ["batch", "records", "add"]),
+        (min(home.glob("ledgers/????????????/*.listing")), ["start", "end"]),
+    ]:
+        first, newline, rest = (whole := path.read_text()).partition("\n")
+        for key in keys:
+            path.write_text(json.dumps(json.loads(first) | {key: value}) + newline + rest)
+            assert otr(home, "verify", status=1).stdout.splitlines()[-1].startswith("tampered")
+        path.write_text(whole)
 
 
 def test_a_changed_record_is_named_by_its_span(home):
@@ -134,7 +159,7 @@ def test_an_auditor_needs_the_store_a_checkpoint_and_the_public_key(home, tmp_pa
     assert before == {path: path.stat().st_mtime_ns for path in home.rglob("*")}
     assert not (tmp_path / "auditor").exists()
     otr(home, "key", "-o", tmp_path / "other.pem")
-    assert "give their key as --public-key" in faults(home, "--public-key", tmp_path / "other.pem")[0]
+    assert "give it as --public-key" in faults(home, "--public-key", tmp_path / "other.pem")[0]
 
 
 def test_a_checkpoint_counts_only_whole_and_for_its_own_store(home, tmp_path):
@@ -170,3 +195,27 @@ def test_a_second_key_counts_once_the_first_trusts_it(home, tmp_path, monkeypatc
     assert "not trusted" in faults(home)[0]
     otr(home, "key", "--trust", key)
     assert faults(home) == []
+
+
+def test_after_a_change_of_key_either_one_verifies(home, tmp_path, monkeypatch):
+    otr(home, "key", "-o", old := tmp_path / "old.pem")
+    with monkeypatch.context() as later:
+        later.setenv("XDG_CONFIG_HOME", str(tmp_path / "new"))
+        otr(home, "key", "-o", new := tmp_path / "new.pem")
+    otr(home, "key", "--trust", new)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "new"))
+    otr(home, "export", "--last", "--evidence", "-o", exported := tmp_path / "run.json")
+    otr(home, "key", "--trust", old)
+    put(home, *run(2))
+    assert faults(home) == faults(home, "--public-key", old) == []
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "auditor"))
+    assert faults(home, "--evidence", exported) == faults(home, "--evidence", exported, "--public-key", old) == []
+
+
+def test_an_auditor_may_take_the_checkpoints(home, tmp_path, monkeypatch):
+    otr(home, "key", "-o", key := tmp_path / "key.pem")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "auditor"))
+    otr(home, "checkpoint", "-o", checkpoint := tmp_path / "checkpoint.json")
+    assert faults(home, "--checkpoint", checkpoint, "--public-key", key) == []
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "another"))
+    assert "not trusted" in faults(home, "--checkpoint", checkpoint, "--public-key", key)[0]

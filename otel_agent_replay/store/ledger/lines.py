@@ -49,7 +49,7 @@ class Bookmark:
         for line in self.lines():
             try:
                 entry = dict(json.loads(line))
-            except (ValueError, TypeError):
+            except layout.MALFORMED:
                 raise self.damaged() from None
             yield entry
 

@@ -22,6 +22,7 @@ SAVED = "saved-"  # It sorts after the segments, so a bucket lists these without
 
 _ENTRIES_BETWEEN_SAVES = 500
 _OBJECTS_BETWEEN_SAVES = 32  # In a bucket, each entry is a request.
+_OFFSETS = ("segment", "start", "end", "barrier")
 _SAVED = re.compile(rf"{SAVED}(\d{{10}})\.listing", re.ASCII)
 
 
@@ -41,12 +42,12 @@ class Listing(Bookmark):
         try:
             saved = json.loads(content)
             listing.files = {_checked(file["path"]): file for file in saved["files"]}
-            listing.segment, listing.end, listing.barrier = saved["segment"], saved["end"], saved["barrier"]
+            listing.segment, start, listing.end, listing.barrier = (_offset(saved[key]) for key in _OFFSETS)
             if length:
-                listing.head = place.read(listing.path(listing.segment), saved["start"], saved["end"])[:-1]
-            if listing.head_digest == saved["head"] and (listing.head or not length):
+                listing.head = place.read(listing.path(listing.segment), start, listing.end)[:-1]
+            if listing.head_digest == saved["head"] and (not length or isinstance(json.loads(listing.head), dict)):
                 return listing
-        except (ValueError, KeyError, TypeError, FileNotFoundError):
+        except (*layout.MALFORMED, FileNotFoundError):
             pass
         raise OtrError(
             f"The ledger {place.url(listing.folder)} does not agree with its listing of entry {length}. Restore the "
@@ -98,7 +99,7 @@ class Listing(Bookmark):
             for path in entry.get("remove", []):
                 del self.files[path]
             self.files.update((_checked(file["path"]), file) for file in entry.get("add", []))
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        except layout.MALFORMED:
             raise self.damaged() from None
         if entry.get("kind") != "append":
             self.barrier = self.length
@@ -134,6 +135,12 @@ def lengths_of(names: list[str]) -> list[int]:
 
 def saved_path(name: str, length: int) -> str:
     return f"{layout.LEDGERS}/{name}/{SAVED}{length:010d}.listing"
+
+
+def _offset(stated: object) -> int:
+    if not isinstance(stated, int) or not 0 <= stated < 2**40:
+        raise ValueError("not a place in a ledger")
+    return stated
 
 
 def _checked(path: str) -> str:

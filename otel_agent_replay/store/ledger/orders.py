@@ -47,7 +47,7 @@ class Orders:
         for entry in self._bookmark.entries():
             try:
                 self._take(entry)
-            except (LookupError, TypeError, ValueError):
+            except layout.MALFORMED:
                 raise self._bookmark.damaged() from None
         return self
 

@@ -1,5 +1,6 @@
 """A store in a folder. Writes survive a power cut once they return, and locks end with their holder."""
 
+import errno
 import fcntl
 import glob
 import os
@@ -8,6 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from stat import S_ISREG
 from typing import IO, TYPE_CHECKING
 
 from otel_agent_replay.store.places.place import Stat, segment_name
@@ -54,15 +56,18 @@ class Disk:
 
     def read(self, path: str, start: int = 0, end: int | None = None) -> bytes:
         with self.fetched(path) as file:
+            size = os.fstat(file.fileno()).st_size
             file.seek(start)
             # Not "to the end": between two reads, a torn line could be replaced by another.
-            return file.read(max((os.fstat(file.fileno()).st_size if end is None else end) - start, 0))
+            return file.read(max((size if end is None else min(end, size)) - start, 0))
 
     def read_each(self, paths: list[str]) -> Iterator[bytes]:
         return map(self.read, paths)
 
     def fetched(self, path: str) -> IO[bytes]:
-        return (self._home / path).open("rb")
+        if not S_ISREG((file := self._home / path).stat().st_mode):  # A pipe or a device may never end.
+            raise OSError(errno.EISDIR, "Not a regular file", str(file))
+        return file.open("rb")
 
     def make_folder(self, folder: str) -> None:
         if not (path := self._home / folder).is_dir():
@@ -159,7 +164,7 @@ def _locked(path: Path, how: int, flags: int = 0) -> Iterator[None]:
 
 @contextmanager
 def _opened(path: Path, flags: int = 0) -> Iterator[int]:
-    descriptor = os.open(path, os.O_RDONLY | flags, 0o600)
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | flags, 0o600)
     try:
         yield descriptor
     finally:

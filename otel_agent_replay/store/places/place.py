@@ -1,11 +1,14 @@
 """What a store needs of the place where it lies. Paths are relative to the store, and failures are `OSError`s."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import IO, TYPE_CHECKING, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
+
+MISSHAPEN = (errno.EISDIR, errno.ENOTDIR, errno.ELOOP)  # Something else lies where a file or a folder belongs.
 
 
 class Stat(NamedTuple):

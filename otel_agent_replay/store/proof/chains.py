@@ -73,11 +73,14 @@ class Chain:
         if not (key := signing.signer_of(line, "entry", self._store)):
             self._fault("was changed: its signature does not hold")
             return False
-        if not str(_parsed(line).get("batch")).startswith(f"{name}-"):
+        entry = _parsed(line)
+        if not str(entry.get("batch")).startswith(f"{name}-"):
             self._fault("belongs to another ledger")
+        elif layout.is_audit(name) and (entry.get("kind") != "audit" or entry.keys() & {"add", "remove", "records"}):
+            self._fault("is no audit entry, and cannot vouch for files or records")
         elif key not in self._trusted and key not in self._strangers:
             self._strangers.add(key)
-            if name == layout.AUDIT + signing.fingerprint(key):  # Any reader signs its own, and it lists no file.
+            if name == layout.AUDIT + signing.fingerprint(key):  # Any reader signs its own.
                 self._findings.note(f"The audit entries of key {signing.fingerprint(key)} are not vouched for.")
             else:
                 self._fault(f"is signed by the key {signing.fingerprint(key)}, which is not trusted")

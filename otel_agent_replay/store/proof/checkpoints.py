@@ -39,12 +39,12 @@ def read(path: Path) -> Checkpoint:
         stated = json.loads(path.read_bytes())
         version, store = int(stated["checkpoint"]), str(stated["store"])
         heads = {name: Head(int(head["length"]), str(head["digest"])) for name, head in stated["heads"].items()}
-        made_at = str(stated["made_at"])
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError):
+        made_at, signer = str(stated["made_at"]), signing.signer_of(_as_signed(stated), "checkpoint", store)
+    except layout.MALFORMED:
         raise OtrError(f"{path} is not a checkpoint. `otr checkpoint -o FILE` writes one.") from None
-    if version > layout.VERSION:
+    if signer and version > layout.VERSION:
         raise OtrError(f"{path} is a checkpoint from a newer version. Upgrade otel-agent-replay to read it.")
-    return Checkpoint(store, made_at, heads, signing.signer_of(_as_signed(stated), "checkpoint", store))
+    return Checkpoint(store, made_at, heads, signer)
 
 
 def _as_signed(stated: dict[str, Any]) -> bytes:

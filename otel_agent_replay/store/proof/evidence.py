@@ -5,6 +5,7 @@ A signed manifest says that these records are all there were. Other runs show on
 """
 
 import json
+import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -25,6 +26,8 @@ MEMBER = "evidence"  # Beside `resourceSpans`, where readers of OTLP pass over i
 
 Records = dict[layout.Signal, list[Row]]
 
+_log = logging.getLogger(__name__)
+
 
 def gather(home: Path, trace_ids: list[str], records: Records) -> dict[str, Any]:
     identity, rows = layout.identity(home), [row for some in records.values() for row in some]
@@ -36,10 +39,12 @@ def gather(home: Path, trace_ids: list[str], records: Records) -> dict[str, Any]
         "trace_ids": trace_ids,
         "records": sorted(row["digest"].hex() for row in rows),
     }
-    siblings = _digests_in(home, batches)
+    siblings, orders = _digests_in(home, batches), Orders(home).read_on()
+    if not orders.knows(signing.own().key):
+        _log.warning("otr: warning: the store's key does not vouch for yours, so this proof will fail against it.")
     proof = {
         "manifest": signing.own().line("evidence", identity.id, manifest).decode(),
-        "trusts": [line.decode() for line in Orders(home).read_on().trusts],
+        "trusts": [line.decode() for line in orders.trusts],
         "batches": [{"entry": line.decode(), "digests": siblings[batch]} for batch, line in _entries(home, batches)],
     }
     # Our manifest must not lend its weight to records that were altered.
@@ -49,20 +54,22 @@ def gather(home: Path, trace_ids: list[str], records: Records) -> dict[str, Any]
 
 
 def check(proof: Any, records: Records, roots: list[Key]) -> Findings:
-    """Without roots, the manifest's signer is believed."""
+    """Without roots, its own signers are believed."""
+    findings = Findings(files=1)
     try:
-        return _check(proof, records, roots)
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        raise OtrError("The file's proof is missing or damaged. `otr export --evidence` writes one.") from None
+        _check(proof, records, roots, findings)
+    except layout.MALFORMED:
+        findings.fault("The proof was changed: it is not as `otr export --evidence` writes one.")
+    return findings
 
 
-def _check(proof: dict[str, Any], records: Records, roots: list[Key]) -> Findings:
-    findings, manifest = Findings(files=1), json.loads(proof["manifest"])
-    if manifest["evidence"] > layout.VERSION:
-        raise OtrError("This evidence is from a newer version. Upgrade otel-agent-replay to verify it.")
+def _check(proof: dict[str, Any], records: Records, roots: list[Key], findings: Findings) -> None:
+    manifest = json.loads(proof["manifest"])
     store = manifest["store"]
+    if manifest["evidence"] > layout.VERSION and signing.signer_of(proof["manifest"].encode(), "evidence", store):
+        raise OtrError("This evidence is from a newer version. Upgrade otel-agent-replay to verify it.")
     if not roots:
-        roots = [manifest["key"]]
+        roots = [manifest["key"], *(json.loads(batch["entry"])["key"] for batch in proof["batches"])]
         findings.note(f"Nothing says that the key {signing.fingerprint(roots[0])} is the right one. Give --public-key.")
     trusted = chains.trusted_by(roots, store, [line.encode() for line in proof["trusts"]])
 
@@ -85,7 +92,6 @@ def _check(proof: dict[str, Any], records: Records, roots: list[Key]) -> Finding
                 findings.fault(f"The digests of entry {entry['batch']} were changed.")
         vouched.update(batch["digests"])
     _compare(records, Counter(manifest["records"]), vouched, findings)
-    return findings
 
 
 def _compare(records: Records, expected: Counter[str], vouched: set[str], findings: Findings) -> None:

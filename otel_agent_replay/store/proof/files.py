@@ -4,6 +4,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from typing import IO
 
 import pyarrow as pa
@@ -24,9 +25,11 @@ _UNREADABLE = (pa.ArrowException, OSError, LookupError, TypeError, ValueError, O
 
 def present(place: Place) -> set[str]:
     """Those that a reader could take for data: every Parquet file, and all else but drafts in the data's folders."""
+    # A walk follows no link, and one of these folders may be a link to another disk.
+    of_data = (f"{folder}/{name}" for folder in layout.DATA_FOLDERS for name in place.names(folder))
     return {
         path
-        for path in place.walk()
+        for path in chain(place.walk(), of_data if place.appends else ())
         if path.lower().endswith(".parquet")
         or (path.partition("/")[0] in layout.DATA_FOLDERS and not path.rpartition("/")[2].startswith("."))
     }
@@ -46,7 +49,7 @@ class Files:
         """Says whether it is there."""
         path = file["path"]
         try:
-            with self.place.fetched(path) as content:
+            with self.findings.of_shapes(), self.place.fetched(path) as content:
                 if sha256_of(content) != file.get("sha256"):
                     self.findings.fault(f"{path} was changed: its hash is not the one in its ledger.")
                 with self._reading(path):
@@ -64,7 +67,7 @@ class Files:
         """`length` is its ledger's. A file is overdue if it was replaced, and then swept."""
         name = layout.parse(path)
         try:
-            with self.place.fetched(path) as content:
+            with self.findings.of_shapes(), self.place.fetched(path) as content:
                 sealed = f"{name.stem} {sha256_of(content)}".encode() if name else b""
                 if not name or not any(
                     signing.is_signed(key, name.seal, "file", self.store, sealed) for key in self.trusted

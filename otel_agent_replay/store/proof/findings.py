@@ -1,6 +1,10 @@
 """What a verification has found."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+
+from otel_agent_replay.store.places.place import MISSHAPEN
 
 _MOST_KEPT = 100
 
@@ -23,3 +27,13 @@ class Findings:
     def note(self, text: str) -> None:
         if text not in self.notes and len(self.notes) < _MOST_KEPT:
             self.notes.append(text)
+
+    @contextmanager
+    def of_shapes(self) -> Iterator[None]:
+        """A folder in a file's place, or the like, is a fault. A lack of rights or an outage is none."""
+        try:
+            yield
+        except OSError as error:
+            if error.errno not in MISSHAPEN:
+                raise
+            self.fault(f"{error.filename} is not what the store had there: {error.strerror}.")

@@ -5,6 +5,8 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from otel_agent_replay.core.errors import OtrError
+from otel_agent_replay.core.printing import counted
+from otel_agent_replay.spool import reader
 from otel_agent_replay.store import layout, places, signing
 from otel_agent_replay.store.ledger.lines import Entry
 from otel_agent_replay.store.ledger.listing import Listing, saved_in
@@ -23,12 +25,34 @@ def verify(
     home: Path, root: Key | None, checkpoint: Checkpoint | None = None, progress: Progress = lambda done, total: None
 ) -> Findings:
     """`root` is the key to trust. Without one, the checkpoint's signer is believed, or else the store's own word."""
-    place, findings = places.of(home), Findings()
+    findings = Findings()
+    if spools := len(list(reader.waiting(home))):
+        findings.note(f"No signature covers the {counted(spools, 'recording')} still in the spool.")
+    try:
+        with findings.of_shapes():
+            _verify(home, root, checkpoint, progress, findings)
+    except layout.DamagedFormat:
+        findings.fault(f"{layout.FORMAT_FILE} was changed, and no signature can be checked without it.")
+    except layout.MALFORMED:
+        if not findings.faults:  # Else a forged entry is to blame, which may hold anything.
+            raise
+        findings.note("The rest could not be checked.")
+    return findings
+
+
+def _verify(
+    home: Path, root: Key | None, checkpoint: Checkpoint | None, progress: Progress, findings: Findings
+) -> None:
+    place = places.of(home)
     if not (identity := layout.check_version(home)):
         if not checkpoint and not layout.ledgers(place) and not files.present(place):
+            if any(reader.waiting(home)):
+                raise OtrError(
+                    "Nothing is stored yet: recordings only wait in the spool. `otr checkpoint` takes them in."
+                )
             layout.identity(home)
         findings.fault(f"{layout.FORMAT_FILE} was removed, and no signature can be checked without it.")
-        return findings
+        return
     if root is None:
         root = (checkpoint and checkpoint.signer) or identity.key
         findings.note(f"Nothing says that the key {signing.fingerprint(root)} is the right one. Give --public-key.")
@@ -36,12 +60,11 @@ def verify(
     if identity.key not in trusted:
         findings.fault(
             f"The store was begun with the key {signing.fingerprint(identity.key)}, which {signing.fingerprint(root)} "
-            "does not trust. If the store is someone else's, give their key as --public-key."
+            "does not trust. If that key is rightly another, give it as --public-key, or trust it with `otr key`."
         )
     heads = _heads_in(checkpoint, identity.id, trusted, findings)
     with closing(Records(findings)) as records, ExitStack() as pins:
         _Verification(home, identity.id, trusted, findings, records).run(heads, pins, progress)
-    return findings
 
 
 def checkpoint_of(home: Path) -> tuple[bytes | None, Findings]:
@@ -67,7 +90,7 @@ def _heads_in(checkpoint: Checkpoint | None, store: str, trusted: set[Key], find
     elif checkpoint.store != store:
         findings.fault(f"The checkpoint is of the store {checkpoint.store}, and this is {store}.")
     else:
-        if checkpoint.signer not in trusted:
+        if checkpoint.signer not in trusted and checkpoint.signer != signing.own_if_any():  # An auditor's own.
             findings.fault(f"The checkpoint's key {signing.fingerprint(checkpoint.signer)} is not trusted.")
         return checkpoint.heads
     return {}
@@ -95,7 +118,8 @@ class _Verification:
             chain = chains.Chain(self._place, name, self._store, self._trusted, self._findings)
             for entry in chain.walk(length=length, saved=saved.get(name, []), promised=heads.get(name)):
                 self._take(entry, chain.listing, present)
-            self._listings[name] = chain.listing
+            if not layout.is_audit(name):
+                self._listings[name] = chain.listing
         self._check_index_cover()
         if self._read_orders().unfinished:
             self._findings.note("An erasure has not ended. `otr erase --yes` finishes it.")
