@@ -54,6 +54,9 @@ def erase(home: Path, doomed: Container[str]) -> set[str]:
         with suppress(FileNotFoundError), (spool.folder / "about.json").open("rb") as about:
             fcntl.flock(about, fcntl.LOCK_EX)  # As a reader does.
             staying |= _erase_in(spool, doomed)
+    for folder in home.glob("spool/[0-9]*"):
+        if not (folder / "about.json").exists():  # Whoever was deleting it died.
+            shutil.rmtree(folder, ignore_errors=True)
     return staying
 
 

@@ -12,7 +12,7 @@ from otel_agent_replay.store.reader import Reader
 from otel_agent_replay.store.writer import Writer
 from tests.evidence import tampering
 from tests.evidence.histories import faults, logs, otr, run, secret, trace
-from tests.store.samples import NOON, entry, put, query, request, span
+from tests.store.samples import NOON, entry, put, query, request, span, step
 from tests.support import captures
 from tests.support.server import otr_serve
 
@@ -144,6 +144,40 @@ def test_a_conversation_goes_with_its_forks_and_its_hold_covers_later_runs(tmp_p
     assert runs_in(tmp_path) == [2, 5, 6]
     erase(tmp_path, "--where", "true", status=3)
     assert runs_in(tmp_path) == [2, 5]
+
+
+def test_forks_go_with_their_run_and_not_before(tmp_path):
+    put(tmp_path, short_run(1, **days_ago(40)), short_run(2, {names.FORK_PARENT: trace(1)}, **days_ago(1)))
+    otr(tmp_path, "hold", "add", "parent", "--trace-id", trace(1))
+    assert erase(tmp_path, "--older-than", "30d")["trace_ids"] == []
+    otr(tmp_path, "hold", "release", "parent")
+    otr(tmp_path, "hold", "add", "fork", "--trace-id", trace(2))
+    assert erase(tmp_path, "--trace-id", trace(1), status=3)["trace_ids"] == [trace(1)]
+    otr(tmp_path, "hold", "release", "fork")
+    assert erase(tmp_path, "--trace-id", trace(1))["trace_ids"] == [trace(2)]
+
+
+def test_another_report_of_a_call_stays_as_long_as_its_run(tmp_path):
+    call = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "m", "gen_ai.response.id": "chatcmpl-1"}
+    old = {"trace": trace(1), **days_ago(40)}
+    put(tmp_path, entry(1, steps=1, outcome="error", **old), step(1, kind="model", attributes=call, **old))
+    put(tmp_path, span(7, call, trace=trace(2), **days_ago(40)), origin="received")
+    assert runs_in(tmp_path) == [1]
+    assert erase(tmp_path, "--older-than", "30d", "--failed-older-than", "90d")["trace_ids"] == []
+    otr(tmp_path, "hold", "add", "case", "--last")
+    assert erase(tmp_path, "--older-than", "30d")["trace_ids"] == []
+    otr(tmp_path, "hold", "release", "case")
+    assert erase(tmp_path, "--last")["trace_ids"] == [trace(1), trace(2)]
+
+
+def test_it_works_on_a_copy_without_empty_folders_and_clears_a_half_deleted_spool(tmp_path):
+    put(tmp_path, *run(1))
+    for folder in ("erased", "index", "logs"):
+        (tmp_path / folder).rmdir()
+    (tmp_path / "spool/1-1").mkdir(parents=True)
+    (tmp_path / "spool/1-1/1.sealed").write_text(secret(1))
+    erase(tmp_path, "--last")
+    assert secret(1) not in all_content(tmp_path)
 
 
 def test_a_shared_trace_goes_only_on_request(tmp_path):

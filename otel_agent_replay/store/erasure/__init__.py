@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.store import audit, compaction, layout, places
 from otel_agent_replay.store.erasure import rewriting
 from otel_agent_replay.store.ledger.orders import Doomed, Orders
@@ -18,6 +19,9 @@ def deciding(home: Path) -> Iterator[Orders]:
     place, folder = places.of(home), f"{layout.LEDGERS}/{layout.ORDERS}"
     layout.identity(home)
     with layout.explaining_failures(home):
+        if layout.is_anothers(home):
+            raise OtrError(f"The store at {place.name} is another user's, whom your files would shut out. Act as them.")
+        layout.prepare(home)  # A copy may lack the empty folders.
         place.make_folder(folder)
         with place.hold(f"{folder}/deciding.lock", wait=True):
             (orders := Orders(home).read_on()).require_known()

@@ -50,7 +50,7 @@ def one(home: Path, reader: Reader, orders: Orders, trace_id: str | None, span_i
         prefix = ids.trace_prefix(trace_id)
         stored = reader.find_trace(prefix)
         if not stored and prefix in orders.doomed.traces:
-            return Choice()
+            return Choice(f"forked_from = {literal(prefix)}")  # One that was held, or came later.
         if not stored and prefix in spools.waiting_traces(home):
             return Choice(traces=frozenset([prefix]))
         if stored and not reader.has_run(stored):

@@ -1,6 +1,7 @@
 """From the runs that someone has chosen to the traces that must go. A trace is erased whole, or not at all."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ _LIVE_PROCESSES = """
     SELECT trace_id FROM stored.spans WHERE role = 'prologue'
     EXCEPT SELECT trace_id FROM stored.spans WHERE role IN ('process', 'entry')
 """
+_CLUSTERS = "SELECT trace_id, cluster FROM stored.index WHERE part = 'trace' AND cluster IS NOT NULL"
 _OLD_TRACES = """
     SELECT trace_id FROM (
         SELECT trace_id, greatest(start_ns, end_ns) AS ns FROM stored.spans UNION ALL
@@ -72,18 +74,24 @@ class _Planner:
             self._forks[run.forked_from].append(run)
             for trace_id in self._needs(run):
                 self._users[trace_id].append(run)
+        self._cluster_of: dict[str, str] = dict(reader.sql(_CLUSTERS).fetchall())
         self._held = self._held_traces(holds)
 
     def plan(self, choice: Choice, whole_traces: bool) -> Plan:
         plan = Plan()
         found = self._column(f"SELECT run_id FROM runs WHERE ({choice.where}\n)")
         sharers = (run for trace_id in choice.traces for run in self._users[trace_id] if whole_traces)
-        chosen = self._with_copies([*(self._runs[run_id] for run_id in found), *sharers], whole_traces)
-        going = self._able_to_go(chosen, plan)
+        chosen = [*(self._runs[run_id] for run_id in found), *sharers]
+        able = self._able_to_go(self._with_copies(list(chosen), whole_traces), Plan())
+        # A run that stays is no reason for its forks to go.
+        copies = self._with_copies([run for run in chosen if run.run_id in able], whole_traces)
+        going = self._able_to_go(copies | {run.run_id for run in chosen}, plan)
         plan.runs = [run for run in self._runs.values() if run.run_id in going]
         traces = {trace_id for run in plan.runs for trace_id in run.trace_ids}
         prologues = {each for run in plan.runs for each in self._prologues[run.trace_id]} - traces
-        others = self._repeating(traces) | prologues | self._rest(choice, plan)
+        staying = (each for run in self._runs.values() if run.run_id not in going for each in run.trace_ids)
+        rest = self._rest(choice, plan) - self._repeating(staying).keys()
+        others = self._repeating(traces).keys() | prologues | rest
         others -= set(self._column(_LIVE_PROCESSES))
         for trace_id in others | choice.traces:
             if trace_id in self._held:
@@ -99,14 +107,13 @@ class _Planner:
         return {*run.trace_ids, *self._prologues[run.trace_id]}
 
     def _held_traces(self, holds: dict[str, Entry]) -> dict[str, str]:
-        held: dict[str, str] = {}
-        for name, hold in holds.items():
-            traces, conversations = set(hold["trace_ids"]), set(hold["conversations"])
-            for run in self._runs.values():
-                if run.conversation_id in conversations or not traces.isdisjoint(run.trace_ids):
-                    held |= dict.fromkeys(self._needs(run), name)
-            held |= dict.fromkeys(traces, name)
-        return held
+        traces = {each: name for name, hold in holds.items() for each in hold["trace_ids"]}
+        conversations = {each: name for name, hold in holds.items() for each in hold["conversations"]}
+        held = dict(traces)
+        for run in self._runs.values():
+            for name in (conversations.get(run.conversation_id), *map(traces.get, run.trace_ids)):
+                held |= {} if name is None else dict.fromkeys(self._needs(run), name)
+        return {each: held[of] for each, of in self._repeating(held).items()} | held
 
     def _with_copies(self, runs: list[Run], whole_traces: bool) -> set[str]:
         """A fork holds a copy of its parent's steps."""
@@ -138,12 +145,14 @@ class _Planner:
                             plan.sharing.append(run)
         return going
 
-    def _repeating(self, traces: set[str]) -> set[str]:
-        """Another instrumentation's reports of the same calls."""
-        clusters = "SELECT trace_id, cluster FROM stored.index WHERE part = 'trace' AND cluster IS NOT NULL"
-        cluster_of = dict(self._reader.sql(clusters).fetchall())
-        erased = {cluster_of[trace_id] for trace_id in traces & cluster_of.keys()}
-        return {trace_id for trace_id, cluster in cluster_of.items() if cluster in erased}
+    def _repeating(self, traces: Iterable[str]) -> dict[str, str]:
+        """Other instrumentations' reports of these traces' calls that are in no run, each with a trace it repeats."""
+        among = {self._cluster_of[trace_id]: trace_id for trace_id in traces if trace_id in self._cluster_of}
+        return {
+            trace_id: among[cluster]
+            for trace_id, cluster in self._cluster_of.items()
+            if cluster in among and not self._users.get(trace_id)
+        }
 
     def _rest(self, choice: Choice, plan: Plan) -> set[str]:
         if not choice.rest_before:
