@@ -85,12 +85,12 @@ class Intake:
         """Requests under way finish. New ones are told to come again."""
         self._closed = True
 
-    def authorize(self, authorization: str, role: Role | None) -> None:
-        """With no role, any token will do."""
+    def authorize(self, authorization: str, role: Role | None) -> str | None:
+        """With no role, any token will do. Returns its name."""
         scheme, _, secret = authorization.partition(" ")
         try:
             if not self.tokens.exist():
-                return
+                return None
             holder = self.tokens.identify(secret.strip()) if scheme.lower() == "bearer" else None
         except OtrError as error:
             raise self.store_failed(str(error)) from None
@@ -98,6 +98,7 @@ class Intake:
             raise Unauthenticated("Send a token of this store in the header `Authorization: Bearer TOKEN`.")
         if role and not holder.may(role):
             raise Forbidden(f"The token {holder.name} lacks the role {role}. `otr token create` makes one that has it.")
+        return holder.name
 
     @contextmanager
     def counting(self, protocol: str, service: Service) -> Iterator[None]:

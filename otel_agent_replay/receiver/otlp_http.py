@@ -77,7 +77,7 @@ class _Endpoints:
         return Starlette(routes=routes, exception_handlers=handlers)
 
     def _authorize(self, request: Request, role: Role | None) -> None:
-        self.intake.authorize(request.headers.get("authorization", ""), role)
+        request.state.who = self.intake.authorize(request.headers.get("authorization", ""), role)
 
     def _metrics(self, request: Request) -> Response:
         self._authorize(request, None)
@@ -97,7 +97,7 @@ class _Endpoints:
 
     def _revoke(self, request: Request) -> Response:
         with self._administering(request) as tokens:
-            if not tokens.revoke(request.path_params["name"]):
+            if not tokens.revoke(request.path_params["name"], request.state.who):
                 raise refusals.NotFound("There is no such token. GET /tokens lists them.")
         time.sleep(FRESH_SECONDS)  # Until every other worker and receiver refuses it too.
         return Response(status_code=204)

@@ -24,15 +24,24 @@ _ENTRIES_AT_ONCE = 10_000
 _FIELDS = {"time_ns": "BIGINT", "trace_ids": ["VARCHAR"]} | dict.fromkeys(
     ("who", "host", "action", "query", "key", "batch"), "VARCHAR"
 )
-_WORD = re.compile(rb'"(?:[^"]|"")*"|(?:(?!--|/\*)\S)*')
+_WORD = re.compile(rb"(?:(?!--|/\*)\S)*")
 _LONG_NUMBER = re.compile(rb"[\d_]{7}")
 _log = logging.getLogger(__name__)
 
 
 def record(
-    home: Path, action: str, *, trace_ids: Iterable[str] = (), query: str | None = None, who: str | None = None
+    home: Path,
+    action: str,
+    *,
+    trace_ids: Iterable[str] = (),
+    query: str | None = None,
+    named: str | None = None,
+    who: str | None = None,
 ) -> None:
-    """`who` is a token's name, or else the user's. A store that cannot be written can still be read, with a warning."""
+    """`named` is the hold, key or token that it was about. `who` is a token's name, or else the user's.
+
+    A store that cannot be written can still be read, with a warning.
+    """
     from otel_agent_replay.store import signing
     from otel_agent_replay.store.ledger.writing import Ledger
 
@@ -44,10 +53,10 @@ def record(
         "who": _encodable(who or user()),
         "host": socket.gethostname(),
         "trace_ids": list(dict.fromkeys(trace_ids)),
-        "query": query and masked(query),
+        "query": masked(query) if query else named and _encodable(named),
     }
     try:
-        if places.of(home).appends and home.stat().st_uid != os.geteuid():
+        if layout.is_anothers(home):
             raise OSError(errno.EPERM, "it is another user's, whom files of ours would shut out")
         Ledger(home, layout.AUDIT + signing.fingerprint(signing.own().key), guest=True).append(lambda: facts)
     except (OSError, OtrError) as error:
@@ -67,9 +76,8 @@ def masked(query: str) -> str:
     pieces: list[bytes] = []
     for (start, kind), (end, _) in pairwise([*duckdb.tokenize(content.decode()), (len(content), None)]):
         word = found[0] if (found := _WORD.match(content, start, end)) else b""
-        is_secret = kind == duckdb.token_type.string_const or (
-            kind == duckdb.token_type.numeric_const and _LONG_NUMBER.search(word)
-        )
+        is_text = kind == duckdb.token_type.string_const or word.startswith(b'"')  # Often text, in the wrong quotes.
+        is_secret = is_text or (kind == duckdb.token_type.numeric_const and _LONG_NUMBER.search(word))
         is_spaced = content[end - 1 : end].isspace() if is_secret else start + len(word) < end
         pieces += (b"?" if is_secret else word, b" " * is_spaced)
     return b"".join(pieces).decode(errors="replace").strip()

@@ -16,7 +16,7 @@ from typing import Literal
 
 from otel_agent_replay.core import home as homes
 from otel_agent_replay.core.errors import OtrError
-from otel_agent_replay.store import layout, places
+from otel_agent_replay.store import audit, layout, places
 
 Role = Literal["write", "read", "admin"]
 ROLES: tuple[Role, ...] = ("write", "read", "admin")
@@ -81,16 +81,18 @@ class Tokens:
         content = json.dumps({"role": role, "created_at": now, "sha256": _hash(secret).hex()})
         with layout.explaining_failures(self._home):
             _write(self._home, name, content.encode() + b"\n")
+        audit.record(self._home, "create_token", named=f"{name} ({role})")
         self._read_at = -math.inf
         return secret
 
-    def revoke(self, name: str) -> bool:
-        """False if there is no such token."""
+    def revoke(self, name: str, who: str | None = None) -> bool:
+        """False if there is no such token. `who` is for the audit view."""
         if not self._has(name.lower()):
             return False
         with layout.explaining_failures(self._home):
             _delete(self._home, name.lower())
         self._read_at = -math.inf
+        audit.record(self._home, "revoke_token", named=name.lower(), who=who)
         return True
 
     def _has(self, name: str) -> bool:

@@ -12,7 +12,7 @@ from otel_agent_replay.core.errors import IncompleteError, OtrError
 from otel_agent_replay.launcher import stored
 from otel_agent_replay.receiver.spools import take_in
 from otel_agent_replay.spool import erasing as spools
-from otel_agent_replay.store import erasure, layout
+from otel_agent_replay.store import audit, erasure, layout
 from otel_agent_replay.store.erasure import choosing, planning
 from otel_agent_replay.store.erasure.planning import Plan
 from otel_agent_replay.store.ledger.orders import Orders
@@ -79,6 +79,8 @@ def command(
             staying = spools.erase(store, orders.doomed.traces)
             erasure.carry_out(store, orders, progress)
     else:
+        if where:  # It can read anything.
+            audit.record(store, "query", query=f"FROM runs WHERE {where}")
         plan = planned(Orders(store).read_on())
     _print(plan, in_json, erased=yes)
     _explain(plan, staying, erased=yes)

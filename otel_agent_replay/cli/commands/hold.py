@@ -45,7 +45,7 @@ def add(
             traces = stored.trace_ids_of(reader, chosen_trace(trace_id, last), span_id)[:1]
         if doomed := orders.doomed.traces.intersection(traces):
             raise OtrError(f"It is too late for the trace {min(doomed)}: its erasure has begun.")
-        audit.record(store, "hold", trace_ids=traces)
+        audit.record(store, "hold", trace_ids=traces, named=name)
         conversations = [conversation] if is_conversation else []
         orders.give({"kind": "hold", "name": name, "trace_ids": traces, "conversations": conversations})
     say(f"Put {counted(len(traces), 'trace')} under the hold {name}.")
@@ -59,7 +59,7 @@ def release(name: str, store: Path) -> None:
     with erasure.deciding(store) as orders:
         if name not in orders.holds:
             raise OtrError(f"There is no hold named {name}. `otr hold list` shows those there are.")
-        audit.record(store, "release", trace_ids=orders.holds[name]["trace_ids"])
+        audit.record(store, "release", trace_ids=orders.holds[name]["trace_ids"], named=name)
         orders.give({"kind": "release", "name": name})
     say(f"Released the hold {name}.")
 

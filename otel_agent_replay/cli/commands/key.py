@@ -34,6 +34,6 @@ def command(output: Path, trust: Path | None, store: Path) -> None:
     with layout.explaining_failures(store):
         layout.prepare(store)
         (orders := Orders(store).read_on()).require_known()
-        audit.record(store, "trust")
+        audit.record(store, "trust", named=signing.fingerprint(other))
         orders.give({"kind": "trust", "trusted": other})
     say(f"Whoever trusts the key {signing.fingerprint(own)} in this store now trusts {signing.fingerprint(other)}.")

@@ -66,7 +66,7 @@ def _is_ours(home: Path, now: Snapshot) -> bool:
     from otel_agent_replay.store import signing
 
     has_signed = signing.own_if_any() in {head.get("key", "") for head in now.heads.values()}
-    return has_signed and (not now.place.appends or home.stat().st_uid == os.geteuid())
+    return has_signed and not layout.is_anothers(home)
 
 
 def _say_if_long(done: int, total: int) -> None:
