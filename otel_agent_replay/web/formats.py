@@ -28,10 +28,6 @@ def short(value: int | None) -> str:
     return number(value)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def when(moment: datetime) -> str:
     year = "" if moment.year == datetime.now().year else f" {moment.year}"
     return f"{moment:%b} {moment.day}{year}, {moment:%H:%M:%S}"

@@ -4,7 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from otel_agent_replay.web import content, formats
+from otel_agent_replay.core.printing import counted
+from otel_agent_replay.web import content
 
 _LONGEST = 160
 
@@ -20,7 +21,7 @@ def of_step(shown: dict[str, Any]) -> str:
         response = shown.get("response") or made
         return f"{response['status']} {_brief(response['body'])}" if response else ""
     if kind == "retrieval" and isinstance(made, list):
-        made = formats.counted(len(made), "document")
+        made = counted(len(made), "document")
     return " → ".join(filter(None, (_brief(given), _brief(made))))
 
 

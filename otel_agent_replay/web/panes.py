@@ -101,6 +101,12 @@ def _thread(shown: Shown, upto: int | None) -> dict[str, Any]:
         "folded": range(start, fold),
         "open": range(fold, end),
         "marks": marks,
+        "called": {
+            str(part.get("id")): part.get("name")
+            for message in shown["input"]
+            for part in message["parts"]
+            if part.get("type") == "tool_call"
+        },
         "dropped": [at for at, change in enumerate(changes) if not change["is"]],
         "is_last_page": end == len(shown["input"]),
     }

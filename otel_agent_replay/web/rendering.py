@@ -13,6 +13,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from otel_agent_replay.core.errors import OtrError
+from otel_agent_replay.core.printing import counted
 from otel_agent_replay.web import content, formats
 
 Default = TypeVar("Default")
@@ -28,7 +29,7 @@ _templates = jinja2.Environment(
 )
 _templates.filters |= {
     "block": content.block,
-    "counted": formats.counted,
+    "counted": counted,
     "cut": content.cut,
     "duration": formats.duration,
     "json": json.dumps,

@@ -181,6 +181,18 @@ def test_a_trace_of_several_runs_lists_them(project):
 
 
 @pytest.mark.slow
+def test_a_result_names_its_tool_though_the_tool_was_no_step(project):
+    project.agent("""
+        call = {"id": "call_1", "type": "function", "function": {"name": "look_up", "arguments": "{}"}}
+        result = {"role": "tool", "tool_call_id": "call_1", "content": "7"}
+        messages = [{"role": "assistant", "tool_calls": [call]}, result]
+        fetch("/v1/chat/completions", {"model": "gpt-4o-mini", "messages": messages})
+    """)
+    trace_id = project.record().stderr.split()[-1]
+    with visiting(project.store) as client:
+        assert "tool look_up 7" in words(pane(client, trace_id, 1))
+
+
 def test_a_graphs_checkpoints_are_routine_and_no_effects(project):
     project.record(command=("python", PROGRAMS / "agents" / "langgraph_agent.py"))
     with visiting(project.store) as client:

@@ -11,7 +11,10 @@ async function showExcerpts() {
   const rows = all("tr[data-run]");
   const fill = () => {
     for (const row of rows) {
-      for (const cell of all("[data-part]", row)) cell.textContent = excerpts.get(keyOf(row))?.[cell.dataset.part] ?? "";
+      const said = excerpts.get(keyOf(row));
+      for (const cell of all("[data-part]", row)) {
+        cell.textContent = said?.[cell.dataset.part] ?? (said && !said.question ? cell.dataset.otherwise : "");
+      }
     }
   };
   fill();
