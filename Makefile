@@ -37,8 +37,8 @@ test-scale: $(BIN)/uv $(COLLECTOR) .tools/seaweedfs/bin/weed
 collector: $(COLLECTOR)
 
 # For one alone, and smaller: make bench BENCHMARKS=suites OPTIONS='--runs 100'
-bench: $(VENV)/.tools $(BIN)/uv
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check reeltime==1.0.0
+bench: $(VENV)/.tools
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(VENV) reeltime==1.0.0
 	unset PYTHONDONTWRITEBYTECODE; \
 		for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python -m tests.benchmarks.$$name $(OPTIONS) || exit; done
 
@@ -65,8 +65,8 @@ $(VENV)/.package: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
 	touch $@
 
-$(VENV)/.tools: pyproject.toml tests/requirements.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable . --requirement tests/requirements.txt
+$(VENV)/.tools: pyproject.toml tests/requirements.txt | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(VENV) --editable . --requirement tests/requirements.txt
 	touch $@ $(VENV)/.package
 
 $(BIN)/uv: | $(BIN)/python
