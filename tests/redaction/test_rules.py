@@ -49,12 +49,11 @@ def test_personal_data_stays_by_default_and_an_allowed_value_always():
 
 def test_placeholders_are_keyed_stable_and_distinct(monkeypatch):
     def hidden():
+        monkeypatch.setattr(placeholders, "_key", b"")  # As in a new process.
         return Redactor(STRICT).text("ada@example.com bob@example.com ada@example.com").split()
 
     ada, bob, again = hidden()
-    monkeypatch.setattr(placeholders, "_key", b"")
     assert ada == again != bob and hidden() == [ada, bob, ada]
-    monkeypatch.setattr(placeholders, "_key", b"")
     monkeypatch.setenv("OTR_REDACTION_KEY", "a team's key")
     assert not {ada, bob} & set(hidden())
 
