@@ -77,7 +77,7 @@ class Project:
 
     def run(self, *command, status=0, stdin="", timeout=180, **options):
         """`status=None` accepts any."""
-        is_warm = command[:3] == warm.OTR and command[3:4] != ("run",) and not options
+        is_warm = command[:3] == warm.OTR and not options
         words = list(map(str, command[3:]))
         with warm.Process(words, self.folder, self.env) if is_warm else self.start(*command, **options) as process:
             try:

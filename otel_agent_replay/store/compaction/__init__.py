@@ -7,7 +7,7 @@ from typing import IO
 
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.store import layout, parquet, places
-from otel_agent_replay.store.compaction import merging, planning
+from otel_agent_replay.store.compaction import planning
 from otel_agent_replay.store.ledger.listing import File
 from otel_agent_replay.store.ledger.writing import Draft, Ledger, Overtaken, sha256_of
 from otel_agent_replay.store.places import Place
@@ -104,6 +104,8 @@ class _Compaction:
         return bool(merges)
 
     def _merge(self, inputs: list[File], contents: list[IO[bytes]], advance: Callable[[int], None]) -> None:
+        from otel_agent_replay.store.compaction import merging  # Slow to load, and most writers merge nothing.
+
         signal = layout.signal_of(inputs[0]["path"]) or "spans"
         with draft(self._ledger, signal) as merged:
             groups = merging.merge(signal, contents, merged, advance)
