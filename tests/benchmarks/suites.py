@@ -51,7 +51,9 @@ def timed(name, count, work, *arguments):
 
 def as_suite(project, runs, jobs, verdict="identical"):
     where = f"run_id in (select run_id from runs order by started_at limit {runs})"
-    reports = project.replay("--where", where, "--jobs", jobs, status=None, timeout=3600).report
+    report = project.folder.parent / "report.json"
+    project.run("otr", "replay", "--where", where, "--jobs", jobs, "--report", report, status=None, timeout=3600)
+    reports = json.loads(report.read_text())
     assert [report["verdict"] for report in reports] == [verdict] * runs, reports[0]
     return f", under {reports[0]['isolation']} isolation"
 
