@@ -1,5 +1,6 @@
 """The `otr` command. Each subcommand is a module in `commands`, loaded only when it is asked for."""
 
+import gc
 import pkgutil
 from importlib import import_module
 from typing import Any
@@ -15,7 +16,13 @@ class _LazyGroup(click.Group):
         return [module.name for module in pkgutil.iter_modules(commands.__path__)]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return import_module(f"{commands.__name__}.{cmd_name}").command if cmd_name in self.list_commands(ctx) else None
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        gc.disable()  # Loading makes many objects, and no garbage. Frozen, they are not searched again, even at exit.
+        command: click.Command = import_module(f"{commands.__name__}.{cmd_name}").command
+        gc.freeze()
+        gc.enable()
+        return command
 
     def invoke(self, ctx: click.Context) -> Any:
         with reporting_errors():

@@ -13,16 +13,16 @@ from otel_agent_replay.store import rows
 from otel_agent_replay.store.reader import Reader
 
 
-def open_store(home: Path) -> Reader:
+def open_store(home: Path, *, steps: bool = True) -> Reader:
     """It shows the store at one moment, with the waiting spools taken in."""
-    reader = Reader(home, frozen=True)
+    reader = Reader(home, frozen=True, steps=steps)
     take_in(home)
     return reader
 
 
 def load(home: Path, trace_id: str | None, span_id: str | None = None) -> Run:
     """With no trace id, the run that ended last."""
-    reader = open_store(home)
+    reader = open_store(home, steps=False)
     return read(reader, *reader.find_run(trace_id, span_id))
 
 

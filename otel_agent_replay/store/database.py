@@ -76,18 +76,19 @@ def attach_index(connection: duckdb.DuckDBPyConnection, place: Place, files: lis
     connection.execute(f"CREATE OR REPLACE VIEW stored.index_rows AS FROM stored.fresh {kept}; {INDEX_VIEW}")
 
 
-def add_views(connection: duckdb.DuckDBPyConnection, correlation_attributes: list[str]) -> None:
-    connection.execute(views(correlation_attributes, literal))
+def add_views(connection: duckdb.DuckDBPyConnection, correlation_attributes: list[str], *, steps: bool = True) -> None:
+    connection.execute(views(correlation_attributes, literal, steps=steps))
 
 
-def views(correlation_attributes: list[str], literal: Callable[[str], str]) -> str:
+def views(correlation_attributes: list[str], literal: Callable[[str], str], *, steps: bool = True) -> str:
     """The statements that make them. `literal` quotes text for the engine."""
     given = f"stored.member(labels, {literal(names.CORRELATION)})"  # What `otr.correlate` was given, as JSON.
     choices = [
         f"stored.member({source}, {literal(name)})" for name in correlation_attributes for source in ("labels", given)
     ]
     first = f"coalesce({', '.join([*choices, 'CAST(NULL AS STRING)'])})"
-    return f"CREATE MACRO stored.correlation(labels) AS {first};\n{script('views.sql')}"
+    of_steps = script("step_views.sql") if steps else ""
+    return f"CREATE MACRO stored.correlation(labels) AS {first};\n{script('views.sql')}{of_steps}"
 
 
 def query(cursor: duckdb.DuckDBPyConnection, sql: str, params: object = None) -> duckdb.DuckDBPyRelation:

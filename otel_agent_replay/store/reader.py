@@ -21,12 +21,15 @@ _RUNS = "SELECT trace_id, span_id, trace_ids, name, started_at, status FROM runs
 class Reader:
     """Each call sees what was stored before it began or, if `frozen`, before the first call began."""
 
-    def __init__(self, home: Path, *, frozen: bool = False, confined: bool = False) -> None:
-        """If `confined`, a query reads no file but the store's, writes none, and has limited memory."""
+    def __init__(self, home: Path, *, frozen: bool = False, confined: bool = False, steps: bool = True) -> None:
+        """If `confined`, a query reads no file but the store's, writes none, and has limited memory.
+
+        Without `steps` it opens sooner, and lacks the views of steps.
+        """
         layout.check_version(home)
         self._home = home
         self._name = homes.name(home)
-        self._frozen, self._confined = frozen, confined
+        self._frozen, self._confined, self._steps = frozen, confined, steps
         self._cursors: weakref.WeakSet[duckdb.DuckDBPyConnection] = weakref.WeakSet()
         self._opened: tuple[duckdb.DuckDBPyConnection, Snapshot] | None = None
 
@@ -146,7 +149,7 @@ class Reader:
             now = Snapshot(self._home)
             if self._opened is None or self._opened[1].files != now.files:
                 connection, pins = index.connect_up_to_date(self._home, now)
-                database.add_views(connection, settings.load(Path.cwd()).correlation_attributes)
+                database.add_views(connection, settings.load(Path.cwd()).correlation_attributes, steps=self._steps)
                 audit.add_view(connection)
                 if self._confined:
                     from otel_agent_replay.store.confinement import confine  # It loads fsspec.

@@ -53,7 +53,7 @@ def command(
     conditions += [f"{column} = {literal(value)}" for column, value in equal.items() if value is not None]
     chosen = " AND ".join(f"({condition}\n)" for condition in conditions if condition)
     limit = _TABLE_ROWS if limit is None and not in_json else limit
-    reader, matching = open_store(store), f"FROM runs WHERE {chosen or 'true'}"
+    reader, matching = open_store(store, steps=bool(where)), f"FROM runs WHERE {chosen or 'true'}"
     audit.record(store, "query", query=matching)
     with explaining_errors():
         ((count,),) = reader.sql(f"SELECT count(*) {matching}").fetchall()
