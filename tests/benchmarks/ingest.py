@@ -118,13 +118,17 @@ def with_mlflow(folder, load, senders):
 
 
 def side_by_side(folder, load, senders):
+    """They take turns, so that a slow minute of the machine hits both."""
+    contenders = {"otr": with_otr, "MLflow": with_mlflow}
+    found = {name: [] for name in contenders}
+    for turn, name in product(range(3), contenders):
+        found[name].append(contenders[name](folder / f"{name}-{turn}", load, senders))
     print(f"{load.spans:,} agent spans, {load.size / 1e6:.0f} MB, {senders} senders")
-    speeds = []
-    for name, measure in (("otr", with_otr), ("MLflow", with_mlflow)):
-        speed, share, memory = measure(folder / name, load, senders)
-        print(f"  {name:8}{speed:8,.0f} spans/s{share:8.1%} of raw on disk{memory:6.0f} MB at most", flush=True)
-        speeds.append(speed)
-    print(f"  {speeds[0] / speeds[1]:.1f} times MLflow's rate")
+    for name, turns in found.items():
+        speeds, shares, peaks = zip(*turns, strict=True)
+        print(f"  {name:8}{median(speeds):8,.0f} spans/s{max(shares):8.1%} of raw on disk{max(peaks):6.0f} MB at most")
+    ratios = sorted(ours[0] / theirs[0] for ours, theirs in zip(*found.values(), strict=True))
+    print(f"  {median(ratios):.1f} times MLflow's rate; from {ratios[0]:.1f} to {ratios[-1]:.1f} by turn", flush=True)
 
 
 def with_workers(folder, load, senders, count):

@@ -9,6 +9,7 @@ import sys
 import tempfile
 import threading
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
@@ -59,15 +60,23 @@ def measured(project, *command):
     return [float(word) for word in line.split()[1:]]
 
 
+def a_few_calls(agent):
+    print(file=agent.stdin, flush=True)
+    return float(agent.stdout.readline())
+
+
 def call_overhead(project, options):
+    """A machine's speed can drift by more than a recorder adds, so all three run at once, and take short turns."""
     shutil.copy(PROGRAMS / "timed_calls.py", project.folder)
-    each = in_turns(
-        RECORDERS,
-        options.rounds,
-        lambda words: float(project.run(*words, "python", "timed_calls.py").stdout.split()[0]),
-    )
-    ours, theirs = (each[name] - each["plain"] for name in ("otr", "reeltime"))
-    print(f"A call with a 20 KB prompt takes {each['plain']:.2f} ms.")
+    with ExitStack() as stack:
+        agents = [
+            stack.enter_context(project.start(*words, "python", "timed_calls.py")) for words in RECORDERS.values()
+        ]
+        _, *turns = ([a_few_calls(agent) for agent in agents] for _ in range(20 * options.rounds))
+        for agent in agents:
+            agent.communicate()
+    ours, theirs = (median(turn[at] - turn[0] for turn in turns) for at in (1, 2))
+    print(f"A call with a 20 KB prompt takes {median(turn[0] for turn in turns):.2f} ms.")
     print(f"  otr adds {ours:.2f} ms, reeltime {theirs:.2f} ms: a ratio of {ours / theirs:.2f}.")
 
 
