@@ -32,7 +32,7 @@ test-semantic: $(BIN)/uv
 test-scale: $(BIN)/uv $(COLLECTOR) .tools/seaweedfs/bin/weed
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-stacks/scale
 	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-stacks/scale --editable '.[spark,s3]' pytest httpx
-	nice .venv-stacks/scale/bin/pytest -m scale tests/scale
+	.venv-stacks/scale/bin/pytest -m scale tests/scale
 
 collector: $(COLLECTOR)
 

@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import mean
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
@@ -69,11 +70,12 @@ def main():
     parser.add_argument("--traces", type=int, default=1000, help="of 20 spans each, at the smaller size")
     load = Load(parser.parse_args().traces)
     results = []
-    for rounds in (1, TIMES):
+    for rounds in (1, TIMES, 1):  # The smaller size before and after, since a machine's speed drifts.
         print(f"Measuring {rounds * load.spans:,} spans", file=sys.stderr, flush=True)
         results.append(measure(load, rounds))
-    for job in results[0]:
-        (seconds, memory), (more_seconds, more_memory) = (found[job] for found in results)
+    before, larger, after = results
+    for job, (more_seconds, more_memory) in larger.items():
+        seconds, memory = map(mean, zip(before[job], after[job], strict=True))
         print(
             f"{job:12}{seconds:7.2f} s {more_seconds:7.2f} s {more_seconds / seconds:5.1f} times"
             f"{memory:8.0f} MB {more_memory:5.0f} MB {more_memory / memory:5.1f} times"

@@ -69,7 +69,8 @@ def record_second_turn(project):
     return recorded
 
 
-@pytest.mark.parametrize("program", [pytest.param(PLAIN, marks=pytest.mark.slow), ASYNC], ids=["plain", "async"])
+@pytest.mark.slow
+@pytest.mark.parametrize("program", [PLAIN, ASYNC], ids=["plain", "async"])
 def test_sqlite(project, program):
     project.agent(GRAPH + program.format(module="sqlite", name="Sqlite", place="'memory.db'"))
     recorded = record_second_turn(project)

@@ -6,7 +6,8 @@ from tests.support.databases import faithful
 from tests.support.judge import PROGRAMS, judge
 
 
-@pytest.mark.parametrize("name", ["sqlite_state", pytest.param("orm_session", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["sqlite_state", "orm_session"])
 def test_an_agent_sees_the_old_rows_and_changes_none(project, name):
     assert judge(project, PROGRAMS / "hard" / f"{name}.py", as_script=True).report["verdict"] == "identical"
 

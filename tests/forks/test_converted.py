@@ -47,6 +47,7 @@ def test_without_code(project, name, base):
     assert len(project.runs()) == 4
 
 
+@pytest.mark.slow
 def test_with_code(project):
     run, policy, models = imported(project, "otel_genai__openai_chat")
     shutil.copy(PROGRAMS / "agents" / "openai_chat_agent.py", project.folder / "agent.py")

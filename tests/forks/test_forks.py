@@ -15,6 +15,7 @@ def asked(project, since):
     return project.provider.log[since:]
 
 
+@pytest.mark.stacks
 def test_on_langgraph(project, isolation):
     shutil.copy(PROGRAMS / "agents" / "langgraph_agent.py", project.folder / "agent.py")
     project.record()
@@ -100,6 +101,7 @@ def test_a_new_tool_call_stops_a_live_fork_unless_it_has_a_stub(refunded):
     assert refunded.replay().report["verdict"] == "identical"
 
 
+@pytest.mark.slow
 def test_repeats_are_tallied(refunded):
     flags = "--live-from", "12", "--repeat", "3", "--base-url"
     varied = refunded.fork(*flags, refunded.provider.url + "/v1").report["outcomes"]
@@ -168,6 +170,7 @@ def test_inside_a_nested_sub_agent_nothing_earlier_runs_for_real(project):
     assert (forked.report["verdict"], project.replay().stdout) == ("forked", forked.stdout)
 
 
+@pytest.mark.slow
 def test_a_missing_result_is_named_before_any_model_is_asked_and_can_be_reconciled(project):
     project.agent("""
         import otel_agent_replay as otr

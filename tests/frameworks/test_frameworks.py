@@ -27,6 +27,7 @@ def test_langchain_steps_hold_what_the_body_was_asked_and_gave(project):
     assert project.sql("select call_id from tool_calls where name = 'stock'") == [{"call_id": "call-stock"}]
 
 
+@pytest.mark.stacks
 def test_langgraph_tools_keep_their_effect_on_the_graph(project):
     steps = round_trip(project, PROGRAMS / "langgraph_team.py")
 
@@ -52,12 +53,12 @@ def test_another_answer_to_an_interrupt_diverges_in_a_script_too(project):
     assert project.replay_script(status=1).report["verdict"] == "diverged"
 
 
-@pytest.mark.parametrize("repeat", [1, pytest.param(10, marks=pytest.mark.slow)])
-def test_parallel_branches_read_the_same_values_and_end_in_the_same_order(project, repeat):
+@pytest.mark.slow
+def test_parallel_branches_read_the_same_values_and_end_in_the_same_order(project):
     shutil.copy(PROGRAMS / "langgraph_branches.py", project.folder / "agent.py")
     recorded = project.record()
 
-    for _ in range(repeat):
+    for _ in range(10):
         replayed = project.replay()
         assert (replayed.stdout, replayed.report["warnings"]) == (recorded.stdout, [])
     assert "agent:outer > agent:inner" in paths(project.show()["steps"])

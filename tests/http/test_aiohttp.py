@@ -72,6 +72,7 @@ def steady(output):
     return [line for line in output.splitlines() if not line.startswith("~")]
 
 
+@pytest.mark.slow
 def test_aiohttp_behaves_the_same_alone_recorded_and_replayed(project, refusing_url):
     project.env["REFUSING_URL"] = refusing_url
     project.write("agent.py", PROGRAM)

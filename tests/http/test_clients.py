@@ -104,6 +104,7 @@ def traffic(log):
     return [(entry["path"], entry["received"], ports.index(entry["client_port"])) for entry in log]
 
 
+@pytest.mark.slow
 def test_clients_behave_the_same_alone_recorded_and_replayed(secure_project, refusing_url):
     project = secure_project
     project.env["REFUSING_URL"] = refusing_url

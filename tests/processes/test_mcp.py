@@ -49,6 +49,7 @@ def serving(project, transport):
             server.kill()
 
 
+@pytest.mark.slow
 def test_a_session_over_stdio_replays_and_takes_an_edited_result(project):
     project.agent(CLIENT + "asyncio.run(use(StdioServerParameters(**STDIO)))")
     replayed = project.round_trip()

@@ -33,6 +33,7 @@ def is_listening(url):
         return probe.connect_ex(("127.0.0.1", port(url))) == 0
 
 
+@pytest.mark.slow
 def test_workers_share_the_ports_and_the_counters_and_drain_together(tmp_path):
     with otr_serve(tmp_path, "--workers", 2) as server:
         assert {(by_http(server, number), by_grpc(server, number + 20)) for number in range(1, 21)} == {(200, "OK")}

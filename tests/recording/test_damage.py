@@ -1,5 +1,7 @@
 """A failing disk, a damaged spool or an outsize span costs that much, says so, and holds up nothing else."""
 
+import pytest
+
 from tests.support.server import otr_serve
 
 
@@ -40,6 +42,7 @@ def test_damaged_spools_hold_up_no_other_and_never_pass_for_whole(project):
     assert project.replay().report["verdict"] == "identical"
 
 
+@pytest.mark.slow
 def test_a_span_that_the_endpoint_refuses_is_sent_without_its_content(project, tmp_path):
     project.agent("""
         import otel_agent_replay as otr

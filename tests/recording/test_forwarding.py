@@ -17,6 +17,7 @@ def await_runs(project, store, count):
 
 
 @pytest.mark.parametrize("protocol", ["http", "grpc"])
+@pytest.mark.slow
 def test_a_received_run_replays_only_with_consent(project, tmp_path, protocol):
     project.agent("print(ask('Hello' * 1_000_000))")
     project.env["OTR_TOKEN"] = "letmein"

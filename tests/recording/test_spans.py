@@ -48,6 +48,7 @@ def test_a_model_call_is_recorded_in_full(project, stream):
     }.items() <= found.items()
 
 
+@pytest.mark.stacks
 def test_langchain_tools_are_steps_with_their_call_ids_and_payloads(project):
     shutil.copy(PROGRAMS / "agents" / "langgraph_agent.py", project.folder / "agent.py")
     project.record()

@@ -25,6 +25,7 @@ RUNS = """
 """
 
 
+@pytest.mark.slow
 def test_failed_and_slow_runs_are_kept_whole_at_any_rate(project):
     project.write("otr.toml", "sample_rate = 0\nslow_seconds = 5")
     project.agent(RUNS)

@@ -42,6 +42,7 @@ STREAMING = """
 """
 
 
+@pytest.mark.slow
 def test_a_key_in_a_prompt_and_across_chunks_is_kept_nowhere_and_the_run_replays(project, move_away, tmp_path):
     project.agent(STREAMING)
     project.env["SHOP_API_KEY"] = KEY

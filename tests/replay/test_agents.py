@@ -5,7 +5,7 @@ import pytest
 from tests.support.judge import PROGRAMS, judge
 
 
-@pytest.mark.parametrize("name", ["openai_chat_agent", "langgraph_agent"])
+@pytest.mark.parametrize("name", ["openai_chat_agent", pytest.param("langgraph_agent", marks=pytest.mark.stacks)])
 def test_an_unchanged_agent_replays_from_the_store_and_from_its_script(project, isolation, name):
     report = judge(project, PROGRAMS / "agents" / f"{name}.py", *isolation, as_script=True).report
 

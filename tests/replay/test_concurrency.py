@@ -117,6 +117,7 @@ def test_concurrent_programs_replay(project, name):
     assert project.replay_script().stdout == replayed.stdout
 
 
+@pytest.mark.slow
 def test_waits_are_skipped_and_a_timeout_fires_where_it_did(project):
     project.agent("""
         import asyncio, httpx, time
@@ -139,6 +140,7 @@ def test_waits_are_skipped_and_a_timeout_fires_where_it_did(project):
     assert "nothing cancels it now" in project.replay(status=1).stderr
 
 
+@pytest.mark.slow
 def test_an_awaited_step_that_never_comes_is_reported(project):
     project.agent("""
         from concurrent.futures import ThreadPoolExecutor

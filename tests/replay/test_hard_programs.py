@@ -1,8 +1,7 @@
 """Programs that each do one thing that breaks record and replay."""
 
 import os
-import subprocess
-import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -18,16 +17,13 @@ def test_it_replays_under_each_isolation_and_from_its_script(project, bubblewrap
     assert project.replay("--isolation", "guard", status=replayed.status).stdout == replayed.stdout
 
 
-@pytest.fixture
-def busy_machine():
-    spin = "import time\nend = time.monotonic() + 900\nwhile time.monotonic() < end: pass"
-    hogs = [subprocess.Popen([sys.executable, "-c", spin]) for _ in range(min(os.cpu_count(), 8) // 2 or 1)]
-    yield
-    for hog in hogs:
-        hog.kill()
-        hog.wait()
-
-
 @pytest.mark.parametrize("name", ["thread_pool", "asyncio_race"])
-def test_a_race_has_the_same_outcome_50_times_on_a_busy_machine(project, busy_machine, name):
-    assert judge(project, PROGRAMS / "hard" / f"{name}.py", repeat=50).report["warnings"] == []
+def test_a_race_has_the_same_outcome_50_times_on_a_busy_machine(project, name):
+    """The replays themselves keep it busy: there are more at once than cores."""
+    first = judge(project, PROGRAMS / "hard" / f"{name}.py")
+
+    with ThreadPoolExecutor(min(os.cpu_count(), 8) + 1) as pool:
+        others = list(pool.map(lambda _: project.otr("replay", "--last"), range(49)))
+
+    assert first.report["warnings"] == []
+    assert {(other.stdout, other.stderr) for other in others} == {(first.stdout, first.stderr)}

@@ -8,6 +8,7 @@ import pytest
 from tests.support.judge import PROGRAMS, judge
 
 
+@pytest.mark.slow
 def test_a_script_reads_well_runs_under_pytest_without_the_store_and_obeys_edits(project):
     shutil.copy(PROGRAMS / "agents" / "openai_chat_agent.py", project.folder / "agent.py")
     answer = project.record("--tool", "agent:get_policy").stdout.strip()

@@ -70,8 +70,8 @@ def post(url, text, **headers):
         return response.read().decode()
 
 
-@pytest.mark.parametrize("replays", [2, pytest.param(20, marks=pytest.mark.slow)])
-def test_any_request_out_of_a_busy_day_replays_alone(project, replays):
+@pytest.mark.slow
+def test_any_request_out_of_a_busy_day_replays_alone(project):
     shutil.copy(PROGRAMS / "agents" / "fastapi_server.py", project.folder / "agent.py")
     with serving(project, "python", "agent.py") as url, ThreadPoolExecutor(10) as pool:
         answers = list(pool.map(lambda number: post(f"{url}/ticket", f"Ticket {number}"), range(20)))
@@ -81,7 +81,7 @@ def test_any_request_out_of_a_busy_day_replays_alone(project, replays):
         assert project.replay("--trace-id", runs[7]["trace_id"], "--isolation", "guard").report["steps_matched"] == 4
 
     assert [(run["name"], run["steps"]) for run in project.runs()] == [("POST /ticket", 4)] * 20
-    for run in runs[:replays]:
+    for run in runs:
         assert project.replay("--trace-id", run["trace_id"]).report["verdict"] == "identical"
     assert project.show()["result"]["returned"]["body"] in answers
 
@@ -109,6 +109,7 @@ SERVERS = {
 
 
 @pytest.mark.parametrize("server", SERVERS)
+@pytest.mark.slow
 def test_requests_replay_under_each_server_and_health_checks_are_not_runs(project, server):
     project.agent(FLASK)
     project.env |= {"SERVICE_TOKEN": "tok-SECRET-0001", "HOME": str(project.folder.parent)}

@@ -88,6 +88,7 @@ def test_runs_that_need_their_own_hash_seed_pass_in_a_suite(project):
     assert {report["verdict"] for report in project.replay("--where", "true", "--jobs", "1").report} == {"identical"}
 
 
+@pytest.mark.slow
 def test_a_conversation_as_one_script_in_a_folder_of_tests(project):
     project.agent(WORKER)
     project.record()
@@ -105,6 +106,7 @@ def test_a_conversation_as_one_script_in_a_folder_of_tests(project):
     assert '+ actual   "Pressing 6"' in failed and "1 failed" in failed and "def test_replay" not in failed
 
 
+@pytest.mark.slow
 def test_one_command_records_a_script_again_and_the_change_is_small(refunded):
     refunded.edit(
         "agent.py",

@@ -20,6 +20,7 @@ def script(project):
     return project.folder / "replay_test.py"
 
 
+@pytest.mark.slow
 def test_it_runs_with_python_and_with_pytest_and_fails_with_both(project, script):
     pytest_run = sys.executable, "-m", "pytest", "-p", "no:cacheprovider", script.name
     report = project.replay_script().report

@@ -7,6 +7,7 @@ import time
 from contextlib import contextmanager
 
 import httpx
+import pytest
 
 from tests.web.recordings import listed, words
 
@@ -43,6 +44,7 @@ def test_the_pages_take_in_what_an_agent_has_only_spooled(project):
         assert "Hello" in words(get(f"{url}runs/{project.record().stderr.split()[-1]}"))
 
 
+@pytest.mark.slow
 def test_the_demo_ends_in_a_browser_on_the_bad_run(project):
     opened, browser = project.folder / "opened", project.folder / "browser"
     browser.write_text(f'#!/bin/sh\nprintf %s "$1" > {opened}\n')

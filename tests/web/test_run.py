@@ -193,6 +193,7 @@ def test_a_result_names_its_tool_though_the_tool_was_no_step(project):
         assert "tool look_up 7" in words(pane(client, trace_id, 1))
 
 
+@pytest.mark.slow
 def test_a_graphs_checkpoints_are_routine_and_no_effects(project):
     project.record(command=("python", PROGRAMS / "agents" / "langgraph_agent.py"))
     with visiting(project.store) as client:
