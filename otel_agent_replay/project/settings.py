@@ -81,7 +81,9 @@ def redaction_in(file: Path) -> dict[str, Any]:
     """The `[redact]` table of a file of settings, or a file that is that table alone."""
     table = _parse(file)
     table = table.get("tool", {}).get("otr", table)
-    return _checked({"redact": table.get("redact", table)}, file).redact
+    if not (rules := _checked({"redact": table.get("redact", table)}, file).redact):
+        raise OtrError(f"{file} has no rules, so it would hide nothing. Give it some, such as `email = true`.")
+    return rules
 
 
 def _parse(file: Path) -> dict[str, Any]:

@@ -264,3 +264,13 @@ def test_a_stricter_policy_for_sharing(project, tmp_path):
     assert_absent([card, email, "204711"], script + everything(project.folder / "run.json", tmp_path / "theirs"))
     assert project.show()["fidelity"] == "redacted"
     assert project.replay("--yes").report["verdict"] == project.replay_script().report["verdict"] == "identical"
+
+
+@pytest.mark.parametrize("content", ["", "[redact]\n# email = true\n"])
+def test_a_policy_for_sharing_that_has_no_rules_is_refused(refunded, content):
+    refunded.write("share.toml", content)
+
+    refused = refunded.otr("export", "--last", "--redact", "share.toml", "-o", "run.json", status=2)
+
+    assert "share.toml has no rules" in refused.stderr
+    assert not (refunded.folder / "run.json").exists()
