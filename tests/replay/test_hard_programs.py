@@ -23,7 +23,7 @@ def test_a_race_has_the_same_outcome_50_times_on_a_busy_machine(project, name):
     first = judge(project, PROGRAMS / "hard" / f"{name}.py")
 
     with ThreadPoolExecutor(min(os.cpu_count(), 8) + 1) as pool:
-        others = list(pool.map(lambda _: project.otr("replay", "--last"), range(49)))
+        others = list(pool.map(lambda _: project.replay(), range(49)))
 
-    assert first.report["warnings"] == []
+    assert [each.report["warnings"] for each in (first, *others)] == [[]] * 50
     assert {(other.stdout, other.stderr) for other in others} == {(first.stdout, first.stderr)}

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -108,8 +109,7 @@ class Project:
         return self._offline(sys.executable, name, flags=flags, **options)
 
     def _offline(self, *command, flags, may_ask=False, **options):
-        report = self.folder.parent / f"{self.folder.name}-report.json"
-        report.unlink(missing_ok=True)
+        report = self.folder.parent / f"report-{uuid.uuid4().hex}.json"  # Replays may run side by side.
         hits, files = self.provider.hits.total(), self.files()
         result = self.run(*command, "--report", report, *flags, **options)
         assert may_ask or self.provider.hits.total() == hits, "the replay reached the provider"
