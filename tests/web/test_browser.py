@@ -148,6 +148,7 @@ def test_after_signing_in_new_runs_appear_by_themselves(page, tmp_path):
     secret = Tokens(tmp_path).create("ann", "read")
     with serving(tmp_path, port=0) as url:
         page.goto(url)
+        expect(page.get_by_label("Token")).to_be_focused()  # Autofocus may come after the load event.
         page.keyboard.type(f"{secret}\n")
         expect(page.locator("h1")).to_have_text("No runs yet")
         put(tmp_path, entry(called="first"))
