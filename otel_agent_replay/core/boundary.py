@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 from otel_agent_replay.core import scope as scopes
-from otel_agent_replay.core.run import Kind
+from otel_agent_replay.core.run import Delivery, Kind
 from otel_agent_replay.core.scope import Scope
 
 T = TypeVar("T")
@@ -54,6 +54,11 @@ class Call:
     function: Callable[..., Any] | None = None
     adapt: Callable[[Any], Any] | None = None
 
+    @property
+    def is_ordered(self) -> bool:
+        """Whether it matters when this call ends, among concurrent ones."""
+        return self.kind not in ("state", "decision") and not self.setup
+
 
 class Crossing(ABC):
     """One step in progress: `send` if it has such a phase, then `answer`, then `next` until END, or `close`.
@@ -66,9 +71,12 @@ class Crossing(ABC):
     # In the replay of a function's or a request's run: the recorded call, which the hook must make instead.
     instead: Call | None = None
 
-    def __init__(self, call: Call, scope: Scope, step_id: str) -> None:
-        self.id, self.kind = step_id, call.kind
+    def __init__(self, call: Call, scope: Scope, step_id: str, handle: str = "") -> None:
+        """`handle` is what the active boundary knows the step by, if not by its id."""
+        self.id, self.kind, self.handle = step_id, call.kind, handle or step_id
         self.scope = scope
+        if call.is_ordered:
+            scope.latest_step = self.handle
         self.inner = scopes.MUTED
         if call.kind in _KINDS_WITH_A_BODY:
             self.inner = scope.inside(step_id, tool="" if call.kind == "agent" else call.name)
@@ -187,6 +195,14 @@ class Boundary(ABC):
     async def sleep_async(
         self, site: str, seconds: float, scope: Scope, perform: Callable[[], Awaitable[object]]
     ) -> None: ...
+
+    @abstractmethod
+    async def deliver(self, step: str, delivery: Delivery, scope: Scope) -> None:
+        """The answer of the step with this handle is about to reach the running task."""
+
+    @abstractmethod
+    def deliver_job(self, future: Any, job: Any, step: Callable[[], str], scope: Scope) -> Any:
+        """The same for the last step of a thread's `job`. Gives what to await in place of its asyncio `future`."""
 
     @abstractmethod
     def print(self, data: bytes, scope: Scope, write: Callable[[bytes], object]) -> None: ...

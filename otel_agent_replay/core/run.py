@@ -115,8 +115,16 @@ class Entry:
     whole_process: bool = True
 
 
-# A step's number, or a sleep as (step, task, site).
+# An answer may reach its asyncio task well after it came: once its connection is closed, or its thread has returned.
+Delivery = Literal["<closed>", "<returned>"]
+CLOSED: Delivery = "<closed>"
+RETURNED: Delivery = "<returned>"
+# A step's number, a sleep as (step, task, site), or a delivery as (step, "", which).
 Turn = int | tuple[int, str, str]
+
+
+def order_without(order: list[Turn], steps: set[int]) -> list[Turn]:
+    return [turn for turn in order if (turn if isinstance(turn, int) else turn[0]) not in steps]
 
 
 @dataclass(slots=True)

@@ -37,6 +37,8 @@ class Scope:
     tool: str = ""
     # That body runs in every replay.
     reruns: bool = False
+    # The handle of the last step that was made here.
+    latest_step: str = ""
     spawned: dict[str, int] = field(default_factory=dict)
     files_read: dict[str, tuple[int, int]] = field(default_factory=dict)
 

@@ -30,6 +30,7 @@ _ON_IMPORT = (
     ("socket", "unhooked"),
     ("asyncio", "tasks.asyncio"),
     ("asyncio", "tasks.waits:install_asyncio"),
+    ("anyio.to_thread", "tasks.asyncio:install_anyio"),
     ("uvloop", "tasks.asyncio:install_uvloop"),
     ("concurrent.futures", "tasks.futures"),
     ("concurrent.futures.thread", "tasks.futures:install_threads"),

@@ -9,7 +9,7 @@ from typing import Any
 from otel_agent_replay.core import attributes as names
 from otel_agent_replay.core import values
 from otel_agent_replay.core.errors import OtrError
-from otel_agent_replay.core.run import Run, Step, worst
+from otel_agent_replay.core.run import Run, Step, order_without, worst
 from otel_agent_replay.core.span import Log
 from otel_agent_replay.core.tree import Tree
 from otel_agent_replay.launcher import steps
@@ -52,7 +52,7 @@ def apply(run: Run, logs: list[Log]) -> None:
     # The order ends where the process died, and a body that was cut short cannot run to its end.
     tree = Tree(run.steps)
     stale = {child.index for step in run.steps if step.reconciled for child in tree.beneath(step.index)}
-    run.order = [turn for turn in run.order if turn not in stale]
+    run.order = order_without(run.order, stale)
 
 
 def _settled(step: Step, finding: dict[str, Any]) -> Step:

@@ -12,12 +12,12 @@ from typing import Any, NoReturn, TypeVar
 from otel_agent_replay.core import callers, values
 from otel_agent_replay.core import scope as scopes
 from otel_agent_replay.core.boundary import Boundary, Call, Crossing, Read
-from otel_agent_replay.core.run import HTTP_KINDS, PROLOGUE, RUN, Step, Turn
+from otel_agent_replay.core.run import HTTP_KINDS, PROLOGUE, RUN, Delivery, Step, Turn
 from otel_agent_replay.core.scope import RunHandle, Scope
 from otel_agent_replay.core.tree import FUNCTION_KINDS, Tree
 from otel_agent_replay.diff import calls
 from otel_agent_replay.hooks import functions
-from otel_agent_replay.player import knocking
+from otel_agent_replay.player import deliveries, knocking
 from otel_agent_replay.player.crossings import Answered, Entered, Parked, Rerun
 from otel_agent_replay.player.guard import Guard
 from otel_agent_replay.player.hidden import Hidden
@@ -268,6 +268,12 @@ class Player(Boundary):
                 await (self.schedule.outlast_async if is_this_one else self.schedule.wait_async)(place)
             finally:
                 self.schedule.let_pass(place)
+
+    async def deliver(self, step: str, delivery: Delivery, scope: Scope) -> None:
+        await deliveries.in_turn(self.schedule, step, delivery)
+
+    def deliver_job(self, future: Any, job: Any, step: Callable[[], str], scope: Scope) -> Any:
+        return deliveries.held_back(self.schedule, future, job, step) if self.run.order else future
 
     async def yield_once(self) -> None:
         """As the real wait would have, so that other tasks get to start."""

@@ -40,6 +40,10 @@ class Idleness:
         self._since = self._quiet_since = time.monotonic()
         self._cpu = time.process_time()
 
+    def was_spinning(self) -> None:
+        """The processor time that has been used so far was no work."""
+        self._cpu = time.process_time()
+
     def has_lasted(self, seconds: float) -> bool:
         if self._is_excused:
             self.reset()
@@ -129,16 +133,21 @@ class Schedule:
         self._release(place)
 
     async def outlast_async(self, place: int) -> None:
-        """For a sleep that ran to its end. Its canceller has no real waits now, and may be early."""
+        """For a wait that ran to its end. Its canceller has no real waits now, and may be early."""
         import asyncio
 
         cancellations: list[asyncio.CancelledError] = []
-        while True:  # A loop that is closing cancels a task once more.
+        sheltered = None
+        while True:  # A loop that is closing cancels a task once more, and anyio does in every round.
             try:
-                await self.wait_async(place)
+                await (asyncio.shield(sheltered) if sheltered else self.wait_async(place))
                 break
             except asyncio.CancelledError as cancellation:
                 cancellations.append(cancellation)
+                self._idleness.was_spinning()
+                if sheltered is None or sheltered.cancelled():
+                    with scopes.entered(scopes.MUTED):
+                        sheltered = asyncio.create_task(self.wait_async(place))
         for early in cancellations:
             task: Any = asyncio.current_task()
             task.uncancel()

@@ -47,7 +47,7 @@ class RecordedCrossing(Crossing):
         self._recorder = recorder
         self._log = recorder.log
         self._is_http = call.kind in HTTP_KINDS
-        self._has_turns = call.kind not in ("agent", "state", "decision") and not call.setup
+        self._has_turns = call.is_ordered and call.kind != "agent"
         self._call = call
         self._starts_run = call.entry is not None and scope.run.is_process
         self._asked = recorder.turns.tick()

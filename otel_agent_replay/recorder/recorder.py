@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from otel_agent_replay.core import private, values
 from otel_agent_replay.core import scope as scopes
 from otel_agent_replay.core.boundary import Boundary, Call, Crossing, Read
+from otel_agent_replay.core.run import RETURNED, Delivery
 from otel_agent_replay.core.scope import RunHandle, Scope
 from otel_agent_replay.project import paths, versions
 from otel_agent_replay.recorder import faults
@@ -120,6 +121,17 @@ class Recorder(Boundary):
 
     def _woke(self, site: str, seconds: float, scope: Scope, asked: int) -> None:
         self.turns.answered(asked, lambda: self._note(scope, "sleep", site, round(float(seconds), 3)))
+
+    async def deliver(self, step: str, delivery: Delivery, scope: Scope) -> None:
+        self._note(scope, "turn", delivery, step)
+
+    def deliver_job(self, future: Any, job: Any, step: Callable[[], str], scope: Scope) -> Any:
+        def note(_: object) -> None:
+            if step() and not future.cancelled():
+                self._note(scope, "turn", RETURNED, step())
+
+        future.add_done_callback(note)
+        return future
 
     def print(self, data: bytes, scope: Scope, write: Callable[[bytes], object]) -> None:
         self.turns.settle()

@@ -117,6 +117,79 @@ def test_concurrent_programs_replay(project, name):
     assert project.replay_script().stdout == replayed.stdout
 
 
+# Each gives an awaitable for one question. Two dozen at once end close enough together to overtake each other.
+WAYS_TO_AWAIT = {
+    "to_thread": "asyncio.to_thread(ask, prompt)",
+    "a failing job": "asyncio.to_thread(lambda: int(ask(prompt)))",
+    "a pool's own future": "asyncio.get_running_loop().run_in_executor(None, ask, prompt)",
+    "anyio": "anyio.to_thread.run_sync(ask, prompt)",
+    "a failing job under anyio": "anyio.to_thread.run_sync(lambda: int(ask(prompt)))",
+    "httpx": "client.get(f'{URL}/random?{prompt}')",
+}
+
+
+def race_to_answer(project, awaitable):
+    project.agent(f"""
+        import asyncio, anyio, httpx
+
+        async def main():
+            async with httpx.AsyncClient(limits=httpx.Limits(max_keepalive_connections=12)) as client:
+                waiting = [asyncio.ensure_future({awaitable}) for prompt in map(str, range(24))]
+                for number, future in enumerate(waiting):
+                    future.add_done_callback(lambda _, number=number: print(number))
+                await asyncio.gather(*waiting, return_exceptions=True)
+
+        sys.setswitchinterval(1e-6)
+        asyncio.run(main())
+    """)
+
+
+@pytest.mark.parametrize("way", WAYS_TO_AWAIT)
+def test_answers_reach_their_tasks_in_the_recorded_order(project, way):
+    race_to_answer(project, WAYS_TO_AWAIT[way])
+
+    assert project.round_trip().report["warnings"] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["to_thread", "httpx"])
+def test_that_order_holds_in_a_script_and_in_a_fork(project, way):
+    race_to_answer(project, WAYS_TO_AWAIT[way])
+    project.edit("agent.py", "asyncio.run(main())", "asyncio.run(main()); ask('Sum up')")
+    recorded = project.record()
+    project.script()
+
+    assert project.replay_script().stdout == recorded.stdout
+    assert project.fork("--set", '25.output="Done"').stdout == recorded.stdout
+    assert project.replay().stdout == recorded.stdout
+    assert len(project.runs()) == 2
+
+
+@pytest.mark.slow
+def test_a_cancel_scope_that_comes_early_holds_nothing_up(project):
+    project.agent("""
+        import anyio
+
+        async def beat():
+            while True:
+                await anyio.sleep(0.01)
+
+        async def main():
+            async with anyio.create_task_group() as group:
+                group.start_soon(beat), group.start_soon(beat)
+                await anyio.sleep(0.05)
+                await anyio.sleep(0.05)
+                group.cancel_scope.cancel()
+            print("done")
+
+        anyio.run(main)
+    """)
+    project.record()
+    project.edit("agent.py", "await anyio.sleep(0.05)", "pass")
+
+    assert project.replay().stdout == "done\n"
+
+
 @pytest.mark.slow
 def test_waits_are_skipped_and_a_timeout_fires_where_it_did(project):
     project.agent("""

@@ -7,7 +7,7 @@ from collections import Counter
 from itertools import groupby
 from typing import Any
 
-from otel_agent_replay.core.run import Printed, Reads, Run, Step, Turn
+from otel_agent_replay.core.run import CLOSED, RETURNED, Printed, Reads, Run, Step, Turn
 from otel_agent_replay.core.scope import IN_CHILD
 from otel_agent_replay.core.tree import Tree
 from otel_agent_replay.providers import wire
@@ -33,7 +33,8 @@ def add_to(run: Run, notes: list[Note], indexes: dict[str, int]) -> None:
         if (step := indexes.get(owner)) is None:
             continue
         if source == "turn":
-            turns += [indexes[value]] if value in indexes and not task.startswith(IN_CHILD) else []
+            if value in indexes and not task.startswith(IN_CHILD):
+                turns.append((indexes[value], "", site) if site else indexes[value])
         elif source == "stdout":
             printed.append((step, task, value))
         elif source == "unhooked":
@@ -56,6 +57,9 @@ def _order(turns: list[Turn], tree: Tree) -> list[Turn]:
     tasks = set()
     for turn in turns:
         left[turn] -= 1
+        if not isinstance(turn, int) and turn[2] in (CLOSED, RETURNED):
+            kept += [turn] if _delivery_matters(turn[0], turn[2], kept, tree) else []
+            continue
         owner, task = (tree[turn].parent, tree[turn].task) if isinstance(turn, int) else turn[:2]
         if tree.is_within_skipped(owner):
             continue
@@ -63,6 +67,13 @@ def _order(turns: list[Turn], tree: Tree) -> list[Turn]:
             kept.append(turn)
             tasks.add((*(step.task for step in tree.upwards(owner) if step.task), *([task] if task else [])))
     return kept if len(tasks) > 1 else []
+
+
+def _delivery_matters(index: int, delivery: str, earlier: list[Turn], tree: Tree) -> bool:
+    step = next(tree.upwards(index), None)
+    if step is None or step.setup or tree.is_within_skipped(step.parent):
+        return False
+    return delivery == RETURNED or earlier[-1:] != [index]  # Else the answer's own turn says it all.
 
 
 def _takes_every_turn(step: Step) -> bool:

@@ -1,10 +1,14 @@
 """httpx and httpx2, which carry the OpenAI, Anthropic and Google SDKs."""
 
+import inspect
 from collections.abc import AsyncIterator, Iterator
 from types import ModuleType
 from typing import Any
 
+from otel_agent_replay.core import boundary
+from otel_agent_replay.core import scope as scopes
 from otel_agent_replay.core.boundary import END, Crossing
+from otel_agent_replay.core.run import CLOSED
 from otel_agent_replay.hooks.calls import begin
 from otel_agent_replay.hooks.http import messages
 from otel_agent_replay.hooks.patching import patch
@@ -28,6 +32,12 @@ def _begin(httpx: ModuleType, request: Any, body: bytes) -> Crossing | None:
 
 def _head(response: Any) -> dict[str, Any]:
     return messages.head(response.status_code, response.reason_phrase, _text(response.headers))
+
+
+def _is_collecting() -> bool:
+    """Whether asyncio is closing a generator that was dropped. When it gets to that is chance."""
+    task: Any = scopes.running_task()
+    return task is None or not inspect.iscoroutine(task.get_coro())
 
 
 def install(httpx: ModuleType) -> None:
@@ -68,6 +78,8 @@ def install(httpx: ModuleType) -> None:
             self._crossing.close()
             if self._live:
                 await self._live.aclose()
+            if not _is_collecting():
+                await boundary.active().deliver(self._crossing.handle, CLOSED, self._crossing.scope)
 
         def __del__(self) -> None:
             self._crossing.close()

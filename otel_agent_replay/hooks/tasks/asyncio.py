@@ -8,9 +8,10 @@ from typing import Any
 from otel_agent_replay.core import boundary, callers
 from otel_agent_replay.core import scope as scopes
 from otel_agent_replay.core.boundary import Read
+from otel_agent_replay.core.run import RETURNED
 from otel_agent_replay.hooks.patching import patch
 from otel_agent_replay.hooks.sleep import site_if_skippable
-from otel_agent_replay.hooks.tasks import spawn
+from otel_agent_replay.hooks.tasks import Job, spawn
 from otel_agent_replay.hooks.tasks.futures import InOrder, in_order, own_site, places_of
 
 
@@ -31,8 +32,35 @@ def install_uvloop(uvloop: ModuleType) -> None:
     patch(uvloop.Loop, "create_task")(_create_task)
 
 
+def install_anyio(to_thread: ModuleType) -> None:
+    @patch(to_thread, "run_sync")
+    async def run_sync(original: Any, func: Any, *args: Any, **options: Any) -> Any:
+        if (scope := scopes.current()) is None or scopes.running_task() is None:
+            return await original(func, *args, **options)
+        scope.latest_step = ""
+        try:
+            return await original(Job(func, scope, None), *args, **options)
+        except BaseException as error:
+            if not isinstance(error, Exception):  # Cancelled, so nothing is delivered.
+                scope.latest_step = ""
+            raise
+        finally:
+            if scope.latest_step:
+                await boundary.active().deliver(scope.latest_step, RETURNED, scope)
+
+
 def install(asyncio: ModuleType) -> None:
     patch(asyncio.BaseEventLoop, "create_task")(_create_task)
+
+    def wrap_future(original: Any, future: Any, **options: Any) -> Any:
+        """`to_thread` and `run_in_executor` end here."""
+        wrapped, scope = original(future, **options), getattr(future, "_otr_scope", scopes.MUTED)
+        if scope is scopes.MUTED or scopes.current() is None:
+            return wrapped
+        return boundary.active().deliver_job(wrapped, future, lambda: scope.latest_step, scope)
+
+    for module in (asyncio, asyncio.futures):
+        patch(module, "wrap_future")(wrap_future)
 
     @patch(asyncio, "sleep")
     async def sleep(original: Any, delay: float, result: Any = None) -> Any:

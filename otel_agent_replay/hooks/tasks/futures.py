@@ -17,6 +17,7 @@ def install_threads(threads: ModuleType) -> None:
     def submit(original: Any, self: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         job = as_job(function)
         future = original(self, job, *args, **kwargs)
+        future._otr_scope = getattr(job, "scope", scopes.MUTED)
         return named(future, job)
 
 

@@ -9,7 +9,7 @@ from otel_agent_replay.converter import showing
 from otel_agent_replay.core import values
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.core.message import Exchange, Message, Reply
-from otel_agent_replay.core.run import Run, Step
+from otel_agent_replay.core.run import Run, Step, order_without
 from otel_agent_replay.core.tree import FUNCTION_KINDS, Tree
 from otel_agent_replay.diff import fields, messages
 from otel_agent_replay.launcher import steps
@@ -82,7 +82,7 @@ def _set(edited: Edited, step: Step, path: list[str], new: Any) -> None:
     run, stale = edited.run, {child.index for child in Tree(edited.run.steps).beneath(step.index)}
     answered = with_answer(step, path[1:], new)
     run.steps = [answered if one is step else one for one in run.steps if one.index not in stale]
-    run.order = [turn for turn in run.order if (turn if isinstance(turn, int) else turn[0]) not in stale]
+    run.order = order_without(run.order, stale)
     edited.answers.append(step.index)
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from otel_agent_replay.core import scope as scopes
 from otel_agent_replay.core.boundary import END, Boundary, Call, Crossing, Phase, Read
-from otel_agent_replay.core.run import HTTP_KINDS, Step
+from otel_agent_replay.core.run import HTTP_KINDS, Delivery, Step
 from otel_agent_replay.core.scope import Scope
 from otel_agent_replay.core.values import Encoded
 from otel_agent_replay.player.crossings import Answered, Parked
@@ -100,6 +100,15 @@ class Tee(Boundary):
             site, seconds, _recorded(scope), lambda: self._player.sleep_async(site, seconds, _played(scope), perform)
         )
 
+    async def deliver(self, step: str, delivery: Delivery, scope: Scope) -> None:
+        played, _, recorded = step.partition(" ")
+        await self._player.deliver(played, delivery, _played(scope))
+        await self._recorder.deliver(recorded, delivery, _recorded(scope))
+
+    def deliver_job(self, future: Any, job: Any, step: Callable[[], str], scope: Scope) -> Any:
+        held = self._player.deliver_job(future, job, lambda: step().partition(" ")[0], _played(scope))
+        return self._recorder.deliver_job(held, job, lambda: step().partition(" ")[2], _recorded(scope))
+
     def print(self, data: bytes, scope: Scope, write: Callable[[bytes], object]) -> None:
         self._recorder.print(data, _recorded(scope), lambda data: self._player.print(data, _played(scope), write))
 
@@ -126,7 +135,7 @@ class _Watched(Crossing):
     """The recorder hears of each end first, since the player may end the process on it."""
 
     def __init__(self, call: Call, scope: Scope, played: Crossing, recorded: RecordedCrossing) -> None:
-        super().__init__(call, scope, recorded.id)
+        super().__init__(call, scope, recorded.id, f"{played.id} {recorded.id}")
         self._played, self._recorded = played, recorded
         self.performs, self.instead = played.performs, played.instead
         self.inner = _both(played.inner, recorded.inner)
