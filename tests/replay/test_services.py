@@ -63,11 +63,18 @@ def serving(project, *command, recorded=True):
 
 
 def post(url, text, **headers):
+    """Returns once the server has hung up. A run goes on after its last byte, and a stop would cut it short."""
     request = urllib.request.Request(
         url, json.dumps({"text": text}).encode(), {"Content-Type": "application/json", **headers}
     )
-    with urllib.request.urlopen(request, timeout=90) as response:
-        return response.read().decode()
+    with (
+        urllib.request.urlopen(request, timeout=90) as response,
+        socket.socket(fileno=os.dup(response.fileno())) as line,
+    ):
+        answer = response.read().decode()
+        line.settimeout(90)
+        assert line.recv(1) == b""
+        return answer
 
 
 @pytest.mark.slow
