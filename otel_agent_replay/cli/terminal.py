@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from otel_agent_replay.cli.stopping import interrupted_queries
 from otel_agent_replay.core.errors import OtrError
 from otel_agent_replay.core.printing import counted as counted
 from otel_agent_replay.core.printing import printable as printable
@@ -38,7 +39,8 @@ def progress_bar(label: str, total: int | None = None) -> Iterator[Callable[...,
 @contextmanager
 def reporting_errors() -> Iterator[None]:
     try:
-        yield
+        with interrupted_queries():
+            yield
     except OtrError as error:
         say(str(error))
         sys.exit(error.exit_status)

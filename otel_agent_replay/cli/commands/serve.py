@@ -1,14 +1,13 @@
 """`otr serve`"""
 
 import logging
-import signal
-import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 import click
 
+from otel_agent_replay.cli import stopping
 from otel_agent_replay.cli.options import store_option
 from otel_agent_replay.cli.terminal import say
 from otel_agent_replay.core import home
@@ -53,10 +52,9 @@ def command(
     """
     allocator.share_one_heap()
     logging.basicConfig(format="otr: %(message)s")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Drain, as for Ctrl-C.
     place = listening.place(host, Tokens(store), tls_cert, tls_key)
     settings = store, place, grpc_port, http_port, max_request_mib * 2**20
-    with suppress(KeyboardInterrupt), ExitStack() as stack:
+    with stopping.until_asked() as rest, ExitStack() as stack:
         if count > 1:
             addresses, check = stack.enter_context(workers.serving(count, *settings))
         else:
@@ -64,10 +62,10 @@ def command(
 
             addresses, check = stack.enter_context(serving(*settings)), lambda: None
         say(f"Receiving OTLP at {addresses.http} and {addresses.grpc} into {home.name(store)}")
-        _keep_taking_in(store, check)
+        _keep_taking_in(store, check, rest)
 
 
-def _keep_taking_in(store: Path, check: Callable[[], None]) -> None:
+def _keep_taking_in(store: Path, check: Callable[[], None], rest: Callable[[float], None]) -> None:
     last_complaint = None
     while True:
         check()
@@ -79,4 +77,4 @@ def _keep_taking_in(store: Path, check: Callable[[], None]) -> None:
                 say(f"Cannot take in the waiting spools, and will keep trying: {error}")
             last_complaint = str(error)
         allocator.give_back()
-        time.sleep(1)
+        rest(1)

@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 from duckdb import DuckDBPyRelation, IOException
 
+from otel_agent_replay.cli import stopping
 from otel_agent_replay.cli.options import store_option
 from otel_agent_replay.cli.outputs import STDOUT, output_option, writing
 from otel_agent_replay.cli.terminal import printable, say
@@ -40,11 +41,12 @@ def command(query: str, form: str | None, output: Path, store: Path) -> None:
     if query == "-":
         query = _read_query()
     take_in(store)
-    relation = Reader(store).sql(query)
+    reader = Reader(store)
+    relation = reader.sql(query)
     audit.record(store, "query", query=query)
     if not (layout.check_version(store) or store.exists()):
         say(f"There is no store at {home.name(store)}, so the views are empty. Give --store another.")
-    with explaining_errors():
+    with stopping.on_ctrl_c(reader.interrupt), explaining_errors():
         if form == "parquet":
             _save_parquet(relation, output)
             return

@@ -1,15 +1,13 @@
 """`otr tail`"""
 
 import json
-import time
-from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import click
 
-from otel_agent_replay.cli import trees
+from otel_agent_replay.cli import stopping, trees
 from otel_agent_replay.cli.options import store_option
 from otel_agent_replay.cli.terminal import say
 from otel_agent_replay.converter.gists import as_text
@@ -31,14 +29,14 @@ def command(service: str | None, conversation: str | None, in_json: bool, store:
     take_in(store)
     follower = Follower(store)
     audit.record(store, "tail")
-    say(f"Waiting for steps in {home.name(store)}.")
-    with suppress(KeyboardInterrupt):
+    with stopping.until_asked() as rest:
+        say(f"Waiting for steps in {home.name(store)}.")
         while True:
             take_in(store)
             for step in follower.news():
                 if service in (None, step["service"]) and conversation in (None, step["conversation_id"]):
                     click.echo(json.dumps(step, default=datetime.isoformat) if in_json else _line(step))
-            time.sleep(_PAUSE_SECONDS)
+            rest(_PAUSE_SECONDS)
 
 
 def _line(step: dict[str, Any]) -> str:
