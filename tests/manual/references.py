@@ -25,6 +25,7 @@ def commands_page():
                 ("1", "Diverged, different, tampered with, or a finding"),
                 ("2", "Wrong usage, or bad input"),
                 ("3", "The recording cannot support what was asked"),
+                ("130", "Cut short by Ctrl-C. `otr serve`, `ui` and `tail` run until then, and exit with 0."),
             ],
         ),
         _table(("Command", "Does"), index),
