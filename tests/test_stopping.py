@@ -77,3 +77,30 @@ def test_ctrl_c_ends_a_query_and_leaves_no_file(project, query):
     assert sql.returncode == 128 + signal.SIGINT
     assert "Traceback" not in complaints
     assert not list(project.folder.rglob("rows.csv"))
+
+
+@pytest.mark.parametrize("moment", ["call", "return"], ids=["just before", "just after"])
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_a_signal_around_the_agents_start_reaches_it(project, name, moment):
+    project.agent(f"""
+        import signal, subprocess, sys
+        from otel_agent_replay.cli import main
+
+        def interrupt(frame, event, _):
+            if event == "{moment}" and frame.f_code is subprocess.Popen.__init__.__code__:
+                if frame.f_locals["args"][0] == "sleep":
+                    signal.raise_signal(signal.{name})
+
+        signal.signal(signal.{name}, signal.SIG_DFL)
+        sys.setprofile(interrupt)
+        main(["run", "sleep", "20"])
+    """)
+    stopped = project.run("python", "agent.py", status=-signal.Signals[name])
+
+    assert "sleep started no Python" in stopped.stderr  # So the launcher lived to see the agent's end.
+
+
+def test_a_signal_that_the_caller_ignores_is_ignored_by_the_agent(project):
+    project.agent("import signal; print(signal.getsignal(signal.SIGHUP).name)")
+
+    assert project.run("nohup", *OTR, "run", "python", "agent.py").stdout == "SIG_IGN\n"

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import signal
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,12 +10,10 @@ from typing import IO, Any
 from otel_agent_replay import _startup
 from otel_agent_replay.core import home as homes
 from otel_agent_replay.core.errors import OtrError
-from otel_agent_replay.launcher import commands
+from otel_agent_replay.launcher import commands, signals
 from otel_agent_replay.project.settings import Settings
 from otel_agent_replay.recorder.recording import Recording
 from otel_agent_replay.store import layout
-
-_PASSED_ON = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 
 
 @dataclass(slots=True)
@@ -41,32 +38,17 @@ def record(
     recording = Recording(home, command, settings, endpoint, seed)
     environment = _startup.child_environment(dict(os.environ))
     environment |= {_startup.SPOOL_VARIABLE: str(recording.spool.folder), "PYTHONHASHSEED": seed}
-    try:
-        agent = subprocess.Popen(command, env=environment, stdout=stdout, close_fds=False)
-    except OSError as error:
-        recording.discard()
-        raise OtrError(f"Cannot start {command[0]}: {error.strerror}. Check that it is a program.") from None
-    handlers = {number: signal.signal(number, lambda number, _: _pass_on(agent, number)) for number in _PASSED_ON}
-    recording.settle_in()
-    status = agent.wait()
-    for number, handler in handlers.items():
-        signal.signal(number, handler)
+    with signals.passed_on() as pass_on_to:
+        try:
+            agent = subprocess.Popen(command, env=environment, stdout=stdout, close_fds=False)
+        except OSError as error:
+            recording.discard()
+            raise OtrError(f"Cannot start {command[0]}: {error.strerror}. Check that it is a program.") from None
+        pass_on_to(agent)
+        recording.settle_in()
+        status = agent.wait()
     trace_id = recording.latest_trace_id()
     recording.end(status)
     delivered = not endpoint or recording.await_delivery()
     recording.spool.close()
     return Recorded(status, trace_id or recording.trace_id, trace_id is not None, delivered)
-
-
-def _pass_on(agent: "subprocess.Popen[bytes]", number: int) -> None:
-    # A terminal has sent Ctrl-C to the agent already, and a second one would cut its clean-up short.
-    if number not in (signal.SIGINT, signal.SIGQUIT) or not _has_the_terminal():
-        agent.send_signal(number)
-
-
-def _has_the_terminal() -> bool:
-    try:
-        with open("/dev/tty", "rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False
