@@ -11,6 +11,7 @@ from typing import Any
 
 from otel_agent_replay._agent.hooks import imports
 from otel_agent_replay._agent.hooks.patching import patch
+from otel_agent_replay.model import scope as scopes
 
 # Each signal's module, its exporter, and the names that the SDK's versions have for the result of an export.
 _OTLP = (
@@ -24,7 +25,7 @@ def confine_listeners(directory: Path, ports: list[int], on_bound: Callable[[Any
     """Bind servers to one of `ports`, or to any free one, on the loopback interface.
 
     The real server may hold the usual port, and real clients must not reach a replay. `on_bound` is called with each
-    socket and the address that it asked for.
+    of the agent's sockets and the address that it asked for.
     """
 
     def move_listeners(socket: ModuleType) -> None:
@@ -38,7 +39,8 @@ def confine_listeners(directory: Path, ports: list[int], on_bound: Callable[[Any
                 original(self, str(directory / hashlib.sha256(os.fsencode(address)).hexdigest()[:12]))
             else:
                 original(self, address)
-            on_bound(self, address)
+            if scopes.current() is not None:  # A muted one is a hook's own, such as the stand-in for a database.
+                on_bound(self, address)
 
     def move_temporary_directory(process: ModuleType) -> None:
         """Move the directory in which multiprocessing keeps the sockets between its processes."""
