@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -28,6 +29,10 @@ class Handover(NamedTuple):
     variables_from_parent: tuple[str, ...] = ()
     # What it prints goes to its parent or to a file, and not to the run's stdout.
     is_stdout_captured: bool = False
+    # A shell or a launcher is between it and its parent. A replay runs neither, since it cannot check what they do.
+    is_wrapped: bool = False
+    # When the run's first process started.
+    started_ns: int = time.time_ns()
     # In a replay, how far the program before an exec got in the recorded order.
     turns_passed: int = 0
 

@@ -52,7 +52,9 @@ class ChangedCode:
 
     def obstacle(self, step: Step, call: IncomingCall) -> str:
         """Return why running the body would prove nothing or be unsafe, or "" if it can run."""
-        for inner in (step, *self.tree.descendants(step.index)):
+        for inner in (step, *self.tree.descendants(step.index, in_skipped_commands=False)):
+            if inner.kind == "process" and not self.tree.runs_again(inner):
+                continue
             if inner.unhooked:
                 return f"it uses {inner.unhooked[0]}, whose traffic was not recorded"
             if library := self._native_writers.get(inner.index):

@@ -12,6 +12,10 @@ from otel_agent_replay.model.scope import CHILD_PREFIX
 FUNCTION_KINDS = ("tool", "retrieval", "human")
 # The unhooked client of a socket to a Python command. It needs no recording if that command runs again.
 CHILD_SOCKET = "zmq (to a child process)"
+# Listed among a command's unhooked clients if its Python had a wrapper, so that a replay does not run it.
+WRAPPER = "a shell or a launcher"
+# The source of such a Python's reads of its environment, which the wrapper may have changed from the run's.
+WRAPPED_VARIABLE = "variable"
 _MAX_STEPS_LISTED = 20
 
 
@@ -34,13 +38,14 @@ class Tree:
                 return
             index = step.parent
 
-    def descendants(self, index: int) -> Iterator[Step]:
-        """Yield a step's descendants, depth first."""
+    def descendants(self, index: int, *, in_skipped_commands: bool = True) -> Iterator[Step]:
+        """Yield a step's descendants, depth first. What a skipped command did matters to no replay of that step."""
         stack = self._children[index][::-1]
         while stack:
             step = stack.pop()
             yield step
-            stack += [child for child in self._children[step.index][::-1] if child.index > step.index]
+            if in_skipped_commands or step.kind != "process" or self.runs_again(step):
+                stack += [child for child in self._children[step.index][::-1] if child.index > step.index]
 
     def runs_again(self, step: Step) -> bool:
         """Return whether a replay runs a step's body.
@@ -54,7 +59,8 @@ class Tree:
         if step.kind not in FUNCTION_KINDS:
             return step.kind == "agent"
         if step.index not in self._runs_again:
-            is_sub_agent = step.kind == "tool" and any(map(_shows_a_sub_agent, self.descendants(step.index)))
+            inner = self.descendants(step.index, in_skipped_commands=False)
+            is_sub_agent = step.kind == "tool" and any(map(_shows_a_sub_agent, inner))
             ending = [step.function.output, step.function.items, step.error]
             is_opaque = step.outcome != "cancelled" and values.has_opaque(ending)
             self._runs_again[step.index] = step.reruns or is_sub_agent or is_opaque

@@ -14,7 +14,7 @@ from otel_agent_replay.model.journal import Blocked, CodeChanged, Event, Sources
 from otel_agent_replay.model.plan import ForkPlan
 from otel_agent_replay.model.records import NoteSource
 from otel_agent_replay.model.run import CHANGED_BY_RUN, INHERITED, NATIVE_WRITE, Run, Step
-from otel_agent_replay.model.tree import Tree
+from otel_agent_replay.model.tree import WRAPPED_VARIABLE, Tree
 from otel_agent_replay.project import paths, settings, versions
 from otel_agent_replay.redact.credentials import PLACEHOLDER
 from otel_agent_replay.redact.placeholder_matcher import PlaceholderMatcher
@@ -159,7 +159,7 @@ class ProjectChanges:
             if step.kind == "process" and step.index not in current and isinstance(step.function.input, dict):
                 arguments = commands.arguments_of(step.function.input, step.details)
                 named = commands.named_files(arguments, self.root, is_source, listing, is_implied=is_implied)
-                first_steps = {file: step for file in named if file in changed} | first_steps
+                first_steps = {file: step for file in (*named, *step.tracked_files) if file in changed} | first_steps
         return first_steps
 
     def _unrecorded_changes(self) -> set[str]:
@@ -193,7 +193,9 @@ class ProjectChanges:
 
     def _edited_variables(self) -> Iterator[tuple[str, str]]:
         """Yield (file, name) for each variable that the agent read and that an edit to a dotenv file has changed."""
-        recorded = {name: value for name, value in self._run.environment.items() if PLACEHOLDER not in (value or "")}
+        wrapped = {reads.site: reads.values[-1] for reads in self._run.reads if reads.source == WRAPPED_VARIABLE}
+        variables = self._run.environment | wrapped
+        recorded = {name: value for name, value in variables.items() if PLACEHOLDER not in str(value)}
         if not recorded:
             return
         for file in self._edited_since_recording(_DOTENV_FILES):

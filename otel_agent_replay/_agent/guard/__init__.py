@@ -26,7 +26,14 @@ class Guard:
         self._local = threading.local()
 
     def install(self, on_bound: Callable[[Any, Any], None]) -> None:
-        from otel_agent_replay._agent.guard import audit, database_callbacks, file_operations, groups, network
+        from otel_agent_replay._agent.guard import (
+            audit,
+            database_callbacks,
+            file_operations,
+            generated_code,
+            groups,
+            network,
+        )
         from otel_agent_replay._agent.guard.scratch import Scratch, redirect_tmpdir
 
         sys.dont_write_bytecode = True
@@ -35,6 +42,7 @@ class Guard:
         redirect_tmpdir(self._directory)
         scratch = Scratch(str(self._directory), self._plan.overlays, self._note_write)
         file_operations.redirect(scratch)
+        generated_code.redirect(scratch)
         network.confine_listeners(self._directory, self._plan.ports, on_bound)
         groups.watch(self._directory)
         database_callbacks.watch(lambda name: self._journal.write_once(events.NativeAccess("callback", name)))

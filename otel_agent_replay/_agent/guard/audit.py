@@ -116,6 +116,10 @@ def install(
         if handover.VARIABLE not in (rest[-1] or ()):
             check_process(program, arguments)
 
+    def check_system(line: Any) -> None:
+        if not os.fsdecode(line).startswith(f"export {handover.VARIABLE}="):
+            check_process(line)
+
     def check_signal(pid: int, signal: int) -> None:
         try:
             is_ours = signal == 0 or pid == 0 or os.getsid(abs(pid)) == os.getsid(0) or _is_child(abs(pid))
@@ -138,7 +142,7 @@ def install(
         "socket.gethostbyname": check_lookup,
         "subprocess.Popen": check_start,
         "os.posix_spawn": check_start,
-        "os.system": check_process,
+        "os.system": check_system,
         "os.exec": check_start,
         "os.kill": check_signal,
         "os.killpg": check_signal,

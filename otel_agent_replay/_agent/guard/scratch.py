@@ -89,6 +89,13 @@ class Scratch:
         location = self._find(real := self._resolve(path, follow))
         return path if location == real and not os.getcwd().startswith(self._files) else location
 
+    def copy_of(self, path: str) -> str | None:
+        """Return the scratch copy of a file or a directory, if it has one. The hooks do not see this lookup."""
+        with self.passthrough(), scopes.muted():
+            if not isdir(self._files):
+                return None
+            return copy if lexists(copy := self._files + self._resolve(path, True)) else None
+
     def to_write(self, path: str, *, keep: bool = True, follow: bool = True) -> str:
         """Return the path at which to change `path`. With `keep`, its current content is copied there first."""
         if path in _HARMLESS or (real := self._resolve(path, follow)).startswith(f"{self._directory}/"):

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+from otel_agent_replay._agent import handover
 from otel_agent_replay._agent.boundary import END, ActiveCall, Phase
 from otel_agent_replay._agent.hooks import writes
 from otel_agent_replay._agent.recorder import faults
@@ -162,7 +163,11 @@ class RecordedCall(ActiveCall):
             if not run.trace_id_fixed and (host := _host_span()):
                 run.trace_id = host[0]
             run.trace_id_fixed = True
-            run.is_agent_run |= call.kind in AGENT_KINDS
+            if not run.is_agent_run and call.kind in AGENT_KINDS:
+                run.is_agent_run = True
+                if handover.received.is_command:  # It may be killed, and note nothing at its end.
+                    with scopes.muted():
+                        self._state.code.note_project(self.scope)
             if run.is_agent_run or call.setup:  # Later runs reuse a connection, and need its set-up.
                 self._writer.commit(run.id)
         record: Begin = {

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from otel_agent_replay._agent import handover
 from otel_agent_replay._agent.recorder.keyed_digests import KeyedDigests
 from otel_agent_replay._agent.recorder.record_writer import RecordWriter
 from otel_agent_replay.fingerprints import commands, languages, literals, sources
@@ -148,9 +149,21 @@ class CodeTracker:
     def _note(self, scope: Scope, digests: dict[str, str]) -> None:
         noted = self._noted_by_run.setdefault(scope.run.id, {})
         changed = {key: digest for key, digest in (digests | self._stale_digests).items() if noted.get(key) != digest}
+        if handover.received.is_command:
+            changed = {key: digest for key, digest in changed.items() if not self._is_generated(key)}
+            for key in changed:  # If a replay skips the command, its output is stale once one of these changes.
+                self._writer.note(scope.for_step(handover.received.step), NoteSource.TRACKED_FILE, key, None)
         if changed:
             noted.update(changed)
             self._writer.note(scope, NoteSource.SOURCES, "", self._keyed.of_files(changed))
+
+    def _is_generated(self, key: str) -> bool:
+        """Whether a command's file is the run's own output, and so no source."""
+        try:
+            is_new = os.stat(sources.path_of(key, self._root)).st_ctime_ns > handover.received.started_ns
+        except OSError:
+            is_new = True
+        return is_new and key not in self._tracked_files()
 
     def _digest(self, key: str) -> str:
         path, version = sources.path_of(key, self._root), None

@@ -21,7 +21,7 @@ from otel_agent_replay.model.call import Call
 from otel_agent_replay.model.records import Begin, End, NoteSource, Process, format_source, new_span_id, payload_parts
 from otel_agent_replay.model.run import HTTP_KINDS, RETURNED, Delivery, FileChange, Run, Step
 from otel_agent_replay.model.scope import RunHandle, Scope
-from otel_agent_replay.model.tree import CHILD_SOCKET
+from otel_agent_replay.model.tree import CHILD_SOCKET, WRAPPED_VARIABLE, WRAPPER
 from otel_agent_replay.project import paths, versions
 from otel_agent_replay.redact import secrets
 from otel_agent_replay.spool.writer import SpoolWriter
@@ -46,6 +46,9 @@ class Recorder(Boundary):
         if handover.received.is_command:  # Most commands never ask a model, and their stderr is the agent's input.
             self.writer.defer(handover.received.run_id, always=True)
             faults.silence()
+            if handover.received.is_wrapped:
+                command = Scope(RunHandle(handover.received.run_id), handover.received.step)
+                self.writer.note(command, NoteSource.UNHOOKED, WRAPPER, None)
         else:
             self._write_process_record()
         if not is_child:
@@ -188,7 +191,8 @@ class Recorder(Boundary):
     @suppress_errors
     def _note_variable(self, scope: Scope, name: str, value: str | None) -> None:
         is_allowed = not self.writer.policy.allow.isdisjoint((name, value))
-        self.writer.note(scope, NoteSource.ENV, name, value if is_allowed else secrets.redact_variable(name, value))
+        source = WRAPPED_VARIABLE if handover.received.is_wrapped else NoteSource.ENV
+        self.writer.note(scope, source, name, value if is_allowed else secrets.redact_variable(name, value))
 
     @suppress_errors
     def _note(self, scope: Scope, source: str, site: str, value: Any) -> None:

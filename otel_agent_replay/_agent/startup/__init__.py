@@ -47,7 +47,9 @@ def from_environment() -> None:
     # The reloader of Flask's or Django's development server has started the same program again.
     is_reloaded = "true" in (os.environ.get("WERKZEUG_RUN_MAIN"), os.environ.get("RUN_MAIN"))
     is_worker |= is_reloaded and os.environ[_FIRST_PID_VARIABLE] == str(os.getppid())
-    is_worker |= handover.receive()
+    # Our own command starts recordings and replays, and must not take part in one.
+    is_otr = "otel_agent_replay" in sys.orig_argv or os.path.basename("".join(sys.orig_argv[1:2])) == "otr"
+    is_worker |= handover.receive() and not is_otr
     if "multiprocessing.resource_tracker import" in arguments:
         return
     if directory := os.environ.get("OTR_REPLAY"):

@@ -7,7 +7,7 @@ import select
 import stat
 import sys
 import threading
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
@@ -27,22 +27,9 @@ from otel_agent_replay.model.scope import Scope
 # A stream is a descriptor that the agent passed, or one of these.
 INHERITED, PIPED_OR_DISCARDED = -1, -2
 _MAX_INPUT_TEXT_BYTES = 2**16
-_STARTUP_DIRECTORY = os.path.join("otel_agent_replay", "_agent", "startup", "site")
 
 # A daemon may outlive the agent and would get SIGPIPE. This shell takes over the pipe when its stdin closes.
 _FALLBACK_READER = "read _; exec cat <&2 2>/dev/null"
-
-
-def without_recorder(environment: Mapping[Any, Any] | None) -> Any:
-    """Remove our start-up code from a child's environment. A Python that it starts in turn is not recorded."""
-    variables = os.environ if environment is None else environment
-    directories = os.fsdecode(variables.get("PYTHONPATH", "")).split(os.pathsep)
-    others = [directory for directory in directories if not directory.endswith(_STARTUP_DIRECTORY)]
-    if others == directories or "OTR_REPLAY" in variables:
-        return environment
-    removed = "PYTHONPATH", "OTR_SPOOL", "OTR_FIRST_PROCESS"
-    remaining = {name: variables[name] for name in variables if name not in removed}
-    return remaining | ({"PYTHONPATH": os.pathsep.join(others)} if others else {})
 
 
 class Launch:
@@ -115,13 +102,22 @@ class Launch:
                 self._echo = Echo(self._active_call.scope.for_step(self._active_call.id))
                 self.stdout = self._echo.write_end
                 self.stderr = self.stdout if is_joined else self.stderr
-        return without_recorder(self._environment) if self._call.obstacle else self._hand_over()
+        # In a replay, the guard lets a command start if it has a handover.
+        if handover.replay_directory() and self._active_call.rerun_command is None:
+            return self._environment
+        return self._hand_over()
 
     def _hand_over(self) -> dict[str, str]:
-        """Return the environment in which a Python command's own calls become children of its step."""
+        """Return the environment in which the calls of a Python that the command runs become children of its step."""
         active_call, inherited = self._active_call, dict(os.environ)
-        boundary.active().before_handoff(active_call.scope)
-        scope = active_call.scope.for_step(active_call.id).spawn("python", in_child=True)
+        is_wrapped = bool(self._call.obstacle) or handover.received.is_wrapped
+        if is_wrapped and handover.received.is_command and not active_call.scope.run.is_agent_run:
+            # This process is only one more wrapper, and its own steps may never be written.
+            parent = scopes.process_scope().for_step(handover.received.step)
+        else:
+            boundary.active().before_handoff(active_call.scope)
+            parent = active_call.scope.for_step(active_call.id)
+        scope = parent.spawn("python", in_child=True)
         scope.step_index = active_call.rerun_command or 0
         passed = inherited if self._environment is None else self._environment
         passed = {os.fsdecode(name): os.fsdecode(value) for name, value in passed.items()}
@@ -129,9 +125,11 @@ class Launch:
         is_piped = self._stdin not in (INHERITED, 0) or handover.received.is_stdin_from_parent
         base = handover.Handover(
             is_command=True,
-            is_stdin_from_parent=is_piped,
+            is_stdin_from_parent=is_piped or is_wrapped,
             variables_from_parent=tuple(changed),
             is_stdout_captured=self.stdout not in (INHERITED, 1) or handover.received.is_stdout_captured,
+            is_wrapped=is_wrapped,
+            started_ns=handover.received.started_ns,
         )
         return handover.environment(passed, scope, base)
 

@@ -65,12 +65,12 @@ def describe_command(command: Iterable[Any], *, shell: bool, cwd: Any = None, ex
 
 
 def describe_launch(command: Sequence[Any], environment: Any, *, shell: bool, cwd: Any, executable: Any) -> Call:
-    """Like `describe_command`, for an API through which a Python command can join the run."""
+    """Like `describe_command`, but a command that goes straight to Python can run again in a replay."""
     call = describe_command(command, shell=shell, cwd=cwd, executable=executable)
     argv = list(map(os.fsdecode, command))
     if shell:  # Only a line that does nothing but start one program.
         argv = shlex.split(argv[0]) if executable is None and re.fullmatch(_PLAIN_LINE, argv[0]) else []
-    if argv and "otel_agent_replay" not in argv and os.path.basename(argv[0]) != "otr":
+    if argv:
         program, directory = os.fsdecode(executable or argv[0]), os.fsdecode(cwd or ".")
         search_path = [""] if os.sep in program else os.get_exec_path(environment)
         candidates = (os.path.join(directory, entry, program) for entry in search_path)

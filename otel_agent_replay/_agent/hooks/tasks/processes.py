@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
+from otel_agent_replay._agent import boundary
 from otel_agent_replay._agent.hooks.patching import patch
 from otel_agent_replay._agent.hooks.tasks import Job, as_job, spawn
 from otel_agent_replay._agent.hooks.tasks.futures import agent_call_site, tag_with_task, timed_outcome
@@ -16,7 +17,8 @@ def install(process: ModuleType) -> None:
     @patch(process.BaseProcess, "start")
     def start(original: Any, self: Any) -> None:
         """Start the process inside its own scope, which a forked child inherits."""
-        spawned = spawn(in_child=True)
+        if spawned := spawn(in_child=True):
+            boundary.active().before_handoff(spawned[0])
         with scopes.using(spawned[0] if spawned else scopes.MUTED):
             original(self)
 

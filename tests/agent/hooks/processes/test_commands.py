@@ -13,7 +13,7 @@ FRESH = 'echo ran >> "$EFFECTS_FILE"; od -An -N4 -tx4 /dev/urandom'
 print(run(FRESH + "; echo $$ >&2; exit 3", shell=True, capture_output=True, text=True))
 print(subprocess.check_output(["head", "-c", "9", "/dev/urandom"]))
 print(len(run(["cat"], input=b"x" * 300_000, stdout=PIPE).stdout))
-run(["env", sys.executable, "-c", "import sys; assert 'otel_agent_replay' not in sys.modules"], check=True)
+run(["env", sys.executable, "-c", "import os; assert 'OTR_HANDOVER' not in os.environ"], check=True)
 print(os.popen(FRESH).read(), os.system(FRESH + "; exit 2"), run(FRESH, shell=True).returncode)
 try:
     run(["no-such-program"])

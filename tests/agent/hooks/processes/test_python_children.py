@@ -184,3 +184,96 @@ def test_a_command_with_an_environment_of_its_own_writes_no_bytecode_in_a_replay
 
     assert with_worker.replay("--isolation", "guard").report["verdict"] == "identical"
     assert not cache.exists()
+
+
+def test_os_system_runs_a_python_command_again(with_worker, replay, isolation):
+    with_worker.edit("worker.py", "sys.stdin.readline().strip()", "sys.argv[1]")
+    with_worker.agent("print(os.system('python worker.py Plan'))")
+    recorded = with_worker.record()
+
+    with_worker.edit("worker.py", "import time", "import time\nUNUSED = 1")
+    assert replay(isolation=isolation[1]).stdout == recorded.stdout
+    with_worker.edit("worker.py", "buy milk", "buy silk")
+    assert replay(isolation=isolation[1], status=1).report["divergences"][0]["step"] == 2
+
+
+def test_a_python_behind_a_wrapper_is_recorded_and_does_not_run_again(project, replay):
+    # Nothing that the commands name shows which files these are.
+    project.write("prompts/first.txt", "buy milk")
+    project.write(".env", "TONE=dry")
+    project.write(
+        "site-packages/planner.py",
+        PRELUDE
+        + """
+sys.path.append("plans")
+import dotenv, words
+dotenv.load_dotenv(".env")
+print(ask(f"{words.VERB} {words.tone()} {sys.stdin.read()} {open('prompts/first.txt').read()}"))
+""",
+    )
+    project.write(
+        "plans/words.py", "import os\nVERB = 'Plan'\ndef tone(): return os.environ['TONE'] + os.getenv('MODE')"
+    )
+    launch = f"MODE=wrapped PYTHONPATH=$PYTHONPATH:site-packages exec {sys.executable}"
+    write_program(project, "shims/python", f'#!/bin/sh\necho ran >> effects\n{launch} "$@"')
+    project.write("relay.py", "import os\nos.system('echo Three | shims/python -m planner')")
+    project.agent("""
+        import subprocess
+        import otel_agent_replay as otr
+
+        @otr.tool
+        def plan():
+            return subprocess.run(["shims/python", "-m", "planner"], input=b"Two", capture_output=True).stdout
+
+        print(os.getenv("MODE"), flush=True)
+        os.system("echo One | shims/python -m planner | tr a-z A-Z")
+        print(plan(), flush=True)
+        subprocess.run([sys.executable, "relay.py"])
+        os.system("echo 'import os; os.getenv(\\"HOME\\")' > made.py && python made.py; rm made.py")
+    """)
+    project.write(".gitignore", "site-packages\neffects\n.otr\n__pycache__")
+    project.run("sh", "-c", "git init -q && git add . && git -c user.name=A -c user.email=a@b.c commit -qm Start")
+    project.round_trip(replay=replay)
+
+    steps = [(step["kind"], step["parent"]) for step in project.show()["steps"]]
+    assert [steps[parent - 1][0] for kind, parent in steps if kind == "model"] == ["process"] * 3
+    project.edit("agent.py", "    return subprocess", "    unused = 1\n    return subprocess")
+    assert replay().report["verdict"] == "identical"
+    for file, old, new in [
+        ("prompts/first.txt", "milk", "silk"),
+        ("plans/words.py", "Plan", "Skip"),
+        (".env", "dry", "wet"),
+    ]:
+        project.edit(file, old, new)
+        assert file in replay(status=3).stderr
+        project.edit(file, new, old)
+
+
+GENERATING = """
+import subprocess, tempfile
+
+def run(directory, *command):
+    with open(f"{directory}/words.py", "w") as file:
+        file.write("PROMPT = 'buy milk'")
+    with open(f"{directory}/made.py", "w") as file:
+        file.write(f"#!{sys.executable}\\n{PRELUDE}\\nimport words\\n")
+        file.write("print(ask(words.PROMPT), open('out', 'w').write(__name__))\\n1 / 0")
+    os.chmod(f"{directory}/made.py", 0o755)
+    done = subprocess.run(command, cwd=directory, capture_output=True)
+    print(done.returncode, done.stdout, done.stderr.rpartition(b"made.py")[2])
+
+run(".", sys.executable, "made.py")
+with tempfile.TemporaryDirectory() as temporary:
+    run(temporary, sys.executable, f"{temporary}/made.py")
+    run(temporary, "./made.py")
+"""
+
+
+def test_a_generated_script_runs_again(project, replay, isolation):
+    project.agent(f"PRELUDE = {PRELUDE!r}\n{GENERATING}")
+    recorded = project.record()
+    (project.folder / "made.py").unlink()
+    project.write("words.py", "PROMPT = 'left by a later run'")
+
+    replayed = replay(isolation=isolation[1])
+    assert (replayed.stdout, replayed.report["verdict"]) == (recorded.stdout, "identical")
