@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeVar
 
 from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.model.call import Call
+from otel_agent_replay.model.checks import CHECK, Check
 from otel_agent_replay.model.run import Delivery, FileChange
 from otel_agent_replay.model.scope import Scope
 
@@ -189,6 +190,12 @@ class Boundary(ABC):
     @abstractmethod
     def unhooked_call(self, client: str, scope: Scope) -> None:
         """Report an imminent external call that no hook covers. A replay raises `PermissionError`."""
+
+    def check(self, check: Check, scope: Scope) -> str:
+        """Return the outcome that the agent sees for a check of a credential. One that passed is recorded as a read."""
+        if check.outcome:
+            self.read(Read(CHECK, check.method, incidental=True), scope, lambda: list(check))
+        return check.outcome
 
     def recorded_servers(self) -> Set[str] | None:
         """Return the addresses to which a replay may pretend to connect, or None if connections are real."""

@@ -139,6 +139,15 @@ class CredentialsDiffer(Event):
     credentials: list[str]
 
 
+class CheckPassed(Event):
+    """A request's credentials passed a check, such as of a signature."""
+
+    # Its method, number, key, content and outcome, as in a read of the source `check`.
+    check: Sequence[Any]
+    # Whether it got the outcome of the recorded check in its position, which may have been of something else.
+    is_assumed: bool = False
+
+
 class CredentialsFilesOpened(Event):
     """The credentials files, in the project or mounted, that a process had tried to open when it ended."""
 

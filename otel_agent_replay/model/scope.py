@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import Any
 
 _MAX_TASK_NAME_LENGTH = 100
 # Starts the name of a task that runs in a child process.
@@ -30,6 +31,8 @@ class RunHandle:
     is_agent_run: bool = True
     # (step, path) of files that hold only what the agent's own code wrote, which a replay writes again.
     files_written: set[tuple[str, str]] = field(default_factory=set)
+    # For a request, what the hooks know about the checks of its credentials.
+    checks: Any = None
 
 
 @dataclass(slots=True, eq=False, repr=False)

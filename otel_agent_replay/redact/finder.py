@@ -53,13 +53,14 @@ class Finder:
         return changes
 
     def _known(self) -> list[dict[str, tuple[str, str]]]:
-        sent, short = secrets.sent.known, secrets.short_passwords.known
-        return [secrets.from_environment.known, secrets.issued.known, sent, short, self._seen.known]
+        sent, short, presented = secrets.sent.known, secrets.short_passwords.known, secrets.presented.known
+        return [presented, secrets.from_environment.known, secrets.issued.known, sent, short, self._seen.known]
 
     def known_secrets(self) -> set[str]:
         """Return the values that are redacted wherever they appear, except CSRF tokens and what may be data."""
-        values = {value for known in self._known() for kind, value in known.values() if kind != names.POSSIBLE_SECRET}
-        return values.difference(list(secrets.csrf_tokens))
+        entries = (entry for known in self._known()[1:] for entry in known.values())
+        values = {value for kind, value in entries if kind != names.POSSIBLE_SECRET}
+        return values.difference(list(secrets.csrf_tokens)).union(list(secrets.given_out))
 
     def _clean_texts(self) -> set[int]:
         """Return the hashes of texts known to be clean, since each prompt repeats the history.
@@ -116,6 +117,10 @@ class Finder:
         is_redacted = placeholders.ANY_PLACEHOLDER.fullmatch(value) if kind == "field" else PLACEHOLDER in value
         if not value or value in self.policy.allow or is_redacted:
             return value
+        if kind != "field" and placeholders.has_stand_in(clean := secrets.without_presented(value)):
+            return value if clean == value else clean
+        if entry := secrets.presented.known.get(value):
+            return value if entry[1] == value else entry[1]
         for known in (credentials.known_values, secrets.issued.known, secrets.sent.known, self._seen.known):
             if entry := known.get(value):
                 return value if entry[0] in self.policy.allow else placeholders.make(*entry)
@@ -138,7 +143,10 @@ class Finder:
             if values.known:
                 yield from self._redact_known(values, text)
         in_base64: list[tuple[bool, Edit]] = []
-        for word in builtin_rules.long_words(text):
+        long_words = list(builtin_rules.long_words(text))
+        if long_words and secrets.presented.known:
+            yield from _find_presented(text, long_words)
+        for word in long_words:
             if self.policy.secrets and (tokens := builtin_rules.find_tokens(text, *word)):
                 yield from self._redact_hits(text, tokens, remember=False)
             for base64 in encoded.find_base64(text, *word) if depth < _MAX_BASE64_DEPTH else ():
@@ -191,6 +199,13 @@ class Finder:
             is_secret = True
         if changes:
             yield is_secret, (start, end, encoded.encode_base64_like(text[start:end], edits.apply(inner, changes)))
+
+
+def _find_presented(text: str, long_words: list[tuple[int, int]]) -> Iterator[Edit]:
+    """Yield the edits for what callers presented. There are many such values, and few texts have so long a word."""
+    candidates = " ".join(text[start : end + 2] for start, end in long_words if end - start >= 22)
+    if candidates and any(secrets.presented.find(candidates)):
+        yield from ((start, end, new) for start, end, _, new in secrets.presented.find(text) if new != text[start:end])
 
 
 def _split_objects(document: str) -> list[str]:

@@ -52,6 +52,9 @@ _NOT_A_CREDENTIAL = lazy_regex.pattern(
     r"|hash|md5|sha\d+|env|stdin|length|limit|size|count|ttl|timeout|expiry|expires|at|ms|seconds|minutes|hours|days)"
 )
 _SIGNATURE = lazy_regex.pattern(r"(?:.*_)?(?:signature(?:_256)?|sig|hmac)|x_(?:amz|goog)_(?:credential|security_token)")
+_SESSION_COOKIE = lazy_regex.pattern(r"(?i)sess|sid|auth|login|remember|[cx]srf|ticket|nonce|otp|sso|pin\b|code$")
+# A few words or small numbers, as in `eu-west-1`, `en_US` or `Europe/Berlin`.
+_PLAIN_COOKIE = lazy_regex.pattern(r"(?:(?:[A-Z]?[a-z]{1,12}+\d?|[A-Z]{1,5}+|\d{1,5}+)(?:[-_./:,|+ ]|%2[0CF]|$)){1,4}")
 _USER_CHOSEN = lazy_regex.pattern(r"secret(?!_id)|auth(?![a-z])|cred|(?<![a-z])pin(?![a-z])")
 _OFTEN_DATA = lazy_regex.pattern(r"(?:license|account)_?key")
 _WORD_BREAK = lazy_regex.pattern(r"(?<=[a-z0-9])(?=[A-Z])|[^A-Za-z0-9]+")
@@ -182,6 +185,13 @@ def holds_secret(name: str, value: str) -> bool:
         is_login = _snake_case(name) == "auth" and ":" in value
         return is_login or _looks_secret_by_itself(value)
     return rating is Certainty.CERTAIN or len(value) >= 1024 or not _SETTING.fullmatch(value)
+
+
+def cookie_holds_secret(name: str, value: str) -> bool:
+    """Whether a cookie may identify a session. A region, a language or a switch does not."""
+    if not value or _SWITCH.fullmatch(value):
+        return False
+    return bool(certainty(name) or _SESSION_COOKIE.search(name)) or not _PLAIN_COOKIE.fullmatch(value)
 
 
 def parameter_holds_secret(name: str, value: str) -> bool:

@@ -54,11 +54,21 @@ def of_signing_key(key: str) -> str:
     return "+".join(_secrets_in(key)) or placeholders.make(placeholders.DERIVED, key)
 
 
+def describe_key(key: str) -> str:
+    """Return the origin of a key, and a checksum of whatever the code has added to the secrets in it."""
+    origin = of_signing_key(key)
+    rest = placeholders.PLACEHOLDER_OR_DUMMY.sub("", secrets.without_known(key))
+    is_extended = rest and rest != key and key not in credentials.known_values
+    return f"{origin} with{placeholders.checksum_of(rest)}" if is_extended else origin
+
+
 def _of_cookie(name: str, value: str) -> str:
     return secrets.cookie_placeholder(value) or _of_secret(name, value.strip('"'))
 
 
 def _of_secret(name: str, secret: str) -> str:
+    if placeholders.has_stand_in(forwarded := secrets.without_presented(secret)):
+        return builtin_rules.without_claims(forwarded)
     if known := credentials.known_values.get(secret) or secrets.issued.known.get(secret):
         return placeholders.make(*known)
     if (words := _secrets_in(secret)) or not secret:

@@ -1,6 +1,7 @@
 """Placeholders for redacted values: `otr-redacted-KIND-MARK`.
 
-The mark is the key's id and the value's HMAC under it.
+The mark is the key's id and the value's HMAC under it. A credential that a service parses gets a stand-in instead: a
+placeholder with the length and the alphabet of its value.
 """
 
 import os
@@ -19,6 +20,11 @@ REASON = "a secret or personal data was replaced by its placeholder"
 DERIVED = "derived"
 # The kind of a cookie that a server set.
 COOKIE = "cookie"
+# The kind of a known value that is itself the replacement.
+STAND_IN = "stand-in"
+_STAND_IN_PREFIX, _HEXADECIMAL_PREFIX = "otrredacted", b"otr-r".hex()
+_HEXADECIMAL = lazy_regex.pattern(r"[0-9a-f]+|[0-9A-F]+|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_HAS_STAND_IN = lazy_regex.pattern(rf"{_STAND_IN_PREFIX}|(?i:{_HEXADECIMAL_PREFIX[:8]}-?{_HEXADECIMAL_PREFIX[8:]})")
 _MAX_RECENT, _MAX_RECENT_LENGTH = 256, 4096
 _KEY_FILE = "redaction.key"
 # Consonants spell no word and no number, so no rule takes a placeholder for a secret.
@@ -100,12 +106,12 @@ def has_our_key(mark: str) -> bool:
     return mark[:_KEY_ID_LENGTH] == mark_of("")[:_KEY_ID_LENGTH]
 
 
-def checksum_of(value: str) -> str:
-    """Return twelve bits of hash that need no key: enough to notice a change, and too few to reveal a token."""
+def checksum_of(value: str, length: int = _CHECKSUM_LENGTH) -> str:
+    """Return a few bits of hash that need no key: enough to notice a change, and too few to reveal a token."""
     import hashlib
 
     digest = hashlib.sha256(value.encode(errors="surrogatepass")).hexdigest()
-    return "-" + digest[:_CHECKSUM_LENGTH].translate(_AS_LETTERS)
+    return "-" + digest[:length].translate(_AS_LETTERS)
 
 
 def is_named(kind: str) -> bool:
@@ -124,7 +130,27 @@ def recent_passwords() -> list[str]:
     return [value for value in values if len(value) < 20 or (len(value) < 64 and not names.is_random(value))]
 
 
+def has_stand_in(text: str) -> bool:
+    return bool(_HAS_STAND_IN.search(text))
+
+
+def make_stand_in(value: str) -> str:
+    """Return a stand-in for a value of at least 22 characters. It is hexadecimal, a UUID or base64 if the value is."""
+    if has_stand_in(value):
+        return value
+    digest = _hmac_letters(b"value:" + value.encode(errors="surrogatepass"))
+    if _HEXADECIMAL.fullmatch(value):
+        digits = iter(_HEXADECIMAL_PREFIX + digest.translate(str.maketrans(_LETTERS, "0123456789abcdef")))
+        text = "".join("-" if character == "-" else next(digits, "0") for character in value)
+        return text.upper() if value.isupper() else text
+    length = len(value.rstrip("="))
+    # The last letter is zero in base64, as its unused bits must be.
+    return (_STAND_IN_PREFIX + digest)[: length - 1].ljust(length, "A") + value[length:]
+
+
 def make(kind: str, value: str) -> str:
+    if kind == STAND_IN:
+        return value
     if (placeholder := _recent.get((_key, kind, value))) is None:
         placeholder = _make(kind, value)
         if len(value) <= _MAX_RECENT_LENGTH:

@@ -13,7 +13,7 @@ from typing import Any
 from otel_agent_replay.model import lazy_regex
 from otel_agent_replay.model.call import BODY_LIMIT
 from otel_agent_replay.model.values import TAG
-from otel_agent_replay.redact import edits, names, sql
+from otel_agent_replay.redact import credentials, edits, names, payloads, sql
 from otel_agent_replay.redact.edits import Edit
 from otel_agent_replay.redact.encoded import as_bytes, as_text, bytes_in, with_bytes
 from otel_agent_replay.redact.finder import Finder
@@ -198,7 +198,21 @@ class Redactor:
                     return []
                 if is_json(text):
                     return list(self._in_json(text, keys, depth + 1))
-        return self.finder.find(text, field=keys[-1] if keys else "", broadly=not _is_protocol(text, keys))
+        changes = self.finder.find(text, field=keys[-1] if keys else "", broadly=not _is_protocol(text, keys))
+        if ("eyJ" in text or ".eJ" in text) and depth < _MAX_NESTING:
+            return edits.merge_overlaps([*self._in_payloads(text, depth + 1), *changes])
+        return changes
+
+    def _in_payloads(self, text: str, depth: int) -> Iterator[Edit]:
+        """Redact the claims of signed tokens as the JSON that they are, and encode them as their library would."""
+
+        def redact_claim(name: str, value: str) -> str:
+            return self.finder.redact(names.kind_of(name), value) if self.policy.secrets else value
+
+        for payload in payloads.find(text):
+            claims = credentials.redact_body(payload.text.encode(), "json", redact_claim).decode()
+            if (clean := edits.apply(claims, self._in_text(claims, (), depth))) != payload.text:
+                yield payload.start, payload.end, payload.encode(clean, text)
 
     def _in_json(self, text: str, outer: Keys, depth: int) -> Iterator[Edit]:
         for leaf_type, inner, start, end in json_leaves(text):

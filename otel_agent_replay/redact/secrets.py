@@ -39,6 +39,12 @@ class KnownValues:
             entries = [*self.known.items(), *spellings.items()]
             self.known = dict(entries[-self.max_size :] if self.max_size else entries)
 
+    def replace(self, stand_ins: dict[str, str]) -> None:
+        """Add secrets, each with the text that replaces it."""
+        known = self.known | {secret: (placeholders.STAND_IN, stand_in) for secret, stand_in in stand_ins.items()}
+        is_full = self.max_size and len(known) > self.max_size
+        self.known = dict(list(known.items())[len(known) // 4 :]) if is_full else known
+
     def find(self, text: str) -> Iterator[tuple[int, int, str, str]]:
         known = self.known
         for spelling in known:
@@ -61,6 +67,10 @@ from_environment = KnownValues()
 issued = KnownValues(max_size=128)
 # Credentials that were redacted from headers, URLs and commands. They may have come from a vault.
 sent = KnownValues(max_size=32)
+# What a service's callers presented, and its digests, each with its stand-in. All are long words.
+presented = KnownValues(max_size=512)
+# Those of them that the service itself made, and so may have recorded before they were identified.
+given_out: deque[str] = deque(maxlen=32)
 # Passwords that could be words or numbers. They are left alone in names, roles, hosts and the like.
 short_passwords = KnownValues(max_size=64)
 # The latest CSRF tokens. An agent finds one in a page by a pattern, which its placeholder would not match.
@@ -135,14 +145,31 @@ def redact(name: str, value: str, into: KnownValues = sent) -> str:
     """Return the placeholder of a value in a credential's position, and redact it elsewhere from now on."""
     if not value or placeholders.ANY_PLACEHOLDER.fullmatch(value):
         return value
-    if known := credentials.known_values.get(value) or issued.known.get(value):
+    if known := credentials.known_values.get(value) or issued.known.get(value) or presented.known.get(value):
         return placeholders.make(*known)
+    if placeholders.has_stand_in(clean := without_presented(value)):
+        return clean
     kind, _ = into.known.get(value, (names.kind_of(name), value))
     learn_sent(name, value, into, kind)
     if names.is_password(name) and credentials.PLACEHOLDER not in value:
         words.sent_as_passwords.append(value)
         (into if " " not in value and names.LOOKS_SECRET.fullmatch(value) else short_passwords).add("secret", value)
     return placeholders.make(placeholders.DERIVED if _is_derived(name, value) else kind, value)
+
+
+def without_known(text: str) -> str:
+    """Return a text as a replay has it, as far as the known secrets go."""
+    return _replace_known(text, from_environment, issued, presented, sent, short_passwords)
+
+
+def without_presented(text: str) -> str:
+    return _replace_known(text, presented)
+
+
+def _replace_known(text: str, *tables: KnownValues) -> str:
+    hits = (hit for values in tables if values.known for hit in values.find(text))
+    changes = [(start, end, placeholders.make(kind, value)) for start, end, kind, value in hits]
+    return edits.apply(text, edits.merge_overlaps(changes))
 
 
 def redact_set_cookie(value: str) -> str:
@@ -183,6 +210,7 @@ def learn_sent(name: str, credential: str, into: KnownValues = sent, kind: str =
     """Learn a value that was sent as a credential, such as in a header."""
     value = builtin_rules.without_claims(credential.removeprefix("Bearer "))
     is_new = value not in credentials.known_values and credentials.PLACEHOLDER not in value
+    is_new = is_new and value not in presented.known and not placeholders.has_stand_in(value)
     if is_new and len(value) >= 8 and " " not in value and names.is_random(value) and not names.is_path(value):
         into.add(kind, value)
         if "srf" in name.lower():

@@ -4,9 +4,13 @@ import binascii
 from types import ModuleType
 from typing import Any
 
+from otel_agent_replay._agent.hooks import checks, imports
 from otel_agent_replay._agent.hooks.patching import patch
 from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.redact import origins, signatures
+
+# More than this of what a request's HMAC signs is not described.
+_MAX_MESSAGE_BYTES = 16 * 2**20
 
 
 def _remember(signature: bytes, key: Any) -> None:
@@ -20,24 +24,42 @@ def install(hmac: ModuleType) -> None:
     class HMAC(hmac.HMAC):  # type: ignore[misc,name-defined]
         __module__, __qualname__ = "hmac", "HMAC"
 
-        def __init__(self, key: bytes, *args: Any, **kwargs: Any) -> None:
-            super().__init__(key, *args, **kwargs)
-            self._otr_key = key
+        def __init__(self, key: bytes, msg: Any = None, digestmod: Any = "") -> None:
+            self._otr_key, self._otr_message = key, bytearray()
+            super().__init__(key, None, digestmod)
+            if msg is not None:
+                self.update(msg)
+
+        def update(self, msg: Any) -> None:
+            super().update(msg)
+            if checks.is_watching() and len(self._otr_message) < _MAX_MESSAGE_BYTES:
+                self._otr_message += memoryview(msg)
+
+        def copy(self) -> Any:
+            other = super().copy()
+            other._otr_key, other._otr_message = self._otr_key, self._otr_message.copy()
+            return other
 
         def digest(self) -> bytes:
             signature: bytes = super().digest()
-            _remember(signature, vars(self).get("_otr_key"))
-            return signature
+            _remember(signature, self._otr_key)
+            return checks.signed(signature, self._otr_key, self._otr_message)
 
         def hexdigest(self) -> str:
             return self.digest().hex()
 
     vars(hmac)["HMAC"] = HMAC
+    checks.install(hmac)
+    imports.after("secrets", checks.install)
+    imports.after("itsdangerous.signer", checks.install_itsdangerous)
+    imports.after("django.utils.crypto", checks.install_django)
+    imports.after("cryptography.hazmat.bindings._rust", checks.install_public_keys)
+    imports.after("jose.backends.cryptography_backend", checks.install_jose)
 
     @patch(hmac, "digest")
-    def digest(original: Any, key: bytes, *args: Any, **kwargs: Any) -> Any:
-        _remember(signature := original(key, *args, **kwargs), key)
-        return signature
+    def digest(original: Any, key: bytes, msg: Any, digest: Any) -> Any:
+        _remember(signature := original(key, msg, digest), key)
+        return checks.signed(signature, key, msg)
 
 
 def install_pyjwt(jws: ModuleType) -> None:

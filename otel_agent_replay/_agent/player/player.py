@@ -17,6 +17,7 @@ from otel_agent_replay._agent.hooks.reads import machine
 from otel_agent_replay._agent.player import active_calls, request_trigger, schedule
 from otel_agent_replay._agent.player.playback import Playback
 from otel_agent_replay._agent.replay_files import Journal
+from otel_agent_replay.engine import checks
 from otel_agent_replay.engine.changed_code import ChangedCode
 from otel_agent_replay.engine.decisions import Answer, GoLive, IncomingCall, Origin, RunBody, Stop, Stub, Wait
 from otel_agent_replay.engine.engine import Engine
@@ -28,6 +29,7 @@ from otel_agent_replay.model import callers, values
 from otel_agent_replay.model import journal as events
 from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.model.call import Call
+from otel_agent_replay.model.checks import Check
 from otel_agent_replay.model.plan import ReplayPlan
 from otel_agent_replay.model.run import (
     ENTROPY,
@@ -201,6 +203,16 @@ class Player(Boundary):
 
             return rebuilt.read_env(self._journal, name, value)
         return value
+
+    def check(self, check: Check, scope: Scope) -> str:
+        if (passed := checks.decide(check, self._recorded_checks.get(scope.step_index, []))) is None:
+            return ""
+        self._journal.write(passed)
+        return Check._make(passed.check).outcome
+
+    @cached_property
+    def _recorded_checks(self) -> dict[int, list[Check]]:
+        return checks.recorded_checks(self._plan.run)
 
     def sleep(self, site: str, seconds: float, scope: Scope, perform: Callable[[], None]) -> None:
         order = self.playback.schedule

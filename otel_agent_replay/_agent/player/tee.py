@@ -12,6 +12,7 @@ from otel_agent_replay._agent.recorder.active_call import RecordedCall
 from otel_agent_replay._agent.recorder.recorder import Recorder
 from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.model.call import Call
+from otel_agent_replay.model.checks import Check
 from otel_agent_replay.model.run import Delivery, FileChange
 from otel_agent_replay.model.scope import Scope
 from otel_agent_replay.model.values import Encoded
@@ -66,6 +67,9 @@ class Tee(Boundary):
 
     def read_env(self, name: str, scope: Scope, value: str | None) -> str | None:
         return self._recorder.read_env(name, scope, self._player.read_env(name, scope, value))
+
+    def check(self, check: Check, scope: Scope) -> str:
+        return self._recorder.check(check._replace(outcome=self._player.check(check, scope)), scope)
 
     def sleep(self, site: str, seconds: float, scope: Scope, perform: Callable[[], None]) -> None:
         self._recorder.sleep(site, seconds, scope, lambda: self._player.sleep(site, seconds, scope, perform))

@@ -8,8 +8,11 @@ import re
 from functools import cached_property
 from itertools import chain
 
+from otel_agent_replay.engine.checks import recorded_checks
 from otel_agent_replay.engine.verdict.evidence import Evidence
+from otel_agent_replay.model.checks import Check
 from otel_agent_replay.model.journal import (
+    CheckPassed,
     CodeChanged,
     CredentialsDiffer,
     CredentialsFilesOpened,
@@ -17,7 +20,7 @@ from otel_agent_replay.model.journal import (
 )
 from otel_agent_replay.model.records import NoteSource
 from otel_agent_replay.model.report import Divergence
-from otel_agent_replay.model.run import Http, Step
+from otel_agent_replay.model.run import RUN, Http, Step
 from otel_agent_replay.providers import wire
 from otel_agent_replay.redact import names, origins, placeholders, signatures
 from otel_agent_replay.redact.credentials import PLACEHOLDER
@@ -35,6 +38,8 @@ def check(evidence: Evidence) -> None:
     comparison = _Comparison(evidence)
     for event in evidence.of_type(CredentialsDiffer):
         comparison.compare(event)
+    if not evidence.has_ended_early():
+        comparison.compare_checks()
     if (step := comparison.first_with_unknown_key()) and (file := evidence.facts.edit_that_may_sign()):
         reason = f"{file} has changed, and the key that signed step {step.index} ({step.name}) cannot be compared"
         evidence.unverifiable.setdefault(reason, step.index)
@@ -82,6 +87,39 @@ class _Comparison:
         if expected:
             reason = f"step {step.index} ({step.name}) was sent with other credentials"
             self._evidence.divergences.append(Divergence(step.index, reason, expected, actual))
+
+    def compare_checks(self) -> None:
+        """Object unless each check that the caller's credentials passed was made again, of the same key and content."""
+        evidence = self._evidence
+        events = evidence.of_type(CheckPassed)
+        passed = [Check._make(event.check) for event in events]
+        by_step = recorded_checks(evidence.run)
+        for old in (old for step in (RUN, *evidence.ran) for old in by_step.get(step, ())):
+            similar = [new for new in passed if (new.method, new.content) == (old.method, old.content)]
+            outcomes = {self._is_same_check_key(old.key, new.key) for new in similar}
+            if not outcomes - {False}:
+                reason = "a check of the caller's credentials is gone, or has another key or other content"
+                actual = next((_describe(new) for new in passed if new[:2] == old[:2]), None)
+                evidence.divergences.append(Divergence(None, reason, {"check": _describe(old)}, {"check": actual}))
+                return
+            if True not in outcomes and (self._is_lost(old.key) or evidence.facts.edit_that_may_sign()):
+                reason = "the code has changed, and the key that checks the caller's credentials cannot be compared"
+                evidence.unverifiable.setdefault(reason, None)
+        if any(event.is_assumed for event in events):
+            reason = "the code has changed, and a check of the caller's credentials cannot be repeated"
+            evidence.unverifiable.setdefault(reason, None)
+
+    def _is_same_check_key(self, recorded: str, actual: str) -> bool | None:
+        (old, _, old_derivation), (new, _, new_derivation) = recorded.partition(" "), actual.partition(" ")
+        if recorded == actual or old_derivation != new_derivation or PLACEHOLDER not in old:
+            return recorded == actual
+        is_same = self._is_same_key(old, new)
+        was_named = any(placeholders.is_named(match["kind"]) for match in placeholders.PATTERN.finditer(old))
+        return False if is_same is None and was_named else is_same
+
+    def _is_lost(self, key: str) -> bool:
+        """Whether a key was written in a version of the code that is not available."""
+        return any(match["mark"] in self._literals for match in placeholders.PATTERN.finditer(key))
 
     def first_with_unknown_key(self) -> Step | None:
         """Return the first step with a value that may be a signature, and whose key has not been compared."""
@@ -184,6 +222,10 @@ class _Comparison:
         answers = (_body(step.payload) if isinstance(step.payload, Http) else repr(step.payload) for step in run.steps)
         texts = chain(answers, [repr([run.reads, run.environment, run.entry])])
         return {word for text in texts for word in re.findall(r"[\w.+/~-]{8,512}+=*+", text)}
+
+
+def _describe(check: Check) -> str:
+    return " ".join(filter(None, (check.method, check.content, check.key and f"with {check.key}")))
 
 
 def _body(http: Http) -> str:

@@ -8,13 +8,14 @@ from typing import Any
 from urllib.parse import unquote
 
 from otel_agent_replay._agent.boundary import ActiveCall
+from otel_agent_replay._agent.hooks import checks
 from otel_agent_replay._agent.hooks.calls import begin
 from otel_agent_replay._agent.hooks.http.messages import BAGGAGE_PREFIX
 from otel_agent_replay.model import blob, values
 from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.model.buffer import Buffer
 from otel_agent_replay.model.call import BODY_LIMIT, Call
-from otel_agent_replay.redact import names, secrets
+from otel_agent_replay.redact import inbound, names, secrets
 
 _TRACEPARENT = re.compile(r"00-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-[0-9a-f]{2}")
 _MAIN_HEADERS = ("content-type", "location")
@@ -66,16 +67,23 @@ def begin_run(request: InboundRequest) -> ActiveCall | None:
     otr_baggage = {key: value for key, _, value in pairs if key.startswith(BAGGAGE_PREFIX)}
     correlation = {unquote(key.removeprefix(BAGGAGE_PREFIX)): unquote(value) for key, value in otr_baggage.items()}
     with scopes.using(replace(scope, correlation=scope.correlation | correlation)):
-        return begin(lambda: _describe(request))
+        active_call = begin(lambda: _describe(request))
+    if active_call is not None and active_call.body_scope is not scopes.MUTED:
+        if active_call.recorded_call:
+            request = InboundRequest.from_call(active_call.recorded_call)
+            with scopes.muted():
+                _describe(request)  # To learn its stand-ins.
+        checks.watch(active_call.body_scope.run, request.body)
+    return active_call
 
 
 def _describe(request: InboundRequest) -> Call:
     body, is_complete = request.body, len(request.body) <= BODY_LIMIT
     if isinstance(body, bytes):
-        body = secrets.redact_body(body, request.header("content-type"))
+        body = inbound.redact_body(body, request.header("content-type"))
     fields = {name: getattr(request, name) for name in request.__slots__} | {
-        "query": secrets.redact_url(f"?{request.query}")[1:],
-        "headers": [[name, _redact_header(name, value)] for name, value in request.headers],
+        "query": inbound.redact_query(request.query),
+        "headers": [[name, inbound.redact_header(name, value)] for name, value in request.headers],
         "body": blob.text_or_bytes(body) if is_complete else "",
     }
     caller = _TRACEPARENT.fullmatch(request.header("traceparent"))
@@ -84,14 +92,6 @@ def _describe(request: InboundRequest) -> Call:
     call.attributes = {"http.request.method": request.method, "url.path": request.path}
     call.missing = "" if is_complete else f"its request is over the limit of {BODY_LIMIT // 2**20} MiB"
     return call
-
-
-def _redact_header(name: str, value: str) -> str:
-    """Redact a header. A key from the environment becomes its placeholder, which a replayed service accepts."""
-    if not names.holds_secret(name, value):
-        return value
-    scheme, _, secret = value.rpartition(" ")
-    return f"{scheme} {secrets.redact(name, secret)}" if scheme.isalpha() else secrets.redact(name, value)
 
 
 def _decompressed(body: Buffer, encoding: str) -> Buffer:
@@ -124,7 +124,7 @@ class Response:
         self._status = status
         pairs = [(name.lower(), value) for name, value in headers]
         self._headers = {name: value for name, value in pairs if name != "set-cookie"}
-        self._cookies = [_COOKIE_VALUE_OR_EXPIRY.sub(r"\1", value) for name, value in pairs if name == "set-cookie"]
+        self._cookies = [value for name, value in pairs if name == "set-cookie"]
 
     def add(self, chunk: bytes) -> None:
         remaining = max(BODY_LIMIT - len(self._body), 0)
@@ -135,6 +135,7 @@ class Response:
     def result(self) -> dict[str, Any]:
         encoding = self._headers.get("content-encoding")
         body = _decompressed(self._body, encoding) if encoding else self._body  # gzip holds the time of day.
+        checks.learn_given_out(self._cookies, self._headers, body)
         headers = {name: secrets.redact_url(self._headers[name]) for name in _MAIN_HEADERS if name in self._headers}
         result = {"status": self._status, "headers": headers, "body": blob.text_or_bytes(body)}
         if other_headers := self._other_headers():
@@ -145,7 +146,8 @@ class Response:
 
     def _other_headers(self) -> list[str]:
         """Return the remaining significant headers, without the values of cookies and credentials."""
-        lines = [f"sets {cookie.replace('=', '', 1)}" for cookie in self._cookies]
+        cookies = (_COOKIE_VALUE_OR_EXPIRY.sub(r"\1", cookie) for cookie in self._cookies)
+        lines = [f"sets {cookie.replace('=', '', 1)}" for cookie in cookies]
         for name, value in self._headers.items():
             if name not in _MAIN_HEADERS and not _NOISY_HEADER.fullmatch(name):
                 if not names.holds_secret(name, value):
