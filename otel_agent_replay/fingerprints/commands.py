@@ -2,17 +2,17 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
-from otel_agent_replay.fingerprints import languages, sources
+from otel_agent_replay.fingerprints import file_roles, languages, sources, syntax
 from otel_agent_replay.fingerprints.languages import SourcesByLanguage
 from otel_agent_replay.model import lazy_regex
-from otel_agent_replay.project import paths
+from otel_agent_replay.project import paths, versions
 
 _SHELL_WORD = lazy_regex.pattern(r"[^\s'\"=;:|&<>()`,\\]+")
 _COMMENT = lazy_regex.pattern(r"^\s*(#|//).*", re.MULTILINE)
@@ -41,6 +41,7 @@ _ENTERS_DIRECTORY = ("cd", "pushd", "-C", "--cwd", "--directory", "--prefix", "-
 _RELATIVE_PATTERN = lazy_regex.pattern(r"(?!.*(\.\.|\*\*))(\./)?[\w*][\w.*/-]{0,200}")
 _MAX_DIRECTORY_FILES = 1000
 _JAVASCRIPT_RUNTIMES = ("node", "bun", "deno", "tsx", "ts-node")
+_INLINE_SCRIPT = lazy_regex.pattern(r"^\S*(python[\d.]*( -\w)* -c|(node|ruby|perl) -e) ")
 _STARTS_SCRIPT = lazy_regex.pattern(
     r"(^|[;&|]\s*)[\w.-]+/"
     rf"|(^|[\s/])(python[\d.]*|uv|(ba|z)?sh|ruby|perl|php|{'|'.join(_JAVASCRIPT_RUNTIMES)})\s"
@@ -79,7 +80,7 @@ def named_files(
     selected = _files_in_named_directories(line, directories)
     candidates += (path for path in selected if is_source(paths.relative(str(path), root)))
     is_run = is_untracked_script if is_untracked_script and _STARTS_SCRIPT.search(line) else lambda _: False
-    pending: list[Path | str] = [*candidates, *listing.built_by(line, directories)]
+    pending: list[Path | str] = [*candidates, *listing.built_by(line, directories), *_unknown_inputs(words, listing)]
     files: set[str] = set()
     seen_languages: set[str] = set()
     while pending:
@@ -93,6 +94,15 @@ def named_files(
                 pending.extend(_used_by(used, directories, listing))
     implied = (key for language in seen_languages for key in listing.of(language))
     return sorted(files.union(filter(is_implied or is_source, implied)))
+
+
+def _unknown_inputs(words: list[str], listing: SourcesByLanguage) -> Iterable[str]:
+    """Only a shell takes its arguments for commands. Python's `-c` takes a script."""
+    line = " ".join(words)
+    if _INLINE_SCRIPT.search(line):
+        return languages.with_computed_import(line, "")
+    is_shell_code = len(words) == 1 or (len(words) > 1 and words[0].endswith("sh"))
+    return listing.opened_by(line if is_shell_code else " ".join(re.sub(r"[\s;|&(`]", "_", word) for word in words))
 
 
 def _with_entered_directories(code: str, directories: list[Path]) -> list[Path]:
@@ -119,6 +129,22 @@ def _files_in_named_directories(line: str, directories: list[Path]) -> Iterator[
 
 def is_script(path: Path) -> bool:
     return path.suffix in _IMPORT_SUFFIXES or path.name in _IMPLIED_FILES.values() or bool(_shebang(path))
+
+
+def unknown_input_kind(file: str, root: Path) -> str | None:
+    """Return which of `languages.UNKNOWN_INPUTS` a file belongs to, if any."""
+    if not file_roles.may_be_used_by_program(file):
+        return None
+    if file_roles.is_test(file):
+        return languages.TEST_DATA
+    return languages.SOURCES if is_code(root / file) else languages.DATA
+
+
+def digest_of_inputs(commit: str, root: Path) -> str:
+    """Return a digest of the files in a commit that a program may use."""
+    objects = versions.objects_at(commit, root).items()
+    used = [item for item in objects if file_roles.may_be_used_by_program(item[0]) and not file_roles.is_test(item[0])]
+    return syntax.digest(ascii(used).encode())
 
 
 def is_code(path: Path) -> bool:
@@ -154,6 +180,7 @@ def _used_by(script: Path, directories: list[Path], listing: SourcesByLanguage) 
             directories = _with_entered_directories(code, directories)
             yield from _files_in_shell_code(code, directories)
             yield from listing.built_by(_JSON_KEY.sub("\n", code) if suffix == ".json" else code, directories)
+            yield from listing.opened_by(code) if is_script(script) else ()
 
 
 def _files_of_imports(names: list[str], suffixes: tuple[str, ...], directories: list[Path]) -> Iterator[Path]:

@@ -1,11 +1,16 @@
 """What an edit to the project may have done, judging by the recorded and the current text of its files."""
 
 import ast
+import json
 import re
-from collections.abc import Iterable
+import tomllib
+from collections.abc import Iterable, Mapping, Set
 from typing import NamedTuple
 
+from otel_agent_replay.fingerprints import native_uses
+
 _LOGGERS = re.compile(r"(?i)_?(log|logger|logging|loguru|structlog)")
+_BLOCK_SCALAR = re.compile(r"(?m)\s[|>][-+\d]*\s*(#.*)?$")
 
 
 class Edit(NamedTuple):
@@ -16,8 +21,11 @@ class Edit(NamedTuple):
 
     def is_cosmetic(self) -> bool:
         """Return whether it changes only comments, formatting, logging and the names of variables."""
-        if self.old is None or not self.file.endswith(".py"):
+        if self.old is None:
             return False
+        if not self.file.endswith(".py"):
+            settings = _settings(self.file, self.old)
+            return settings is not None and settings == _settings(self.file, self.new)
         old, new = _parse(self.old), _parse(self.new)
         if old is None or new is None:
             return False
@@ -31,6 +39,32 @@ class Edit(NamedTuple):
         strings = _strings(self.new) - (set(known) if self.old is None else _strings(self.old))
         parts = {(text.upper() if b".lower()" in self.new else text).strip("_*^$.") for text in strings}
         return [name for name in variables if any(part and f"_{part}_" in f"_{name}_" for part in parts)]
+
+
+def that_may_drop_a_call(edits: Iterable[Edit], modules: Mapping[str, bytes], libraries: Set[str]) -> str:
+    """Return a file whose edit may keep one of the libraries from being called, or "". `modules` are today's."""
+    trees = {file: _parse(source) or ast.Pass() for file, source in modules.items()}
+    today = native_uses.of_libraries(trees.values(), libraries)
+    edited = [edit for edit in edits if not edit.is_cosmetic()]
+    for edit in edited:
+        if edit.old is None or not edit.file.endswith(".py"):
+            return edit.file
+        trees[edit.file] = _parse(edit.old) or ast.Pass()
+    return edited[0].file if edited and native_uses.of_libraries(trees.values(), libraries) != today else ""
+
+
+def _settings(file: str, content: bytes) -> str | None:
+    """Return a settings file without its comments and layout, or None for any other file."""
+    try:
+        text = content.decode()
+        if file.endswith((".json", ".toml")):
+            return repr(json.loads(text) if file.endswith(".json") else tomllib.loads(text))
+    except (ValueError, RecursionError):
+        return None
+    if not file.endswith((".yaml", ".yml", ".ini", ".cfg", ".conf")):
+        return None
+    # In a block of text, an indented `#` is content, and so is an empty line.
+    return re.sub(r"(?m)^#.*\n?" if _BLOCK_SCALAR.search(text) else r"(?m)^[ \t]*(#.*)?(\n|$)", "", text)
 
 
 class _WithoutLogging(ast.NodeTransformer):

@@ -1,7 +1,8 @@
 """The languages whose sources a command may use without naming them: by compiling them, or by a computed import."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -28,6 +29,22 @@ _COMPILED = {
 }
 # Python's tests are found by their names, and what they import is then followed.
 PYTHON_TESTS = "tests"
+# In place of a language: any file that a program may open, the same with the tests' data, and any program's sources.
+DATA = "data"
+TEST_DATA = "test data"
+SOURCES = "sources"
+UNKNOWN_INPUTS = frozenset({DATA, TEST_DATA, SOURCES})
+# These open only the files that they are given, if any.
+_STANDARD_PROGRAMS = frozenset(
+    """
+    . : [ [[ awk base64 basename break case cat cd chmod chown cmp comm command continue cp curl cut date declare df
+    diff dirname done du echo elif esac eval exit export expr false fi file find for function git grep gzip head
+    hostname id jq kill ln local ls md5sum mkdir mktemp mv nl nproc od paste popd printenv printf ps pushd pwd read
+    readlink realpath return rev rm rmdir sed seq set sha1sum sha256sum shift sleep sort source stat stty tac tail tar
+    tee test touch tr trap true type ulimit umask uname uniq unset until unzip wait wc wget which whoami yes zip }
+    node bun deno tsx ts-node ruby perl php lua Rscript julia
+    """.split()
+)
 _BY_PROGRAM = {program: [language] for language, programs in _COMPILED.items() for program in programs.split()}
 _BY_PROGRAM |= {program: [*_COMPILED] for program in ("make", "gmake", "bazel")}
 _BY_PROGRAM |= {program: [JAVASCRIPT] for program in ("tsc", "jest", "vitest", "mocha", "webpack", "vite", "esbuild")}
@@ -53,6 +70,14 @@ _COMPUTED_IMPORTS = {
     ".jl": rf"(?m)\binclude\({_NOT_A_LITERAL}",
     SHELL: r"""(?m)(^|[;&|])\s*+(\.|source)\s++\S*\$[^/\s(]*+(\s|$)|\$[^/\s]*\.(ba)?sh\b""",
 }
+_COMPUTED_PATH = lazy_regex.pattern(
+    r"\b(f?open|read_(?!line)\w+|readFile\w*|readdir\w*|r?glob|listdir|scandir|walk|iterdir|File\.\w+"
+    rf"|file_get_contents)\({_NOT_A_LITERAL}"
+)
+_PROGRAM_NAME = lazy_regex.pattern(r"[A-Za-z][\w+-]*")
+_SEARCHES_PROJECT = lazy_regex.pattern(r"\bgrep\s(.*\s)?-\w*[rR].*\s\./?(\s|$)")
+_PACKAGING_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
+_CONSOLE_SCRIPT = lazy_regex.pattern(r"""([\w.-]+)["']?\s*=\s*["']?[\w.]+:\w""")
 _PATTERNS = {language: lazy_regex.pattern(pattern) for language, pattern in _COMPUTED_IMPORTS.items()}
 NOT_SEARCHED = ("node_modules", "target", "build", "dist", "venv", "site-packages", "__pycache__")
 _MAX_SEARCHED_FILES = 20_000
@@ -63,24 +88,32 @@ def is_compiled(name: str) -> bool:
 
 
 def with_computed_import(code: str, suffix: str) -> list[str]:
-    """Return a script's language if it has an import that cannot be followed."""
-    return [language for language, pattern in _PATTERNS.items() if suffix in language.split() and pattern.search(code)]
+    """Return a script's language if it has an import that cannot be followed, and `DATA` for such a path."""
+    languages = [name for name, pattern in _PATTERNS.items() if suffix in name.split() and pattern.search(code)]
+    return [*languages, DATA] if _COMPUTED_PATH.search(code) else languages
 
 
 class SourcesByLanguage:
     """Lists the tracked files of a language or, outside git, those on disk."""
 
-    def __init__(self, root: Path, tracked_files: Callable[[], frozenset[str]]) -> None:
-        self._root, self._tracked_files = root, tracked_files
+    def __init__(self, root: Path, tracked_files: Callable[[], frozenset[str]], edited: Mapping[str, str] = {}) -> None:
+        """`UNKNOWN_INPUTS` stand for too many files to list. Those that are `edited` are given, each with its kind."""
+        self._root, self._tracked_files, self._edited = root, tracked_files, edited
         self._by_language: dict[str, list[str]] = {}
 
     @property
     def has_listed(self) -> bool:
         return bool(self._by_language)
 
+    @property
+    def has_unknown_inputs(self) -> bool:
+        return not UNKNOWN_INPUTS.isdisjoint(self._by_language)
+
     def of(self, language: str) -> list[str]:
         if language not in self._by_language:
-            if language == PYTHON_TESTS:
+            if language in UNKNOWN_INPUTS:
+                files = [file for file, kind in self._edited.items() if kind == language]
+            elif language == PYTHON_TESTS:
                 files = [file for file in self.of(".py") if _PYTHON_TEST.fullmatch(os.path.basename(file))]
             else:
                 endings = tuple(name if name.startswith(".") else f"/{name}" for name in language.split())
@@ -90,15 +123,23 @@ class SourcesByLanguage:
 
     def built_by(self, shell_code: str, directories: list[Path]) -> Iterator[str]:
         """Yield the languages that the programs in shell code compile, or may have been compiled from."""
-        for command in _COMMAND.findall(shell_code):
-            words = (word.strip("\"'@)") for word in command.split())
-            program = next((word for word in words if word and not _PREFIX.fullmatch(word)), "")
+        for command, program in _programs(shell_code):
             if languages := _BY_PROGRAM.get(os.path.basename(program)):
-                yield from languages
+                yield from (*languages, DATA)
+                yield from [TEST_DATA] if "test" in command or PYTHON_TESTS in languages else ()
             elif "/" in program:
-                yield from _COMPILED if _is_built_here(program, directories) else ()
+                yield from (*_COMPILED, DATA) if _is_built_here(program, directories) else ()
             elif program and self._tracked_files():
                 yield from self._installed_programs.get(program, ())
+
+    def opened_by(self, shell_code: str) -> Iterator[str]:
+        """Yield the `UNKNOWN_INPUTS` of the installed programs in shell code."""
+        for command, program in _programs(shell_code):
+            name = os.path.basename(program) if os.path.isabs(program) or "venv/" in program else program
+            if name in self._installed_programs or _SEARCHES_PROJECT.search(command):
+                yield DATA
+            elif _PROGRAM_NAME.fullmatch(name) and name not in _STANDARD_PROGRAMS and name not in _BY_PROGRAM:
+                yield from (DATA, SOURCES)
 
     @cached_property
     def _installed_programs(self) -> dict[str, list[str]]:
@@ -111,6 +152,10 @@ class SourcesByLanguage:
                 if parents and (stem == "main" or parents[-1] == "bin"):
                     languages = (language for language in _COMPILED if suffix in language.split())
                     programs.setdefault(parents[-1] if stem == "main" else stem, []).extend(languages)
+            elif os.path.basename(file) in _PACKAGING_FILES:
+                with suppress(OSError):
+                    for name in _CONSOLE_SCRIPT.findall((self._root / file).read_text("utf-8", "replace")):
+                        programs.setdefault(name, []).append(".py")
         return programs
 
     @cached_property
@@ -121,6 +166,13 @@ class SourcesByLanguage:
         for parent, directories, names in os.walk(self._root):
             directories[:] = [name for name in directories if name[0] != "." and name not in NOT_SEARCHED]
             yield from (os.path.relpath(os.path.join(parent, name), self._root) for name in names)
+
+
+def _programs(shell_code: str) -> Iterator[tuple[str, str]]:
+    """Yield each command in shell code, with its program."""
+    for command in _COMMAND.findall(shell_code):
+        words = (word.strip("\"'@)") for word in command.split())
+        yield command, next((word for word in words if word and not _PREFIX.fullmatch(word)), "")
 
 
 def _is_built_here(program: str, directories: list[Path]) -> bool:

@@ -198,6 +198,13 @@ def is_logging() -> bool:
     return False
 
 
+def is_importing() -> bool:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and not frame.f_code.co_filename.startswith("<frozen importlib"):
+        frame = frame.f_back
+    return frame is not None
+
+
 def is_telemetry() -> bool:
     return not sys.modules.keys().isdisjoint(_TELEMETRY_PACKAGES) and is_called_from(_TELEMETRY)
 

@@ -5,6 +5,8 @@ from collections import deque
 
 _PREFIX = 6
 _draws: deque[bytes] = deque(maxlen=256)
+# Whether any code has drawn, also a library's.
+is_used = False
 
 
 def note(draw: bytes) -> None:

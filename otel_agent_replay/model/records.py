@@ -37,8 +37,12 @@ class NoteSource:
     LITERAL: Final = "redacted literal"  # A read. The site is a file, and the value lists redacted values' positions.
     CREDENTIALS_FILES: Final = "credentials files"  # A read. The value lists those that the process tried to open.
     CREDENTIAL_VARIABLES: Final = "credential variables"  # A read. The value names those that the agent's code read.
-    UNTRACKED_CODE: Final = "untracked code"  # A read. The value lists the source files that git did not track.
+    UNTRACKED_CODE: Final = "untracked code"  # A read. The value lists the sources and data that git did not track.
     UNSEEN_CHANGE: Final = "unseen change"  # A read. The site is a file that native code may have written.
+    NATIVE_LIBRARIES: Final = "native libraries"  # A read. The value lists imported ones whose writes no hook sees.
+    READ_BY_IMPORT: Final = "read by import"  # A read. The site is a file that a module read while it was imported.
+    PROGRAM_INPUTS: Final = "program inputs"  # A read. The value is a digest of the files that any command may use.
+    CONSTANTS: Final = "constants"  # A read. The value lists keyed hashes of the id-like words in uncommitted code.
     UNHOOKED: Final = "unhooked"  # The site names a client that reached the network through no hook.
 
 

@@ -62,12 +62,31 @@ def untracked_files(root: Path) -> list[str]:
     return os.fsdecode(_git(root, "ls-files", "-z", "--others", "--exclude-standard")).split("\0")[:-1]
 
 
+def is_ignored(root: Path, file: str) -> bool:
+    return bool(_git(root, "check-ignore", "--", file))
+
+
 def files_edited_since(commit: str, root: Path, patterns: list[str]) -> list[str]:
     """Return the files of `commit` that match a pattern and are modified or deleted in the working tree."""
     # `git diff` would rewrite the index, and `--name-only` would list files that were merely touched.
     options = "--numstat", "-z", "--diff-filter=MD", "--end-of-options"
     rows = os.fsdecode(_git(root, "diff-index", *options, commit, "--", *patterns)).split("\0")[:-1]
     return [row.split("\t", 2)[2] for row in rows if not row.startswith("0\t0\t")]
+
+
+def files_changed_since(commit: str, root: Path) -> set[str]:
+    return {*files_added_since(commit, root), *files_edited_since(commit, root, [])}
+
+
+def resolve(name: str, root: Path) -> str:
+    """Return the id of a commit, or "" if the checkout lacks it, as a shallow clone may."""
+    return _git(root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}").decode().strip()
+
+
+def objects_at(commit: str, root: Path) -> dict[str, str]:
+    """Return the mode and the id of each file in a commit."""
+    rows = os.fsdecode(_git(root, "ls-tree", "-r", "-z", "--end-of-options", commit)).split("\0")[:-1]
+    return {file: about for about, _, file in (row.partition("\t") for row in rows)}
 
 
 def file_at(commit: str, root: Path, file: str) -> bytes:

@@ -3,20 +3,17 @@
 A tracked file is code. An untracked one may be code that is not yet added, or state such as an inbox or an output.
 """
 
+import os
 from collections.abc import Iterator, Set
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
+from otel_agent_replay.fingerprints import file_roles
 from otel_agent_replay.model.run import Run
 from otel_agent_replay.project import versions
 
 _PATH_LOOKUPS = ("file", "status", "listing", "entries")
-# What people write by hand: code, prompts, templates and settings.
-_AUTHORED_SUFFIXES = frozenset(
-    ".cfg .conf .html .ini .j2 .jinja .jinja2 .js .json .md .prompt .py .sh .sql .toml .ts .txt .xml .yaml .yml".split()
-)
-# Those that are seldom an agent's input.
-_PROMPT_AND_SETTINGS_SUFFIXES = _AUTHORED_SUFFIXES - {".html", ".json", ".txt", ".xml"}
 # Every script that `otr script` writes has this line.
 _SCRIPT_IMPORT = b"from otel_agent_replay.script import"
 
@@ -44,7 +41,9 @@ class RecordedLookups:
 
     def new_files(self) -> list[str]:
         """Return the new code that a recorded listing lacks, or that a recorded lookup did not find."""
-        if not self._commit or not (self._listings or self._absent):
+        if not self._commit:
+            return self._differences_outside_git()[0]
+        if not (self._listings or self._absent):
             return []
         added = filter(self._is_hidden, versions.files_added_since(self._commit, self._root))
         untracked = filter(self._is_hidden, versions.untracked_files(self._root))
@@ -52,18 +51,33 @@ class RecordedLookups:
 
     def deleted_files(self) -> list[str]:
         """Return the deleted files of the recorded commit that a recorded listing still shows."""
-        if not self._commit or not self._listings:
+        if not self._commit:
+            return self._differences_outside_git()[1]
+        if not self._listings:
             return []
         deleted = map(PurePosixPath, versions.files_deleted_since(self._commit, self._root))
         listed = (path for path in deleted if path.name in self._listings.get(str(path.parent), ()))
         return [str(path) for path in listed if not self._is_output(str(path))]
 
-    def files_not_yet_added(self) -> set[str]:
-        """Return the untracked prompts and settings that the agent read, and that lie beside tracked files."""
-        paths = (path for path in map(PurePosixPath, self._found) if path.suffix in _PROMPT_AND_SETTINGS_SUFFIXES)
-        files = {str(path) for path in paths if str(path.parent) in self._source_directories}
-        untracked = files.intersection(versions.untracked_files(self._root)) if files else ()
-        return {file for file in untracked if not self._is_output(file)}
+    def _differences_outside_git(self) -> tuple[list[str], list[str]]:
+        """Return the new and the deleted prompts, settings and plug-ins. Only their paths tell them from state."""
+        new = [file for file in self._absent - self._found if os.path.isfile(self._root / file)]
+        deleted: list[str] = []
+        for folder, names in self._listings.items():
+            with suppress(OSError):
+                today = set(os.listdir(self._root / folder))
+                new += (str(PurePosixPath(folder, name)) for name in today - names)
+                deleted += (str(PurePosixPath(folder, name)) for name in names - today)
+        plug_ins = {os.path.dirname(file) for file in self._run.sources if file.endswith(".py")} - {""}
+
+        def is_code(file: str) -> bool:
+            if os.path.isabs(file) or self._is_output(file) or self._is_replay_script(PurePosixPath(file)):
+                return False
+            is_plug_in = file.endswith(".py") and os.path.dirname(file) in plug_ins
+            is_authored = is_plug_in or file_roles.is_named_as_prompt_or_settings(file)
+            return is_authored and not versions.is_ignored(self._root, file)
+
+        return sorted(set(filter(is_code, new))), sorted(filter(is_code, deleted))
 
     def _is_hidden(self, file: str) -> bool:
         return file not in self._written and (self._was_absent(file) or any(self._kinds_if_unlisted(file)))
@@ -89,7 +103,7 @@ class RecordedLookups:
         is_in_source_directory = any(
             str(part) in self._absent and str(part.parent) in self._source_directories for part in _lineage(file)
         )
-        is_authored = path.suffix in _AUTHORED_SUFFIXES and (file in self._absent or path.suffix == ".py")
+        is_authored = path.suffix in file_roles.AUTHORED_SUFFIXES and (file in self._absent or path.suffix == ".py")
         return is_authored and is_in_source_directory and self._was_absent(file)
 
     def _is_output(self, file: str) -> bool:

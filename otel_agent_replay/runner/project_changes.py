@@ -1,5 +1,6 @@
 """Finds out how the project on disk differs from the one that was recorded."""
 
+import math
 import os
 import re
 from collections.abc import Iterator, Set
@@ -8,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from otel_agent_replay.engine.verdict import Facts
-from otel_agent_replay.fingerprints import commands, languages, literals, sources
+from otel_agent_replay.fingerprints import commands, edits, file_roles, languages, literals, sources
+from otel_agent_replay.fingerprints.constants import RecordedConstants
 from otel_agent_replay.fingerprints.edits import Edit
 from otel_agent_replay.model.journal import Blocked, CodeChanged, Event, SourcesLoaded, Started, WentIdle
 from otel_agent_replay.model.plan import ForkPlan
@@ -17,12 +19,13 @@ from otel_agent_replay.model.run import CHANGED_BY_RUN, INHERITED, NATIVE_WRITE,
 from otel_agent_replay.model.tree import WRAPPED_VARIABLE, Tree
 from otel_agent_replay.project import paths, settings, versions
 from otel_agent_replay.redact.credentials import PLACEHOLDER
-from otel_agent_replay.redact.placeholder_matcher import PlaceholderMatcher
 from otel_agent_replay.runner.lookups import RecordedLookups
+from otel_agent_replay.runner.untracked_files import UntrackedFiles
 
 # Git pathspecs.
 _DATA_SUFFIXES = """
-    arrow avro bin csv faiss feather gguf h5 json jsonl ndjson npy onnx orc parquet pt safetensors sql tsv txt xlsx xml
+    arrow avro bin csv dat duckdb faiss feather gguf h5 json jsonl ndjson npy npz onnx orc parquet pb pt pth safetensors
+    so sql tsv txt wasm xls xlsx xml
 """.split()
 _DATA_FILES = [*(f"*.{suffix}" for suffix in _DATA_SUFFIXES), ":!*requirements*"]
 _DOTENV_FILES = ["*.env", "*.env.*", *(f":!*.{suffix}" for suffix in ("example", "sample", "template"))]
@@ -64,8 +67,9 @@ class ProjectChanges:
             moved_directories=self._moved_directories(journal),
             fork=fork or ForkPlan(),
             stale_files=self.stale_files,
-            edited_files=self._edited_recorded_files(lookups),
+            edited_files=UntrackedFiles(self._run, self.root, self._changed_by_run).edited(),
             edited_again=self.edited_again,
+            missing_commit=self._missing_commit(),
             # A new module counts through the code that imports it.
             new_files=[file for file in lookups.new_files() if str(self.root / file) not in loaded_files],
             deleted_files=lookups.deleted_files(),
@@ -76,7 +80,10 @@ class ProjectChanges:
             ids_in_source=lambda ids: self._ids_in_source(ids, loaded_files),
             recorded_literals=lambda: literals.recorded_marks(self._run, self.root),
             edit_that_may_sign=lambda: self._edit_that_may_sign(loaded_files),
-            text_before_edits=lambda: b"\n".join(edit.old or b"" for edit in self._edits).decode(errors="replace"),
+            edit_that_may_drop_call=lambda libraries: edits.that_may_drop_a_call(
+                self._edits, self._modules(loaded_files), libraries
+            ),
+            was_constant=RecordedConstants(self._run, self.root).has,
             variables_in_edits=lambda names: sorted(
                 {name for edit in self._edits for name in edit.variables_named(names, self._run.environment)}
             ),
@@ -127,6 +134,11 @@ class ProjectChanges:
     def _content(self, file: str) -> bytes:
         return literals.content_of(sources.path_of(file, self.root))
 
+    def _modules(self, loaded_files: Set[str]) -> dict[str, bytes]:
+        """Return today's text of the modules that the recording or the replay loaded."""
+        keys = {*self._run.sources, *(paths.relative(file, self.root) for file in loaded_files)}
+        return {key: self._content(key) for key in keys if key.endswith(".py")}
+
     def _edit_that_may_sign(self, loaded_files: Set[str]) -> str:
         if not any(_SIGNING.search(literals.content_of(Path(file))) for file in loaded_files):
             return ""
@@ -147,7 +159,10 @@ class ProjectChanges:
             return {}
         if not (changed := {*self.changed_files, *self._unrecorded_changes()}):
             return {}
-        listing = languages.SourcesByLanguage(self.root, lambda: self._tracked_files)
+        kinds = {file: kind for file in changed if (kind := commands.unknown_input_kind(file, self.root))}
+        cosmetic = {edit.file for edit in self._edits if edit.file in kinds and edit.is_cosmetic()} if kinds else ()
+        inputs = {file: kind for file, kind in kinds.items() if file not in cosmetic}
+        listing = languages.SourcesByLanguage(self.root, lambda: self._tracked_files, inputs)
         # No command imports the agent's own script.
         is_implied = (changed - set(self._run.entry.command if self._run.entry else ())).__contains__
         is_source = self._run.sources.__contains__
@@ -163,14 +178,22 @@ class ProjectChanges:
         return first_steps
 
     def _unrecorded_changes(self) -> set[str]:
-        """Return the code that has no recorded digest and differs from the recorded commit, such as a new file."""
+        """Return the code and data with no recorded digest that differ from the recorded commit, as new files do."""
         if not (commit := str(self._run.provenance.get("commit") or "")):
             return set()
-        files = {*versions.files_added_since(commit, self.root), *versions.files_edited_since(commit, self.root, [])}
+        files = versions.files_changed_since(versions.resolve(commit, self.root) or "HEAD", self.root)
         noted = (reads.values for reads in self._run.reads if reads.source == NoteSource.UNTRACKED_CODE)
         untracked = {str(file) for lists in noted for listed in lists for file in listed}
         files -= self._run.sources.keys() | self._changed_by_run | untracked
-        return {file for file in files if commands.is_code(self.root / file)}
+        return {file for file in files if commands.is_code(self.root / file) or file_roles.may_be_used_by_program(file)}
+
+    def _missing_commit(self) -> str:
+        """Return the recorded commit if the checkout lacks it, and differs in files that a command may have used."""
+        commit = str(self._run.provenance.get("commit") or "")
+        digests = [reads.values[0] for reads in self._run.reads if reads.source == NoteSource.PROGRAM_INPUTS]
+        if not (commit and digests and self._tracked_files) or versions.resolve(commit, self.root):
+            return ""
+        return "" if commands.digest_of_inputs("HEAD", self.root) in digests else commit
 
     def _unseen_changes(self, written: Set[str]) -> list[str]:
         """Return the files that changed during the recording, and that neither a hook nor this replay accounts for."""
@@ -206,11 +229,12 @@ class ProjectChanges:
                     yield file, name
 
     def _edited_since_recording(self, pathspecs: list[str]) -> list[str]:
-        """Return the matching tracked files that were edited. Only a recording of a clean commit can tell."""
-        commit = self._run.provenance.get("commit")
-        if not commit or self._run.provenance.get("dirty"):
+        """Return the matching tracked files that were edited. After uncommitted changes, only their times can tell."""
+        if not (commit := self._run.provenance.get("commit")):
             return []
         edited = versions.files_edited_since(str(commit), self.root, pathspecs)
+        if self._run.provenance.get("dirty"):
+            edited = [file for file in edited if _modified_at(self.root / file) > self._run.started_at]
         return [file for file in edited if file not in self._changed_by_run]
 
     @cached_property
@@ -218,22 +242,6 @@ class ProjectChanges:
         changes = self._run.file_changes
         targets = {change.detail for change in changes if change.action == "rename" and change.detail}
         return self._changed_sources | {change.path for change in changes} | targets
-
-    def _edited_recorded_files(self, lookups: RecordedLookups) -> list[str]:
-        """Return the project's own files that differ from each recorded content, and that git did not track then."""
-        contents = [reads for reads in self._run.reads if reads.source == "file" and isinstance(reads.values[0], str)]
-        if not contents:
-            return []
-        own_files = (versions.tracked_files(self.root) | lookups.files_not_yet_added()) - self._changed_by_run
-        is_edited: dict[str, bool] = {}
-        for reads in contents:
-            path = self.root / reads.site
-            if reads.site in own_files and path.is_file():
-                today = path.read_text(encoding="utf-8", errors="replace")
-                texts = (text.replace("\r\n", "\n") for text in reads.values if isinstance(text, str))
-                is_recorded = any(PlaceholderMatcher().fit(text, today) for text in texts)
-                is_edited[reads.site] = is_edited.get(reads.site, True) and not is_recorded
-        return [file for file in is_edited if is_edited[file]]
 
     def _is_recorded_commit(self, loaded_files: Set[str]) -> bool:
         recorded = {name: self._run.provenance.get(name) for name in ("commit", "dirty")}
@@ -248,6 +256,10 @@ class ProjectChanges:
             text = path.read_bytes().lower().replace(b"-", b"") if path.is_file() else b""
             written.update(id_ for id_ in ids if id_.replace("-", "").encode() in text)
         return written
+
+
+def _modified_at(path: Path) -> float:
+    return path.stat().st_mtime if path.exists() else math.inf
 
 
 def _versions_by_name(provenance: dict[str, Any]) -> dict[str, Any]:

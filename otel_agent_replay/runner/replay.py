@@ -1,7 +1,6 @@
 """Replays a run with the agent's real code: makes the plan, starts the sandbox, and judges the journal."""
 
 import shlex
-import sys
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
@@ -78,13 +77,7 @@ def replay(run: Run, options: ReplayOptions, fork: "CodeFork | None" = None) -> 
         return first.report
     from otel_agent_replay.runner import probes
 
-    if not options.starter.is_quiet:
-        print("otr: a value differs, so replaying again to see whether it is volatile", file=sys.stderr, flush=True)
-    final = probes.explain(first, agent.start)
-    if not options.starter.is_quiet and not final.report.exit_status:
-        with open(1, "w", encoding="utf-8", errors="surrogateescape", newline="", closefd=False) as stdout:
-            stdout.write(probes.output_after(first, final))
-    return final.report
+    return probes.run(first, agent.start, is_quiet=options.starter.is_quiet).report
 
 
 class _Agent:

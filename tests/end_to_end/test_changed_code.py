@@ -443,6 +443,20 @@ def test_an_edited_prompt_counts_before_it_is_added_to_git_and_an_input_does_not
     assert gap["reason"].startswith("prompt.md has changed")
 
 
+def test_outside_git_a_file_that_a_module_reads_as_it_is_imported_is_no_input(project, replay):
+    project.write("shop.py", "LIMIT = open('limit.txt').read()")
+    project.agent("import shop; print(shop.LIMIT, open('ticket.txt').read())")
+    for name in ("limit.txt", "ticket.txt"):
+        project.write(name, "old")
+    project.record()
+    for name in ("limit.txt", "ticket.txt"):
+        project.write(name, "new")
+
+    (gap,) = replay(status=3).report["divergences"]
+
+    assert gap["reason"].startswith("limit.txt has changed") and "imported" in gap["reason"]
+
+
 def test_a_listed_file_that_is_deleted_and_a_read_one_that_is_edited_after_git_add_count(project, replay):
     project.write("policies/returns.md", "30 days")
     project.agent("print(os.listdir('policies'), open('prompt.txt').read())")

@@ -99,3 +99,55 @@ def test_a_command_with_unknown_dependencies_uses_every_source_of_its_language(t
     used = commands.named_files({"command": command.split()}, tmp_path, (files | scripts).__contains__, sources)
 
     assert used == sorted([*scripts, *expected.split()])
+
+
+@pytest.mark.parametrize(
+    ("command", "script", "expected"),
+    [
+        (["./rate"], "", "data/rates.csv pricing/tax.go"),
+        (["quote", "--all"], "", "data/rates.csv pricing/tax.go"),
+        (["sh", "-c", "echo a | /usr/local/bin/quote"], "", "data/rates.csv pricing/tax.go"),
+        (["sh", "job.sh"], "set -e\nquote", "data/rates.csv pricing/tax.go"),
+        (["go", "test"], "", "data/rates.csv pricing/tax.go tests/case.json"),
+        (["python", "job.py"], "open(f'data/{name}.csv')", "data/rates.csv"),
+        (["grep", "-rn", "lamp", "."], "", "data/rates.csv"),
+        (["price"], "", "data/rates.csv pricing/cli.py"),
+        (["python", "job.py"], "print(open('/etc/hostname').read())", ""),
+        (["python", "-c", "import sys; print(sys.argv)"], "", ""),
+        (["git", "commit", "-m", "Fix (some; things)"], "", ""),
+        (["sh", "job.sh"], "if true; then echo a | wc -l; fi", ""),
+    ],
+)
+def test_a_program_that_cannot_be_read_uses_any_edited_file_but_docs(tmp_path, command, script, expected):
+    edited = "data/rates.csv pricing/tax.go pricing/cli.py tests/case.json README.md docs/a.txt .gitignore".split()
+    scripts = {command[-1]: script} if script else {}
+    (tmp_path / "pyproject.toml").write_text('[project.scripts]\nprice = "pricing.cli:main"')
+    for name, text in scripts.items():
+        (tmp_path / name).write_text(text)
+    kinds = {file: commands.unknown_input_kind(file, tmp_path) for file in edited}
+    sources = commands.SourcesByLanguage(tmp_path, lambda: frozenset([*edited, "pyproject.toml"]), kinds)
+
+    used = commands.named_files({"command": command}, tmp_path, {*edited, *scripts}.__contains__, sources)
+
+    assert used == sorted([*scripts, *expected.split()])
+
+
+def test_data_that_only_a_program_opens_is_compared_with_how_the_run_found_and_left_it(project, replay):
+    project.write("../bin/quote", "#!/bin/sh\ncat rates.csv fees.csv; echo 1 >> ledger.csv")
+    (project.folder.parent / "bin/quote").chmod(0o755)
+    project.env["PATH"] += f":{project.folder.parent}/bin"
+    project.agent('import subprocess\nprint(subprocess.check_output(["quote"]))')
+    for name in ("rates.csv", "fees.csv", "ledger.csv", "README.md"):
+        project.write(name, "3")
+    project.run("sh", "-c", f"{COMMIT} && echo uncommitted >> fees.csv")
+    project.record()
+    project.write("README.md", "4")
+    assert replay().report["verdict"] == "identical"
+
+    project.write("rates.csv", "4")
+    project.write("fees.csv", "3")
+    reasons = [divergence["reason"] for divergence in replay(status=3).report["divergences"]]
+    assert sorted(reason.split()[0] for reason in reasons) == ["fees.csv", "rates.csv"]
+
+    project.run("sh", "-c", f"echo uncommitted >> fees.csv && rm -rf .git && echo .otr > .gitignore && {COMMIT}")
+    assert "git fetch origin" in replay(status=3).report["divergences"][0]["reason"]

@@ -145,10 +145,12 @@ def test_a_call_that_is_repeated_with_a_new_id_diverges(project, replay):
 
 @pytest.mark.parametrize("order", ["'5f2a9c01'", "ask('Which order?')[-9:-1]"], ids=["constant", "answer"])
 def test_a_value_that_is_replaced_by_an_id_that_was_already_drawn_diverges(project, replay, order):
+    kept = order if "ask" in order else None
     project.agent(f"import secrets; nonce, order = secrets.token_hex(4), {order}; fetch('/refunds', dict(id=order))")
-    project.run("sh", "-c", "git init -q && git add . && git -c user.name=Ann -c user.email=a@example.com commit -qm a")
     project.record()
-    project.edit("agent.py", "id=order", "id=nonce")
+    project.edit(
+        "agent.py", f"{order}; fetch('/refunds', dict(id=order))", f"{kept}; fetch('/refunds', dict(id=nonce))"
+    )
 
     assert replay(status=1).report["verdict"] == "diverged"
 

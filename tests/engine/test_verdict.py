@@ -206,7 +206,7 @@ class TestCode:
             ([events.BodySkipped(1, "changed", "it is native")], {}, "could not run: it is native"),
             ([events.NativeAccess("writer", "polars"), events.CodeChanged()], {}, "through polars"),
             ([], {"stale_files": {"job.sh": tool(1)}}, "job.sh has changed"),
-            ([], {"edited_files": ["prompt.txt"]}, "prompt.txt has changed"),
+            ([], {"edited_files": {"prompt.txt": "git tracks it now"}}, "prompt.txt has changed"),
             ([], {"new_files": ["skill.md"]}, "skill.md is new"),
             ([], {"deleted_files": ["skill.md"]}, "skill.md is gone"),
             ([], {"edited_variables": [(".env", "MODEL")]}, ".env now gives MODEL"),

@@ -147,6 +147,20 @@ def test_a_dropped_write_by_unknown_native_code_never_passes(project):
     assert "native code may have written refunds.txt" in gap["reason"]
 
 
+def test_a_dropped_native_write_that_left_no_trace_in_the_project_never_passes(project):
+    project.agent("""
+        import ctypes
+        IS_LIVE = True
+        if IS_LIVE:
+            ctypes.CDLL(None).creat(b"../refunds.txt", 0o644)
+    """)
+    project.record()
+
+    project.edit("agent.py", "True", "False")
+    (gap,) = project.replay(status=3).report["divergences"]
+    assert "may no longer make a write through ctypes" in gap["reason"]
+
+
 def test_without_overlays_temporary_files_and_multiprocessing_work(project, landlock):
     project.agent("""
         import ctypes, multiprocessing, tempfile

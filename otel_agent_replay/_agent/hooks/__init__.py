@@ -144,7 +144,8 @@ _ON_IMPORT = (
     ("mcp.client.session", "mcp:install_version_1"),
     ("subprocess", "processes.popen"),
     ("zmq.sugar.socket", "processes.zmq"),
-    ("ipykernel.iostream", "stdout:install_notebook"),
+    ("ipykernel.iostream", "notebook"),
+    ("jupyter_client.session", "notebook:install_display"),
     ("asyncio", "processes.asyncio"),
     ("uvloop", "processes.asyncio:install_uvloop"),
 )

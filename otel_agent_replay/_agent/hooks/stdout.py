@@ -9,12 +9,10 @@ import io
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
-from types import ModuleType
 from typing import Any
 
-from otel_agent_replay._agent import boundary, handover
+from otel_agent_replay._agent import boundary
 from otel_agent_replay._agent.boundary import Read
 from otel_agent_replay._agent.hooks.patching import patch
 from otel_agent_replay.model import callers
@@ -72,19 +70,9 @@ def _print(write: Callable[[bytes], int | None], bypassed: Any, data: Any) -> in
     return (written[0] or 0) if written else len(data)
 
 
-def install_notebook(iostream: ModuleType) -> None:
-    """Record what a notebook's cells print, which its kernel sends to the parent in place of stdout."""
-
-    @patch(iostream.OutStream, "write")
-    def write(original: Any, self: Any, text: Any) -> Any:
-        count = original(self, text)
-        scope = scopes.current() if handover.received.is_command and self.name == "stdout" else None
-        # The kernel itself forwards what is written to the descriptor, which is already recorded.
-        if scope and callers.frame_outside("IPython").f_globals is not vars(iostream):
-            # The names of a kernel's tasks depend on how many messages it has had.
-            with scopes.using(replace(scope, task=scopes.process_scope().task)):
-                _print(len, None, text.encode(errors="backslashreplace"))
-        return count
+def record_output(text: str) -> None:
+    """Count text as printed, although it goes elsewhere."""
+    _print(len, None, text.encode(errors="backslashreplace"))
 
 
 def install_terminal() -> None:

@@ -1,6 +1,7 @@
 """Tracks which version of the project's code each run used: tools' fingerprints and the digests of source files."""
 
 import os
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
@@ -8,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from otel_agent_replay._agent import handover
+from otel_agent_replay._agent.hooks.reads import file_kinds
 from otel_agent_replay._agent.recorder.keyed_digests import KeyedDigests
 from otel_agent_replay._agent.recorder.record_writer import RecordWriter
-from otel_agent_replay.fingerprints import commands, languages, literals, sources
+from otel_agent_replay.fingerprints import commands, constants, file_roles, languages, literals, sources
 from otel_agent_replay.fingerprints.tools import ToolFingerprints
+from otel_agent_replay.model import entropy
 from otel_agent_replay.model.call import Call
 from otel_agent_replay.model.records import NoteSource
 from otel_agent_replay.model.run import CHANGED_BY_RUN
@@ -46,6 +49,11 @@ class CodeTracker:
         self._digest_cache: dict[str, tuple[object, str]] = {}
         # By run id, the latest digest that was noted of each file.
         self._noted_by_run: dict[str, dict[str, str]] = {}
+        # By run id, the commit before its first command that may use any file.
+        self._base_commits: dict[str, str] = {}
+        # Each with the number of files or modules that it was found for.
+        self._constants: tuple[int, list[str]] = 0, []
+        self._libraries: tuple[int, set[str]] = 0, set()
 
     @cached_property
     def _modules(self) -> sources.LoadedModules:
@@ -98,6 +106,8 @@ class CodeTracker:
         files = commands.named_files(
             arguments, self._root, self._is_source, self._listing, is_untracked_script=self._is_untracked_script
         )
+        if self._listing.has_unknown_inputs and scope.run.id not in self._base_commits:
+            self._base_commits[scope.run.id] = versions.resolve("HEAD", self._root)
         if len(files) > _MAX_COMMAND_FILES:
             uncommitted = set(versions.files_edited_since("HEAD", self._root, []))
             files = files[:_MAX_COMMAND_FILES] + [key for key in files[_MAX_COMMAND_FILES:] if key in uncommitted]
@@ -116,9 +126,7 @@ class CodeTracker:
         """Note the files that have changed since the process started, if unknown native code may have done that."""
         from otel_agent_replay._agent.recorder import native_writes
 
-        modules = self._modules.by_path().values()
-        imports = (name for module in modules if module.parsed for name in module.parsed.imports)
-        if native_writes.is_unknown_code_imported(imports):
+        if self._native_libraries():
             for key in native_writes.changed_since(self._root, self._started_ns):
                 if not (is_changed_by_run(key, str(self._root / key)) or self._is_code(key)):
                     self._writer.note(scope, NoteSource.UNSEEN_CHANGE, key, None)
@@ -126,6 +134,10 @@ class CodeTracker:
     def run_ended(self, scope: Scope, is_changed_by_run: Callable[[str, str], bool]) -> None:
         """Note the loaded modules, and the files that the run itself changed, so that neither version is an edit."""
         self.note_project(scope)
+        if commit := self._base_commits.pop(scope.run.id, ""):
+            self._note_program_inputs(scope, commit)
+        if not self._writer.is_deferred(scope.run.id):
+            self._note_evidence_for_edits(scope)
         files = [key for key in self._noted_by_run.get(scope.run.id, ()) if key in self._digest_cache]
         self._note(scope, {key: self._digest(key) for key in files})
         changed = (key for key in files if is_changed_by_run(key, str(self._root / key)))
@@ -137,11 +149,45 @@ class CodeTracker:
             self._writer.note(scope, NoteSource.UNTRACKED_CODE, "", untracked)
         self._noted_by_run.pop(scope.run.id, None)
 
+    def _note_program_inputs(self, scope: Scope, commit: str) -> None:
+        """Note the files that any program may use, if the commit does not show how they were."""
+        files = versions.files_changed_since(commit, self._root)
+        self._writer.note(scope, NoteSource.PROGRAM_INPUTS, "", commands.digest_of_inputs(commit, self._root))
+        self._note(scope, {key: self._digest(key) for key in files if file_roles.may_be_used_by_program(key)})
+
+    def _note_evidence_for_edits(self, scope: Scope) -> None:
+        """Note what a replay needs to judge an edit, and cannot find out later."""
+        from otel_agent_replay._agent.recorder import native_writes
+
+        for key in sorted(file_kinds.read_by_imports - self._noted_by_run[scope.run.id].keys())[:_MAX_SHARED_FILES]:
+            self._writer.note(scope, NoteSource.READ_BY_IMPORT, key, None)
+        if libraries := native_writes.unknown(self._native_libraries()):
+            self._writer.note(scope, NoteSource.NATIVE_LIBRARIES, "", libraries)
+        if entropy.is_used and (hashes := self._uncommitted_constants(list(self._noted_by_run[scope.run.id]))):
+            self._writer.note(scope, NoteSource.CONSTANTS, "", hashes)
+
+    def _native_libraries(self) -> set[str]:
+        from otel_agent_replay._agent.recorder import native_writes
+
+        if self._libraries[0] != (count := len(sys.modules)):
+            modules = self._modules.by_path().values()
+            imports = (name for module in modules if module.parsed for name in module.parsed.imports)
+            self._libraries = count, native_writes.native_libraries(imports)
+        return self._libraries[1]
+
+    def _uncommitted_constants(self, keys: list[str]) -> list[str]:
+        if self._constants[0] != len(keys):
+            committed = self._tracked_files() - versions.files_changed_since("HEAD", self._root)
+            paths = [sources.path_of(key, self._root) for key in keys if key not in committed]
+            self._constants = len(keys), constants.hashes_in(paths) if paths else []
+        return self._constants[1]
+
     @cached_property
     def _untracked_code(self) -> list[str]:
         """These are not new code if they are committed later."""
         files = {*versions.untracked_files(self._root), *versions.tracked_files(self._root)} - self._tracked_files()
-        return sorted(filter(self._is_code, files))[:_MAX_COMMAND_FILES]
+        used = (key for key in files if self._is_code(key) or file_roles.may_be_used_by_program(key))
+        return sorted(used, key=lambda key: (not self._is_code(key), key))[:_MAX_COMMAND_FILES]
 
     def _is_code(self, key: str) -> bool:
         return commands.is_code(self._root / key)
@@ -191,6 +237,6 @@ class CodeTracker:
     def _is_old_code(self, key: str) -> bool:
         try:
             is_old = not os.path.isabs(key) and os.stat(self._root / key).st_ctime_ns <= self._started_ns
-            return is_old and self._is_code(key)
+            return is_old and (self._is_code(key) or file_roles.is_named_as_prompt_or_settings(key))
         except (OSError, ValueError):
             return False

@@ -1,4 +1,4 @@
-"""Finds the project's files that native code may have written. A file's time is all the evidence that there is."""
+"""Finds the native libraries that the project imports, and the files that they may have written."""
 
 import os
 import sys
@@ -8,6 +8,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from otel_agent_replay._agent.hooks import native
 from otel_agent_replay.fingerprints import languages
@@ -17,18 +18,58 @@ from otel_agent_replay.project import paths
 _MAX_ENTRIES = 5000
 _MAX_FILES = 100
 _SQLITE_COMPANIONS = ("-wal", "-shm", "-journal")
+_FOREIGN_INTERFACES = ("ctypes", "cffi")
+# Their native code computes or parses, and leaves it to Python to open files.
+_WRITE_THROUGH_PYTHON = frozenset(
+    """
+    Crypto Cryptodome PIL aiohttp asyncpg bcrypt black brotli bson cbor2 charset_normalizer cryptography fastavro
+    frozenlist gevent google greenlet hiredis httptools jiter lz4 markupsafe matplotlib msgpack msgspec multidict nacl
+    numpy orjson ormsgpack pandas psutil psycopg pydantic pydantic_core pymongo rapidfuzz redis regex rpds ruamel scipy
+    simplejson sklearn sqlalchemy tiktoken tomli tornado ujson uuid_utils watchfiles websockets wrapt xxhash yaml yarl
+    zstandard
+    """.split()
+)
 
 
-def is_unknown_code_imported(imports: Iterable[str]) -> bool:
-    """Return whether one of these modules calls C or has a native extension, and its writers are not listed."""
-    packages = {name.partition(".")[0] for name in imports} - {name.partition(".")[0] for name in native.WRITERS}
-    if not packages.isdisjoint(("ctypes", "cffi")):
-        return True
+def native_libraries(imports: Iterable[str]) -> set[str]:
+    """Return the modules' packages that call C or have a native extension, and whose writers are not listed."""
+    packages = _packages(imports) - _packages(native.WRITERS)
+    libraries = packages.intersection(_FOREIGN_INTERFACES)
     packages -= sys.stdlib_module_names
-    modules = (module for name, module in list(sys.modules.items()) if name.partition(".")[0] in packages)
+    for name, module in list(sys.modules.items()):
+        if (package := name.partition(".")[0]) in packages and package not in libraries:
+            # A package may only wrap an extension that lies beside it.
+            members = list(_namespace(module).values()) if name == package else []
+            if _is_extension(module) or (members and _is_installed(module) and any(map(_is_native, members))):
+                libraries.add(package)
+    return libraries
+
+
+def unknown(libraries: set[str]) -> list[str]:
+    """Return the libraries that may write files, as far as we know."""
+    return sorted(libraries - _packages(native.CLIENTS) - _WRITE_THROUGH_PYTHON)
+
+
+def _packages(modules: Iterable[str]) -> set[str]:
+    return {name.partition(".")[0] for name in modules}
+
+
+def _namespace(module: object) -> dict[str, Any]:
     # Not `vars`: that would load a lazy module.
-    namespaces = (object.__getattribute__(module, "__dict__") for module in modules if type(module) is ModuleType)
-    return any(str(namespace.get("__file__")).endswith(".so") for namespace in namespaces)
+    return object.__getattribute__(module, "__dict__") if type(module) is ModuleType else {}
+
+
+def _is_extension(module: object) -> bool:
+    return str(_namespace(module).get("__file__")).endswith(".so")
+
+
+def _is_installed(module: object) -> bool:
+    return "-packages/" in str(_namespace(module).get("__file__"))
+
+
+def _is_native(value: object) -> bool:
+    is_shared_library = type(value).__name__ in ("CDLL", "FFI", "FFILibrary")
+    return is_shared_library or (_is_extension(value) and _is_installed(value))
 
 
 def changed_since(root: Path, time_ns: int) -> list[str]:

@@ -54,10 +54,12 @@ class Facts:
     exit_status: int = 0
     # Each changed file that a recorded command names, with the first such step.
     stale_files: dict[str, Step] = field(default_factory=dict)
-    # The project's files that differ from their recorded content, since git did not track them then.
-    edited_files: Sequence[str] = ()
+    # The files that git did not track and that differ from their recorded content, each with why it is no input.
+    edited_files: dict[str, str] = field(default_factory=dict)
     # Files that the run changed, and that are now in neither of its versions.
     edited_again: Sequence[str] = ()
+    # The recorded commit, if it is needed to tell whether a command's files have changed, and the checkout lacks it.
+    missing_commit: str = ""
     # New files that the recorded directory listings hid from the agent, and deleted ones that they still show.
     new_files: Sequence[str] = ()
     deleted_files: Sequence[str] = ()
@@ -85,8 +87,10 @@ class Facts:
     recorded_literals: Callable[[], dict[str, str]] = dict
     # If the project's code can sign, a file whose edit is more than cosmetic, and otherwise "".
     edit_that_may_sign: Callable[[], str] = str
-    # The recorded text of the edited files, as far as git has it.
-    text_before_edits: Callable[[], str] = str
+    # A file whose edit may keep one of these native libraries from being called, or "".
+    edit_that_may_drop_call: Callable[[set[str]], str] = lambda _: ""
+    # Whether a token was written in the recorded code, or None if that cannot be known.
+    was_constant: Callable[[str], bool | None] = lambda _: None
     # Those of the given variables that an edit names.
     variables_in_edits: Callable[[set[str]], list[str]] = lambda _: []
 

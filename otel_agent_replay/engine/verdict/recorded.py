@@ -10,6 +10,7 @@ from otel_agent_replay.engine.verdict import effects
 from otel_agent_replay.engine.verdict.evidence import MAKE_IT_A_TOOL, Evidence
 from otel_agent_replay.model.effects import file_changes
 from otel_agent_replay.model.journal import BodySkipped, CodeChanged, Crashed, EntryDiffers, NativeAccess, StdoutWritten
+from otel_agent_replay.model.records import NoteSource
 from otel_agent_replay.model.report import Divergence
 from otel_agent_replay.model.run import RUN, Printed
 from otel_agent_replay.model.scope import CHILD_PREFIX
@@ -133,6 +134,19 @@ def check_unseen_behaviour(evidence: Evidence) -> None:
     evidence.gaps += stale_results(evidence)
     if evidence.of_type(CodeChanged):
         _check_absent_variables(evidence)
+        _check_native_libraries(evidence)
+
+
+def _check_native_libraries(evidence: Evidence) -> None:
+    """Object if an edit may have dropped a native write, wherever it went."""
+    noted = (reads.values for reads in evidence.run.reads if reads.source == NoteSource.NATIVE_LIBRARIES)
+    libraries = {str(name) for lists in noted for listed in lists for name in listed}
+    if libraries and not evidence.gaps and (file := evidence.facts.edit_that_may_drop_call(libraries)):
+        reason = (
+            f"{file} has changed, and may no longer make a write through {' or '.join(sorted(libraries))}, whose "
+            "native code otr cannot see into. Check the edit, commit it, and record again"
+        )
+        evidence.unverifiable.setdefault(reason, None)
 
 
 def _check_absent_variables(evidence: Evidence) -> None:
@@ -155,14 +169,17 @@ def stale_results(evidence: Evidence) -> Iterator[Divergence]:
         yield Divergence(body.step, f"the code of {name} has changed, and its body could not run: {body.obstacle}")
     for file, step in facts.stale_files.items():
         yield Divergence(step.index, f"{file} has changed, so the recorded output of `{step.name}` may be out of date")
+    if commit := facts.missing_commit:
+        remedy = f"To find out which, run `git fetch origin {commit}`"
+        yield Divergence(None, f"files that a command may use differ from a commit that this checkout lacks. {remedy}")
     for access in evidence.of_type(NativeAccess) if evidence.of_type(CodeChanged) else ():
         unseen = _NATIVE_ACCESSES[access.kind].format(access.target)
         yield Divergence(None, f"the code has changed, and {unseen} cannot be compared")
     for file in facts.unseen_changes if evidence.of_type(CodeChanged) else ():
         yield Divergence(None, f"the code has changed, and native code may have written {file} only in the recording")
-    for file in facts.edited_files:
-        cause = "git did not track it then. If it is code, add it and record again; if it is input, have git ignore it"
-        yield Divergence(None, f"{file} has changed, and the replay read the recorded one: {cause}")
+    for file, sign in facts.edited_files.items():
+        remedy = "If it is code, add it to git and record again; if it is input, have git ignore it"
+        yield Divergence(None, f"{file} has changed, and the replay read the recorded one, although {sign}. {remedy}")
     for file in facts.edited_again:
         yield Divergence(None, f"{file} has been edited since the run changed it, and the replay read the recorded one")
     for file in facts.new_files:

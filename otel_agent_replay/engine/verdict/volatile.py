@@ -5,7 +5,7 @@ Changed code may have made a value random, or may compute with one. So there onl
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -91,10 +91,10 @@ def in_unchanged_code(probes: Sequence[Report]) -> Findings:
     return findings
 
 
-def in_changed_code(probes: Sequence[Report], recorded_pids: Set[str], given: Set[str] = frozenset()) -> Findings:
+def in_changed_code(probes: Sequence[Report], recorded_pids: Set[str], was_given: Callable[[str], bool]) -> Findings:
     """The first two probes must have the same seed, so that an id that differs between them has an unknown source.
 
-    The recorded agent was `given` some tokens, by its source or its input. Those were not random.
+    A token that the recorded agent `was_given`, by its source or its input, was not random.
     """
     findings = Findings()
     # One recorded id must not become two, as when a retry gets a new idempotency key. Nor must two become one.
@@ -104,10 +104,10 @@ def in_changed_code(probes: Sequence[Report], recorded_pids: Set[str], given: Se
     def is_seeded_id(token: Token) -> bool:
         recorded, first, second, *others = token
         return (
-            recorded not in given
-            and first == second
+            first == second
             and first not in others
             and _is_id(token)
+            and not was_given(recorded)
             and new_ids.setdefault(recorded, first) == first
             and recorded_ids.setdefault(first, recorded) == recorded
         )

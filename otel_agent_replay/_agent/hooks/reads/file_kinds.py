@@ -36,6 +36,9 @@ _LOGIN = lazy_regex.pattern(
     r"|[/.](session(.?id)?|jwt|bearer)(\.txt)?$"
 )
 
+# The inputs that a module read while it was imported, as it would its settings.
+read_by_imports: set[str] = set()
+
 
 def classify(path: str, code: Code, project_name: str) -> tuple[Kind, str] | None:
     """Return the kind and the recorded name of an absolute path. `project_name` is as `paths.relative` gives it."""

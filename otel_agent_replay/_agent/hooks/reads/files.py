@@ -131,6 +131,8 @@ def _is_redacted_copy(recorded: bytes, current: bytes) -> bool:
 
 
 def _read_content(access: _Access, path: Any) -> None:
+    if access.kind is Kind.INPUT and callers.is_importing():
+        file_kinds.read_by_imports.add(access.name)
     access.read("file", lambda: _snapshot(access, path), lambda content: _restore_content(access, content))
 
 

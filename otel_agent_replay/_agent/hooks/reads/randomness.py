@@ -62,6 +62,7 @@ def install(random: ModuleType) -> None:
 
 def _repeatable_bytes(size: int) -> bytes:
     """Record that system entropy is drawn. A lenient replay answers with a seed, to tell such values from others."""
+    entropy.is_used = True
     seed: str | None = read_value(ENTROPY, lambda: None, from_libraries=True)
     if not seed:
         return b""
