@@ -8,7 +8,8 @@ MANIFEST := collector-config/distribution/manifest.yaml
 # Named by the manifest's content, since a checkout changes its date and the build is long.
 COLLECTOR := .tools/collector/.built-$(firstword $(shell cksum $(MANIFEST)))
 
-.PHONY: demo bytecode test test-slow test-stacks test-real test-collector test-semantic test-scale collector bench docs lint format
+.PHONY: demo bytecode test test-slow test-stacks test-real test-services test-collector test-semantic test-scale environments collector \
+	bench docs lint format
 
 demo: $(VENV)/.package
 	$(BIN)/otr demo
@@ -21,28 +22,31 @@ test: bytecode
 	$(BIN)/pytest -n auto --dist worksteal
 
 test-slow: bytecode
-	$(BIN)/pytest -n auto -m slow
+	$(BIN)/pytest -n auto --dist worksteal -m slow
 
 test-stacks: $(VENV)/.tools $(STACKS)
-	$(BIN)/pytest -n auto -m stacks
+	$(BIN)/pytest -n auto --dist worksteal -m stacks
 
 # For a few cases, on another Python: make test-real CASES='aider dspy' REAL_PYTHON=python3.12
 test-real: bytecode
 	REAL_PYTHON='$(REAL_PYTHON)' $(BIN)/pytest -n auto -m real \
 		$(if $(CASES),$(CASES:%='tests/real/test_public_software.py::test_it_replays[%]'),tests/real)
 
+# Each service is recorded once, by one worker. To keep what it recorded: make test-services OPTIONS='--basetemp DIR'
+test-services: bytecode
+	$(BIN)/pytest -n 2 --dist loadscope --verbose -m services tests/services $(OPTIONS)
+
 test-collector: $(VENV)/.tools $(COLLECTOR)
 	$(BIN)/pytest -n auto -m collector
 
-test-semantic: $(BIN)/uv
-	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-stacks/semantic
-	$(BIN)/uv pip install --quiet --python .venv-stacks/semantic --editable '.[semantic]' pytest
+test-semantic: .venv-stacks/semantic/.built
 	.venv-stacks/semantic/bin/pytest -m semantic tests/diff/test_local_models.py
 
-test-scale: $(BIN)/uv $(COLLECTOR) .tools/seaweedfs/bin/weed
-	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-stacks/scale
-	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-stacks/scale --editable '.[spark,s3]' pytest httpx
+test-scale: .venv-stacks/scale/.built $(COLLECTOR) .tools/seaweedfs/bin/weed
 	.venv-stacks/scale/bin/pytest -m scale tests/scale
+
+# What the later tests must download first.
+environments: $(STACKS) .venv-stacks/semantic/.built .venv-stacks/scale/.built .tools/seaweedfs/bin/weed
 
 collector: $(COLLECTOR)
 
@@ -86,6 +90,16 @@ $(BIN)/uv: | $(BIN)/python
 .venv-stacks/%/.built: tests/stacks/requirements/%.txt | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D) --requirement $<
+	touch $@
+
+.venv-stacks/semantic/.built: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D) --editable '.[semantic]' pytest
+	touch $@
+
+.venv-stacks/scale/.built: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D) --editable '.[spark,s3]' pytest httpx
 	touch $@
 
 # Tests need no optimised Collector, and these flags shorten its build. With the same ones, the builder shares its cache.

@@ -21,7 +21,7 @@ from tests.support.programs import need
 from tests.support.project import Project
 from tests.support.provider import Provider
 
-collect_ignore_glob = ["programs", "real/cases", "formats/[0-9]*"]
+collect_ignore_glob = ["programs", "real/cases", "services/cases", "formats/[0-9]*"]
 
 # A shell starts a background job with these ignored, and every program under test would inherit that.
 for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
