@@ -71,6 +71,14 @@ class SpoolWriter:
     def has_gap(self) -> bool:
         return os.path.exists(self.directory / "gap")
 
+    def set_latest(self, trace_id: str) -> None:
+        """Write a trace id over the one in the file `latest`. Truncating it first would wait for the disk."""
+        descriptor = posix.open(f"{self.directory}/latest", os.O_WRONLY | os.O_CREAT, 0o600)
+        try:
+            posix.write(descriptor, trace_id.encode())
+        finally:
+            posix.close(descriptor)
+
     def has_room(self, size: int) -> bool:
         """Whether all the waiting spools of this store, and `size` more, are within the limit."""
         if self._uncounted >= _RECOUNT_BYTES or (self.used + size > self._limit and self._is_count_stale()):

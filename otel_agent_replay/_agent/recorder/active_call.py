@@ -24,7 +24,7 @@ from otel_agent_replay.model.call import BODY_LIMIT, Call
 from otel_agent_replay.model.records import Begin, End, NoteSource, new_span_id, new_trace_id
 from otel_agent_replay.model.run import AGENT_KINDS, HTTP_KINDS, WHOLE_PROJECT, Outcome, SentRequest
 from otel_agent_replay.model.scope import RunHandle, Scope
-from otel_agent_replay.project import secure_files, versions
+from otel_agent_replay.project import versions
 from otel_agent_replay.providers import wire
 from otel_agent_replay.redact import placeholders, secret_files, secrets
 from otel_agent_replay.spool import frames
@@ -128,7 +128,7 @@ class RecorderState:
         """Write the run's trace id to the file from which `otr run` reads it."""
         self.has_hosted |= not run.is_process
         with scopes.muted():
-            secure_files.write(self.writer.spool.directory / "latest", run.trace_id.encode())
+            self.writer.spool.set_latest(run.trace_id)
 
 
 class RecordedCall(ActiveCall):
