@@ -1,5 +1,6 @@
 """Cohere's `/v2/chat`. Its messages and tools are nearly OpenAI's."""
 
+from math import isfinite
 from typing import Any
 
 from otel_agent_replay.model.messages import Prompt, Reply
@@ -39,7 +40,7 @@ def read_usage(usage: dict[str, Any] | None) -> dict[str, int]:
     tokens = usage.get("tokens") or usage.get("billed_units") or {}
     counts = {name: tokens.get(name) for name in ("input_tokens", "output_tokens")}
     counts["cache_read.input_tokens"] = usage.get("cached_tokens")
-    return {name: int(count) for name, count in parts.present(counts).items()}
+    return {name: int(count) for name, count in counts.items() if isinstance(count, int | float) and isfinite(count)}
 
 
 def join_stream(events: list[Any]) -> dict[str, Any]:
@@ -55,11 +56,12 @@ def join_stream(events: list[Any]) -> dict[str, Any]:
                 response["id"] = event.get("id")
             case "content-start" | "content-delta":
                 for kind in piece["content"].keys() & {"text", "thinking"}:
-                    blocks.setdefault(index, {"type": kind, kind: ""})[kind] += piece["content"][kind]
+                    blocks.setdefault(index, {"type": kind, kind: ""})[kind] += piece["content"][kind] or ""
             case "tool-plan-delta":
                 plan += piece["tool_plan"]
             case "tool-call-start":
-                calls[index] = piece["tool_calls"] | {"function": {"arguments": "", **piece["tool_calls"]["function"]}}
+                function = piece["tool_calls"]["function"]
+                calls[index] = piece["tool_calls"] | {"function": {"arguments": "", **parts.present(function)}}
             case "tool-call-delta":
                 calls[index]["function"]["arguments"] += piece["tool_calls"]["function"]["arguments"]
             case "message-end":

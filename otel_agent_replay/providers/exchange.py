@@ -76,6 +76,7 @@ def _read_reply(api: providers.Api, http: Http) -> Reply:
         with suppress(*UNREADABLE):
             events = wire.events(body, content_type)
             reply = api.read_reply(json.loads(body) if events is None else api.join_stream(events))
+    reply.usage = {name: count for name, count in reply.usage.items() if _is_count(count)}
     failure = failures.in_body(body, content_type)
     if failure and failure.type != "error":
         reply.error = failure.type
@@ -83,3 +84,8 @@ def _read_reply(api: providers.Api, http: Http) -> Reply:
         aws_error = http.response_header("x-amzn-errortype").partition(":")[0]
         reply.error = aws_error or (str(status) if status >= 400 else "error")
     return reply
+
+
+def _is_count(value: Any) -> bool:
+    """Return whether a server's token count is a number that a span can hold."""
+    return isinstance(value, int | float) and 0 <= value < 2**63

@@ -43,7 +43,7 @@ def _message(source: dict[str, Any]) -> Message:
     if source["role"] != "tool":
         return parts.message(source["role"], _parts(source))
     result = parts.tool_response(source.get("tool_call_id"), source.get("content"))
-    return parts.message("tool", [result | parts.present({"name": source.get("tool_name")})])
+    return parts.message("tool", [result | parts.present({"name": source.get("tool_name") or source.get("name")})])
 
 
 def _parts(source: dict[str, Any]) -> list[Part]:
@@ -70,13 +70,12 @@ def read_reply(response: dict[str, Any]) -> Reply:
 
 
 def join_stream(events: list[Any]) -> dict[str, Any]:
-    events = [event for event in events if "error" not in event]
-    pieces = list(map(_answer_in, events))
+    pieces = [_answer_in(event) for event in events if event.get("message") or "response" in event]
     message: dict[str, Any] = {
         key: "".join(piece.get(key) or "" for piece in pieces) for key in ("content", "thinking")
     }
     message["tool_calls"] = [call for piece in pieces for call in piece.get("tool_calls") or []]
-    return {**events[-1], "message": message}
+    return {**events[0], **events[-1], "message": message}
 
 
 def write_reply(reply: Reply, request: dict[str, Any], url: str) -> dict[str, Any]:

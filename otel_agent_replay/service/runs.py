@@ -1,9 +1,10 @@
 """One run, and what a front end can ask about it."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from otel_agent_replay.analysis import effects, json_view, routine
@@ -105,7 +106,11 @@ class RunView:
     @cached_property
     def routine_steps(self) -> set[int]:
         """The steps that a tree hides by default."""
-        return routine.routine_steps(self.steps.values())
+        return self.routine_steps_given(chain.from_iterable(self.outline.derived_calls.values()))
+
+    def routine_steps_given(self, derived_calls: Iterable[dict[str, Any]]) -> set[int]:
+        """Like `routine_steps`, for a caller that has already parsed the run's messages."""
+        return routine.routine_steps(self.steps.values(), derived_calls)
 
     @cached_property
     def outline(self) -> Outline:

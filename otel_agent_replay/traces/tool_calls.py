@@ -14,6 +14,9 @@ from otel_agent_replay.model.messages import Message, Part, is_final_tool, parts
 from otel_agent_replay.model.run import Outcome
 from otel_agent_replay.traces.dialects import fields
 
+# What a block of content may have beside the content itself. With any other field, it is a tool's own object.
+_BLOCK_FIELDS = {"type", "cache_control", "citations", "annotations"}
+
 
 @dataclass(slots=True, eq=False)
 class ToolCall:
@@ -55,9 +58,9 @@ class ToolCalls:
 
     def add_reply(self, step: int, messages: list[Message]) -> None:
         for position, part in enumerate(parts_of(messages[:1], "tool_call"), 1):
-            call = ToolCall(step, position, _id_of(part), str(part.get("name") or "tool"), part.get("arguments"))
+            call = ToolCall(step, position, _id_of(part), _name_of(part), part.get("arguments"))
             self.calls.append(call)
-            for key in filter(None, (call.id, _signature(call))):
+            for key in _keys(part):
                 self._by_key[key].append(call)
 
     def add_prompt(self, step: int, messages: list[Message]) -> None:
@@ -67,9 +70,7 @@ class ToolCalls:
         """
         later_calls: Counter[Hashable] = Counter()
         for call_part, result_part in reversed(_calls_and_results(messages)):
-            key: Hashable = _id_of(call_part)
-            if key not in self._by_key:  # A framework may have made up an id of its own.
-                key = call_part.get("name"), _canonical(call_part.get("arguments"))
+            key = next((key for key in _keys(call_part) if key in self._by_key), None)
             equal_calls = self._by_key.get(key, [])
             later_calls[key] += 1
             place = bisect_left(equal_calls, step, key=lambda call: call.model_step) - later_calls[key]
@@ -139,12 +140,15 @@ def _calls_and_results(messages: list[Message]) -> list[list[Part]]:
 
 
 def _pop_answered(turn: list[list[Part]], result: Part) -> list[Part] | None:
-    """Remove and return the turn's first call that a result's id and name allow it to answer."""
+    """Remove and return the turn's first call that a result's id, name and arguments allow it to answer."""
     for place, (call, _) in enumerate(turn):
         if _id_of(call) and _id_of(result):
             is_answered = _id_of(call) == _id_of(result)
         else:
-            is_answered = result.get("name") in (None, "", call.get("name"))
+            has_arguments = "arguments" not in result or _canonical(result["arguments"]) == _canonical(
+                call.get("arguments")
+            )
+            is_answered = has_arguments and result.get("name") in (None, "", call.get("name"))
         if is_answered:
             return turn.pop(place)
     return None
@@ -153,7 +157,7 @@ def _pop_answered(turn: list[list[Part]], result: Part) -> list[Part] | None:
 def _result(part: Part) -> Any:
     """Return what a tool returned, without the wrapping that an API asks for."""
     match response := part.get("response"):
-        case [{"text": inner}] | [{"json": inner}]:
+        case [{"text": inner, **rest}] | [{"json": inner, **rest}] if rest.keys() <= _BLOCK_FIELDS:
             response = inner
         case {"result": inner, **rest} if not rest:  # Gemini takes only objects.
             response = inner
@@ -162,6 +166,16 @@ def _result(part: Part) -> Any:
 
 def _id_of(part: Part) -> str | None:
     return fields.text(part, "id")
+
+
+def _name_of(part: Part) -> str:
+    return str(part.get("name") or "tool")
+
+
+def _keys(call: Part) -> list[Hashable]:
+    """Return what may identify a call, the most exact first. A server may repeat an id, and a framework make one up."""
+    call_id, signature = _id_of(call), (_name_of(call), _canonical(call.get("arguments")))
+    return [(call_id, signature), call_id, signature] if call_id else [signature]
 
 
 def _canonical(value: Any) -> str:

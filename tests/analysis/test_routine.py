@@ -14,3 +14,10 @@ def test_a_long_lived_shell_shows_what_it_was_sent():
     uses = [{}, {"use": "write", "stdin": "ls\n"}, {"use": "read stdout"}, {"use": "read stderr"}, {"use": "wait"}]
     steps = [Step(n, "process", "bash", Function({"command": ["bash"], **use})) for n, use in enumerate(uses, 1)]
     assert routine_steps(steps) == {3, 4}
+
+
+def test_a_statement_that_the_model_wrote_is_shown_though_a_library_ran_it():
+    statements = ["DELETE FROM orders", "PRAGMA table_info(orders)", "INSERT INTO sessions VALUES (?)"]
+    steps = [Step(n, "db", sql, Function({"sql": sql}), library="toolkit") for n, sql in enumerate(statements, 1)]
+    calls = [{"input": {"query": "DELETE\nFROM orders;"}}, {"input": {"query": statements[1]}}, {"input": None}]
+    assert routine_steps(steps, calls) == {3}

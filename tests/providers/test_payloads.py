@@ -360,3 +360,30 @@ def test_embeddings(target, body, reply):
 )
 def test_a_similar_request_is_not_a_model_call(target, body):
     assert read(target, body, {}) is None
+
+
+def test_an_ollama_stream_may_end_without_a_message_and_with_odd_counts():
+    request = {"model": "m", "messages": [{"role": "tool", "name": "look", "content": "one"}]}
+    last = {"done": True, "eval_count": 3, "prompt_eval_count": 2**70}
+    call = read("/api/chat", request, [{"message": {"content": "Hello"}, "done": False}, last])
+
+    assert call.prompt.messages[0]["parts"][0]["name"] == "look"
+    assert call.reply.messages[0]["parts"] == [{"type": "text", "content": "Hello"}]
+    assert call.reply.usage == {"output_tokens": 3}
+
+
+def test_a_cohere_stream_may_start_its_blocks_with_null():
+    def event(kind, **message):
+        return {"type": kind, "index": 0, "delta": {"message": message}}
+
+    events = [
+        event("content-start", content={"type": "text", "text": None}),
+        event("content-delta", content={"text": "Hello"}),
+        event("tool-call-start", tool_calls={"id": "a", "function": {"name": "look", "arguments": None}}),
+        event("tool-call-delta", tool_calls={"function": {"arguments": "{}"}}),
+        {"type": "message-end", "delta": {"usage": {"tokens": {"input_tokens": float("inf"), "output_tokens": 3.0}}}},
+    ]
+    reply = read("/v2/chat", {"model": "m", "messages": []}, events).reply
+
+    assert [part["type"] for part in reply.messages[0]["parts"]] == ["text", "tool_call"]
+    assert reply.usage == {"output_tokens": 3}

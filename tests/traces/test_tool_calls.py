@@ -111,3 +111,17 @@ def test_a_step_runs_only_a_call_that_is_waiting():
 
 def test_a_frameworks_final_answer_is_no_tool():
     assert paired({1: asks(("a", "final_result", {"text": "Done."}))}, {}).derived() == []
+
+
+def test_conversations_side_by_side_keep_their_results_though_the_server_repeats_its_ids():
+    paris, rome = (asks(("call_0", "weather", {"city": city})) for city in ("Paris", "Rome"))
+    calls = paired({1: paris, 2: rome}, {3: [paris, answers("call_0", "rain")], 4: [rome, answers("call_0", "sun")]})
+
+    assert results(calls) == [("weather", "rain", 3), ("weather", "sun", 4)]
+
+
+def test_a_result_that_repeats_its_arguments_goes_by_them_and_keeps_all_its_fields():
+    reply, document = asks((None, "look", {"n": 1}), (None, "look", {"n": 2})), [{"text": "two", "title": "Two"}]
+    prompt = [reply, answers(None, document, arguments={"n": 2}), answers(None, [{"text": "one"}], arguments={"n": 1})]
+
+    assert [result for _, result, _ in results(paired({1: reply}, {2: prompt}))] == ["one", document]

@@ -36,5 +36,5 @@ def command(
         click.echo(strict_json(step) if as_json else "\n".join(run_text.step_lines(step)))
     else:
         run = view.to_json()
-        hidden = set() if show_all else view.routine_steps
+        hidden = set() if show_all else view.routine_steps_given(run["derived_tool_calls"])
         click.echo(strict_json(run) if as_json else "\n".join(run_text.tree_lines(run, hidden)))
