@@ -95,7 +95,9 @@ CLIENTS: Table = {
     "pyodbc": {"connect": always},
     "rnet": {_REQUESTS: always, methods("Client BlockingClient", _REQUESTS): always},
     "tls_client": {"Session.execute_request": always},
-    "uvloop": {"Loop.create_connection Loop.create_unix_connection": _opens_its_own_socket},
+    "uvloop": {
+        "Loop.create_connection Loop.create_unix_connection Loop.create_datagram_endpoint": _opens_its_own_socket
+    },
     "zmq.sugar.socket": {"Socket.connect": always},
 }
 

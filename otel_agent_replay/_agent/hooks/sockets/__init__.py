@@ -46,7 +46,11 @@ def install(socket: ModuleType) -> None:
 
     @patch(socket, "getaddrinfo")
     def look_up(original: Any, host: Any, port: Any, *args: Any, **kwargs: Any) -> Any:
-        if not isinstance(host, str) or not port or host[-1:].isdigit() or ":" in host or unhooked.is_exempt():
+        if isinstance(host, bytes) and host.isascii():  # anyio and trio encode it themselves.
+            host = host.decode()
+        is_name = isinstance(host, str) and not host[-1:].isdigit() and ":" not in host
+        only_parses = (args[3] if args[3:] else kwargs.get("flags", 0)) & socket.AI_NUMERICHOST
+        if not is_name or not port or only_parses or unhooked.is_exempt():
             return original(host, port, *args, **kwargs)
         servers, address = boundary.active().recorded_servers(), f"{host}:{port}"
         if servers is not None and address not in servers:
@@ -65,6 +69,11 @@ def install(socket: ModuleType) -> None:
         for *_, (number, *_) in found:
             _host_names[number].add(host)
         return [(socket.AddressFamily(family), socket.SocketKind(kind), *rest) for family, kind, *rest in found]
+
+
+def install_trio(_: ModuleType) -> None:
+    """Hook the socket's methods before trio takes its references to them."""
+    _hook_transfers()
 
 
 def _connect(original: Any, sock: Any, address: Any, client: str) -> Any:

@@ -102,6 +102,10 @@ class Connection(ABC):
         """Record or replay a fact about the connection. With no server and no recording it is `default`."""
         return read_at(self.server.addresses[0], source, perform if self.is_live else lambda: default, incidental=True)
 
+    def add_tls_layer(self) -> None:
+        """Called when the first message of a handshake in memory is about to be sent."""
+        self.has_tls_layer = True
+
     def note_failure(self) -> None:
         """Note that connecting has failed. A replay can repeat that, whatever the protocol."""
         self.server.note()

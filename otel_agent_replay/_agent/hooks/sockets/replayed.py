@@ -36,6 +36,12 @@ class ReplayedConnection(Connection):
         self._stays_open = True
         self._pump: Any = None
 
+    def add_tls_layer(self) -> None:
+        """The client waits for the server's part of the handshake, so give it a byte."""
+        super().add_tls_layer()
+        self._arrived.append(memoryview(b"."))
+        self._update_readiness()
+
     def _send_unrecorded(self, perform: Callable[[], int | None]) -> NoReturn:
         raise PermissionError(errno.EACCES, f"otr: the recording holds no answer to this traffic of {self.client}")
 

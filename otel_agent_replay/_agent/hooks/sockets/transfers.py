@@ -2,7 +2,7 @@
 
 import atexit
 import socket
-from contextlib import suppress
+import weakref
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -11,6 +11,11 @@ from otel_agent_replay._agent.hooks import imports
 from otel_agent_replay._agent.hooks.patching import patch
 from otel_agent_replay._agent.hooks.sockets.connection import Connection, connections
 from otel_agent_replay._agent.hooks.sockets.live import LiveConnection, would_block
+
+# A ClientHello's headers and its random value.
+_HELLO_BYTES = 43
+# An `SSLObject` does not know its socket. That is the one on which its first message is sent.
+_by_hello: "weakref.WeakValueDictionary[bytes, Any]" = weakref.WeakValueDictionary()
 
 
 def install() -> None:
@@ -21,6 +26,10 @@ def install() -> None:
         buffers = [data]
         if original.__name__ == "sendmsg":
             buffers = data = list(data)
+        if _by_hello and buffers and (tls := _by_hello.pop(bytes(buffers[0][:_HELLO_BYTES]), None)):
+            connections[tls] = connection
+            connection.add_tls_layer()
+            return original(self, data, *args)
         sent = connection.send(buffers, lambda: original(self, data, *args), blocks=self.getblocking())
         return None if original.__name__ == "sendall" else sent
 
@@ -82,7 +91,6 @@ def install() -> None:
             connection.close()
 
     imports.after("ssl", _install_tls)
-    imports.after("asyncio.sslproto", _install_asyncio_tls)
 
 
 def _blocks(sock: Any, flags: int) -> bool:
@@ -128,22 +136,29 @@ def _install_tls(ssl: ModuleType) -> None:
                 raise
         return wrapped
 
+    @patch(ssl.SSLContext, "wrap_bio")
+    def wrap_in_memory(original: Any, self: Any, incoming: Any, outgoing: Any, *args: Any, **kwargs: Any) -> Any:
+        tls = original(self, incoming, outgoing, *args, **kwargs)
+        if connections and not tls.server_side:
+            tls._otr_incoming, tls._otr_outgoing = incoming, outgoing
+        return tls
+
     def handshake(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
+        if hasattr(self, "_otr_outgoing"):
+            _start_handshake(ssl, original, self)
+            return
         if (connection := find(self)) is None:
             original(self, *args, **kwargs)
             return
-        connection.is_tls, failure = True, None
+        connection.is_tls = True
+        if connection.has_tls_layer and not connection.is_live:
+            self._otr_incoming.read()
         try:
-            if connection.is_live:
-                original(self, *args, **kwargs)
+            _negotiate(connection, "handshake", partial(original, self, *args, **kwargs), None)
         except OSError as error:
-            if would_block(error):
-                raise
-            failure = error
-            connection.note_failure()
-        connection.observe("handshake", lambda: failure)
-        if failure:
-            raise failure
+            if not would_block(error):
+                connection.note_failure()
+            raise
 
     def write(original: Any, self: Any, data: Any, *args: Any, **kwargs: Any) -> Any:
         perform = partial(original, self, data, *args, **kwargs)
@@ -156,7 +171,9 @@ def _install_tls(ssl: ModuleType) -> None:
         if (connection := find(self)) is None:
             return perform()
         if connection.has_tls_layer and not connection.is_live:
-            return _read_plaintext(ssl, self._otr_incoming, len, buffer)
+            return _read_plaintext(ssl, connection, self._otr_incoming, len, buffer)
+        if connection.has_tls_layer:
+            perform = partial(_read_decrypted, ssl, connection, self._otr_incoming, perform)
         try:
             if buffer is None:
                 return connection.receive(len, 0, perform, blocks=blocks(self))
@@ -169,7 +186,8 @@ def _install_tls(ssl: ModuleType) -> None:
         return perform() if (connection := find(self)) is None else connection.observe(original.__name__, perform)
 
     def unwrap(original: Any, self: Any) -> Any:
-        return original(self) if (connection := find(self)) is None or connection.is_live else self
+        perform = partial(original, self)
+        return perform() if (connection := find(self)) is None else _negotiate(connection, "shutdown", perform, self)
 
     patch(ssl.SSLSocket, "send")(write)
     for cls in (ssl.SSLSocket, ssl.SSLObject):
@@ -180,12 +198,41 @@ def _install_tls(ssl: ModuleType) -> None:
         patch(cls, "unwrap")(unwrap)
 
 
+def _negotiate(connection: Connection, source: str, perform: Any, result: Any) -> Any:
+    """Record or replay whether the start or the end of TLS fails. A replay otherwise returns `result`."""
+    failure = None
+    try:
+        result = perform() if connection.is_live else result
+    except OSError as error:
+        if would_block(error):
+            raise
+        failure = error
+    connection.observe(source, lambda: failure)
+    if failure:
+        raise failure
+    return result
+
+
 def _want_read(ssl: ModuleType) -> Any:
     return ssl.SSLWantReadError(ssl.SSL_ERROR_WANT_READ, "The operation did not complete (read)")
 
 
-def _read_plaintext(ssl: ModuleType, incoming: Any, size: int, buffer: Any) -> Any:
+def _start_handshake(ssl: ModuleType, original: Any, tls: Any) -> None:
+    """Begin a handshake in memory, and remember its first message."""
+    try:
+        original(tls)
+    except ssl.SSLWantReadError:
+        outgoing = vars(tls).pop("_otr_outgoing")
+        outgoing.write(hello := outgoing.read())
+        _by_hello[hello[:_HELLO_BYTES]] = tls
+        raise
+
+
+def _read_plaintext(ssl: ModuleType, connection: Connection, incoming: Any, size: int, buffer: Any) -> Any:
     """Read what the event loop has taken from a replay's socket."""
+    if incoming.eof:
+        connection.observe("ending", lambda: None)
+        return b"" if buffer is None else 0
     if not (data := incoming.read(size)):
         raise _want_read(ssl)
     if buffer is None:
@@ -194,11 +241,15 @@ def _read_plaintext(ssl: ModuleType, incoming: Any, size: int, buffer: Any) -> A
     return len(data)
 
 
-def _install_asyncio_tls(sslproto: ModuleType) -> None:
-    @patch(sslproto.SSLProtocol, "connection_made")
-    def connection_made(original: Any, self: Any, transport: Any) -> None:
-        with suppress(AttributeError, KeyError):
-            connection = connections[transport._sock]
-            self._sslobj._otr_incoming = self._incoming
-            connections[self._sslobj], connection.has_tls_layer = connection, True
-        original(self, transport)
+def _read_decrypted(ssl: ModuleType, connection: Connection, incoming: Any, perform: Any) -> Any:
+    """Note whether the server ended TLS before it closed the connection, since some clients insist on that."""
+    try:
+        data = perform()
+    except ssl.SSLError as error:
+        if incoming.eof and not would_block(error):
+            connection.observe("ending", lambda: error)  # noqa: F821
+            connection.close()
+        raise
+    if not data:
+        connection.observe("ending", lambda: None)
+    return data

@@ -143,9 +143,67 @@ def test_a_blocking_client(either_project):
     assert project.replay(status=1).report["divergences"][0]["step"] == 2
 
 
-def test_an_asyncio_client(either_project):
-    either_project.agent(CLIENT + ASYNCIO)
+@pytest.mark.parametrize("loop", ["asyncio", "uvloop"])
+def test_an_asyncio_client(either_project, loop):
+    either_project.agent(f"import {loop}\n" + CLIENT + ASYNCIO.replace("asyncio.run(", f"{loop}.run("))
     assert either_project.round_trip().report["steps_matched"] == 10
+
+
+ANYIO = r"""
+import anyio
+
+async def converse(message):
+    stream = await anyio.connect_tcp("localhost", PORT, ssl_context=TLS, tls_hostname="127.0.0.1")
+    await stream.send(message)
+    received = b""
+    try:
+        while True:
+            received += await stream.receive()
+    except (anyio.EndOfStream, anyio.BrokenResourceError) as error:
+        print(received, repr(error))
+    try:
+        await stream.aclose()
+    except ssl.SSLError as error:
+        print(error)
+
+async def main():
+    await converse(chat("Hello", "Connection: close", stream=True))
+    await converse(request("/cut/random"))
+    try:
+        await anyio.connect_tcp("localhost", PORT, tls=True)
+    except ssl.SSLError as error:
+        print(type(error).__name__)
+"""
+
+
+@pytest.mark.parametrize("backend", ["", "backend_options={'use_uvloop': True}", "backend='trio'"])
+def test_tls_in_memory(secure_project, backend):
+    if "trio" in backend:
+        pytest.importorskip("trio")
+    project = secure_project
+    project.agent(f"{CLIENT}{ANYIO}\nanyio.run(main, {backend})")
+    assert project.round_trip().stdout.endswith("SSLCertVerificationError\n")
+
+    project.edit("agent.py", '"Hello"', '"Bye"')
+    assert project.replay(status=1).report["divergences"][0]["step"] == 1
+
+
+def test_another_protocol_under_uvloop_is_named(project, old_server):
+    project.agent("""
+        import asyncio, uvloop
+
+        async def main():
+            reader, writer = await asyncio.open_connection("127.0.0.1", int(os.environ["OLD_PORT"]))
+            writer.write(b"GET key\\r\\n\\r\\n")
+            print(await reader.read())
+
+        uvloop.run(main())
+    """)
+    recorded = project.record()
+
+    assert "All of it" in recorded.stdout
+    assert "past every hook" in recorded.stderr
+    assert "does not hook" in project.replay(status=3).stderr
 
 
 @pytest.fixture
