@@ -54,11 +54,12 @@ def from_environment() -> None:
         return
     if directory := os.environ.get("OTR_REPLAY"):
         _replay(Path(directory), is_child)
-    # Any other child is a `process` step of its parent's, which a replay answers without starting it.
+    # Any other child was started past the hooks, so it has no step to belong to.
     elif (directory := os.environ.get(SPOOL_VARIABLE)) and (is_worker or not is_child):
         from otel_agent_replay.spool.writer import SpoolWriter
 
-        _record(SpoolWriter(Path(directory)), is_child, None)
+        if not handover.received.is_command or os.path.isdir(directory):  # A shell may outlive the recording.
+            _record(SpoolWriter(Path(directory)), is_child, None)
     if not is_warm:  # A warm interpreter's objects stay frozen.
         # This moves all that was loaded straight to the oldest generation, which saves two passes over it.
         gc.freeze()

@@ -36,9 +36,11 @@ def install_system(root: Path) -> None:
         def perform(environment: Any) -> int:
             line = os.fsdecode(command)
             if launch.stdout != INHERITED:
-                os.set_inheritable(launch.stdout, True)
+                # A daemon that inherited the descriptor would keep the agent's stdout open, so avoid that if possible.
+                directory = os.path.realpath("/proc/self/fd") if os.access("/proc/self/fd", os.R_OK) else "/dev/fd"
+                os.set_inheritable(launch.stdout, directory == "/dev/fd")
                 merge_stderr = "" if launch.stderr == INHERITED else " 2>&1"
-                line = f"exec >/dev/fd/{launch.stdout}{merge_stderr}; {line}"
+                line = f"exec >{directory}/{launch.stdout}{merge_stderr}; {line}"
             statuses.append(original(_exports(environment or {}) + line))
             return 0
 

@@ -107,6 +107,11 @@ class Command:
             self.end()
         return recorded
 
+    def note_exit(self, status: int) -> None:
+        """End the step with a status that has been observed, if this task started the command."""
+        if self._active_call and scope_key(scopes.current()) == self._starter_key:
+            self.use("wait", lambda: {"status": status})
+
     def end(self) -> None:
         active_call, self._active_call = self._active_call, None
         if active_call is None or os.getpid() != self._starter_pid:

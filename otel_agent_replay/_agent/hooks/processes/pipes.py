@@ -22,9 +22,9 @@ _terminals: dict[int, "Terminal"] = {}
 
 
 class Pipe(io.FileIO):
-    def __init__(self, descriptor: int, stream: str, command: Command) -> None:
+    def __init__(self, descriptor: int, stream: str, command: Command, *, closefd: bool = True) -> None:
         mode = {"stdin": "wb", "pty": "r+b"}.get(stream, "rb")
-        super().__init__(descriptor, mode, closefd=stream != "pty")
+        super().__init__(descriptor, mode, closefd=closefd)
         self.command, self._stream = command, stream
         # An edited recording may hold more than was asked for.
         self._surplus = b""
@@ -81,7 +81,7 @@ class Pipe(io.FileIO):
 
 
 class Terminal(Pipe):
-    """The master end of a pty that a command was given. The agent still owns the descriptor."""
+    """The master end of a pty that a command was given."""
 
     def read(self, size: int | None = -1, /) -> Any:
         def perform() -> bytes | None:
@@ -105,7 +105,7 @@ def master_of(descriptor: int) -> int | None:
 
 def attach_terminal(master: int, command: Command) -> None:
     _terminals.pop(master, None)
-    _terminals[master] = Terminal(master, "pty", command)
+    _terminals[master] = Terminal(master, "pty", command, closefd=False)
 
 
 def replace_file(file: Any, stream: str, command: Command) -> Any:
