@@ -20,6 +20,8 @@ _CREDENTIALS_PATH = lazy_regex.pattern(
     r"\.(pem|key|p12|pfx)$|/\.(ssh|aws|kube|netrc|gnupg)(/|$)|/run/secrets/"
     r"|/[^/]*\.env(\.[^/]*)?$|/([^/]*[-_.])?(credentials?|secrets?|service.account|token|api.key)(\.\w+)?$"
 )
+_SETTINGS_PATH = lazy_regex.pattern(r"\.(ya?ml|ini|cfg|conf|toml|json)$|/\.\w+rc$")
+_LOGINS_PATH = lazy_regex.pattern(r"(?i)(net|npm|pypi|yarn|fetchmail|msmtp|mutt)rc$|pgpass|rclone|/hosts\.|/auth\b")
 # Files that libraries read on their own.
 _AMBIENT = ("netrc", "/huggingface/token")
 # The name of a secret that is all of its file.
@@ -64,6 +66,12 @@ class FileSecret(NamedTuple):
 
 def holds_credentials(absolute_path: str) -> bool:
     return bool(_CREDENTIALS_PATH.search(absolute_path.lower()))
+
+
+def is_plain_settings(path: str, size: int) -> bool:
+    """Return whether a file holds settings in a format whose secrets are found, and is not meant for logins."""
+    is_known = size <= _MAX_FILE_BYTES and scanner_for(path) is not None
+    return is_known and bool(_SETTINGS_PATH.search(path)) and not _LOGINS_PATH.search(path)
 
 
 def has_serialized_secret(data: bytes) -> bool:
@@ -181,7 +189,7 @@ _FORMATS: dict[str, Callable[[str], Iterator[FileSecret]]] = {
     r"pgpass(\.conf)?$": _in_pgpass,
     r"netrc$": _in_netrc,
     r"\.toml$|(config|settings|containers/auth)[^/]*\.json$|\.dockerc(fg|onfigjson)$": _in_toml,
-    r"\.(ya?ml|ini|cfg|conf|cnf|properties|tfvars)$|\.(npmrc|pypirc|s3cfg|boto)$": _in_settings,
+    r"\.(ya?ml|ini|cfg|conf|cnf|properties|tfvars)$|\.(\w+rc|s3cfg|boto)$": _in_settings,
     r"(^|/)\.?(secrets?(-store)?|credentials)/[^/]+(/[^/]+)?$(?<!\.md)(?<!\.py)"
     r"|(^|[/._-])(passw(or)?d|secret|token|api.?key)(\.txt)?$": _in_credentials_file,
 }

@@ -209,7 +209,9 @@ def test_a_cache_that_holds_a_login_which_redaction_cannot_see_is_not_recorded(p
     assert list(recorded_files(last_run())) == ["~/.cache/answers"]
 
 
-def test_logins_and_unchanged_settings_are_not_recorded_and_memories_are_redacted(project, replay, home, last_run):
+def test_logins_and_files_of_unknown_formats_are_not_recorded_and_memories_are_redacted(
+    project, replay, home, last_run
+):
     logins = [".tool/auth.json", ".tool/keys.json", ".cache/tool/msal_token_cache.bin", ".aws/config"]
     for name in (*logins, ".tool/settings", ".tool/history"):
         (home / name).parent.mkdir(parents=True, exist_ok=True)
@@ -227,6 +229,26 @@ def test_logins_and_unchanged_settings_are_not_recorded_and_memories_are_redacte
     assert KEY not in repr(last_run())
     (home / ".tool/settings").write_text("Changed")
     assert "differ here: ~/.tool/settings" in replay(status=1).stderr
+
+
+def test_a_librarys_settings_are_recorded_without_their_secrets(project, replay, home, last_run):
+    settings = {".config/tool/.toolrc": "MODEL=small\nTOOL_API_KEY=h7Kq2xVw9Lm4\n", ".tool.yml": "password: hunter2x\n"}
+    for name, text in (settings | {".npmrc": "fund=false"}).items():
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
+        (home / name).write_text(text)
+    project.agent(f"""
+        import library
+        texts = [library.read("~/" + name) for name in {[*settings, ".later.toml", ".npmrc"]}]
+        print(ask(texts[0].split()[0] + texts[2]))
+    """)
+    project.record()
+
+    assert {"~/.config/tool/.toolrc", "~/.tool.yml"} == recorded_files(last_run()).keys()
+    assert "h7Kq2xVw9Lm4" not in repr(last_run())
+    assert "hunter2x" not in repr(last_run())
+    shutil.rmtree(home / ".config")
+    (home / ".later.toml").write_text("new = true")
+    assert replay().report["verdict"] == "identical"
 
 
 def download_agent(name, path):

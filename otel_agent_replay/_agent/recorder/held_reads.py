@@ -19,10 +19,11 @@ from otel_agent_replay.model.call import BODY_LIMIT, Call
 from otel_agent_replay.model.records import NoteSource, format_source
 from otel_agent_replay.model.run import LIBRARY_FILE
 from otel_agent_replay.model.scope import Scope
+from otel_agent_replay.redact import secret_files
 
 _MAX_HELD_BYTES = 64 * 2**20
 _BYTES_PER_READ = 2000
-# Of the caches that a run reads and leaves unchanged. Every run would store them again, after redacting them.
+# Of the caches and settings that a run leaves unchanged. Every run would store them again, after redacting them.
 _MAX_CACHE_BYTES = 256 * 2**10
 _MAX_COMMANDS = 10_000
 # File times come from a clock that lags by up to a tick.
@@ -136,7 +137,7 @@ class HeldReads:
         return is_new and any(start <= version.changed_ns <= end for start, end in (*running, *self._command_times))
 
     def run_ended(self, scope: Scope) -> None:
-        """Record the reads of what has changed and of small caches, and name libraries' other files."""
+        """Record the reads of what has changed and of small caches and settings, and name libraries' others."""
         budget = _MAX_CACHE_BYTES
         for (name, is_listing), file in list(self._by_run.get(scope.run.id, _RunFiles()).files.items()):
             if file.is_code:
@@ -148,7 +149,7 @@ class HeldReads:
             if file.was_written or before != after or (before and before.changed_ns >= self._started_ns):
                 # A download of that size has no answer in a replay, which has to find the file in the cache.
                 is_recorded = before is not None or size <= BODY_LIMIT
-            elif is_recorded := bool(_CACHE.search(name)) and size <= budget and (file.has_content or not is_file):
+            elif is_recorded := _is_worth_keeping(name, size) and size <= budget and (file.has_content or not is_file):
                 budget -= size
             if is_recorded:
                 self._record(file)
@@ -179,6 +180,11 @@ def _version(path: str, *, is_listing: bool = False) -> _Version | None:
     if stat.S_ISREG(status.st_mode):
         return _Version(status.st_size, status.st_ctime_ns, is_file=True)
     return _Version(changed_ns=status.st_ctime_ns if is_listing else 0)
+
+
+def _is_worth_keeping(name: str, size: int) -> bool:
+    """Return whether a file that was only read is a cache or the user's settings, which another machine lacks."""
+    return bool(_CACHE.search(name)) or (name.startswith("~/") and secret_files.is_plain_settings(name, size))
 
 
 def _comes_with_package(name: str) -> bool:
