@@ -15,6 +15,8 @@ from otel_agent_replay.model import lazy_regex
 from otel_agent_replay.project import paths, versions
 
 _SHELL_WORD = lazy_regex.pattern(r"[^\s'\"=;:|&<>()`,\\]+")
+# With no script or `-c`, so that it takes its commands from its stdin.
+_SHELL = lazy_regex.pattern(r"(^|[\s/])((ba|da|k|z)?sh|fish)(\s+(--(rc|init-)file\s+\S+|-[\w-]+))*\s*$")
 _COMMENT = lazy_regex.pattern(r"^\s*(#|//).*", re.MULTILINE)
 # As in `${HERE}/lib.sh`, in what follows `$(dirname "$0")`, or in a bundler's alias such as `@/lib`.
 _UNKNOWN_DIRECTORY = lazy_regex.pattern(r"^(\$\{[^}]*\}|\$[^/]*|[@~])?/")
@@ -52,6 +54,14 @@ def arguments_of(step_input: dict[str, Any], details: Any) -> dict[str, Any]:
     """Return the input of a `process` step with its working directory, which an MCP server has among its details."""
     is_server = "server" in step_input and isinstance(details, dict)
     return details | step_input if is_server else step_input
+
+
+def sent_to_shell(step_input: dict[str, Any], uses: Iterable[Any]) -> Iterator[dict[str, Any]]:
+    """Yield what was written to a command in these uses, each as the input of a command, if that command is a shell."""
+    command = step_input.get("command") or ""
+    if _SHELL.search(command if isinstance(command, str) else " ".join(map(str, command))):
+        texts = (use.get("stdin") for use in uses if isinstance(use, dict))
+        yield from (step_input | {"command": text} for text in texts if isinstance(text, str))
 
 
 def named_files(

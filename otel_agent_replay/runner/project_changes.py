@@ -173,8 +173,10 @@ class ProjectChanges:
         for step in self._run.steps:
             if step.kind == "process" and step.index not in current and isinstance(step.function.input, dict):
                 arguments = commands.arguments_of(step.function.input, step.details)
-                named = commands.named_files(arguments, self.root, is_source, listing, is_implied=is_implied)
-                first_steps = {file: step for file in (*named, *step.tracked_files) if file in changed} | first_steps
+                used = list(step.tracked_files)
+                for line in (arguments, *commands.sent_to_shell(arguments, [arguments, *step.function.items])):
+                    used += commands.named_files(line, self.root, is_source, listing, is_implied=is_implied)
+                first_steps = {file: step for file in used if file in changed} | first_steps
         return first_steps
 
     def _unrecorded_changes(self) -> set[str]:

@@ -213,6 +213,8 @@ class RecordedCall(ActiveCall):
                 self._fingerprint = self._state.code.fingerprint(call)
             elif call.kind == "process" and "use" not in call.input:
                 self._state.code.command_started(self.scope, call.input, call.details)
+            elif call.kind == "process":
+                self._state.code.command_used(self.scope, call.input, call.input)
 
     def _note_fingerprint(self) -> None:
         with scopes.muted():
@@ -248,6 +250,9 @@ class RecordedCall(ActiveCall):
         elif "missing" in self._end:
             return
         elif not self._is_http:
+            if self.kind == "process" and isinstance(value, dict) and "stdin" in value:
+                with scopes.muted():
+                    self._state.code.command_used(self.scope, self._call.input, value)
             self._items.append(self._encode(value))
             if len(self._items) > OUTPUT_LIMIT:
                 self._drop_content(f"its output is over the limit of {OUTPUT_LIMIT // 2**20} MiB")

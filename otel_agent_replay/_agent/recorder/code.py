@@ -114,6 +114,10 @@ class CodeTracker:
         for key in files:
             self.tracked_file_read(scope, key)
 
+    def command_used(self, scope: Scope, step_input: dict[str, Any], use: dict[str, Any]) -> None:
+        for line in commands.sent_to_shell(step_input, [use]):
+            self.command_started(scope, line, None)
+
     def note_literals(self, scope: Scope, values: list[str]) -> None:
         """Note the code that has handled these redacted values, and where any of them is written in it."""
         self.note_project(scope)

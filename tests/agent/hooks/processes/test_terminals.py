@@ -19,7 +19,7 @@ def run(line):
     return repr(shell.before)
 
 print(ask(run("echo ran >> effects; od -An -N4 -tx4 /dev/urandom")))
-print(otr.tool(run)("echo $$"), run("python worker.py"), shell.getecho(), shell.getwinsize())
+print(otr.tool(run)("sh second.sh"), run(". ./first.sh"), run("python worker.py"), shell.getecho(), shell.getwinsize())
 shell.sendline("sleep 30")
 print(shell.expect(["ready>", pexpect.TIMEOUT], timeout=0.2), shell.isalive())
 shell.sendintr()
@@ -52,6 +52,8 @@ except FileNotFoundError as error:
 
 def test_a_long_lived_shell(project, replay):
     project.write("worker.py", PRELUDE + "print(ask('buy milk'))")
+    project.write("first.sh", "echo first")
+    project.write("second.sh", "echo $$")
     project.agent(SHELL)
     recorded = project.round_trip(replay=replay)
 
@@ -59,8 +61,10 @@ def test_a_long_lived_shell(project, replay):
     assert replay(isolation="guard").stdout == recorded.stdout
     assert (project.folder / "effects").read_text() == "ran\n"
     assert [step["kind"] for step in project.show()["steps"]].count("model") == 2
-    project.edit("worker.py", "milk", "silk")
-    assert "worker.py has changed" in replay(status=3).stderr
-    project.edit("worker.py", "silk", "milk")
+    edits = {"worker.py": "milk", "first.sh": "first", "second.sh": "$$"}
+    for file, word in edits.items():
+        project.edit(file, word, "other")
+    stale = [divergence["reason"].split()[0] for divergence in replay(status=3).report["divergences"]]
+    assert sorted(stale) == sorted(edits)
     project.edit("agent.py", "echo ran", "echo run")
     assert replay(status=1).report["divergences"][0]["step"] == 1
