@@ -150,6 +150,15 @@ def test_a_services_response_header_that_may_be_data_is_hidden_and_compared():
     assert result(ONE) != result(OTHER) and ONE not in result(ONE)
 
 
+def test_a_plain_cookie_that_a_service_sets_is_compared_and_a_session_is_not():
+    def result(cookie):
+        (response := Response()).start(200, [("Set-Cookie", cookie)])
+        return response.result()
+
+    assert result("plan=gold; Path=/") != result("plan=free; Path=/")
+    assert result("sid=abc; Expires=Monday") == result("sid=xyz; Expires=Friday")
+
+
 def test_a_value_made_from_a_hidden_variable_fits_the_one_made_from_its_placeholder():
     secrets.learn_variable("SHOP_PASSWORD", ONE)
     logins = (

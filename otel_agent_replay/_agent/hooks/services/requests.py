@@ -25,7 +25,7 @@ _NOISY_HEADER = re.compile(
     r"|.*(time|timing|duration|elapsed|latency|trace|rate-?limit|csrf|xsrf|(request|correlation|session)-id).*"
 )
 _NONCE = re.compile(r"(?<='nonce-)[^']+")
-_COOKIE_VALUE_OR_EXPIRY = re.compile(r"(?i)(^[^=]*=|expires=)[^;]*")
+_COOKIE_EXPIRY = re.compile(r"(?i)(?<=expires=)[^;]*")
 
 
 @dataclass(slots=True)
@@ -94,6 +94,12 @@ def _describe(request: InboundRequest) -> Call:
     return call
 
 
+def _comparable_cookie(cookie: str) -> str:
+    pair, separator, attributes = cookie.partition(";")
+    name, _, value = pair.partition("=")
+    return (name if names.cookie_holds_secret(name, value) else pair) + separator + _COOKIE_EXPIRY.sub("", attributes)
+
+
 def _decompressed(body: Buffer, encoding: str) -> Buffer:
     """Return the decompressed body, or the body unchanged if it cannot be decoded."""
     from otel_agent_replay.providers import compression
@@ -145,9 +151,8 @@ class Response:
         return result
 
     def _other_headers(self) -> list[str]:
-        """Return the remaining significant headers, without the values of cookies and credentials."""
-        cookies = (_COOKIE_VALUE_OR_EXPIRY.sub(r"\1", cookie) for cookie in self._cookies)
-        lines = [f"sets {cookie.replace('=', '', 1)}" for cookie in cookies]
+        """Return the remaining significant headers, without the values of sessions and credentials."""
+        lines = [f"sets {_comparable_cookie(cookie)}" for cookie in self._cookies]
         for name, value in self._headers.items():
             if name not in _MAIN_HEADERS and not _NOISY_HEADER.fullmatch(name):
                 if not names.holds_secret(name, value):
