@@ -15,7 +15,7 @@ from otel_agent_replay.fingerprints.edits import Edit
 from otel_agent_replay.model.journal import Blocked, CodeChanged, Event, SourcesLoaded, Started, WentIdle
 from otel_agent_replay.model.plan import ForkPlan
 from otel_agent_replay.model.records import NoteSource
-from otel_agent_replay.model.run import CHANGED_BY_RUN, INHERITED, NATIVE_WRITE, Run, Step
+from otel_agent_replay.model.run import CHANGED_BY_RUN, INHERITED, NATIVE_WRITE, Http, Run, Step
 from otel_agent_replay.model.tree import WRAPPED_VARIABLE, Tree
 from otel_agent_replay.project import paths, settings, versions
 from otel_agent_replay.redact.credentials import PLACEHOLDER
@@ -140,9 +140,20 @@ class ProjectChanges:
         return {key: self._content(key) for key in keys if key.endswith(".py")}
 
     def _edit_that_may_sign(self, loaded_files: Set[str]) -> str:
-        if not any(_SIGNING.search(literals.content_of(Path(file))) for file in loaded_files):
+        can_sign = any(_SIGNING.search(literals.content_of(Path(file))) for file in loaded_files)
+        if not (can_sign or self._has_choice_of_keys()):
             return ""
         return next((edit.file for edit in self._edits if not edit.is_cosmetic()), "")
+
+    def _has_choice_of_keys(self) -> bool:
+        """Return whether an edit could give a library another key without reading anything new."""
+        requests = (step.http.request for step in self._run.steps if isinstance(step.payload, Http))
+        model_keys = {key["variable"] for request in requests for key in request.get("keys", ())}
+        variables = {name for name, value in self._run.environment.items() if PLACEHOLDER in (value or "")}
+        noted = (reads.values for reads in self._run.reads if reads.source == NoteSource.CREDENTIALS_FILES)
+        has_file = any(".env" not in str(file) for lists in noted for listed in lists for file in listed)
+        has_literal = any(reads.source == NoteSource.LITERAL and reads.site for reads in self._run.reads)
+        return len(variables - model_keys) > 1 or has_file or has_literal
 
     def _is_unchanged(self, journal: list[Event], loaded_files: Set[str]) -> bool:
         """Return whether the recording shows that its code and packages are those that the replay used."""

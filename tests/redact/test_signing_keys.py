@@ -57,6 +57,21 @@ def test_another_signing_key_never_passes(shop, signature, swap, verdict):
     assert shop.replay(status=None).status
 
 
+def test_another_key_for_an_unknown_library_to_sign_with_never_passes(shop):
+    shop.write("../site-packages/seal.py", "import hashlib\ndef sign(key): return hashlib.sha256(key).hexdigest()")
+    shop.env["PYTHONPATH"] = str(shop.folder.parent / "site-packages")
+    shop.agent("""
+        import seal
+        test, live = os.environ["SHOP_TEST_KEY"], os.environ["SHOP_LIVE_KEY"]
+        headers = {"X-Signature": seal.sign(test.encode())}
+        urllib.request.urlopen(urllib.request.Request(URL + "/refunds", b"{}", headers)).read()
+    """)
+    shop.record()
+
+    shop.edit("agent.py", "test.encode", "live.encode")
+    assert "the key that signed step 1" in shop.replay(status=3).report["divergences"][0]["reason"]
+
+
 def test_a_credential_variable_in_place_of_another_never_passes(shop):
     shop.agent("""
         import hashlib

@@ -176,7 +176,11 @@ class CodeTracker:
         if self._libraries[0] != (count := len(sys.modules)):
             modules = self._modules.by_path().values()
             imports = (name for module in modules if module.parsed for name in module.parsed.imports)
-            self._libraries = count, native_writes.native_libraries(imports)
+            libraries = native_writes.native_libraries(imports)
+            with_sqlite = (Path(item.path) for item in modules if item.parsed and "sqlite3" in item.parsed.imports)
+            if any(b"sqlite3.Connection(" in literals.content_of(path) for path in with_sqlite):
+                libraries.add("sqlite3")  # Only `connect` is hooked.
+            self._libraries = count, libraries
         return self._libraries[1]
 
     def _uncommitted_constants(self, keys: list[str]) -> list[str]:
