@@ -4,9 +4,10 @@ import fcntl
 import json
 import mmap
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -22,6 +23,8 @@ _MAX_WINDOW_BYTES = 8 * 2**20
 _MAX_SEARCHED_BYTES = 64 * 2**20
 # Redacting a larger record at once would take too much memory.
 _MAX_RECORD_BYTES = 2**20
+# A shorter word is not indexed, so a secret that has no longer one is searched for in every record.
+_LONG_WORD = re.compile(rb"[\w+/=.-]{12,}")
 
 _RedactFrame = Callable[[bytes, bytes], bytes]
 
@@ -37,13 +40,59 @@ def redact(directory: Path, redactor: Redactor, secrets: list[str], replacements
         fcntl.flock(file, fcntl.LOCK_EX)
         try:
             if (status := os.fstat(file.fileno())).st_size and os.path.samestat(status, path.stat()):
-                _rewrite(file, partial(_redacted_frame, redactor, replacements), needles)
+                _rewrite(file, partial(_redacted_frame, redactor, replacements), needles, _index_of(path))
         finally:
             fcntl.flock(file, fcntl.LOCK_UN)
 
 
-def _rewrite(file: BinaryIO, redact_frame: _RedactFrame, needles: set[bytes]) -> None:
+class _WordIndex:
+    """The distinct long words at the end of a spool, so that each record is read only once.
+
+    A service may meet a new token in every request, and hardly any of them is in an earlier record.
+    """
+
+    def __init__(self) -> None:
+        self._is_first_search = True
+        self._clear()
+
+    def _clear(self) -> None:
+        self._words: set[bytes] = set()
+        self._joined = bytearray()
+        self._indexed_bytes = 0
+        # The last indexed frame. If it is no longer in its place, the file was replaced or rewritten.
+        self._start = self._end = 0
+        self._digest = hash(b"")
+
+    def may_hold(self, data: mmap.mmap, needles: set[bytes]) -> bool:
+        """Return False only if no record in the window holds one of the needles."""
+        if self._is_first_search:  # Most processes search only once, and need no index.
+            self._is_first_search = False
+            return True
+        self._update(data)
+        return any(all(word in self._joined for word in _LONG_WORD.findall(needle)) for needle in needles)
+
+    def _update(self, data: mmap.mmap) -> None:
+        if self._indexed_bytes > 2 * _MAX_WINDOW_BYTES or hash(data[self._start : self._end]) != self._digest:
+            self._clear()
+        for start, end, text, body in frames.scan(data, max(self._end, len(data) - _MAX_WINDOW_BYTES)):
+            content = text + b"\n" + _decompressed(text, body)
+            new_words = set(_LONG_WORD.findall(content)) - self._words
+            self._words |= new_words
+            self._joined += b"\n".join([*new_words, b""])
+            self._indexed_bytes += end - start
+            self._start, self._end = start, end
+        self._digest = hash(data[self._start : self._end])
+
+
+@cache
+def _index_of(path: Path) -> _WordIndex:
+    return _WordIndex()
+
+
+def _rewrite(file: BinaryIO, redact_frame: _RedactFrame, needles: set[bytes], index: _WordIndex) -> None:
     with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        if not index.may_hold(data, needles):
+            return
         earliest = max(len(data) - min(_MAX_WINDOW_BYTES, _MAX_SEARCHED_BYTES // len(needles)), 0)
         holders = (start for start, _, text, body in frames.scan(data, earliest) if _holds(text, body, needles))
         if (first := next(holders, None)) is None:
@@ -60,12 +109,17 @@ def _rewrite(file: BinaryIO, redact_frame: _RedactFrame, needles: set[bytes]) ->
 
 
 def _holds(text: bytes, body: bytes, needles: set[bytes]) -> bool:
+    body = _decompressed(text, body)
+    return any(needle in text or needle in body for needle in needles)
+
+
+def _decompressed(text: bytes, body: bytes) -> bytes:
     if body and b"content-encoding" in text.lower():
         record = json.loads(text)
         if record.get("output") and not _is_large(record, body):
             with suppress(ValueError):
                 body = wire.decompress(body, wire.header(record["output"]["headers"], "content-encoding"))
-    return any(needle in text or needle in body for needle in needles)
+    return body
 
 
 def _is_large(record: Any, body: bytes) -> bool:
