@@ -41,10 +41,13 @@ def replay(
     tools: Sequence[str] = (),
     run_tools: Sequence[str] = (),
     isolation: Literal["auto", "kernel", "guard"] = "auto",
+    history: Literal["auto", "none", "all"] = "auto",
     yes: bool = False,
 ) -> Report:
     """Replay a run as `otr replay --trace-id` does, with the same options. Bad input raises `OtrError`."""
     with scopes.muted():
         context = _context(store)
-        options = replays.ReplayOptions(list(command), list(tools), list(run_tools), isolation, yes=yes)
+        options = replays.ReplayOptions(
+            list(command), list(tools), list(run_tools), isolation, history=history, yes=yes
+        )
         return replays.Replayer(context, options).replay(replays.load_run(context, RunId(trace_id, span_id)))

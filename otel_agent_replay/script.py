@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import TracebackType
@@ -14,6 +15,7 @@ from otel_agent_replay.cli import reports, terminal
 from otel_agent_replay.cli.options import context_option
 from otel_agent_replay.cli.replay_session import ReplaySession, replay_options
 from otel_agent_replay.model.errors import NoConsent, OtrError, ReplayFailed
+from otel_agent_replay.model.history import History
 from otel_agent_replay.model.loop import Loop
 from otel_agent_replay.model.validation import validate_run
 from otel_agent_replay.service import scripts
@@ -100,13 +102,14 @@ class _Replayable:
                     session.update_script(self._file, replay_inputs, self._conversation)
                 if self._conversation is None:
                     session.replay_one(replay_inputs[0])
-                session.replay_suite([(run.trace_id, partial(ReplayInput, run, loop)) for run, loop in replay_inputs])
+                session.replay_suite([(each.run.trace_id, partial(ReplayInput, *each)) for each in replay_inputs])
 
         command()
 
 
 class _SingleRun(_Replayable, scripts.BaseBuilder):
     _loop: Loop | None = None
+    _history: History | None = None
 
     def __init__(
         self,
@@ -127,11 +130,16 @@ class _SingleRun(_Replayable, scripts.BaseBuilder):
             raise OtrError(f"{self._file} does not say how the run starts. Add run.starts(command=[...]).")
         if not self._run.trusted:
             validate_run(self._run)
-        return [ReplayInput(self._run, self._loop)]
+        return [ReplayInput(self._run, self._loop, self._history and replace(self._history))]
 
 
 class Script(_SingleRun, scripts.ScriptBuilder):
     """A run that otr recorded, with the command that starts it."""
+
+    def after(self, *earlier: "Script", of: int = 0) -> None:
+        """State the runs to replay first. Its process had started `of` runs before it."""
+        self._history = History([script._run for script in earlier], of)
+        self._run.trusted &= all(script._run.trusted for script in earlier)
 
 
 class Transcript(_SingleRun, scripts.TranscriptBuilder):

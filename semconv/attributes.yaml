@@ -23,6 +23,10 @@ attributes:
           value: process
           stability: development
           brief: A command that only hosted runs, such as a service.
+        - id: history
+          value: history
+          stability: development
+          brief: A read, or the root of a request, that is stored only because a later run may depend on it.
     stability: development
     brief: The span's role in its run.
   - key: agent_replay.run.id
@@ -122,6 +126,18 @@ attributes:
       JSON. Setup calls that the service had made by the end of the run, each as [kind, name, input, output,
       items]. A replay of this run alone may have to make them itself.
     examples: ['[["db","CONNECT",{"database":"shop"},null,[]]]']
+  - key: agent_replay.run.earlier_runs
+    type: int
+    stability: development
+    brief: How many runs the process had started before this one.
+    examples: [2]
+  - key: agent_replay.history.relation
+    type: string
+    stability: development
+    brief: >-
+      On a link from a run to its process's history. `read` is a call whose answer it may have found in a cache, `turn` a
+      run whose message it sent again, and `conversation` any other request with its conversation or session id.
+    examples: ['read']
   - key: agent_replay.run.step_count
     type: int
     stability: development

@@ -30,6 +30,7 @@ spans:
       - {ref: agent_replay.unfinished, requirement_level: recommended}
       - {ref: agent_replay.step.task, requirement_level: recommended}
       - {ref: agent_replay.run.earlier_setup, requirement_level: recommended}
+      - {ref: agent_replay.run.earlier_runs, requirement_level: recommended}
       - {ref: agent_replay.fork.parent, requirement_level: recommended}
       - {ref: agent_replay.fork.changes, requirement_level: recommended}
   - type: agent_replay.step
@@ -114,6 +115,24 @@ spans:
       - {ref: agent_replay.correlation, requirement_level: recommended}
       - {ref: agent_replay.output, requirement_level: recommended}
       - {ref: agent_replay.error, requirement_level: recommended}
+  - type: agent_replay.history
+    kind: internal
+    stability: development
+    brief: >-
+      A read, with the attributes of a step, or a request, with those of an entry. It belongs to no run, and is stored
+      because a later run links to it.
+    name:
+      note: The name of the step or of the request.
+    attributes:
+      - {ref: agent_replay.role, requirement_level: required}
+      - {ref: agent_replay.run.id, requirement_level: required}
+      - {ref: agent_replay.process, requirement_level: required}
+      - {ref: agent_replay.step.name, requirement_level: required}
+      - {ref: agent_replay.step.kind, requirement_level: required}
+      - {ref: agent_replay.outcome, requirement_level: required}
+      - {ref: agent_replay.fidelity, requirement_level: required}
+      - {ref: agent_replay.input, requirement_level: required}
+      - {ref: agent_replay.output, requirement_level: recommended}
   - type: agent_replay.notes
     kind: internal
     stability: development

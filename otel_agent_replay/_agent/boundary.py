@@ -5,7 +5,7 @@ result. The player looks the call up and returns the recorded result. A hook doe
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Set
+from collections.abc import Awaitable, Callable, Iterator, Set
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
@@ -201,6 +201,10 @@ class Boundary(ABC):
         """Return the addresses to which a replay may pretend to connect, or None if connections are real."""
         return None
 
+    def earlier_runs(self, entry_kind: str) -> Iterator[None]:
+        """In a replay, yield once for each run that precedes the chosen one. The hook makes an entry call for each."""
+        return iter(())
+
     def code_loaded(self, path: str, scope: Scope) -> None:  # noqa: B027
         """Report that a project file is being loaded whose content is not recorded. No-op in a replay."""
 
@@ -237,6 +241,11 @@ def activate(boundary: Boundary, scope: Scope) -> None:
     global _active
     _active = boundary
     scopes.set_process_scope(scope)
+
+
+def switch_to(boundary: Boundary) -> None:
+    global _active
+    _active = boundary
 
 
 def is_active() -> bool:

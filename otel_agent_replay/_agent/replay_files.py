@@ -13,6 +13,8 @@ from otel_agent_replay.model.plan import ReplayPlan
 VARIABLE = "OTR_REPLAY"
 # The Unix socket on which the runner takes a fork's live calls.
 SOCKET = "live"
+# The file to which the player adds a byte for each earlier run that it starts.
+PROGRESS = "progress"
 _write = os.write  # The original, since the hooks on it would slow every step.
 
 

@@ -40,6 +40,12 @@ output_option = click.option(
     type=click.Path(dir_okay=False, readable=False, allow_dash=True, path_type=Path),
     help="Write to this file. Default: - for stdout.",
 )
+history_option = click.option(
+    "--history",
+    type=click.Choice(["auto", "none", "all"], case_sensitive=False),
+    default="auto",
+    help="Which earlier runs of its process a run is replayed after. auto starts with its conversation.",
+)
 redact_option = click.option(
     "--redact",
     multiple=True,

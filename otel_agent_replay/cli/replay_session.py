@@ -10,7 +10,7 @@ import click
 from click import option
 
 from otel_agent_replay.cli import reports as formats
-from otel_agent_replay.cli.options import Command
+from otel_agent_replay.cli.options import Command, history_option
 from otel_agent_replay.cli.terminal import print_message, progress_bar
 from otel_agent_replay.model.errors import OtrError
 from otel_agent_replay.model.report import Report, exit_status_of
@@ -31,6 +31,7 @@ _OPTIONS = (
         default="auto",
         help="auto is kernel, unless OTR_ISOLATION says guard. guard alone does not stop all native code.",
     ),
+    history_option,
     option("--break", "break_at", type=int, metavar="N", help="Open the debugger in the agent's frame at step N."),
     option(
         "--set",
@@ -82,6 +83,7 @@ class ReplaySession:
             tools=list(options["tools"]),
             run_tools=list(options["run_tools"]),
             isolation=options["isolation"],
+            history=options["history"],
             break_at=options["break_at"],
             script_directory=script_directory,
             yes=options["yes"],

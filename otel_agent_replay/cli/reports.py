@@ -58,6 +58,7 @@ def _report_lines(report: Report) -> Iterator[str]:
     yield from _overflow_line(len(report.divergences), "  ")
     notes = {
         "volatile": [_with_step(field["step"], field["path"]) for field in report.volatile],
+        "history": _history_lines(report),
         "blocked": [f"{entry['kind']} {entry['target']}" for entry in report.blocked],
         "differs today": [
             f"{name}: {change['recorded']} then, {change['today']} now" for name, change in report.changed.items()
@@ -68,6 +69,15 @@ def _report_lines(report: Report) -> Iterator[str]:
     for label, lines in notes.items():
         yield from (f"  {click.style(label + ':', dim=True)} {one_line(line)}" for line in lines[:_MAX_ITEMS])
         yield from _overflow_line(len(lines), "  ")
+
+
+def _history_lines(report: Report) -> list[str]:
+    runs = [entry["trace_id"][:12] for entry in report.history if entry["kind"] == "run"]
+    reads = [entry["name"] for entry in report.history if entry["kind"] == "read"]
+    lines = [f"{counted(len(runs), 'earlier run')} replayed first: {join_first(runs, _MAX_TRACE_IDS)}"] if runs else []
+    if reads:
+        lines.append(f"{counted(len(reads), 'earlier read')} used: {join_first(reads, _MAX_TRACE_IDS)}")
+    return lines
 
 
 def _with_step(step: int | None, text: str) -> str:

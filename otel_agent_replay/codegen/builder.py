@@ -69,6 +69,7 @@ class BaseBuilder:
         rerun: bool = False,
         setup: bool = False,
         beside_the_run: bool = False,
+        earlier: str = "",
         missing: str = "",
         reconciled: str = "",
         fingerprint: str = "",
@@ -85,6 +86,7 @@ class BaseBuilder:
         step.unfinished = unfinished or (None if raises is None else "waiting")
         step.parent, step.task, step.seconds = inside, task, seconds
         step.reruns, step.setup, step.in_run = rerun, setup, not beside_the_run
+        step.is_earlier, step.trace_id = bool(earlier), earlier
         step.fidelity, step.fidelity_reason = "missing" if missing else "exact", missing
         step.fingerprint, step.details = fingerprint, encode(details)
         step.tracked_files, step.unhooked = list(tracked_files), list(unhooked)

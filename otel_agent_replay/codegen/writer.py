@@ -90,6 +90,7 @@ class ScriptWriter:
             "rerun": step.reruns,
             "setup": step.setup,
             "beside_the_run": not step.in_run,
+            "earlier": step.is_earlier and step.trace_id,
             "reconciled": step.reconciled and step.fidelity_reason,
             "missing": step.fidelity == "missing" and step.fidelity_reason,
             "fingerprint": step.fingerprint,
@@ -108,7 +109,9 @@ class ScriptWriter:
         if "request" in statement.keywords:
             statement.keywords["request"] = self._shared.share_texts(statement.keywords["request"], texts)
         lines = [self._source(value, name) for name, value in (*texts, *named)]
-        if self._tree.is_within_skipped(step.parent):
+        if step.is_earlier:
+            lines.insert(0, "# A read of an earlier request, which this run may have found in a cache.")
+        elif self._tree.is_within_skipped(step.parent):
             comment = f"# Made by the body of step {step.parent:d}, which runs if its code changes, or with --run-tool."
             lines.insert(0, comment)
         return "\n".join([*lines, self._source(statement)])

@@ -41,7 +41,7 @@ def explain(run: Run, miss: Missed, used: Set[int]) -> Divergence:
     """Find the step of our own recording that is nearest to a missed call, and say how they differ."""
     call = miss.call
     kinds = HTTP_KINDS if miss.kind in HTTP_KINDS else (miss.kind,)
-    candidates = [step for step in run.steps if step.kind in kinds]
+    candidates = [step for step in run.steps if step.kind in kinds and not step.is_earlier]
     key = calls.fingerprint(call)
     if equal := [step for step in candidates if calls.fingerprint(calls.normalize_step(step)) == key]:
         if under_same_parent := [step for step in equal if step.parent == miss.parent]:

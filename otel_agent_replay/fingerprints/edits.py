@@ -32,6 +32,11 @@ class Edit(NamedTuple):
         kept = _names(old) & _names(new)
         return _without_names(old, kept) == _without_names(new, kept)
 
+    def lines(self) -> set[str]:
+        """Return the lines that only one of the two versions has."""
+        old, new = (set(text.decode(errors="replace").splitlines()) for text in (self.old or self.new, self.new))
+        return old ^ new
+
     def variables_named(self, variables: Iterable[str], known: Iterable[str]) -> list[str]:
         """Return the variables that a new string names, whole or in part. `known` strings are never new."""
         if b"environ" not in self.new:

@@ -25,6 +25,16 @@ _PROLOGUES = """
         FROM stored.spans WHERE role = 'entry' AND links <> '[]'
     ) WHERE linked <> trace_id AND linked IN (SELECT trace_id FROM stored.spans WHERE role = 'prologue')
 """
+# Traces that are stored only as history, each with a trace that links to it.
+_HISTORY = """
+    SELECT DISTINCT trace_id, linked FROM (
+        SELECT trace_id, unnest(json_extract_string(links, '$[*].trace_id')) AS linked
+        FROM stored.spans WHERE role IN ('entry', 'history') AND links <> '[]'
+    ) WHERE linked IN (
+        SELECT trace_id FROM stored.spans WHERE role = 'history'
+        EXCEPT SELECT trace_id FROM stored.spans WHERE role IN ('entry', 'prologue')
+    )
+"""
 # The processes that are still running, whose later runs will need their prologues.
 _LIVE_PROCESSES = """
     SELECT trace_id FROM stored.spans WHERE role = 'prologue'
@@ -122,6 +132,7 @@ class ErasurePlan:
     shared_runs: list[SelectedRun] = field(default_factory=list)  # Selected runs whose traces other runs need.
     shared_traces: set[str] = field(default_factory=set)  # Selected traces, in no run, that other runs need.
     prologues: set[str] = field(default_factory=set)  # The process traces of erased runs.
+    history: set[str] = field(default_factory=set)  # What erased runs may have used of requests that are no runs.
 
 
 def plan_erasure(
@@ -143,6 +154,9 @@ class _Planner:
         self._prologues: dict[str, set[str]] = defaultdict(set)
         for trace_id, linked in reader.sql(_PROLOGUES).fetchall():
             self._prologues[trace_id].add(linked)
+        self._history_links: dict[str, set[str]] = defaultdict(set)
+        for trace_id, linked in reader.sql(_HISTORY).fetchall():
+            self._history_links[trace_id].add(linked)
         self._runs_by_trace: dict[str, list[SelectedRun]] = defaultdict(list)  # By trace, the runs that need it.
         self._forks: dict[str | None, list[SelectedRun]] = defaultdict(list)
         for run in self._runs.values():
@@ -165,9 +179,11 @@ class _Planner:
         traces = {trace_id for run in plan.runs for trace_id in run.trace_ids}
         prologues = {trace_id for run in plan.runs for trace_id in self._prologues[run.trace_id]} - traces
         kept_runs = (run for run in self._runs.values() if run.run_id not in erased)
-        retained_traces = (trace_id for run in kept_runs for trace_id in run.trace_ids)
+        retained_traces = [trace_id for run in kept_runs for trace_id in run.trace_ids]
+        history = self._history_of(traces)
         orphans = self._expired_orphans(selection, plan) - self._duplicate_traces(retained_traces).keys()
-        others = self._duplicate_traces(traces).keys() | prologues | orphans
+        others = self._duplicate_traces(traces).keys() | prologues | orphans | history
+        others -= self._history_of(retained_traces)  # It goes with the last run that needs it, or if it is named.
         others -= set(self._column(_LIVE_PROCESSES))
         for trace_id in others | selection.traces:
             if trace_id in self._held:
@@ -177,8 +193,17 @@ class _Planner:
                 traces.add(trace_id)
         plan.tombstones.traces = traces
         plan.shared_traces = set(selection.traces) - traces - plan.held.keys()
-        plan.prologues = prologues - traces
+        plan.prologues, plan.history = prologues - traces, history - traces
         return plan
+
+    def _history_of(self, trace_ids: Iterable[str]) -> set[str]:
+        history: set[str] = set()
+        pending = list(trace_ids)
+        while pending:
+            new = self._history_links.get(pending.pop(), set()) - history
+            history |= new
+            pending += new
+        return history
 
     def _traces_needed_by(self, run: SelectedRun) -> set[str]:
         return {*run.trace_ids, *self._prologues[run.trace_id]}
@@ -191,7 +216,7 @@ class _Planner:
         for run in self._runs.values():
             for name in (conversations.get(run.conversation_id), *map(traces.get, run.trace_ids)):
                 if name is not None:
-                    held |= dict.fromkeys(self._traces_needed_by(run), name)
+                    held |= dict.fromkeys(self._traces_needed_by(run) | self._history_of(run.trace_ids), name)
         return {member: held[original] for member, original in self._duplicate_traces(held).items()} | held
 
     def _with_forks(self, runs: list[SelectedRun], whole_traces: bool) -> set[str]:

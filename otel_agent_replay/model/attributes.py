@@ -15,9 +15,13 @@ FORMAT = "agent_replay.format"
 ENTRY = "agent_replay.run.entry"
 ENVIRONMENT = "agent_replay.run.environment"
 EARLIER_SETUP = "agent_replay.run.earlier_setup"
+EARLIER_RUNS = "agent_replay.run.earlier_runs"
 STEP_COUNT = "agent_replay.run.step_count"
 NOTES_COUNT = "agent_replay.run.notes_count"
 PROVENANCE = "agent_replay.run.provenance"
+
+# On a link from a run to its process's history.
+HISTORY_RELATION = "agent_replay.history.relation"
 
 # On the entry span of a fork.
 FORK_PARENT = "agent_replay.fork.parent"

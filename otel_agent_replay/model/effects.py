@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from typing import TYPE_CHECKING
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
 
 from otel_agent_replay.model import lazy_regex
 
@@ -37,6 +38,10 @@ _READING_OPERATION = lazy_regex.pattern(
     r"(connect|commit|rollback|begin|close|ping|auth|hello|client|select|info|h?exists|ttl|pttl|type|keys|watch"
     r"|subscribe|list|load|search|fetch|\w*(get\w*|len|card|scan|members?|range\w*|rank|score|count|vals|keys|index))\b"
 )
+_TRANSACTION_CONTROL = ("BEGIN", "START", "COMMIT", "ROLLBACK")
+# A `POST` that fetches an access token, by its URL and by its body.
+_TOKEN_URL = lazy_regex.pattern(r"(?i)[^?]*/(o?auth\w*|(access[-_]?)?token|login)/?(\?|$)")
+_TOKEN_GRANT = b"grant_type"
 _FILE_CHANGES = ("write", "remove", "rename", "rmdir", "rmtree", "mkdir", "truncate", "link", "chmod", "chown")
 
 
@@ -52,14 +57,41 @@ def kind_of(step: Step, tool_names: Collection[str] = ()) -> str | None:
     if step.kind == "http":
         return None if step.http.request["method"].upper() in _READING_METHODS else "request"
     if step.kind == "db" and isinstance(step.function.input, dict):
-        sql = step.function.input.get("sql")
-        writes = _sql_writes(sql) if sql else not _READING_OPERATION.match(step.name)
-        return "database" if writes else None
+        return "database" if _query_writes(step.name, step.function.input) else None
     if step.kind == "process" and isinstance(step.function.input, dict):
         return None if step.name.startswith("mcp ") else "command"
     return None
 
 
+def is_cacheable(kind: str, name: str, call_input: Any, body: bytes) -> bool:
+    """Return whether a call is a read, so that its answer may stand in for a later equal call of its process."""
+    if kind == "db":
+        return isinstance(call_input, dict) and not _query_writes(name, call_input)
+    if kind == "model":
+        return "embed" in call_input["url"].partition("?")[0].lower()
+    if kind != "http":
+        return False
+    method = call_input["method"].upper()
+    return method in _READING_METHODS or (
+        method == "POST" and bool(_TOKEN_GRANT in body or _TOKEN_URL.match(call_input["url"]))
+    )
+
+
+def is_cacheable_step(step: Step) -> bool:
+    if step.kind in ("model", "http"):
+        return is_cacheable(step.kind, step.name, step.http.request, step.http.body)
+    return is_cacheable(step.kind, step.name, step.function.input, b"")
+
+
+def is_transaction_control(kind: str, name: str) -> bool:
+    return kind == "db" and name.startswith(_TRANSACTION_CONTROL)
+
+
+def _query_writes(name: str, query: dict[str, Any]) -> bool:
+    return _sql_writes(query["sql"]) if query.get("sql") else not _READING_OPERATION.match(name)
+
+
+@lru_cache(maxsize=256)
 def _sql_writes(sql: str) -> bool:
     bare_sql = _SQL_COMMENT_OR_QUOTE.sub(lambda match: " " if match[0][0] in "-/" else "_", sql)
     return any(not _SQL_READ.match(part) or _SQL_WRITE_WITHIN.search(part) for part in bare_sql.split(";"))

@@ -68,6 +68,10 @@ class Started(Event):
     directories: dict[str, str] | None = None
 
 
+class EarlierRunsStarted(Event):
+    """The plan's earlier runs are being replayed. Nothing that is blocked from here to `entry_reached` counts."""
+
+
 class EntryReached(Event):
     """The program called the run's entry function, or received its request."""
 
@@ -100,6 +104,12 @@ class Matched(Event):
 
 class SetupMatched(Event):
     """A set-up step, such as connecting, answered a call that was made elsewhere than in the recording."""
+
+    step: int
+
+
+class EarlierReadUsed(Event):
+    """A read of an earlier request answered a call that the recorded run did not make."""
 
     step: int
 

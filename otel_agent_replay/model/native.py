@@ -3,6 +3,7 @@
 A reader raises `LookupError`, `TypeError` or `ValueError` if a span is damaged. An agent never loads this module.
 """
 
+import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,10 +12,11 @@ from typing import Any, Literal, NamedTuple, cast
 from otel_agent_replay.model import attributes as names
 from otel_agent_replay.model.records import payload_parts, split_body
 from otel_agent_replay.model.run import HTTP_KINDS, RUN, Kind, Step, make_payload
-from otel_agent_replay.model.span import Span
+from otel_agent_replay.model.span import Link, Span
 
-# An `entry` is the root of a run. A `process` is a command that only hosted runs.
-Role = Literal["entry", "step", "prologue", "notes", "process"]
+# An `entry` is the root of a run. A `process` is a command that only hosted runs. A `history` span
+# is a read, or the root of a request, that is stored only because a later run may depend on it.
+Role = Literal["entry", "step", "prologue", "notes", "process", "history"]
 
 # The attributes that hold JSON content, by the name of the part.
 _JSON_PARTS = {
@@ -134,6 +136,8 @@ def write_step(step: Step, envelope: Envelope) -> Span:
         span.attributes["error.type"], span.status_message = envelope.failure
     if envelope.role == "step":
         span.attributes |= {names.STEP_INDEX: step.index, names.STEP_KIND: step.kind, **envelope.attributes}
+    elif envelope.role == "history":
+        span.attributes[names.STEP_KIND] = step.kind
     if parts["body"]:
         span.attributes[names.REQUEST_BODY] = parts["body"]
     if is_http and any(parts["pieces"]):
@@ -220,6 +224,32 @@ def write_earlier_setup(span: Span, calls: Sequence[Sequence[Any]]) -> None:
 
 def read_earlier_setup(span: Span) -> list[SetupCall]:
     return list(map(SetupCall._make, _read_json(span, names.EARLIER_SETUP, [])))
+
+
+def write_history(root: Span, earlier_runs: int, links: Sequence[Sequence[str]]) -> None:
+    """Link a run to its process's history. Each link has a relation, a trace id and a span id."""
+    root.attributes[names.EARLIER_RUNS] = earlier_runs
+    root.links += [Link(trace_id, span_id, {names.HISTORY_RELATION: relation}) for relation, trace_id, span_id in links]
+
+
+def history_links(root: Span) -> list[tuple[str, str, str]]:
+    links = (link for link in root.links if names.HISTORY_RELATION in link.attributes)
+    return [(link.attributes[names.HISTORY_RELATION], link.trace_id, link.span_id) for link in links]
+
+
+def earlier_run_count(root: Span) -> int:
+    return int(root.attributes.get(names.EARLIER_RUNS, 0))
+
+
+def history_copy_id(span_id: str) -> str:
+    """Return the id of a step's copy as history. It must not displace the step, whose run may be stored too."""
+    return hashlib.sha256(f"history {span_id}".encode()).hexdigest()[:16]
+
+
+def shares_process(earlier: Span, root: Span) -> bool:
+    """Whether a span is the root of a run or request in the process of `root`, or in that of a fork's parent."""
+    is_root = role(earlier) in ("entry", "history") and run_id(earlier) == earlier.span_id and bool(earlier.links)
+    return is_root and (earlier.links[0] == root.links[0] or names.FORK_PARENT in root.attributes)
 
 
 def read_fork(root: Span) -> tuple[str | None, list[str]]:

@@ -60,6 +60,8 @@ class ReplayPlan:
     run: Run
     # The project's root directory.
     root: str
+    # Earlier runs of its process, oldest first. They are replayed before it, and are not judged.
+    earlier_runs: list[Run] = field(default_factory=list)
     # The tools whose bodies the user wants run.
     run_tools: list[str] = field(default_factory=list)
     # The directories whose writes the kernel discards.
@@ -114,18 +116,22 @@ def decode(data: bytes) -> ReplayPlan:
             f"The replay's plan has version {version}, and the agent's otr reads version {VERSION}. "
             "Install the same version of otr in the agent's environment."
         )
-    run = fields["run"]
-    for name, item_type in (("steps", Step), ("reads", Reads), ("stdout", Printed), ("file_changes", FileChange)):
-        run[name] = [item_type(**_interned(item)) for item in run.get(name, ())]
-    for step in run["steps"]:
-        step.payload = _payload(step.payload)
-    run["entry"] = Entry(**run["entry"])
-    fields["run"] = Run(**run)
+    fields["run"] = _run(fields["run"])
+    fields["earlier_runs"] = list(map(_run, fields.get("earlier_runs", ())))
     if "fork" in fields:
         fields["fork"] = ForkPlan(**fields["fork"])
     if "probe" in fields:
         fields["probe"] = ProbePlan(**fields["probe"])
     return ReplayPlan(**fields)
+
+
+def _run(fields: dict[str, Any]) -> Run:
+    for name, item_type in (("steps", Step), ("reads", Reads), ("stdout", Printed), ("file_changes", FileChange)):
+        fields[name] = [item_type(**_interned(item)) for item in fields.get(name, ())]
+    for step in fields["steps"]:
+        step.payload = _payload(step.payload)
+    fields["entry"] = Entry(**fields["entry"])
+    return Run(**fields)
 
 
 def _interned(fields: dict[str, Any]) -> dict[str, Any]:

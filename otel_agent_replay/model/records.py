@@ -66,6 +66,11 @@ def new_trace_id() -> str:
     return posix.urandom(16).hex()
 
 
+def is_sampled(trace_id: str, sample_rate: float) -> bool:
+    """Decide by the trace id, so that services with the same rate keep the same traces."""
+    return int(trace_id[-13:], 16) < sample_rate * 16**13
+
+
 def format_source(source: str, *, incidental: bool) -> str:
     """Return a read's source as a note spells it. A library makes an incidental read for its own purposes."""
     return f"{source}?" if incidental else source
@@ -148,7 +153,15 @@ class Begin(_Record):
     setup: bool  # It opens a connection, which later runs may reuse.
     reruns: bool  # A tool whose body runs in every replay.
     effects: NotRequired[bool]  # A tool that is marked as having side effects.
+    is_history: NotRequired[bool]  # It ended earlier without being stored, and is written now for a run that needs it.
     time: int
+
+
+class HistoryLinks(TypedDict):
+    """What a run may have found in its process's memory."""
+
+    earlier_runs: int  # How many runs the process had started before it.
+    links: Sequence[Sequence[str]]  # Each has a relation (`read`, `turn` or `conversation`), a trace id and a span id.
 
 
 class End(_Record):
@@ -164,6 +177,7 @@ class End(_Record):
     items: NotRequired[list[Any]]  # For any other kind, what it yielded after its result.
     sent: NotRequired[SentRequest]  # What a fork sent to the model in place of the agent's request.
     correlation: NotRequired[dict[str, str]]  # For a run, its final correlation ids.
+    history: NotRequired[HistoryLinks]  # For a run.
     missing: NotRequired[str]  # Why the answer could not be recorded whole.
     time: int
 

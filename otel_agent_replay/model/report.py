@@ -46,6 +46,8 @@ class Report:
     not_run: list[str] = field(default_factory=list)
     # The fields that differ from replay to replay, such as a nonce or a duration. Each has a `step` and a `path`.
     volatile: list[dict[str, Any]] = field(default_factory=list)
+    # What was used of the process's history. Each has a `kind` (run or read), a `name` and a `trace_id`.
+    history: list[dict[str, str]] = field(default_factory=list)
     # Each has a `kind` (write, process or network) and a `target`.
     blocked: list[dict[str, str]] = field(default_factory=list)
     fork_trace_id: str | None = None

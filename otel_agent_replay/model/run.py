@@ -161,12 +161,14 @@ class Step:
     library: str = ""
     # False for what the process did around the run, such as its start-up. Such steps are numbered after the run's own.
     in_run: bool = True
+    # A read that an earlier request of the process made. It answers a call that a cache had saved this run.
+    is_earlier: bool = False
     span_id: str = ""
     seconds: float = 0.0
     fidelity: Fidelity = "exact"
     fidelity_reason: str = ""
     reconciled: Reconciliation | None = None
-    # Set only in a rebuilt run, which may span several traces.
+    # Set only for an earlier read, and in a rebuilt run, which may span several traces.
     trace_id: str = ""
     start_ns: int = 0
     # The id by which a model asked for this tool.

@@ -26,6 +26,7 @@ class Settings:
     entries: list[str] = field(default_factory=list)
     packages: list[str] = field(default_factory=list)
     stopwatches: bool = False
+    history: bool = True
     idle_seconds: float = 15.0
     sample_rate: float = 1.0
     slow_seconds: float = 60.0
@@ -62,6 +63,7 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "entries": (_is_string_list, 'a list such as ["worker:handle"]'),
     "packages": (_is_string_list, 'a list such as ["my_agent"]'),
     "stopwatches": _BOOLEAN,
+    "history": _BOOLEAN,
     "idle_seconds": (lambda value: _is_number(value) and value > 0, "a positive number of seconds"),
     "sample_rate": (lambda value: _is_number(value) and value <= 1, "a number from 0 to 1"),
     "slow_seconds": (_is_number, "a number of seconds"),

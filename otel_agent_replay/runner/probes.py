@@ -8,20 +8,17 @@ from otel_agent_replay.model import journal as events
 
 
 def run(first: Attempt, start: probing.StartProbe, *, is_quiet: bool) -> Attempt:
-    """Return the attempt whose report counts. If it passes, print the rest of the agent's output."""
+    """Return the attempt whose report counts."""
     if not is_quiet:
         print("otr: a value differs, so replaying again to see whether it is volatile", file=sys.stderr, flush=True)
-    final = probing.explain(first, start, secrets.token_hex(8))
-    if not is_quiet and not final.report.exit_status:
-        with open(1, "w", encoding="utf-8", errors="surrogateescape", newline="", closefd=False) as stdout:
-            stdout.write(_output_after(first, final))
-    return final
+    return probing.explain(first, start, secrets.token_hex(8))
 
 
-def _output_after(first: Attempt, probe: Attempt) -> str:
-    """Return what a probe printed beyond the point at which the first replay stopped."""
-    printed, whole = _printed_lines(first), _printed_lines(probe)
-    return "\n".join(whole[len(printed) - 1 :])[len(printed[-1]) :]
+def print_rest(first: Attempt, final: Attempt) -> None:
+    """Print what a later, silent start of the agent printed beyond the point at which the first one stopped."""
+    printed, whole = _printed_lines(first), _printed_lines(final)
+    with open(1, "w", encoding="utf-8", errors="surrogateescape", newline="", closefd=False) as stdout:
+        stdout.write("\n".join(whole[len(printed) - 1 :])[len(printed[-1]) :])
 
 
 def _printed_lines(attempt: Attempt) -> list[str]:

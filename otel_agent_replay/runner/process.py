@@ -3,8 +3,10 @@
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -30,6 +32,7 @@ _AWS_DUMMIES = {
     "AWS_SECRET_ACCESS_KEY": credentials.PLACEHOLDER,
     "AWS_EC2_METADATA_DISABLED": "true",
 }
+_PROGRESS_SECONDS = 3
 _NATIVE_WRITE_REMEDY = (
     "make the function that writes it a tool, or replay where `otr doctor` says that native writes are discarded"
 )
@@ -57,13 +60,29 @@ class Start(NamedTuple):
 
     hash_seed: str | None
     idle_seconds: float
-    # From 1 for the probes of a replay, whose output is discarded.
+    # From 1 for the further starts of a replay, such as its probes. Their output is discarded.
     probe_number: int = 0
+    # How many earlier runs are replayed first.
+    earlier_runs: int = 0
 
 
 def _after_forks(count: int) -> list[str]:
     """Return the prefix with which a command starts after this many other processes."""
     return ["/bin/sh", "-c", "(:); " * count + '"$@"; exit', "sh"] if count else []
+
+
+class _HistoryProgress:
+    """Says how many of the earlier runs have been replayed, if that takes long."""
+
+    def __init__(self, directory: Path, total: int) -> None:
+        self._file, self._total = directory / replay_files.PROGRESS, total
+        self._shown, self._shown_at = 0, time.monotonic()
+
+    def show(self) -> None:
+        if self._total and time.monotonic() - self._shown_at > _PROGRESS_SECONDS and self._file.exists():
+            if self._shown < (count := self._file.stat().st_size) < self._total:
+                print(f"otr: replaying earlier run {count:,} of {self._total:,}", file=sys.stderr, flush=True)
+            self._shown, self._shown_at = count, time.monotonic()
 
 
 class Starter:
@@ -103,9 +122,11 @@ class Starter:
         waiter = threading.Thread(target=agent.wait, daemon=True)
         waiter.start()
         watch = IdleWatch(agent.pid, directory, start.idle_seconds)
+        progress = _HistoryProgress(directory, 0 if self.is_quiet else start.earlier_runs)
         try:
             while waiter.is_alive() and not replay_files.is_stop_asked(directory) and not self.interrupted.is_set():
                 waiter.join(0.02)
+                progress.show()
                 if self._input is not None:  # A debugger waits for as long as the user does.
                     watch.stop_if_idle()
         finally:

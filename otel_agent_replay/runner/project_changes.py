@@ -79,6 +79,7 @@ class ProjectChanges:
             is_recorded_commit=lambda: self._is_recorded_commit(loaded_files),
             ids_in_source=lambda ids: self._ids_in_source(ids, loaded_files),
             recorded_literals=lambda: literals.recorded_marks(self._run, self.root),
+            edited_lines=lambda: "\n".join(line for edit in self._edits for line in edit.lines()),
             edit_that_may_sign=lambda: self._edit_that_may_sign(loaded_files),
             edit_that_may_drop_call=lambda libraries: edits.that_may_drop_a_call(
                 self._edits, self._modules(loaded_files), libraries

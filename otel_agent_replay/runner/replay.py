@@ -1,9 +1,11 @@
 """Replays a run with the agent's real code: makes the plan, starts the sandbox, and judges the journal."""
 
 import shlex
+import sys
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,15 +14,16 @@ from otel_agent_replay.engine.blockers import replay_blockers
 from otel_agent_replay.engine.verdict import Attempt, Mode, events_that_count, judge, library_files, volatile
 from otel_agent_replay.model import journal as events
 from otel_agent_replay.model.errors import NoConsent, OtrError
+from otel_agent_replay.model.history import History, HistoryChoice
 from otel_agent_replay.model.plan import ProbePlan, ReplayPlan
 from otel_agent_replay.model.report import Report
 from otel_agent_replay.model.run import Entry, Run
-from otel_agent_replay.model.text import one_line
+from otel_agent_replay.model.text import counted, one_line
 from otel_agent_replay.model.tree import FUNCTION_KINDS, reachable_step
 from otel_agent_replay.project import settings
 from otel_agent_replay.project.settings import step_names
 from otel_agent_replay.redact import placeholders
-from otel_agent_replay.runner import commands, process
+from otel_agent_replay.runner import commands, history, process
 from otel_agent_replay.runner.isolation import IsolationChoice, Sandbox
 from otel_agent_replay.runner.process import Start, Starter
 from otel_agent_replay.runner.project_changes import ProjectChanges
@@ -38,6 +41,9 @@ class ReplayOptions:
     # The tools whose bodies should run.
     run_tools: list[str] = field(default_factory=list)
     isolation: IsolationChoice = "auto"
+    # Which earlier runs of the process to replay first, and those that there are.
+    history: HistoryChoice = field(default="auto", kw_only=True)
+    earlier: History = field(default_factory=History, kw_only=True)
     # Asks the user before a received run starts anything. Without it such a run is refused.
     consent: Callable[[str], bool] | None = None
     # A script's own directory, searched for the agent's code after `directory`.
@@ -72,12 +78,30 @@ def replay(run: Run, options: ReplayOptions, fork: "CodeFork | None" = None) -> 
         reachable_step(run, options.break_at, options.run_tools)
     launch = commands.choose(entry, options.command, options.directory, options.script_directory)
     agent = _Agent(run, entry, mode, launch, options, tool_warnings)
-    first = agent.start(fork=fork)
-    if mode is not Mode.CODE or options.break_at is not None or not volatile.may_be_volatile(first.report):
+    earlier_runs = history.first_choice(options.earlier, options.history)
+    first = agent.start(earlier_runs, fork=fork)
+    if mode is not Mode.CODE or options.break_at is not None or not first.report.exit_status:
         return first.report
     from otel_agent_replay.runner import probes
 
-    return probes.run(first, agent.start, is_quiet=options.starter.is_quiet).report
+    is_quiet = options.starter.is_quiet
+
+    def probed(attempt: Attempt) -> Attempt:
+        if not volatile.may_be_volatile(attempt.report):
+            return attempt
+        return probes.run(attempt, partial(agent.start, list(attempt.facts.earlier_runs)), is_quiet=is_quiet)
+
+    def start_after(runs: list[Run]) -> Attempt:
+        if not is_quiet:
+            print(f"otr: it differs, so replaying again after {counted(len(runs), 'earlier run')}", file=sys.stderr)
+        return probed(agent.start(runs))
+
+    final = probed(first)
+    if final.report.exit_status and options.history == "auto":
+        final = history.widen(final, options.earlier, start_after)
+    if not is_quiet and not final.report.exit_status:
+        probes.print_rest(first, final)
+    return final.report
 
 
 class _Agent:
@@ -97,13 +121,15 @@ class _Agent:
         self._project = ProjectChanges(run, launch.root)
         self._start_count = 0
 
-    def start(self, probe: ProbePlan | None = None, fork: "CodeFork | None" = None) -> Attempt:
+    def start(self, earlier_runs: list[Run], probe: ProbePlan | None = None, fork: "CodeFork | None" = None) -> Attempt:
         run, entry, launch, options = self._run, self._entry, self._launch, self._options
         with options.starter.sandboxed(launch, options.isolation) as (directory, sandbox):
-            if not probe:
+            if not self._start_count:
                 self._check_may_start(sandbox)
-            plan = replace(_make_plan(run, entry, options, sandbox, self._project), probe=probe)
-            start = Start(entry.hash_seed, settings.load(launch.root).idle_seconds, self._start_count)
+            plan = _make_plan(run, entry, options, sandbox, self._project)
+            plan.probe, plan.earlier_runs = probe, earlier_runs
+            idle_seconds = settings.load(launch.root).idle_seconds
+            start = Start(entry.hash_seed, idle_seconds, self._start_count, len(earlier_runs))
             self._start_count += 1
             with fork.recording(launch, entry, directory) if fork else nullcontext() as plan.fork:
                 replay_files.save_plan(directory, plan)
@@ -119,12 +145,13 @@ class _Agent:
                     "hook. Give the agent's own command after `--`."
                 )
             facts = self._project.facts(journal, status, plan.fork)
+            facts.earlier_runs, facts.history = earlier_runs, options.earlier
             facts.is_probe = probe is not None
             facts.is_unchanged &= not (plan.has_other_inputs or (probe and self._project.has_unseen_data_changed()))
             attempt = Attempt(plan.run, journal, self._mode, facts)
             attempt.report.isolation, attempt.report.stays_open = sandbox.level, sandbox.stays_open
             if fork:
-                fork.store(entry, status, attempt.report)
+                fork.store(entry, status, attempt.report, earlier_runs)
         attempt.report.changed |= self._project.changed_versions(started.packages or {})
         return attempt
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypedDict
 
 from otel_agent_replay.model import values
 from otel_agent_replay.model.errors import NoConsent, OtrError
+from otel_agent_replay.model.history import History
 from otel_agent_replay.model.loop import Loop
 from otel_agent_replay.model.report import Report
 from otel_agent_replay.model.run import Run
@@ -22,7 +23,7 @@ from otel_agent_replay.runner import suites
 from otel_agent_replay.runner.forks.options import ForkOptions
 from otel_agent_replay.runner.process import Starter
 from otel_agent_replay.runner.replay import ReplayOptions, replay
-from otel_agent_replay.service import repository
+from otel_agent_replay.service import history, repository
 from otel_agent_replay.service.context import Context
 from otel_agent_replay.service.selection import RunFilter, RunId
 from otel_agent_replay.service.suite_loader import BatchingReader
@@ -34,6 +35,7 @@ class ReplayInput(NamedTuple):
     run: Run
     # A transcript's script states its loop. Without one, the loop is inferred from the run.
     loop: Loop | None = None
+    history: History | None = None
 
 
 # One run of a suite: its trace id, and a function that loads it.
@@ -51,9 +53,10 @@ class ForkOutcome(TypedDict):
 
 
 def load_run(context: Context, run_id: RunId, fork: ForkOptions | None = None) -> ReplayInput:
-    run = repository.load(context, run_id)
+    reader = repository.open_store(context)
+    run = repository.read(reader, *reader.find_run(*run_id))
     context.audit("fork" if fork else "replay", trace_ids=[run.trace_id])
-    return ReplayInput(run)
+    return ReplayInput(run, history=history.load(reader, run))
 
 
 def load_suite(context: Context, run_filter: RunFilter, fork: ForkOptions | None = None) -> list[Case]:
@@ -70,7 +73,8 @@ def load_partition(context: Context, run_ids: list[tuple[str, str]]) -> list[Cas
 
 def _cases(reader: BatchingReader, run_ids: list[tuple[str, str]]) -> list[Case]:
     def load(ids: tuple[str, str]) -> ReplayInput:
-        return ReplayInput(reader.load(ids))
+        run = reader.load(ids)
+        return ReplayInput(run, history=history.load(reader, run))
 
     reader.plan_batches(run_ids)
     return [(ids[0], partial(load, ids)) for ids in run_ids]
@@ -142,7 +146,8 @@ class Replayer:
         return report
 
     def _dispatch(self, replay_input: ReplayInput, fork: ForkOptions | None, options: ReplayOptions) -> Report:
-        run, loop = replay_input
+        run, loop, earlier = replay_input
+        options = replace(options, earlier=earlier or History())
         has_code = run.entry or options.command
         if not has_code and (options.tools or options.run_tools):
             raise OtrError("--tool and --run-tool are for the agent's code. Give its command after `--`.")

@@ -11,7 +11,7 @@ from otel_agent_replay.analysis import transcript
 from otel_agent_replay.codegen import attachments, transcript_writer, writer
 from otel_agent_replay.codegen.bodies import Each, Last, Split, Stream
 from otel_agent_replay.codegen.builder import BaseBuilder, Error, Object, ScriptBuilder, Typed
-from otel_agent_replay.codegen.literals import Invocation, source
+from otel_agent_replay.codegen.literals import Invocation, Name, source
 from otel_agent_replay.codegen.transcript_builder import (
     Model,
     Text,
@@ -26,12 +26,13 @@ from otel_agent_replay.codegen.transcript_builder import (
 )
 from otel_agent_replay.engine.blockers import replay_blockers
 from otel_agent_replay.model.errors import IncompleteError, OtrError
+from otel_agent_replay.model.history import History, HistoryChoice
 from otel_agent_replay.model.report import Report
 from otel_agent_replay.model.run import Run
 from otel_agent_replay.project import secure_files
 from otel_agent_replay.redact import runs as run_redaction
 from otel_agent_replay.redact.redactor import Redactor
-from otel_agent_replay.service import repository
+from otel_agent_replay.service import history, repository
 from otel_agent_replay.service.context import Context
 from otel_agent_replay.service.selection import RunFilter, RunId
 
@@ -43,6 +44,7 @@ __all__ = [
     "TranscriptBuilder", "Typed", "assistant", "call", "instructions", "response", "system", "tool", "user",
 ]  # fmt: skip
 
+_EARLIER_RUN = "# An earlier run of the process. It is replayed first for what it leaves in memory, and is not judged."
 _FOOTER = """
 
 def test_replay():
@@ -64,7 +66,12 @@ class RenderedScript:
 
 
 def generate(
-    context: Context, selection: RunId | RunFilter, *, trust: bool = False, redact: Sequence[str] = ()
+    context: Context,
+    selection: RunId | RunFilter,
+    *,
+    trust: bool = False,
+    redact: Sequence[str] = (),
+    earlier: HistoryChoice = "auto",
 ) -> RenderedScript:
     """Return the script of one stored run, or of a conversation. `redact` holds the values of `--redact`."""
     redactor = Redactor(context.policy.stricter(list(redact))) if redact else None
@@ -72,19 +79,22 @@ def generate(
     run_ids = repository.find_runs(reader, selection)
     context.audit("script", trace_ids=[trace_id for trace_id, _ in run_ids])
     runs = [repository.read(reader, *ids) for ids in run_ids]
+    histories = [history.load(reader, run, earlier) for run in runs]
     conversation = selection.conversation if isinstance(selection, RunFilter) else None
     if redactor:
-        run_redaction.redact(redactor, runs)
+        run_redaction.redact(redactor, [*runs, *(run for each in histories for run in each.runs)])
         conversation = redactor.value(conversation)
-    return render(runs, conversation, trust=trust)
+    return render(runs, conversation, histories, trust=trust)
 
 
-def render(runs: list[Run], conversation: str | None = None, *, trust: bool = False) -> RenderedScript:
+def render(
+    runs: list[Run], conversation: str | None = None, histories: Sequence[History | None] = (), *, trust: bool = False
+) -> RenderedScript:
     """Write runs as one script. A received run is marked as such, and so needs consent, unless `trust` is true."""
     files = attachments.Attachments()
-    bodies = []
     imports: set[str] = set()
-    for run in runs:
+
+    def body_of(run: Run) -> str:
         if blockers := replay_blockers(run):
             reasons = "; ".join(blocker.reason for blocker in blockers)
             raise IncompleteError(f"No script can replay run {run.trace_id}: {reasons}")
@@ -96,9 +106,24 @@ def render(runs: list[Run], conversation: str | None = None, *, trust: bool = Fa
                 body = transcript_writer.TranscriptWriter(marked, transcript.plan(marked), files).text()
         except RecursionError:
             raise OtrError(f"Run {run.trace_id} has a value that is nested too deeply for a script.") from None
-        bodies.append(body)
         helpers = writer.HELPERS if run.entry else transcript_writer.HELPERS
         imports.update(name for name in helpers if re.search(rf"(?<![\w.]){name}\(", body))
+        return body
+
+    # By their ids, the variable and the statements of each earlier run, which several runs may share.
+    earlier: dict[tuple[str, str], tuple[str, str]] = {}
+
+    def variable_of(run: Run) -> Name:
+        if (key := (run.trace_id, f"{run.span_id}{run.started_at}")) not in earlier:
+            name = f"earlier_{len(earlier) + 1}"
+            earlier[key] = name, f"{_EARLIER_RUN}\n{body_of(run)}\n{name} = run"
+        return Name(earlier[key][0])
+
+    bodies = list(map(body_of, runs))
+    for position, before in enumerate(histories):
+        if before and (before.runs or before.count):
+            after = Invocation("run.after", list(map(variable_of, before.runs)), {"of": before.count})
+            bodies[position] += f"\n{source(after)}"
     if conversation is not None:
         imports.add("Conversation")
         bodies = [f"# Run {number} of {len(runs)}\n{body}\nruns.add(run)" for number, body in enumerate(bodies, 1)]
@@ -107,7 +132,11 @@ def render(runs: list[Run], conversation: str | None = None, *, trust: bool = Fa
     header += f"\nfrom otel_agent_replay.script import {', '.join(sorted(imports))}"
     footer = _FOOTER.format(name="run" if conversation is None else "runs")
     received_commands = [run.entry.command for run in runs if run.entry and not run.trusted]
-    return RenderedScript("\n\n".join([header, *bodies]) + f"\n{footer}", files.files, received_commands)
+    return RenderedScript(
+        "\n\n".join([header, *(text for _, text in earlier.values()), *bodies]) + f"\n{footer}",
+        files.files,
+        received_commands,
+    )
 
 
 def save(script: RenderedScript, file: Path) -> Path | None:
@@ -174,7 +203,7 @@ def update(
             report.verdict = "incomplete"
             return reports, "a live model's call failed"
     if any(report.fork_trace_id for report in reports):
-        save(render(runs, conversation), file)
+        save(render(runs, conversation, [each.history for each in replay_inputs]), file)
     return reports, None
 
 

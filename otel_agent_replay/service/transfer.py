@@ -10,10 +10,11 @@ from typing import IO, TYPE_CHECKING, BinaryIO
 
 from otel_agent_replay.governance.verification import evidence
 from otel_agent_replay.model.errors import OtrError
+from otel_agent_replay.model.history import HistoryChoice
 from otel_agent_replay.model.text import counted
 from otel_agent_replay.redact import otlp
 from otel_agent_replay.redact.redactor import Redactor
-from otel_agent_replay.service import repository
+from otel_agent_replay.service import history, repository
 from otel_agent_replay.service.context import Context
 from otel_agent_replay.service.selection import RunId
 from otel_agent_replay.store import export
@@ -27,7 +28,13 @@ _MAX_ERRORS_PER_FILE = 10
 
 
 def export_run(
-    context: Context, run_id: RunId, file_format: str, *, with_evidence: bool = False, redact: Sequence[str] = ()
+    context: Context,
+    run_id: RunId,
+    file_format: str,
+    *,
+    with_evidence: bool = False,
+    redact: Sequence[str] = (),
+    earlier: HistoryChoice = "auto",
 ) -> tuple[bytes, int, int]:
     """Serialize the records that a replay of the run needs. Also returns how many are spans, and how many logs."""
     redactor = Redactor(context.policy.stricter(list(redact))) if redact else None
@@ -37,8 +44,9 @@ def export_run(
         raise OtrError("Evidence is the run as it was stored, so it cannot be redacted. Drop --redact or --evidence.")
     reader = repository.open_store(context)
     trace_ids = repository.trace_ids_of(reader, run_id)
-    context.audit("export", trace_ids=trace_ids)
-    spans = reader.rows("spans", trace_ids)
+    history_spans = [row for row in history.rows_of(reader, run_id, earlier) if row["trace_id"] not in trace_ids]
+    context.audit("export", trace_ids=list(dict.fromkeys([*trace_ids, *(row["trace_id"] for row in history_spans)])))
+    spans = reader.rows("spans", trace_ids) + (history_spans if with_evidence else history.detached(history_spans))
     logs = reader.rows("logs", trace_ids)
     requests = export.trace_request(spans), export.logs_request(logs)
     if redactor:

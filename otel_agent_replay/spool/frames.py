@@ -16,17 +16,25 @@ from otel_agent_replay.project import secure_files
 # Stands for lost records, which may belong to any open run.
 GAP: Lost = {"type": "lost", "run": None, "pid": 0, "cause": "the spool was damaged or could not be written"}
 
+# A header, the record's JSON, and its raw bytes.
+Frame = list[bytes | Buffer]
+
 _MAGIC = b"\xffOTR"
 _HEADER = struct.Struct("<4sIII")
 to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
-def frame(text: bytes | Buffer, body: bytes | Buffer = b"") -> list[bytes | Buffer]:
+def frame(text: bytes | Buffer, body: bytes | Buffer = b"") -> Frame:
     """Return the parts of a frame, in the order in which to write them."""
     checksum = 0
     for chunk in chunks([text, body]):
         checksum = zlib.crc32(chunk, checksum)
     return [_HEADER.pack(_MAGIC, len(text), len(body), checksum), text, body]
+
+
+def parse(parts: Frame) -> tuple[Any, bytes]:
+    """Return the record and the raw bytes of a frame that is not yet written."""
+    return json.loads(bytes(parts[1])), bytes(parts[2])
 
 
 def chunks(parts: Iterable[bytes | Buffer]) -> Iterator[bytes]:

@@ -20,7 +20,7 @@ from otel_agent_replay.traces.rebuild.keys import call_keys
 # Increase this when the same span would get different columns. The ledger then shows which files are stale.
 VERSION = 3
 
-_ROLES = ("entry", "step", "prologue", "process")
+_ROLES = ("entry", "step", "prologue", "process", "history")
 _OUTCOMES: tuple[str, ...] = get_args(Outcome)
 _FIDELITIES: tuple[str, ...] = get_args(Fidelity)
 _OPERATIONS = {"tool": "execute_tool", "retrieval": "retrieval", "agent": "invoke_agent"}

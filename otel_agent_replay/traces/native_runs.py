@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
@@ -40,6 +41,12 @@ def build_run(spans_of: SpansOf, trace_id: str, run_id: str) -> Run:
     return _RunBuilder(spans_of, trace_id, run_id).build()
 
 
+def build_earlier_run(trace: list[Span], root: Span) -> Run:
+    """Return a run without its process's start-up, to be replayed before a later run of that process."""
+    run = _RunBuilder(lambda _: trace, root.trace_id, root.span_id, is_earlier=True).build()
+    return replace(run, environment={}, provenance={}, sources={}, stdout=[], file_changes=[])  # None is compared.
+
+
 class _RunSpans:
     """The spans of one run, or of one command that hosted runs."""
 
@@ -52,8 +59,9 @@ class _RunSpans:
 
 
 class _RunBuilder:
-    def __init__(self, spans_of: SpansOf, trace_id: str, run_id: str) -> None:
+    def __init__(self, spans_of: SpansOf, trace_id: str, run_id: str, *, is_earlier: bool = False) -> None:
         self._spans_of = spans_of
+        self._is_earlier = is_earlier
         self._run = Run(trace_id, span_id=run_id, trace_ids=[trace_id])
         # Step indexes by span id.
         self._indexes = {run_id: RUN}
@@ -119,6 +127,9 @@ class _RunBuilder:
             run.entry = Entry(**info.entry, name=run.name)
             run.result = _process_result(step)
             self._add_hosted_runs(root)
+        elif self._is_earlier:
+            run.entry = Entry(info.entry["kind"], run.name, step.function.input, whole_process=False)
+            self._add_earlier_setup(root)
         else:
             run.result = _call_result(step)
             self._add_host(root, info.entry["kind"], step.function.input)

@@ -15,7 +15,8 @@ from otel_agent_replay._agent.hooks import imports, named_functions, patching
 from otel_agent_replay.model import scope as scopes
 
 # Whose readings of the monotonic clocks are hooked: nobody's, those of the agent's own code, or libraries' too.
-Stopwatches = Literal["none", "own", "all"]
+# `live` records and replays none, but lets a replay move the clocks ahead.
+Stopwatches = Literal["none", "live", "own", "all"]
 
 # The hooks that every program needs, in the order of installation.
 _ALWAYS = (
@@ -164,7 +165,7 @@ def install(root: Path, tools: list[str], entries: list[str], stopwatches: Stopw
         for hook in _ALWAYS:
             _install(hook, hook)
         if stopwatches != "none":
-            _install("reads.clock:install_stopwatches", "monotonic clocks", stopwatches == "all")
+            _install("reads.clock:install_stopwatches", "monotonic clocks", stopwatches)
         _install("reads.files", "files", root)
         _install("writes.operations", "file changes")
         _install("processes:install_system", "commands", root)

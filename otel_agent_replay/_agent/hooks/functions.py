@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, Callable, Generator
 from typing import Any
 
 from otel_agent_replay._agent.boundary import END, ActiveCall
+from otel_agent_replay._agent.hooks import earlier_runs
 from otel_agent_replay._agent.hooks.calls import WITH_EFFECTS, begin, do_nothing
 from otel_agent_replay.model import callers, values
 from otel_agent_replay.model import scope as scopes
@@ -122,15 +123,23 @@ class _DescribedFunction(_WrappedFunction):
 
 
 def _make_wrapper(target: _WrappedFunction) -> Function:
+    is_entry = target.kind == "agent"
+
     def plain(*args: Any, **kwargs: Any) -> Any:
+        if is_entry:
+            earlier_runs.serve("function", lambda: plain(*args, **kwargs))
         active_call, call = target.begin(args, kwargs)
         return call() if active_call is None else active_call.finish(call)
 
     async def coroutine(*args: Any, **kwargs: Any) -> Any:
+        if is_entry:
+            await earlier_runs.serve_async("function", lambda: coroutine(*args, **kwargs))
         active_call, call = target.begin(args, kwargs)
         return await (call() if active_call is None else active_call.finish_async(call))
 
     def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        if is_entry:
+            earlier_runs.serve("function", lambda: earlier_runs.exhaust(generator(*args, **kwargs)))
         active_call, call = target.begin(args, kwargs)
         return (yield from call() if active_call is None else _relay(active_call, call()))
 
@@ -171,6 +180,8 @@ def _relay(active_call: ActiveCall, generator: Generator[Any, Any, Any]) -> Gene
 
 def _wrap_async_generator(target: _WrappedFunction) -> Function:
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        if target.kind == "agent":
+            await earlier_runs.serve_async("function", lambda: earlier_runs.exhaust_async(wrapper(*args, **kwargs)))
         active_call, call = target.begin(args, kwargs)
         generator = call()
 

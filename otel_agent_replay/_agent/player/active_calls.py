@@ -309,9 +309,7 @@ class EntryCall(Rerun):
     def _on_end(self) -> None:
         writes.report_unclosed(self.body_scope.run)
         self.body_scope.run.ended = True
-        entry = self._playback.run.entry
-        if entry and not entry.whole_process:
-            self._playback.stop(None)
+        self._playback.end_run()
 
 
 class Parked(ReplayedCall):

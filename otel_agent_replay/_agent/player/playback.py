@@ -98,6 +98,11 @@ class Playback:
         if self._lists_imports:
             self.journal.write(events.LibrariesLoaded(callers.libraries_loaded()))
 
+    def end_run(self) -> None:
+        """Called when a function's or a request's run has ended."""
+        if self.run.entry and not self.run.entry.whole_process:
+            self.stop(None)
+
     def stop(self, reason: events.Event | None) -> NoReturn:
         """End the agent's processes. An exception would not do, since the agent may catch them all."""
         if reason:

@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine, Set
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Set
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
@@ -52,6 +52,8 @@ T = TypeVar("T")
 
 
 class Player(Boundary):
+    playback_type = Playback
+
     def __init__(self, plan: ReplayPlan, journal: Journal, guard: Guard, *, is_child: bool) -> None:
         assert plan.run.entry is not None
         self._plan = plan
@@ -59,12 +61,13 @@ class Player(Boundary):
         self._journal = journal
         self._guard = guard
         self._is_child = is_child
+        self.pending_earlier_runs: Iterator[None] = iter(())
         self._library_files = {reads.site for reads in plan.run.reads if reads.source == LIBRARY_FILE}
         self._draw_counts: Counter[tuple[int, str, str]] = Counter()
         self._code = ChangedCode(plan, _PythonInspector(plan))
         on_miss = ForkPolicy(plan.fork) if plan.fork else StopPolicy()
         self._engine = Engine(plan.run, self._create_matcher(), on_miss, callers.loaded_call_sites)
-        self.playback = Playback(plan, self._engine, journal, is_child=is_child)
+        self.playback = self.playback_type(plan, self._engine, journal, is_child=is_child)
         self.playback.has_code_changed = self._code.has_project_changed
         if is_child and (self._entry.whole_process or handover.received.is_command):
             self.playback.drop_order()
@@ -104,6 +107,8 @@ class Player(Boundary):
                 decision = self._engine.decide(incoming)
         if self._engine.on_miss.has_left_recording:
             playback.schedule.skip_all()
+        if isinstance(decision, Answer) and isinstance(decision.content, Step) and decision.content.is_earlier:
+            call.setup = True  # Like a connection's set-up, it has no place in the run's order.
         if decision.step and decision.step.index == self._plan.break_at:
             self._enter_debugger(decision.step)
         playback.report(decision.events)
@@ -130,6 +135,12 @@ class Player(Boundary):
                 return self._guard.refuse(call.kind, call.name)
             case Stop(reason):
                 return playback.stop(reason)
+
+    def earlier_runs(self, entry_kind: str) -> Iterator[None]:
+        if entry_kind != self._entry.kind:
+            return iter(())
+        runs, self.pending_earlier_runs = self.pending_earlier_runs, iter(())
+        return runs
 
     def _run_body(self, decision: RunBody, call: Call, scope: Scope) -> ActiveCall:
         if decision.mode == "checked":

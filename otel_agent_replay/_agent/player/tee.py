@@ -1,6 +1,6 @@
 """The boundary of a fork: records what the player answers, so that the fork is a recording like any other."""
 
-from collections.abc import Awaitable, Callable, Set
+from collections.abc import Awaitable, Callable, Iterator, Set
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -94,6 +94,9 @@ class Tee(Boundary):
 
     def file_changed(self, change: FileChange, latest_step: str, scope: Scope) -> None:
         self._recorder.file_changed(change, latest_step, scope)
+
+    def earlier_runs(self, entry_kind: str) -> Iterator[None]:
+        return self._player.earlier_runs(entry_kind)
 
     def code_loaded(self, path: str, scope: Scope) -> None:
         self._recorder.code_loaded(path, scope)

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 Method = TypeVar("Method", bound=Callable[..., None])
 _CANCELLATIONS = ("CancelledError", "Cancelled", "KeyboardInterrupt", "GeneratorExit")
+_MAX_KNOWN_SETUP_CALLS = 100
 _MAX_TOKEN_RESPONSE_BYTES = 64 * 2**10
 
 
@@ -71,6 +72,7 @@ class RecorderState:
         # Whether a function's or a request's run has ended in this process.
         self.has_hosted = False
         self._has_looked_for_writes = False
+        self.written_setup: set[int] = set()
         self._started_ns = time.time_ns()
         self.reset()
 
@@ -156,6 +158,7 @@ class RecordedCall(ActiveCall):
             run = RunHandle(self.id, trace_id, trace_id_fixed=parent is not None, is_process=False)
             run.is_agent_run = call.entry == "function"
             self.body_scope = Scope(run, self.id, correlation=self.scope.correlation)
+            self._writer.start_history()
             if not run.is_agent_run:
                 self._writer.defer(run.id)
         else:
@@ -168,7 +171,8 @@ class RecordedCall(ActiveCall):
                 if handover.received.is_command:  # It may be killed, and note nothing at its end.
                     with scopes.muted():
                         self._state.code.note_project(self.scope)
-            if run.is_agent_run or call.setup:  # Later runs reuse a connection, and need its set-up.
+            # Later runs reuse a connection, and need its set-up. A pool repeats that for every page view.
+            if run.is_agent_run or (call.setup and _setup_key(call) not in self._state.written_setup):
                 self._writer.commit(run.id)
         record: Begin = {
             "type": "begin",
@@ -307,6 +311,8 @@ class RecordedCall(ActiveCall):
         end = self._end | {"outcome": outcome, "unfinished": unfinished, "time": self._writer.now()}
         if self._fingerprint:
             self._note_fingerprint()
+        if self._call.setup and outcome == "ok" and len(self._state.written_setup) < _MAX_KNOWN_SETUP_CALLS:
+            self._state.written_setup.add(_setup_key(self._call))
         if self.kind == "process":
             with scopes.muted():
                 self._state.held_reads.command_ended(self.id)
@@ -320,6 +326,9 @@ class RecordedCall(ActiveCall):
             self._state.turns.flush_all()
             self.body_scope.run.ended = True
             end["correlation"] = self.body_scope.correlation
+            if self._writer.history:
+                with scopes.muted():
+                    self._writer.history.end_request(end)
             if self._writer.discard(self.id):
                 return
         if self._call.kind == "http" and 0 < len(body) <= _MAX_TOKEN_RESPONSE_BYTES:
@@ -334,6 +343,10 @@ class RecordedCall(ActiveCall):
             self._writer.write(end, run_id=run_id, always=True)
         if self._starts_run and self.body_scope.run.is_agent_run:
             self._state.publish_trace_id(self.body_scope.run)
+
+
+def _setup_key(call: Call) -> int:
+    return hash((call.name, _request_bytes(call)))
 
 
 def _request_bytes(call: Call) -> bytes:

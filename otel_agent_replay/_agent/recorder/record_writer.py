@@ -5,7 +5,7 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from otel_agent_replay._agent.recorder import faults, large_records
 from otel_agent_replay.model import scope as scopes
@@ -17,7 +17,11 @@ from otel_agent_replay.redact import steps
 from otel_agent_replay.redact.policy import Policy
 from otel_agent_replay.redact.redactor import Redactor
 from otel_agent_replay.spool import frames
+from otel_agent_replay.spool.frames import Frame
 from otel_agent_replay.spool.writer import SpoolWriter
+
+if TYPE_CHECKING:
+    from otel_agent_replay._agent.recorder.history import ProcessHistory
 
 _MAX_PENDING_NOTES = 256
 _MAX_DEFERRED_BYTES = 8 * 2**20
@@ -25,8 +29,6 @@ _MAX_BUFFERED_NOTES = 2048
 _MAX_BUFFERED_LENGTH = 256 * 2**10
 
 _time_ns = time.time_ns  # Without our hook, which is installed later.
-
-Frame = list[bytes | Buffer]
 
 
 class RecordWriter:
@@ -58,6 +60,17 @@ class RecordWriter:
         self._deferred: dict[str, list[Frame]] = {}
         self._deferred_bytes = 0
         self._has_seen_request = False
+        self.history: ProcessHistory | None = None
+
+    def start_history(self) -> None:
+        """Keep the process's history from here on. A fork's is that of its parent."""
+        if self.history is None and "fork" not in self.spool.about:
+            with scopes.muted():
+                from otel_agent_replay._agent.recorder.history import ProcessHistory
+
+            history = ProcessHistory(self.spool.about["settings"], self.write, self._notes.append)
+            with self._lock:
+                self.history = self.history or history
 
     def now(self) -> int:
         """Return the time in nanoseconds. It strictly increases, so that times order steps."""
@@ -72,6 +85,8 @@ class RecordWriter:
             self._write_large_note(note)
             return
         self._notes.append(note)
+        if self.history:
+            self.history.add_note(note)
         if source == NoteSource.STDOUT:
             self._printed_length += len(value)
         if len(self._notes) >= _MAX_PENDING_NOTES or source == NoteSource.FILE or self._printed_length > MEMORY_BYTES:
@@ -101,6 +116,8 @@ class RecordWriter:
         """
         with scopes.muted():
             frame = self._redacted_frame(record, body)
+            if self.history and run_id:
+                self.history.add_record(record, frame, run_id)
             with self._lock:
                 self._queue_notes(record["id"] if record["type"] == "end" else "")
                 is_queued = self._queue(frame, run_id, always=always)

@@ -125,6 +125,10 @@ def _replay(directory: Path, is_child: bool) -> None:
     placeholders.use_key(plan.key)
     guard = Guard(directory, plan, journal)
     player = Player(plan, journal, guard, is_child=is_child)
+    if plan.earlier_runs:
+        from otel_agent_replay._agent.player import earlier_runs
+
+        player.pending_earlier_runs = earlier_runs.each(plan, journal, guard)
     active: boundary.Boundary = player
     process = player.process
     if plan.fork:
@@ -146,11 +150,12 @@ def _replay(directory: Path, is_child: bool) -> None:
 def _replayed_stopwatches(plan: "ReplayPlan") -> "Stopwatches":
     """By default the monotonic clocks stay live, so that a program can time itself and libraries' timeouts work."""
     run = plan.run
+    live: Stopwatches = "live" if plan.earlier_runs else "none"
     if plan.probe:
-        return "all" if plan.probe.has_recorded_durations else "none"
+        return "all" if plan.probe.has_recorded_durations else live
     # Files and checkpoints are compared and often hold a duration.
     stores_values = bool(run.file_changes) or any(step.details and "checkpoint" in step.name for step in run.steps)
-    return "own" if (run.entry and run.entry.stopwatches) or (stores_values and run.format >= 2) else "none"
+    return "own" if (run.entry and run.entry.stopwatches) or (stores_values and run.format >= 2) else live
 
 
 def _activate(

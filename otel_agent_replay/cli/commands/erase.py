@@ -84,6 +84,11 @@ def _print_summary(result: ErasureResult, *, erased: bool) -> None:
             f"Kept what the runs' processes read and did outside them, for their other runs: "
             f"{_traces(plan.prologues)}. To erase that, and those runs, give its id and --whole-traces."
         )
+    if plan.history:
+        print_message(
+            f"Kept earlier requests and reads that other runs may have used too: {_traces(plan.history)}. "
+            "To erase one, give its id."
+        )
     if result.still_spooled:
         print_message(
             f"Still in a spool, whose process is running or has other runs: {_traces(result.still_spooled)}. "

@@ -4,9 +4,17 @@ from typing import Any
 
 import click
 
-from otel_agent_replay.cli.options import output_option, redact_option, run_options, select_run, store_option
+from otel_agent_replay.cli.options import (
+    history_option,
+    output_option,
+    redact_option,
+    run_options,
+    select_run,
+    store_option,
+)
 from otel_agent_replay.cli.terminal import print_message
 from otel_agent_replay.model.errors import OtrError
+from otel_agent_replay.model.history import HistoryChoice
 from otel_agent_replay.model.text import counted
 from otel_agent_replay.service import transfer
 from otel_agent_replay.service.context import Context
@@ -28,10 +36,17 @@ _FORMAT_BY_SUFFIX = {
     help="Default: by FILE's suffix (.pb, .jsonl), or else json.",
 )
 @click.option("--evidence", is_flag=True, help="Add a proof, for `otr verify --evidence`. JSON only.")
+@history_option
 @redact_option
 @store_option
 def command(
-    output: Path, file_format: str | None, evidence: bool, redact: tuple[str, ...], context: Context, **selection: Any
+    output: Path,
+    file_format: str | None,
+    evidence: bool,
+    history: HistoryChoice,
+    redact: tuple[str, ...],
+    context: Context,
+    **selection: Any,
 ) -> None:
     """Write a run as OTLP, with all the spans and log records that its replay needs.
 
@@ -41,7 +56,9 @@ def command(
     if file_format == "protobuf" and output == STDOUT and sys.stdout.isatty():
         raise OtrError("Protobuf is binary. Add -o FILE, or send it into a pipe.")
     run_id = select_run(selection)
-    content, spans, logs = transfer.export_run(context, run_id, file_format, with_evidence=evidence, redact=redact)
+    content, spans, logs = transfer.export_run(
+        context, run_id, file_format, with_evidence=evidence, redact=redact, earlier=history
+    )
     with open_output(output) as file:
         file.write(content)
     if output != STDOUT:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from otel_agent_replay.diff import calls
 from otel_agent_replay.engine.changed_code import ChangedCode
 from otel_agent_replay.engine.decisions import Answer, Decision, IncomingCall, Origin, RunBody, Stop
+from otel_agent_replay.engine.earlier_reads import EarlierReads
 from otel_agent_replay.engine.matchers import HANDOFF, STRUCTURAL_KINDS, Matcher
 from otel_agent_replay.model import journal as events
 from otel_agent_replay.model import values
@@ -45,7 +46,8 @@ class WireMatcher(Matcher):
         self._equal: defaultdict[tuple[int, bytes], list[Step]] = defaultdict(list)
         self._equal_in_task: defaultdict[tuple[int, bytes, str], list[Step]] = defaultdict(list)
         self._setup_steps: dict[bytes, Step] = {}
-        for step in plan.run.steps:
+        self._earlier = EarlierReads(plan.run.steps)
+        for step in (step for step in plan.run.steps if not step.is_earlier):
             key = calls.fingerprint(calls.normalize_step(step))
             self._unused_children[step.parent][step.index] = step
             self._equal[step.parent, key].append(step)
@@ -60,15 +62,22 @@ class WireMatcher(Matcher):
         parent, task, _ = call.origin
         normalized = self._normalize(call)
         key = calls.fingerprint(normalized)
+        if key in self._earlier.steps and self._earlier.ends_earlier_read(call) and not self._is_due(call):
+            return None
         for candidates in (self._equal_in_task.get((parent, key, task)), self._equal.get((parent, key))):
             while candidates:
                 if candidates[-1].index not in self.used:
                     return candidates[-1]
                 candidates.pop()
         # A set-up call is made any number of times, and would be compared with every other step each time.
-        if key in self._setup_steps:
+        if key in self._setup_steps or key in self._earlier.steps:
             return None
         return self.find_unequal(call, normalized)
+
+    def _is_due(self, call: IncomingCall) -> bool:
+        """Return whether the next step that the call's task made in the recording has the call's name."""
+        due = next((step for step in self.unused_children(call.origin) if not step.setup), None)
+        return due is not None and (due.task, due.name) == (call.origin.task, call.name)
 
     def find_unequal(self, call: IncomingCall, normalized: NormalizedCall) -> Step | None:
         """Return a step for a call that equals none."""
@@ -107,7 +116,14 @@ class WireMatcher(Matcher):
         equal = self._setup_steps.get(calls.fingerprint(normalized))
         return equal or self._first_fitting(self._setup_steps.values(), normalized)
 
+    def _find_earlier(self, call: IncomingCall, normalized: NormalizedCall) -> Step | None:
+        if not self._earlier.may_answer(call):
+            return None
+        equal = self._earlier.steps.get(calls.fingerprint(normalized))
+        return equal or self._first_fitting(reversed(self._earlier.steps.values()), normalized)
+
     def replay(self, call: IncomingCall, step: Step) -> Decision:
+        self._earlier.note_answer(call, step)
         if reason := _why_unanswerable(step, call):
             return Stop(events.Incomplete(step.index, reason), step)
         if step.kind == "process" and self._tree.runs_again(step):
@@ -155,6 +171,9 @@ class WireMatcher(Matcher):
         normalized = self._normalize(call)
         if step := self._find_setup(normalized):
             return Answer(step, events=[events.SetupMatched(step.index)])
+        if (step := self._find_earlier(call, normalized)) and step.fidelity != "missing":
+            self._earlier.note_answer(call, step)
+            return Answer(step, events=[events.EarlierReadUsed(step.index)])
         missed = events.Missed(call.kind, call.name, normalized, call.origin.parent, call.origin.task)
         blocked = [events.Blocked("network", call.target)] if call.kind in HTTP_KINDS else []
         return Stop(missed, events=blocked, only_refuses=call.kind == "process")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Set
 from dataclasses import replace
 
-from otel_agent_replay.engine.verdict import credentials, hints, library_files, rebuilt, recorded, volatile
+from otel_agent_replay.engine.verdict import credentials, hints, history, library_files, rebuilt, recorded, volatile
 from otel_agent_replay.engine.verdict.evidence import Evidence, Facts, Mode, events_that_count
 from otel_agent_replay.model.journal import Blocked, Event, InputFileDiffers, Started, Stubbed, WentLive
 from otel_agent_replay.model.report import Divergence, Report, Verdict
@@ -41,6 +41,7 @@ def judge(run: Run, events: Iterable[Event], mode: Mode, facts: Facts | None = N
         steps_recorded=matched if mode is Mode.CODE and verdict in ("identical", "consistent") else recorded_steps,
         divergences=divergences + gaps if mode in (Mode.CODE, Mode.CODE_FORK) else gaps + divergences,
         not_run=evidence.skipped_tools(),
+        history=history.used(evidence),
         blocked=[{"kind": kind, "target": target} for kind, target in blocked],
         live_calls=len(evidence.of_type(WentLive)),
         warnings=evidence.warnings,
@@ -58,9 +59,14 @@ class Attempt:
         self.report = judge(run, journal, mode, facts)
 
     def excuse(self, fields: Set[volatile.Field]) -> None:
-        """Judge it without these fields. What the runner has added to the report stays."""
+        """Judge it without these fields."""
+        self.facts = replace(self.facts, volatile=fields)
+        self.judge_again()
+
+    def judge_again(self) -> None:
+        """Renew the report from the facts. What the runner has added to it stays."""
         old = self.report
-        self.report = judge(self.run, self.journal, self._mode, replace(self.facts, volatile=fields))
+        self.report = judge(self.run, self.journal, self._mode, self.facts)
         self.report.isolation, self.report.stays_open, self.report.changed = old.isolation, old.stays_open, old.changed
 
 
@@ -133,9 +139,11 @@ _CHECKS: dict[Mode, list[Callable[[Evidence], None]]] = {
         recorded.check_ending,
         _excuse_volatile_fields,
         library_files.explain_failure,
+        history.explain_failure,
         credentials.check,
         recorded.check_unseen_behaviour,
         recorded.check_proof,
+        history.check_proof,
         hints.add,
     ],
     Mode.CODE_FORK: [recorded.check_steps_used_twice, _check_fork_ending, _warn_of_stale_results],

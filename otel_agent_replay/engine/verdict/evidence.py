@@ -11,6 +11,7 @@ from otel_agent_replay.engine import misses
 from otel_agent_replay.engine.verdict.comparer import Comparer
 from otel_agent_replay.engine.verdict.volatile import Field
 from otel_agent_replay.model import journal as events
+from otel_agent_replay.model.history import History
 from otel_agent_replay.model.journal import Event
 from otel_agent_replay.model.plan import ForkPlan
 from otel_agent_replay.model.report import Divergence, ValueDifference
@@ -71,6 +72,9 @@ class Facts:
     absent_variables: Set[str] = frozenset()
     # The edits of a fork of the agent's code.
     fork: ForkPlan = field(default_factory=ForkPlan)
+    # The earlier runs of its process that were replayed first, and what the store has and lacks of them.
+    earlier_runs: Sequence[Run] = ()
+    history: History = field(default_factory=History)
     # Whether the replay was a probe, and the fields that probes have shown to be volatile.
     is_probe: bool = False
     volatile: Set[Field] = frozenset()
@@ -91,6 +95,8 @@ class Facts:
     edit_that_may_drop_call: Callable[[set[str]], str] = lambda _: ""
     # Whether a token was written in the recorded code, or None if that cannot be known.
     was_constant: Callable[[str], bool | None] = lambda _: None
+    # The lines that the edits added or removed, as far as git shows.
+    edited_lines: Callable[[], str] = str
     # Those of the given variables that an edit names.
     variables_in_edits: Callable[[set[str]], list[str]] = lambda _: []
 
@@ -101,8 +107,12 @@ def events_that_count(journal: Iterable[Event], mode: Mode) -> Iterator[Event]:
     The agent's other threads and processes run on for a moment, and what they find then is only a consequence.
     Nothing is dropped from a transcript's events, or from the reasons why a replay could not start.
     """
-    can_stop = is_stopped = False
+    can_stop = is_stopped = is_earlier = False
     for event in journal:
+        if isinstance(event, events.EarlierRunsStarted | events.EntryReached):
+            is_earlier = isinstance(event, events.EarlierRunsStarted)
+        if is_earlier and isinstance(event, events.Blocked | events.NativeAccess):
+            continue
         if not is_stopped or isinstance(event, _EXPLANATIONS):
             yield event
         if isinstance(event, events.Started):

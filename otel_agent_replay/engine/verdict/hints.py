@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
+from otel_agent_replay.engine.verdict import history
 from otel_agent_replay.engine.verdict.evidence import Evidence
 from otel_agent_replay.model.report import OrderDifference
 from otel_agent_replay.redact import placeholders
@@ -46,8 +47,8 @@ def _likely_causes(evidence: Evidence) -> Iterator[str]:
         )
     if skipped := skipped_bodies(evidence):
         yield skipped
-    if not evidence.entry.whole_process:
-        yield "this run was replayed alone, so caches and the like lack what earlier runs left in them."
+    if left_out := history.left_out(evidence):
+        yield left_out
     if evidence.run.fidelity == "redacted" and not shows_placeholder:
         yield redaction
     if evidence.facts.is_unchanged and (moved := evidence.facts.moved_directories):

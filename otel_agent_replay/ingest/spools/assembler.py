@@ -12,7 +12,7 @@ from otel_agent_replay._agent.recorder import faults
 from otel_agent_replay.ingest.spools import outcomes, spans
 from otel_agent_replay.ingest.spools.spans import CommandState, RunState
 from otel_agent_replay.model.native import NumberedNote, SetupCall
-from otel_agent_replay.model.records import Begin, End, Lost, Notes, NoteSource, Record, SpoolMetadata
+from otel_agent_replay.model.records import Begin, End, Lost, Notes, NoteSource, Record, SpoolMetadata, is_sampled
 from otel_agent_replay.model.run import AGENT_KINDS, Outcome
 from otel_agent_replay.model.span import Link, Span
 from otel_agent_replay.spool.frames import GAP
@@ -95,6 +95,8 @@ class Assembler:
                 yield from self._add_notes(record)
             case "begin" if record["entry"]:
                 yield from self._begin_run(record)
+            case "begin" if record.get("is_history"):
+                self._open[record["id"]] = cast(PendingBegin, record | {"run": ""})
             case "begin":
                 self._begin_step(cast(PendingBegin, record))
             case "end" if record["id"] in self._open:
@@ -179,8 +181,7 @@ class Assembler:
                 yield spans.notes_span(record, self._about)
 
     def _is_sampled(self, run: RunState) -> bool:
-        """Decide by the trace id, so that services with the same rate keep the same traces."""
-        return bool(int(run.begin["trace"][-13:], 16) < self._about["settings"]["sample_rate"] * 16**13)
+        return is_sampled(run.begin["trace"], self._about["settings"]["sample_rate"])
 
     def _should_keep(self, run: RunState, end: End) -> bool:
         is_slow = end["time"] - run.begin["time"] >= self._about["settings"]["slow_seconds"] * 1e9
@@ -204,9 +205,10 @@ class Assembler:
 
     def _end_run(self, end: End) -> Iterator[Span]:
         run, held = self._runs.pop(end["id"]), self._held.pop(end["id"], [])
-        if len(self._command.hosted) <= _MAX_HOSTED_RUNS:
+        is_history = run.begin.get("is_history")
+        if len(self._command.hosted) <= _MAX_HOSTED_RUNS and not is_history:
             self._command.hosted.append([run.begin["trace"], end["id"]])
-        if run.counts and self._should_keep(run, end):
+        if is_history or (run.counts and self._should_keep(run, end)):
             yield from self._to_spans(held)
             yield spans.entry_span(run, end, self._command, self._about)
         else:

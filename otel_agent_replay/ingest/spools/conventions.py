@@ -48,7 +48,7 @@ def describe_agent(span: Span, name: str) -> None:
 def describe_request(span: Span) -> None:
     """Name an inbound request's span by its method alone, since its path may hold ids and personal data."""
     span.kind, span.name = "server", _http_span_name(span.attributes["http.request.method"])
-    del span.attributes["gen_ai.agent.name"]
+    span.attributes.pop("gen_ai.agent.name", None)
 
 
 def _http_span_name(method: str) -> str:

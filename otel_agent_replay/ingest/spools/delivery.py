@@ -71,7 +71,7 @@ def _sdk_span(span: Span) -> ReadableSpan:
         parent=_context(span.trace_id, span.parent_span_id) if span.parent_span_id else None,
         resource=_resource(tuple(span.resource.items())),
         attributes={name: _encodable(value) for name, value in span.attributes.items()},
-        links=[Link(_context(link.trace_id, link.span_id)) for link in span.links],
+        links=[Link(_context(link.trace_id, link.span_id), link.attributes) for link in span.links],
         kind=SpanKind[span.kind.upper()],
         status=Status(StatusCode.ERROR, _encodable(span.status_message)) if failed else Status(),
         start_time=span.start_ns,

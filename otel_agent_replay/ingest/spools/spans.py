@@ -108,6 +108,9 @@ def step_span(begin: PendingBegin, end: PendingEnd, about: SpoolMetadata) -> Spa
     if "fork" in about and placeholders.PATTERN.search(repr([begin, end | {"notes": ()}])):
         end = end | {"redacted": True}
     step = _to_step(begin, end)
+    if begin.get("is_history"):
+        step.span_id = native.history_copy_id(step.span_id)
+        return _to_span("history", step, begin | {"run": step.span_id, "parent": None}, end, about)
     span = _to_span("step", step, begin, end, about)
     # The standard attributes show whatever the call returned, even a result that reports a failure.
     step.outcome = end["outcome"]
@@ -167,10 +170,12 @@ def prologue_span(host: RunState, first_run: Begin, command: CommandState, about
 def entry_span(run: RunState, end: End, command: CommandState, about: SpoolMetadata) -> Span:
     """Return the root span of a function's or a request's run."""
     begin = cast(PendingBegin, run.begin)
-    span = root_span("entry", run, end, command, about)
+    span = root_span("history" if begin.get("is_history") else "entry", run, end, command, about)
     span.attributes |= begin["attributes"]
     trace_id, span_id = begin["prologue"]
     span.links = [Link(trace_id, span_id)]
+    if history := end.get("history"):
+        native.write_history(span, history["earlier_runs"], history["links"])
     native.write_earlier_setup(span, list(command.setup.values()))
     if begin["entry"] == "request":
         conventions.describe_request(span)

@@ -13,9 +13,10 @@ from otel_agent_replay._agent.recorder.recording import Recording
 from otel_agent_replay._agent.replay_files import SOCKET
 from otel_agent_replay.ingest.spools.assembler import Assembler
 from otel_agent_replay.model import attributes as names
+from otel_agent_replay.model import native
 from otel_agent_replay.model.plan import ForkPlan
 from otel_agent_replay.model.report import Report
-from otel_agent_replay.model.run import Entry
+from otel_agent_replay.model.run import Entry, Run
 from otel_agent_replay.project import settings, versions
 from otel_agent_replay.redact.policy import Policy
 from otel_agent_replay.runner.commands import Launch
@@ -51,7 +52,7 @@ class CodeFork:
         with _serve_live_calls(directory / SOCKET, self._models):
             yield replace(self._edited.plan, spool=str(self._recording.spool.directory))
 
-    def store(self, entry: Entry, status: int, report: Report) -> None:
+    def store(self, entry: Entry, status: int, report: Report, earlier_runs: list[Run]) -> None:
         """Finish the recording and store it as a new run."""
         recording = self._recording
         recording.end(status, stopped=report.verdict != "forked" or not entry.whole_process)
@@ -62,6 +63,8 @@ class CodeFork:
             spans = list(Assembler(spool.about, []).assemble(batch.records(), set()))
         entries = [span for span in spans if span.attributes[names.ROLE] == "entry"]
         if entries:
+            if links := [("turn", run.trace_id, run.span_id) for run in earlier_runs if run.span_id]:
+                native.write_history(entries[0], len(links), links)
             storing.store(spans, self._store_path, self._policy, is_trusted=self._is_trusted)
             report.fork_trace_id = entries[-1 if entry.kind == "command" else 0].trace_id
         report.warnings += self._models.warnings if self._models else []

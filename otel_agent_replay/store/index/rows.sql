@@ -41,7 +41,7 @@ WITH members AS (
         sum(input_tokens) FILTER (operation IS DISTINCT FROM 'embeddings') AS input_tokens,
         sum(output_tokens) FILTER (operation IS DISTINCT FROM 'embeddings') AS output_tokens,
         bool_and(origin = 'local') AS is_local,
-        bool_or(is_entry) OR count(*) FILTER (role IN ('prologue', 'process')) = 0 AS is_run
+        bool_or(is_entry) OR count(*) FILTER (role IN ('prologue', 'process', 'history')) = 0 AS is_run
     FROM members GROUP BY ALL
 ), labelled AS (
     -- Only the first span of each name is read. On a conflict the entry span wins, then the earlier span.

@@ -71,6 +71,12 @@ def read_at(site: str, source: str, perform: Callable[[], T], *, incidental: boo
     return boundary.active().read(Read(source, site, incidental), scope, perform)
 
 
+def is_application_code(frame: FrameType) -> bool:
+    """Return whether a frame runs the agent's own code, or that of a library other than a transport."""
+    code = callers.code_of(frame)
+    return code is Code.OWN or (code is Code.LIBRARY and not _is_transport(frame.f_globals.get("__name__") or ""))
+
+
 @cache
 def _is_transport(module: str) -> bool:
     return module.partition(".")[0] in _TRANSPORTS or module.endswith(_SDK_TRANSPORT)

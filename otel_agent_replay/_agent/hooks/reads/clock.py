@@ -3,11 +3,14 @@
 import datetime
 import functools
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from otel_agent_replay._agent.hooks.patching import direct_caller, patch, set_in_native_class
-from otel_agent_replay._agent.hooks.reads import read_for, read_value
+from otel_agent_replay._agent.hooks.reads import is_application_code, read_for, read_value
 from otel_agent_replay.model import scope as scopes
+
+if TYPE_CHECKING:
+    from otel_agent_replay._agent.hooks import Stopwatches
 
 # Whole ticks add and subtract without rounding, so a duration comes out the same from any origin.
 _TICKS_PER_SECOND = 2**24
@@ -19,6 +22,11 @@ class _RecordedTime:
 
     # In seconds, from the real clock. None when recording.
     _offset: float | None = None
+    # How far the monotonic clocks are ahead, for the time that had passed between the earlier runs.
+    skipped_seconds = 0.0
+
+    def skip_at_least(self, seconds: float) -> None:
+        self.skipped_seconds = max(self.skipped_seconds, seconds)
 
     def start_at(self, seconds: float) -> None:
         self._offset = seconds - _real_time()
@@ -106,18 +114,19 @@ def _hooked_constructor(original: Any) -> Any:
     return read
 
 
-def install_stopwatches(from_libraries: bool) -> None:
+def install_stopwatches(whose: "Stopwatches") -> None:
     """Hook the monotonic clocks for their direct callers. Event loops and the standard library keep the real ones.
 
     A reading is stored as the time since the process started, so that it is consistent with the live clock of a later
     replay.
     """
     for name in ("monotonic", "perf_counter", "process_time"):
-        _hook_stopwatch(name, _TICKS_PER_SECOND, from_libraries)
-        _hook_stopwatch(f"{name}_ns", 1, from_libraries)
+        _hook_stopwatch(name, _TICKS_PER_SECOND, whose)
+        _hook_stopwatch(f"{name}_ns", 1, whose)
 
 
-def _hook_stopwatch(name: str, ticks: int, from_libraries: bool) -> None:
+def _hook_stopwatch(name: str, ticks: int, whose: "Stopwatches") -> None:
+    from_libraries, ticks_per_second = whose == "all", ticks if ticks > 1 else 10**9
     source, origin = f"time.{name}", int(getattr(time, name)() * ticks)
 
     @patch(time, name)
@@ -125,6 +134,12 @@ def _hook_stopwatch(name: str, ticks: int, from_libraries: bool) -> None:
         if (scope := scopes.current()) is None or (frame := direct_caller()) is None:
             return original()
         elapsed = int(original() * ticks) - origin
+        if recorded_time.skipped_seconds and is_application_code(frame):
+            elapsed += int(recorded_time.skipped_seconds * ticks_per_second)
         # A loop that polls for a result turns less often in a replay. Its spare readings must not go to the next line.
-        reading = origin + read_for(frame, scope, source, lambda: elapsed, from_libraries=from_libraries, by_line=True)
+        reading = origin + (
+            elapsed
+            if whose == "live"
+            else read_for(frame, scope, source, lambda: elapsed, from_libraries=from_libraries, by_line=True)
+        )
         return reading if ticks == 1 else reading / ticks

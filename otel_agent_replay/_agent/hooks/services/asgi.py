@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote, unquote
 
+from otel_agent_replay._agent.hooks import earlier_runs
+from otel_agent_replay._agent.hooks.calls import do_nothing
 from otel_agent_replay._agent.hooks.http.read_ahead import ReadAhead
 from otel_agent_replay._agent.hooks.services import requests
 from otel_agent_replay._agent.hooks.services.requests import InboundRequest, Response
@@ -53,6 +55,14 @@ def _scope_from_request(request: InboundRequest) -> dict[str, Any]:
     }
 
 
+def _copy_of(scope: dict[str, Any]) -> dict[str, Any]:
+    return {name: value.copy() if isinstance(value, dict) else value for name, value in scope.items()}
+
+
+async def _empty_body() -> dict[str, Any]:
+    return {"type": "http.request"}
+
+
 class App:
     def __init__(self, app: Any) -> None:
         self.app = app
@@ -64,6 +74,7 @@ class App:
         if scope["type"] != "http" or not requests.is_new_run():
             await self.app(scope, receive, send)
             return
+        await earlier_runs.serve_async("request", lambda: self(_copy_of(scope), _empty_body, do_nothing))
         body, unread = await _read_body(receive)
         response = Response()
         active_call = requests.begin_run(_request_from_scope(scope, body))

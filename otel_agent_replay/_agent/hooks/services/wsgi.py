@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from otel_agent_replay._agent.boundary import ActiveCall
+from otel_agent_replay._agent.hooks import earlier_runs
 from otel_agent_replay._agent.hooks.http import read_ahead
 from otel_agent_replay._agent.hooks.services import requests
 from otel_agent_replay._agent.hooks.services.requests import InboundRequest, Response
@@ -89,6 +90,7 @@ class App:
         return getattr(self.app, name)
 
     def __call__(self, environ: dict[str, Any], start_response: Any) -> Any:
+        earlier_runs.serve("request", lambda: earlier_runs.exhaust(self(dict(environ), lambda *_: len)))
         if not requests.is_new_run() or (active_call := requests.begin_run(_request_from_environ(environ))) is None:
             return self.app(environ, start_response)
         if active_call.recorded_call:

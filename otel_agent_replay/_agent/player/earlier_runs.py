@@ -1,0 +1,126 @@
+"""Replays the earlier runs of the process, so that the chosen run finds in memory what they had left there."""
+
+import os
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import NoReturn, TypeVar
+
+from otel_agent_replay._agent import boundary
+from otel_agent_replay._agent.boundary import ActiveCall, Boundary, Read
+from otel_agent_replay._agent.guard import Guard
+from otel_agent_replay._agent.hooks.reads import clock, machine
+from otel_agent_replay._agent.player import active_calls
+from otel_agent_replay._agent.player.playback import Playback
+from otel_agent_replay._agent.player.player import Player
+from otel_agent_replay._agent.replay_files import PROGRESS, Journal
+from otel_agent_replay.engine.decisions import Wait
+from otel_agent_replay.engine.matchers import Matcher
+from otel_agent_replay.engine.matchers.earlier_runs import EarlierRunMatcher
+from otel_agent_replay.model import journal as events
+from otel_agent_replay.model import scope as scopes
+from otel_agent_replay.model.call import Call
+from otel_agent_replay.model.plan import ReplayPlan
+from otel_agent_replay.model.scope import Scope
+
+T = TypeVar("T")
+
+
+def each(plan: ReplayPlan, journal: Journal, guard: Guard) -> Iterator[None]:
+    """Yield once for each earlier run. Meanwhile, the hook's next entry call is replaced by that run's."""
+    host, silent_journal = boundary.active(), _SilentJournal(journal)
+    journal.write(events.EarlierRunsStarted())
+    with scopes.muted():
+        progress = os.open(journal.directory / PROGRESS, os.O_WRONLY | os.O_CREAT, 0o600)
+        offset = plan.earlier_runs[0].started_at - time.monotonic()
+
+    def move_clocks_to(started_at: float) -> None:
+        """What had expired between the recorded runs must expire here too."""
+        with scopes.muted():
+            clock.recorded_time.start_at(started_at)
+            clock.recorded_time.skip_at_least(started_at - offset - time.monotonic())
+
+    try:
+        for run in plan.earlier_runs:
+            move_clocks_to(run.started_at)
+            with scopes.muted():
+                own_plan = replace(plan, run=run, earlier_runs=[], break_at=None, fork=None, probe=None)
+                player = _EarlierRunPlayer(own_plan, silent_journal, guard, host)
+                os.write(progress, b".")
+            boundary.switch_to(player)
+            with scopes.using(player.process):
+                yield
+    finally:
+        boundary.switch_to(host)
+        os.close(progress)
+    move_clocks_to(plan.run.started_at)
+
+
+class _SilentJournal(Journal):
+    """An earlier run is not judged."""
+
+    def __init__(self, journal: Journal) -> None:
+        self.directory = journal.directory
+
+    def write(self, event: events.Event) -> None:
+        pass
+
+    def write_once(self, event: events.Event) -> None:
+        pass
+
+
+class _EarlierPlayback(Playback):
+    def stop(self, reason: events.Event | None) -> NoReturn:
+        """Fail the call alone, since the chosen run may not depend on the rest of this one."""
+        raise ConnectionError("otr: an earlier run's recording has no answer to this call")
+
+    def end_run(self) -> None:
+        pass
+
+
+class _EarlierRunPlayer(Player):
+    """Plays one earlier run. What the process does meanwhile in the background goes to the `host`."""
+
+    playback_type = _EarlierPlayback
+
+    def __init__(self, plan: ReplayPlan, journal: Journal, guard: Guard, host: Boundary) -> None:
+        super().__init__(plan, journal, guard, is_child=False)
+        self._host = host
+
+    def _create_matcher(self) -> Matcher:
+        return EarlierRunMatcher(self._plan, self._code, machine.directories(Path(self._plan.root)))
+
+    def _is_background(self, scope: Scope) -> bool:
+        return scope.run.is_process and scope.run is not self.process.run
+
+    def open(self, call: Call, scope: Scope) -> ActiveCall:
+        if not self._is_background(scope):
+            return super().open(call, scope)
+        if call.entry:  # A second trigger must not start the chosen run yet.
+            return active_calls.Parked(
+                self.playback, Wait(events.EntryReached(), is_excused_by_entry=True), call, scope
+            )
+        return self._host.open(call, scope)
+
+    def read(self, read: Read, scope: Scope, perform: Callable[[], T]) -> T:
+        return (self._host.read if self._is_background(scope) else super().read)(read, scope, perform)
+
+    def sleep(self, site: str, seconds: float, scope: Scope, perform: Callable[[], None]) -> None:
+        (self._host.sleep if self._is_background(scope) else super().sleep)(site, seconds, scope, perform)
+
+    async def sleep_async(
+        self, site: str, seconds: float, scope: Scope, perform: Callable[[], Awaitable[object]]
+    ) -> None:
+        sleep = self._host.sleep_async if self._is_background(scope) else super().sleep_async
+        await sleep(site, seconds, scope, perform)
+
+    def read_env(self, name: str, scope: Scope, value: str | None) -> str | None:
+        return self._host.read_env(name, scopes.process_scope(), value)
+
+    def print(self, data: bytes, scope: Scope, write: Callable[[bytes], object]) -> None:
+        if self._is_background(scope):
+            self._host.print(data, scope, write)
+
+    def before_exit(self, status: int | None) -> None:
+        self._host.before_exit(status)

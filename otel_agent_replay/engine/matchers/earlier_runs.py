@@ -1,0 +1,31 @@
+"""The matcher for the earlier runs that are replayed before the chosen one."""
+
+from dataclasses import replace
+from typing import Any
+
+from otel_agent_replay.engine.decisions import Decision, IncomingCall, RunBody
+from otel_agent_replay.engine.matchers import STRUCTURAL_KINDS
+from otel_agent_replay.engine.matchers.wire import WireMatcher
+from otel_agent_replay.model.run import Step
+from otel_agent_replay.model.tree import FUNCTION_KINDS
+
+
+class EarlierRunMatcher(WireMatcher):
+    """Gives an earlier run its recorded answers, whatever today's code asks, so that it leaves the recorded state."""
+
+    is_lenient = True
+    has_just_failed = True  # No pause is needed.
+
+    def find_unequal(self, call: IncomingCall, normalized: dict[str, Any]) -> Step | None:
+        steps = (step for step in self.unused_children(call.origin) if step.kind == call.kind and not step.setup)
+        namesakes = (step for step in steps if step.name == call.name or call.kind == "model")
+        return super().find_unequal(call, normalized) or next(namesakes, None)
+
+    def replay(self, call: IncomingCall, step: Step) -> Decision:
+        """A changed tool does not run, since its new result would show up as a divergence of the chosen run."""
+        return super().replay(replace(call, code=None), step)
+
+    def miss(self, call: IncomingCall) -> Decision:
+        if call.kind in (*STRUCTURAL_KINDS, *FUNCTION_KINDS):
+            return RunBody("unchecked", call.origin.parent)
+        return super().miss(call)

@@ -1,0 +1,84 @@
+"""Follows a run's links to its process's history, and builds the earlier runs and reads that they name."""
+
+from collections.abc import Callable, Iterable
+
+from otel_agent_replay.model import native
+from otel_agent_replay.model.run import PROLOGUE, Run
+from otel_agent_replay.model.span import Span
+from otel_agent_replay.traces import native_runs
+
+# A trace id and a span id.
+SpanId = tuple[str, str]
+# Of a chain of turns. `--history all` has no limit.
+_MAX_TURNS = 1_000
+
+
+class HistoryLoader:
+    def __init__(self, fetch: Callable[[set[str]], Iterable[Span]], run: Run) -> None:
+        """`fetch` returns the spans of some traces."""
+        self._fetch, self._run = fetch, run
+        self._traces: dict[str, list[Span]] = {}
+        self._spans: dict[SpanId, Span] = {}
+        # The ids of the spans of the earlier runs and reads that were built.
+        self.used: set[SpanId] = set()
+        self._load([run.trace_id])
+        self.root = self._spans[run.trace_id, run.span_id]
+
+    def _load(self, trace_ids: Iterable[str]) -> None:
+        if new := set(trace_ids) - self._traces.keys():
+            self._traces |= {trace_id: [] for trace_id in new}
+            for span in self._fetch(new):
+                self._traces[span.trace_id].append(span)
+                self._spans[span.trace_id, span.span_id] = span
+
+    def _find(self, span_id: SpanId) -> Span | None:
+        """Anyone who reaches the receiver can store a span, so a local run takes only local ones."""
+        span = self._spans.get(span_id) or self._spans.get((span_id[0], native.history_copy_id(span_id[1])))
+        is_usable = span and native.run_id(span) and (span.origin == "local" or not self._run.trusted)
+        return span if is_usable and span and span.start_ns < self.root.end_ns else None
+
+    def conversation(self, others: Iterable[SpanId]) -> tuple[list[Run], bool]:
+        """Return the runs of its conversation, with `others`, and whether a turn that it depends on is missing."""
+        members = set(others)
+        turns, followed = [self.root], {(self.root.trace_id, self.root.span_id)}
+        while turns and len(members) < _MAX_TURNS:
+            links = [link for turn in turns for link in native.history_links(turn)]
+            self._load(trace_id for _, trace_id, _ in links)
+            members |= {(trace_id, span_id) for relation, trace_id, span_id in links if relation != "read"}
+            new = {(trace_id, span_id) for relation, trace_id, span_id in links if relation == "turn"} - followed
+            followed |= new
+            turns = [span for span in map(self._find, new) if span]
+        runs = self.runs(members)
+        return runs, len(followed - {(run.trace_id, run.span_id) for run in runs}) > 1
+
+    def runs(self, span_ids: Iterable[SpanId]) -> list[Run]:
+        """Return those of these runs that are stored whole, oldest first."""
+        span_ids = set(span_ids) - {(self.root.trace_id, self.root.span_id)}
+        self._load(trace_id for trace_id, _ in span_ids)
+        roots = [span for span in map(self._find, span_ids) if span and native.shares_process(span, self.root)]
+        self._load(
+            trace_id for root in roots for relation, trace_id, _ in native.history_links(root) if relation == "read"
+        )
+        runs = []
+        for root in sorted(roots, key=lambda span: span.start_ns):
+            run = native_runs.build_earlier_run(self._traces[root.trace_id], root)
+            if not run.gaps and (run.trusted or not self._run.trusted):
+                self.add_reads(run, root)
+                runs.append(run)
+                spans = (span for span in self._traces[root.trace_id] if native.run_id(span) == root.span_id)
+                self.used.update((span.trace_id, span.span_id) for span in spans)
+        return runs
+
+    def add_reads(self, run: Run, root: Span) -> bool:
+        """Add the reads that a run links to as steps beside it. Return whether all are stored."""
+        linked = [
+            (trace_id, span_id) for relation, trace_id, span_id in native.history_links(root) if relation == "read"
+        ]
+        self._load(trace_id for trace_id, _ in linked)
+        spans = [span for span in map(self._find, linked) if span]
+        for span in sorted(spans, key=lambda span: span.end_ns):
+            step = native.read_step(span, run.steps[-1].index + 1 if run.steps else 1, PROLOGUE, in_run=False)
+            step.is_earlier, step.trace_id, step.task = True, span.trace_id, ""
+            run.steps.append(step)
+            self.used.add((span.trace_id, span.span_id))
+        return len(spans) == len(linked)
