@@ -133,6 +133,23 @@ spans:
       - {ref: agent_replay.fidelity, requirement_level: required}
       - {ref: agent_replay.input, requirement_level: required}
       - {ref: agent_replay.output, requirement_level: recommended}
+      - {ref: agent_replay.items, requirement_level: recommended}
+      - {ref: agent_replay.unfinished, requirement_level: recommended}
+      - {ref: agent_replay.request.body, requirement_level: recommended}
+      - {ref: agent_replay.response.body, requirement_level: recommended}
+      - {ref: agent_replay.response.cuts, requirement_level: recommended}
+      - {ref: agent_replay.step.task, requirement_level: recommended}
+      - {ref: agent_replay.fidelity.reason, requirement_level: recommended}
+      - {ref: agent_replay.correlation, requirement_level: recommended}
+      - {ref: agent_replay.notes, requirement_level: recommended}
+      - {ref: agent_replay.format, requirement_level: recommended}
+      - {ref: agent_replay.run.entry, requirement_level: recommended}
+      - {ref: agent_replay.run.environment, requirement_level: recommended}
+      - {ref: agent_replay.run.step_count, requirement_level: recommended}
+      - {ref: agent_replay.run.notes_count, requirement_level: recommended}
+      - {ref: agent_replay.run.provenance, requirement_level: recommended}
+      - {ref: agent_replay.run.earlier_setup, requirement_level: recommended}
+      - {ref: agent_replay.run.earlier_runs, requirement_level: recommended}
   - type: agent_replay.notes
     kind: internal
     stability: development

@@ -276,3 +276,26 @@ def test_an_earlier_write_never_stands_in_for_a_new_one(project):
     assert "refunds" in project.replay(status=1).stderr
     project.edit("agent.py", "if is_first:\n        connection", "if True:\n        connection")
     assert "COMMIT" in project.replay(status=1).stderr
+
+
+def test_what_an_earlier_runs_tool_left_in_memory_is_there(project):
+    project.agent("""
+        import asyncio, otel_agent_replay as otr
+        cart, messages = [], []
+
+        @otr.tool
+        def add(item):
+            cart.append(item)
+            return f"added {item}"
+
+        @otr.agent
+        async def handle(item):
+            messages.append(add(item) if item else "nothing")
+            print(ask(f"The cart holds {cart} after {messages}"))
+
+        for item in ("a lamp", "a rug", ""):
+            asyncio.run(handle(item))
+    """)
+    *_, answer = project.record().stdout.splitlines(keepends=True)
+    project.edit("agent.py", "added {item}", "put {item} in")
+    assert project.replay().stdout == answer

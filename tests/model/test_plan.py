@@ -47,7 +47,7 @@ def test_every_part_of_a_plan_survives():
     run.stdout = [Printed("hello")]
     run.file_changes = [FileChange("write", "out.txt", "text")]
     fork = ForkPlan("/spool", 2, {"look": {"id": 1}}, [3], {1: ({"a": 1}, {"a": 2})})
-    original = ReplayPlan(run, "/project", ["look"], ports=[80], fork=fork, key=b"\x00key")
+    original = ReplayPlan(run, "/project", [run], ["look"], ports=[80], fork=fork, key=b"\x00key")
     assert plan.decode(plan.encode(original)) == original
 
 

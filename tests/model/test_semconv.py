@@ -45,6 +45,19 @@ EVERYTHING = """
     with otr.correlate("ticket-42"):
         handle()
 """
+PAGE_VIEW_THEN_RUN = """
+    from wsgiref.handlers import SimpleHandler
+    from wsgiref.util import setup_testing_defaults
+
+    def app(environ, start_response):
+        fetch("/orders/A-1001") if environ["PATH_INFO"] == "/" else ask("Hello")
+        start_response("200 OK", [])
+        return [b""]
+
+    for path in ("/", "/chat"):
+        setup_testing_defaults(environ := {"PATH_INFO": path})
+        SimpleHandler(sys.stdin.buffer, sys.stdout.buffer, sys.stderr, environ).run(app)
+"""
 
 
 def test_the_code_names_exactly_the_registrys_attributes_and_only_in_one_place():
@@ -65,6 +78,8 @@ def test_emitted_spans_have_the_registrys_attributes_and_types(project):
     project.agent("print(ask('Hello'))")
     project.record()
     project.fork("--live-from", "1", "--model", "other", "--base-url", project.provider.url + "/v1")
+    project.agent(PAGE_VIEW_THEN_RUN)
+    project.record()
     store = open_store(context_for(project.store))
     traces = store.sql("select distinct trace_id from spans").fetchall()
     seen, roles = set(), set()
@@ -81,7 +96,7 @@ def test_emitted_spans_have_the_registrys_attributes_and_types(project):
                 assert value in [member["value"] for member in kind["members"]]
             else:
                 assert type(value) is PYTHON_TYPES[kind], key
-        seen |= native_attributes.keys()
+        seen |= native_attributes.keys() | {key for link in span.links for key in link.attributes}
         roles.add(role)
 
     assert (seen, roles) == (DEFINED.keys(), SPANS.keys())

@@ -3,9 +3,11 @@
 import os
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import NoReturn, TypeVar
+from typing import NoReturn, TypeVar, cast
 
 from otel_agent_replay._agent import boundary
 from otel_agent_replay._agent.boundary import ActiveCall, Boundary, Read
@@ -15,13 +17,14 @@ from otel_agent_replay._agent.player import active_calls
 from otel_agent_replay._agent.player.playback import Playback
 from otel_agent_replay._agent.player.player import Player
 from otel_agent_replay._agent.replay_files import PROGRESS, Journal
-from otel_agent_replay.engine.decisions import Wait
+from otel_agent_replay.engine.decisions import RunBody, Wait
 from otel_agent_replay.engine.matchers import Matcher
 from otel_agent_replay.engine.matchers.earlier_runs import EarlierRunMatcher
 from otel_agent_replay.model import journal as events
 from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.model.call import Call
 from otel_agent_replay.model.plan import ReplayPlan
+from otel_agent_replay.model.run import Step
 from otel_agent_replay.model.scope import Scope
 
 T = TypeVar("T")
@@ -79,6 +82,24 @@ class _EarlierPlayback(Playback):
         pass
 
 
+class _Rerun(active_calls.RerunInTurn):
+    """Runs a tool's body, and returns its recorded result. A new one would look like a divergence of the chosen run."""
+
+    def __init__(self, playback: Playback, step: Step, call: Call, scope: Scope) -> None:
+        super().__init__(playback, step, call, scope)
+        self._recorded = partial(playback.decode, step.function.output)
+
+    def finish(self, perform: Callable[[], T]) -> T:
+        with suppress(Exception):
+            super().finish(perform)
+        return cast(T, self._recorded())
+
+    async def finish_async(self, perform: Callable[[], Awaitable[T]]) -> T:
+        with suppress(Exception):
+            await super().finish_async(perform)
+        return cast(T, self._recorded())
+
+
 class _EarlierRunPlayer(Player):
     """Plays one earlier run. What the process does meanwhile in the background goes to the `host`."""
 
@@ -102,6 +123,11 @@ class _EarlierRunPlayer(Player):
                 self.playback, Wait(events.EntryReached(), is_excused_by_entry=True), call, scope
             )
         return self._host.open(call, scope)
+
+    def _run_body(self, decision: RunBody, call: Call, scope: Scope) -> ActiveCall:
+        if decision.mode == "checked_in_turn" and decision.step and not call.rerun and decision.step.outcome == "ok":
+            return _Rerun(self.playback, decision.step, call, scope)
+        return super()._run_body(decision, call, scope)
 
     def read(self, read: Read, scope: Scope, perform: Callable[[], T]) -> T:
         return (self._host.read if self._is_background(scope) else super().read)(read, scope, perform)

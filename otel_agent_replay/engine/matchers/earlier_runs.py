@@ -6,7 +6,7 @@ from typing import Any
 from otel_agent_replay.engine.decisions import Decision, IncomingCall, RunBody
 from otel_agent_replay.engine.matchers import STRUCTURAL_KINDS
 from otel_agent_replay.engine.matchers.wire import WireMatcher
-from otel_agent_replay.model.run import Step
+from otel_agent_replay.model.run import WHOLE_PROJECT, Step
 from otel_agent_replay.model.tree import FUNCTION_KINDS
 
 
@@ -22,7 +22,15 @@ class EarlierRunMatcher(WireMatcher):
         return super().find_unequal(call, normalized) or next(namesakes, None)
 
     def replay(self, call: IncomingCall, step: Step) -> Decision:
-        """A changed tool does not run, since its new result would show up as a divergence of the chosen run."""
+        """Run a tool only if it may change memory, whether or not its code has changed."""
+        may_change_memory = step.fingerprint == WHOLE_PROJECT and call.code is not None and step.kind != "human"
+        if (
+            may_change_memory
+            and step.outcome == "ok"
+            and not step.function.items
+            and not self._code.obstacle(step, call)
+        ):
+            return RunBody("checked" if self._tree.runs_again(step) else "checked_in_turn", step.index, step)
         return super().replay(replace(call, code=None), step)
 
     def miss(self, call: IncomingCall) -> Decision:
