@@ -8,8 +8,10 @@ from collections.abc import Iterable, Mapping, Set
 from typing import NamedTuple
 
 from otel_agent_replay.fingerprints import native_uses
+from otel_agent_replay.fingerprints.guards import Guards
 
 _LOGGERS = re.compile(r"(?i)_?(log|logger|logging|loguru|structlog)")
+_ABOUT_KEYS = re.compile(rb"(?i)secret|salt|pepper|hmac|hashlib|(?<!api)_key\b|\bkey ?=")
 _BLOCK_SCALAR = re.compile(r"(?m)\s[|>][-+\d]*\s*(#.*)?$")
 
 
@@ -56,6 +58,28 @@ def that_may_drop_a_call(edits: Iterable[Edit], modules: Mapping[str, bytes], li
             return edit.file
         trees[edit.file] = _parse(edit.old) or ast.Pass()
     return edited[0].file if edited and native_uses.of_libraries(trees.values(), libraries) != today else ""
+
+
+def that_may_drop_a_guard(edits: Iterable[Edit], modules: Mapping[str, bytes], keys: Iterable[str]) -> str:
+    """Return a file whose edit may keep a caller's key from being compared, or "". `keys` are as in `Guards`."""
+    if not (edited := [edit for edit in edits if edit.file.endswith(".py") and not edit.is_cosmetic()]):
+        return ""
+    trees = {file: _parse(source) or ast.Pass() for file, source in modules.items()}
+    old_trees = trees | {edit.file: _parse(edit.old) or ast.Pass() for edit in edited if edit.old is not None}
+    lost = [edit.file for edit in edited if edit.old is None]
+    for key in keys:
+        today = Guards(trees, key)
+        if today.is_weaker_than(Guards(old_trees, key)):
+            return edited[0].file
+        if lost and not today.is_in_use():
+            return lost[0]
+    return ""
+
+
+def that_may_change_a_key(edits: Iterable[Edit]) -> str:
+    """Return a file that has to do with keys, and whose edit is more than cosmetic, or ""."""
+    suspects = (edit for edit in edits if _ABOUT_KEYS.search(edit.new + (edit.old or b"")))
+    return next((edit.file for edit in suspects if not edit.is_cosmetic()), "")
 
 
 def _settings(file: str, content: bytes) -> str | None:

@@ -6,12 +6,13 @@ there, and so verify it without the redaction key.
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from otel_agent_replay.fingerprints import sources, syntax
 from otel_agent_replay.model.records import NoteSource
-from otel_agent_replay.model.run import Run
+from otel_agent_replay.model.run import Entry, Run
 from otel_agent_replay.project import versions
 from otel_agent_replay.redact import placeholders
 
@@ -62,18 +63,36 @@ class Literals:
 
 def recorded_marks(run: Run, root: Path) -> dict[str, str]:
     """Map the mark of each value that was written in the project to its mark under our key, or "" if it is lost."""
+    return {mark: value and placeholders.mark_of(value) for mark, value in recorded_values(run, root).items()}
+
+
+def with_written_keys(run: Run, entry: Entry, root: Path) -> Entry:
+    """Put back into a request's headers and query each key that is written in the project, which compares them."""
+    if entry.kind != "request" or not isinstance(entry.input, dict) or not (values := recorded_values(run, root)):
+        return entry
+
+    def restore(text: str) -> str:
+        return placeholders.PATTERN.sub(
+            lambda match: (not placeholders.is_named(match["kind"]) and values.get(match["mark"])) or match[0], text
+        )
+
+    headers = [[name, restore(value)] for name, value in entry.input["headers"]]
+    return replace(entry, input=entry.input | {"headers": headers, "query": restore(entry.input["query"])})
+
+
+def recorded_values(run: Run, root: Path) -> dict[str, str]:
+    """Map the mark of each value that was written in the project to that value, or "" if it is lost."""
     positions: dict[str, list[Any]] = {}
     for reads in run.reads:
         if reads.source == NoteSource.LITERAL:
             positions.setdefault(reads.site, []).extend(position for noted in reads.values for position in noted)
-    marks = {}
+    values = {}
     for key, in_file in positions.items():
         content = recorded_version(run, root, key) or b""
         for mark, start, ending in in_file:
             end = content.find(ending, start)
-            value = content[start : end if end >= 0 else None].decode(errors="replace")
-            marks[mark] = value and placeholders.mark_of(value)
-    return marks
+            values[mark] = content[start : end if end >= 0 else None].decode(errors="replace")
+    return values
 
 
 def recorded_version(run: Run, root: Path, key: str) -> bytes | None:

@@ -16,6 +16,8 @@ from otel_agent_replay.redact import names
 PLACEHOLDER = "otr-redacted"
 # The values of the environment's secret variables, however short, each mapped to its kind and itself.
 known_values: dict[str, tuple[str, str]] = {}
+# Precedes a cookie's name, where it is given to `replace`.
+SET_COOKIE = "set-cookie "
 
 Replace = Callable[[str, str], str]
 
@@ -80,7 +82,7 @@ def redact_response_headers(pairs: Iterable[tuple[str, str]], replace: Replace =
             pair, *attributes = value.split(";")
             cookie, _, content = pair.partition("=")
             scope = [part for part in attributes if part.strip().lower().startswith(("path=", "domain="))]
-            redacted.append([name, ";".join([f"{cookie}={replace('set-cookie', content)}", *scope])])
+            redacted.append([name, ";".join([f"{cookie}={replace(SET_COOKIE + cookie, content)}", *scope])])
         elif names.holds_secret(name, value):
             redacted.append([name, replace(name, value)])
         else:
@@ -104,6 +106,8 @@ def redact_url(address: str, replace: Replace = mask) -> str:
 def redact_variable(name: str, value: str, replace: Replace = mask) -> str:
     if names.holds_secret(name, value):
         return replace(name, value)
+    for item in reversed(names.secrets_in_list(name, value)):
+        value = value[: item.start()] + replace(name, item[0]) + value[item.end() :]
     return _PASSWORD_IN_SETTINGS.sub(lambda match: match[1] + replace(match[2], match[3]), redact_url(value, replace))
 
 

@@ -20,6 +20,7 @@ _PROTECTED = (
 )
 # A name and a password in base64 follow these, in a header and in Docker's or npm's configuration.
 _BEFORE_LOGIN = lazy_regex.pattern(r"""(?i)(?:basic |auth["']? ?[:=] ?["']?)$""")
+_BUILT_IN_KINDS = ("secret", "token", names.POSSIBLE_SECRET)
 _MAX_BASE64_DEPTH = 2
 _MAX_REMEMBERED = 1024
 _MAX_CLEAN_TEXTS = 4096
@@ -135,6 +136,8 @@ class Finder:
     def _redact_hits(self, text: str, hits: Iterable[Hit], *, remember: bool) -> Iterator[Edit]:
         for start, end, kind in hits:
             value = builtin_rules.without_claims(text[start:end])
+            if kind in _BUILT_IN_KINDS and words.is_example(value):
+                continue
             if (new := self.redact(kind, value, remember=remember)) is not value:
                 yield end - len(value), end, new
 
@@ -197,8 +200,15 @@ class Finder:
             password = [(inner.index(":") + 1, len(inner), "secret")]
             changes = edits.merge_overlaps([*changes, *self._redact_hits(inner, password, remember=True)])
             is_secret = True
+            if not changes and _is_redacted_login(inner):  # No other rule may replace it whole, since it must decode.
+                yield True, (start, end, text[start:end])
         if changes:
             yield is_secret, (start, end, encoded.encode_base64_like(text[start:end], edits.apply(inner, changes)))
+
+
+def _is_redacted_login(login: str) -> bool:
+    user, _, password = login.partition(":")
+    return bool(placeholders.PATTERN.fullmatch(password)) and ("@" in user or not names.looks_like_token(user))
 
 
 def _find_presented(text: str, long_words: list[tuple[int, int]]) -> Iterator[Edit]:

@@ -11,7 +11,7 @@ import string
 from contextlib import suppress
 
 from otel_agent_replay.model import lazy_regex
-from otel_agent_replay.redact import credentials, edits, names, payloads, placeholders, secrets
+from otel_agent_replay.redact import credentials, edits, names, payloads, placeholders, secrets, words
 
 # An escape is matched only to be skipped. A prefix such as `sk_live_` says what kind of token follows.
 _SECRET_PART = lazy_regex.pattern(
@@ -65,7 +65,9 @@ def redact(name: str, value: str) -> str:
 
     A key from the environment becomes that variable's placeholder, which a replayed service accepts.
     """
-    if value in credentials.known_values or value in secrets.issued.known or names.is_password(name):
+    if names.is_password(name) or words.is_written_in_code(value):  # A replay gets the latter back from the code.
+        return secrets.redact(name, value)
+    if value in credentials.known_values or value in secrets.issued.known:
         clean = secrets.redact(name, value)
     elif signed := _redact_signed(value):
         return signed
@@ -73,8 +75,7 @@ def redact(name: str, value: str) -> str:
         return _redact_masked(value)
     else:
         clean = _redact_opaque(value) or secrets.redact(name, value)
-    if not names.is_password(name):
-        _learn_digests(value, clean)
+    _learn_digests(value, clean)
     return clean
 
 

@@ -49,7 +49,10 @@ _NOT_A_CREDENTIAL = lazy_regex.pattern(
     r"|pagination|continuation|cursor|sync|websocket|per|eos|bos|pad|unk|sep|stop)_?(?:key|token)(?:_.*)?"
     r"|(?:.*_)?(?:max|min)_(?:\w+_)?token|google_application_credentials|(?!.*access_?key).*(?:key|token)_id"
     r"|.*_(?:file|path|dir|sock|name|url|uri|endpoint|arn|enabled|required|type|mode|method|header|prefix|field|column"
-    r"|hash|md5|sha\d+|env|stdin|length|limit|size|count|ttl|timeout|expiry|expires|at|ms|seconds|minutes|hours|days)"
+    r"|hash|md5|sha\d+|env|stdin|length|limit|size|count|ttl|timeout|expiry|expires|at|ms|seconds|minutes|hours|days"
+    r"|age|lifetime|expire|expiration|leeway|interval|len|rounds|budget|cost|price|disabled|secure|httponly|samesite"
+    r"|algorithms?|alg|issuer|iss|audience|aud|scopes?|realm|scheme|strategy|policy|format|tenant_id|client_id)"
+    r"|.*(?:cookie|auth\d*)_domain"
 )
 _SIGNATURE = lazy_regex.pattern(r"(?:.*_)?(?:signature(?:_256)?|sig|hmac)|x_(?:amz|goog)_(?:credential|security_token)")
 _SESSION_COOKIE = lazy_regex.pattern(r"(?i)sess|sid|auth|login|remember|[cx]srf|ticket|nonce|otp|sso|pin\b|code$")
@@ -59,9 +62,24 @@ _USER_CHOSEN = lazy_regex.pattern(r"secret(?!_id)|auth(?![a-z])|cred|(?<![a-z])p
 _OFTEN_DATA = lazy_regex.pattern(r"(?:license|account)_?key")
 _WORD_BREAK = lazy_regex.pattern(r"(?<=[a-z0-9])(?=[A-Z])|[^A-Za-z0-9]+")
 
-_SWITCH = lazy_regex.pattern(r"(?i)[01]|true|false|yes|no|on|off|none|null")
+_SWITCH = lazy_regex.pattern(r"(?i)[01]|true|false|yes|no|on|off|none|null|enabled?|disabled?|required|optional")
 _PATH = r"(?:~|\.{0,2})/(?:[\w.-]{1,24}/)*[\w.-]{0,24}|[\w./-]+\.[a-z][a-z0-9]{1,6}|(?:[a-z][a-z_-]*/)+[a-z\d_-]{0,24}"
-_SETTING = lazy_regex.pattern(rf"{_PATH}|\d{{1,3}}|\d*\.\d+(?:e-?\d+)?|(?i:basic|bearer|oauth2?|jwt|iam|auto|default)")
+# A small or a round number, a power of two, or one with a sign, a point or a unit. Any other may be a PIN.
+_QUANTITY = (
+    rf"-?\d{{1,3}}|\d{{2,5}}00|\d{{1,3}}(?:[_,]?000)+|{'|'.join(str(2**power) for power in range(10, 22))}"
+    r"|[-$]?\d*\.\d+(?:e-?\d+)?|\de-\d+|\d{1,4} ?(?i:%|[smhdwk]|ms|[kmg]i?b|(?:sec|second|min|minute|hour|day)s?)"
+)
+_MODES = (
+    "always|anonymous|api[-_]?key|auto|aws|azure|basic|bearer|cookie|database|default|digest|env|file|gateway|gcp|header"
+    "|iam|jwt|kerberos|keyring|lax|ldap|local|memory|mtls|never|oauth2?|oidc|proxy|query|saml|session|sso|strict|vault"
+)
+_SETTING = lazy_regex.pattern(rf"{_PATH}|{_QUANTITY}|(?i:{_MODES})")
+# Such a name is that of a switch, whatever follows.
+_QUESTION = lazy_regex.pattern(r"(?:.*_)?(?:use|enable|disable|require|skip|allow|check|verify)_")
+_PUBLIC_KEY = lazy_regex.pattern(
+    r"(?:\s*-----BEGIN (?:(?:RSA )?PUBLIC KEY|CERTIFICATE)-----[\w\s+/=\\]++-----END [A-Z ]++-----(?:\\n)?)++\s*"
+)
+_LIST_ITEM = lazy_regex.pattern(r"""[^\s,;:"'\[\]{}]+""")
 _IS_PATH = lazy_regex.pattern(_PATH)
 _REFERENCE = lazy_regex.pattern(
     r"[$<{%*/]|\w+://|arn:|env:|(?:self|os|settings|config|process|args)\.|[A-Z]+(?:_[A-Z0-9]+)+$"
@@ -179,12 +197,27 @@ def _looks_secret_by_itself(value: str) -> bool:
 
 def holds_secret(name: str, value: str) -> bool:
     """Whether the value of a variable, a header or a command's flag is a secret."""
-    if not (rating := certainty(name)) or not value or _SWITCH.fullmatch(value):
+    if not (rating := certainty(name)) or not value or _SWITCH.fullmatch(value) or is_public_key(value):
         return False
     if rating is Certainty.POSSIBLE:
         is_login = _snake_case(name) == "auth" and ":" in value
         return is_login or _looks_secret_by_itself(value)
-    return rating is Certainty.CERTAIN or len(value) >= 1024 or not _SETTING.fullmatch(value)
+    is_certain = rating is Certainty.CERTAIN and not _QUESTION.match(_snake_case(name))
+    return is_certain or len(value) >= 1024 or not _SETTING.fullmatch(value)
+
+
+def is_public_key(value: str) -> bool:
+    """Whether a value is nothing but public keys and certificates, in PEM."""
+    return "-----BEGIN" in value and bool(_PUBLIC_KEY.fullmatch(value))
+
+
+def secrets_in_list(name: str, value: str) -> list[re.Match[str]]:
+    """Return the secrets in a variable that lists several, such as `API_KEYS`. Users' names may be among them."""
+    singular = re.sub(r"(?i)(?<=key|ken|ret|ord)s(?![a-z])", "", name)
+    if singular == name or not is_likely(singular):
+        return []
+    is_secret = LOOKS_SECRET.fullmatch if is_certain(singular) else looks_like_token
+    return [item for item in _LIST_ITEM.finditer(value) if is_secret(item[0]) and not _SETTING.fullmatch(item[0])]
 
 
 def cookie_holds_secret(name: str, value: str) -> bool:

@@ -9,7 +9,7 @@ import json
 from contextlib import suppress
 
 from otel_agent_replay.model import entropy, lazy_regex
-from otel_agent_replay.redact import builtin_rules, credentials, names, placeholders, secrets
+from otel_agent_replay.redact import builtin_rules, credentials, encoded, names, placeholders, secrets
 
 # A hash or a signature, in hexadecimal or in base64.
 DIGEST = lazy_regex.pattern(r"[0-9a-fA-F]{32}|[\w+/-]{27}")
@@ -20,6 +20,10 @@ _FIELD_VALUE = lazy_regex.pattern(r'(?<=[=:"])[^\s=:",]+')
 # The claims of a JWT that say who may do what. The others are often times and random ids.
 _CLAIMS = ("sub", "scope", "role", "roles")
 _MAX_USER_LENGTH = 15
+# Follows a placeholder, for the bytes that its value encodes in base64.
+DECODED = " decoded"
+# Follows the value of a plain cookie.
+SET_BY_SERVER = " (set by a server)"
 
 
 def of_header(name: str, value: str) -> str:
@@ -56,13 +60,36 @@ def of_signing_key(key: str) -> str:
 
 def describe_key(key: str) -> str:
     """Return the origin of a key, and a checksum of whatever the code has added to the secrets in it."""
+    key = _as_decoded_secret(key) or key
     origin = of_signing_key(key)
     rest = placeholders.PLACEHOLDER_OR_DUMMY.sub("", secrets.without_known(key))
     is_extended = rest and rest != key and key not in credentials.known_values
     return f"{origin} with{placeholders.checksum_of(rest)}" if is_extended else origin
 
 
+def _as_decoded_secret(key: str) -> str:
+    """Return what a replay has for a key that was decoded from a variable's base64, or "" for any other key."""
+    if len(key) < 12 or key in credentials.known_values:
+        return ""
+    standard = binascii.b2a_base64(encoded.as_bytes(key), newline=False).decode().rstrip("=")
+    forms = standard, standard.replace("+", "-").replace("/", "_")
+    holders = (entry for value, entry in secrets.from_environment.known.items() if value.rstrip("=").endswith(forms))
+    return placeholders.make(*holder) + DECODED if (holder := next(holders, None)) else ""
+
+
+def variable_of(text: str) -> str:
+    """Return the name of the variable or the setting whose value or placeholder a text is, or ""."""
+    if match := placeholders.PATTERN.fullmatch(text.strip()):
+        kind = match["kind"]
+    else:
+        forms = text, text.strip(), text.replace("\n", "\\n")
+        kind = next((credentials.known_values[form][0] for form in forms if form in credentials.known_values), "")
+    return kind if kind and placeholders.is_named(kind) else ""
+
+
 def _of_cookie(name: str, value: str) -> str:
+    if not names.cookie_holds_secret(name, value.strip('"')) and value not in credentials.known_values:
+        return value.strip('"') + (SET_BY_SERVER if secrets.cookie_placeholder(value) else "")
     return secrets.cookie_placeholder(value) or _of_secret(name, value.strip('"'))
 
 

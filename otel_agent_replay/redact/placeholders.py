@@ -138,14 +138,18 @@ def make_stand_in(value: str) -> str:
     """Return a stand-in for a value of at least 22 characters. It is hexadecimal, a UUID or base64 if the value is."""
     if has_stand_in(value):
         return value
-    digest = _hmac_letters(b"value:" + value.encode(errors="surrogatepass"))
+    import hashlib
+
+    # As hard to compress as the value, since a library may compress a token only if that shortens it.
+    mark = _hmac_letters(b"value:" + value.encode(errors="surrogatepass"))
+    digest = hashlib.shake_128(mark.encode()).hexdigest(len(value))
     if _HEXADECIMAL.fullmatch(value):
-        digits = iter(_HEXADECIMAL_PREFIX + digest.translate(str.maketrans(_LETTERS, "0123456789abcdef")))
-        text = "".join("-" if character == "-" else next(digits, "0") for character in value)
+        digits = iter(_HEXADECIMAL_PREFIX + digest)
+        text = "".join("-" if character == "-" else next(digits) for character in value)
         return text.upper() if value.isupper() else text
     length = len(value.rstrip("="))
     # The last letter is zero in base64, as its unused bits must be.
-    return (_STAND_IN_PREFIX + digest)[: length - 1].ljust(length, "A") + value[length:]
+    return (_STAND_IN_PREFIX + digest.translate(_AS_LETTERS))[: length - 1] + "A" + value[length:]
 
 
 def make(kind: str, value: str) -> str:

@@ -93,6 +93,8 @@ def learn_variable(name: str, value: str) -> None:
         learn_value(name, value)
         learn_value(name, value.strip())
     else:
+        for number, item in enumerate(names.secrets_in_list(name, value), 1):
+            learn_value(f"{name}_{number}", item[0])
         learn_within(value)
 
 
@@ -132,7 +134,10 @@ def redact_variable(name: str, value: str | None) -> str | None:
     if known := names.LOOKS_SECRET.fullmatch(value) and credentials.known_values.get(value):
         return placeholders.make(*known)
     if names.holds_secret(name, value):
-        return placeholders.make(name, value)
+        may_be_mode = not (names.is_certain(name) or names.is_password(name))
+        return value if may_be_mode and words.is_compared_by_code(value) else placeholders.make(name, value)
+    if names.secrets_in_list(name, value):
+        return credentials.redact_variable(name, value, redact)
     # A secret within it gets the placeholder that it has everywhere else.
     hits = builtin_rules.find_by_context(value)
     changes = [(start, end, placeholders.make("secret", unquote(value[start:end]))) for start, end, _ in hits]
@@ -172,16 +177,17 @@ def _replace_known(text: str, *tables: KnownValues) -> str:
     return edits.apply(text, edits.merge_overlaps(changes))
 
 
-def redact_set_cookie(value: str) -> str:
-    """Return the placeholder of a cookie that a server has set."""
+def redact_set_cookie(name: str, value: str) -> str:
+    """Return a cookie that a server has set as it is recorded: a placeholder, unless it is a plain setting."""
     if not value or placeholders.ANY_PLACEHOLDER.fullmatch(value):
         return value
-    learn_sent("cookie", value)
+    if is_secret := names.cookie_holds_secret(name, value.strip('"')) or value in credentials.known_values:
+        learn_sent("cookie", value)
     _cookies[value.strip('"')] = None
     if len(_cookies) > _MAX_COOKIES:
         for old in list(_cookies)[: _MAX_COOKIES // 2]:
             _cookies.pop(old, None)
-    return cookie_placeholder(value)
+    return cookie_placeholder(value) if is_secret else value
 
 
 def cookie_placeholder(value: str) -> str:
@@ -191,7 +197,8 @@ def cookie_placeholder(value: str) -> str:
 
 
 def redact_response_header(name: str, value: str) -> str:
-    return redact_set_cookie(value) if name == "set-cookie" else redact(name, value)
+    cookie = name.removeprefix(credentials.SET_COOKIE)
+    return redact(name, value) if cookie == name else redact_set_cookie(cookie, value)
 
 
 def _is_derived(name: str, value: str) -> bool:

@@ -84,6 +84,8 @@ class ProjectChanges:
             edit_that_may_drop_call=lambda libraries: edits.that_may_drop_a_call(
                 self._edits, self._modules(loaded_files), libraries
             ),
+            edit_that_may_change_key=lambda: edits.that_may_change_a_key(self._edits),
+            edit_that_may_drop_guard=lambda variables: self._edit_that_may_drop_guard(variables, loaded_files),
             was_constant=RecordedConstants(self._run, self.root).has,
             variables_in_edits=lambda names: sorted(
                 {name for edit in self._edits for name in edit.variables_named(names, self._run.environment)}
@@ -139,6 +141,12 @@ class ProjectChanges:
         """Return today's text of the modules that the recording or the replay loaded."""
         keys = {*self._run.sources, *(paths.relative(file, self.root) for file in loaded_files)}
         return {key: self._content(key) for key in keys if key.endswith(".py")}
+
+    def _edit_that_may_drop_guard(self, variables: set[str], loaded_files: Set[str]) -> str:
+        request = repr(self._run.entry and self._run.entry.input)
+        written = (key for mark, key in literals.recorded_values(self._run, self.root).items() if mark in request)
+        keys = sorted({*variables, *written} - {""})
+        return edits.that_may_drop_a_guard(self._edits, self._modules(loaded_files), keys) if keys else ""
 
     def _edit_that_may_sign(self, loaded_files: Set[str]) -> str:
         can_sign = any(_SIGNING.search(literals.content_of(Path(file))) for file in loaded_files)

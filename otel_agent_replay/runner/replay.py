@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from otel_agent_replay._agent import replay_files
 from otel_agent_replay.engine.blockers import replay_blockers
 from otel_agent_replay.engine.verdict import Attempt, Mode, events_that_count, judge, library_files, volatile
+from otel_agent_replay.fingerprints import literals
 from otel_agent_replay.model import journal as events
 from otel_agent_replay.model.errors import NoConsent, OtrError
 from otel_agent_replay.model.history import History, HistoryChoice
@@ -192,7 +193,9 @@ def _make_plan(run: Run, entry: Entry, options: ReplayOptions, sandbox: Sandbox,
     has_other_arguments = bool(options.command) and options.command[1:] not in recorded_arguments
     has_tools = any(step.fingerprint for step in run.steps)
     return ReplayPlan(
-        run=replace(run, entry=entry, reads=library_files.reads_to_replay(run)),
+        run=replace(
+            run, entry=literals.with_written_keys(run, entry, project.root), reads=library_files.reads_to_replay(run)
+        ),
         root=str(project.root),
         run_tools=options.run_tools,
         overlays=sandbox.overlays,

@@ -11,7 +11,7 @@ PEM = "\n".join(["-----BEGIN " + "PRIVATE KEY-----", *PEM_LINES, "-----END " + "
 
 SECRETS = [
     *(("*", prefix + RANDOM) for prefix in ("sk-", "sk-proj-", "sk-ant-api03-", "ghp_", "xoxb-", "sk_live_", "hf_")),
-    ("*", "AKIA" + "IOSFODNN7EXAMPLE"),
+    ("*", "AKIA" + "Q3EGRT7BN4ZK2WXD"),
     ("*", "AIza" + RANDOM[:35]),
     ("eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.*", RANDOM),
     (PEM.replace(PEM_LINES[0], "*"), PEM_LINES[0]),

@@ -20,6 +20,11 @@ _MAX_TOKEN_BYTES = 128
 _MAX_RESPONSE_BYTES = 2**20
 _PUBLIC_KEYS = ("rsa.RSAPublicKey", "ec.ECPublicKey", "ed25519.Ed25519PublicKey", "ed448.Ed448PublicKey")
 
+# For the fingerprint of each key that a replay has generated, that of the key which it replaces.
+_recorded_fingerprints: dict[str, str] = {}
+# The generated keys, by the latter.
+_generated: dict[str, Any] = {}
+
 
 class Signature:
     """An HMAC that was computed while a request was served."""
@@ -69,7 +74,9 @@ class Checks:
         if not (text := inbound.signed_texts.get(message)):
             marked = message.replace(bytes(self.body), b"<body>") if 0 < len(self.body) <= len(message) else message
             text = secrets.without_known(marked.decode(errors="surrogateescape"))
-            if message.startswith((b"eyJ", b".eJ")):  # A token shows its own content.
+            if any(
+                payload.start < 2 for payload in payloads.find(f"{text[:4096]}.-")
+            ):  # A token shows its own content.
                 text = ""
         return algorithm + placeholders.checksum_of(text, 4)
 
@@ -176,7 +183,7 @@ def _decide_comparison(scope: Scope, checks: Checks, operands: list[bytes], is_e
 
 def install(module: ModuleType) -> None:
     """Hook `compare_digest` in `hmac` or in `secrets`."""
-    if not hasattr(module.compare_digest, "__wrapped__"):
+    if hasattr(module, "compare_digest") and not hasattr(module.compare_digest, "__wrapped__"):
         patch(module, "compare_digest")(_compare)
 
 
@@ -234,7 +241,25 @@ def _fingerprint(public_key: Any) -> str:
     from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
     data = public_key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
-    return "public" + placeholders.checksum_of(data.hex(), 12)
+    actual = "public" + placeholders.checksum_of(data.hex(), 12)
+    return _recorded_fingerprints.get(actual, actual)
+
+
+def generate_like(public_key: Any) -> Any:
+    """Return a new private key, whose public half passes for this one."""
+    from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, rsa
+
+    if (recorded := _fingerprint(public_key)) not in _generated:
+        key: Any
+        if isinstance(public_key, rsa.RSAPublicKey):
+            key = rsa.generate_private_key(65537, public_key.key_size)
+        elif isinstance(public_key, ec.EllipticCurvePublicKey):
+            key = ec.generate_private_key(public_key.curve)
+        else:
+            is_ed448 = isinstance(public_key, ed448.Ed448PublicKey)
+            key = (ed448.Ed448PrivateKey if is_ed448 else ed25519.Ed25519PrivateKey).generate()
+        _generated[recorded], _recorded_fingerprints[_fingerprint(key.public_key())] = key, recorded
+    return _generated[recorded]
 
 
 def install_jose(backend: ModuleType) -> None:

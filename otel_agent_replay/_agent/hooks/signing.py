@@ -4,7 +4,7 @@ import binascii
 from types import ModuleType
 from typing import Any
 
-from otel_agent_replay._agent.hooks import checks, imports
+from otel_agent_replay._agent.hooks import checks
 from otel_agent_replay._agent.hooks.patching import patch
 from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.redact import origins, signatures
@@ -49,12 +49,6 @@ def install(hmac: ModuleType) -> None:
             return self.digest().hex()
 
     vars(hmac)["HMAC"] = HMAC
-    checks.install(hmac)
-    imports.after("secrets", checks.install)
-    imports.after("itsdangerous.signer", checks.install_itsdangerous)
-    imports.after("django.utils.crypto", checks.install_django)
-    imports.after("cryptography.hazmat.bindings._rust", checks.install_public_keys)
-    imports.after("jose.backends.cryptography_backend", checks.install_jose)
 
     @patch(hmac, "digest")
     def digest(original: Any, key: bytes, msg: Any, digest: Any) -> Any:

@@ -22,7 +22,7 @@ from otel_agent_replay.model.records import NoteSource
 from otel_agent_replay.model.report import Divergence
 from otel_agent_replay.model.run import RUN, Http, Step
 from otel_agent_replay.providers import wire
-from otel_agent_replay.redact import names, origins, placeholders, signatures
+from otel_agent_replay.redact import encoded, names, origins, placeholders, signatures
 from otel_agent_replay.redact.credentials import PLACEHOLDER
 from otel_agent_replay.redact.placeholder_matcher import NOT_FROM_CODE
 from otel_agent_replay.redact.placeholders import DERIVED
@@ -40,6 +40,7 @@ def check(evidence: Evidence) -> None:
         comparison.compare(event)
     if not evidence.has_ended_early():
         comparison.compare_checks()
+        comparison.check_guards()
     if (step := comparison.first_with_unknown_key()) and (file := evidence.facts.edit_that_may_sign()):
         reason = f"{file} has changed, and the key that signed step {step.index} ({step.name}) cannot be compared"
         evidence.unverifiable.setdefault(reason, step.index)
@@ -81,7 +82,8 @@ class _Comparison:
                     self._undecided.add(step.index)
             else:
                 is_cookie = name.startswith("cookie ")
-                is_same = self._is_same_origin(old, new) or (is_cookie and self._is_left_to_jar(old, new))
+                is_same = self._is_same_origin(*(side.removesuffix(origins.SET_BY_SERVER) for side in (old, new)))
+                is_same = is_same or (is_cookie and self._is_left_to_jar(old, new))
             if is_same is False:
                 expected[f"credentials.{name}"], actual[f"credentials.{name}"] = old or None, new or None
         if expected:
@@ -102,12 +104,26 @@ class _Comparison:
                 actual = next((_describe(new) for new in passed if new[:2] == old[:2]), None)
                 evidence.divergences.append(Divergence(None, reason, {"check": _describe(old)}, {"check": actual}))
                 return
-            if True not in outcomes and (self._is_lost(old.key) or evidence.facts.edit_that_may_sign()):
+            if True not in outcomes and (self._is_lost(old.key) or evidence.facts.edit_that_may_change_key()):
                 reason = "the code has changed, and the key that checks the caller's credentials cannot be compared"
                 evidence.unverifiable.setdefault(reason, None)
         if any(event.is_assumed for event in events):
             reason = "the code has changed, and a check of the caller's credentials cannot be repeated"
             evidence.unverifiable.setdefault(reason, None)
+
+    def check_guards(self) -> None:
+        """Object if an edit may have dropped the `==` that a caller's API key passed."""
+        evidence = self._evidence
+        if evidence.entry.kind != "request" or not isinstance(request := evidence.entry.input, dict):
+            return
+        presented = encoded.expand_base64(repr([request.get("headers"), request.get("query")]))
+        checked = repr(recorded_checks(evidence.run))
+        keys = set()
+        for match in placeholders.PATTERN.finditer(presented):
+            if placeholders.is_named(kind := match["kind"]) and match[0] not in checked:
+                keys.add(kind if kind in evidence.run.environment else kind.rstrip("_0123456789"))  # One of a list.
+        if file := evidence.facts.edit_that_may_drop_guard(keys):
+            evidence.unverifiable.setdefault(f"{file} has changed, and may no longer check the caller's key", None)
 
     def _is_same_check_key(self, recorded: str, actual: str) -> bool | None:
         (old, _, old_derivation), (new, _, new_derivation) = recorded.partition(" "), actual.partition(" ")
@@ -188,6 +204,8 @@ class _Comparison:
         """Whether a replay's jar may differ: it lacks what a server set before this run, and nothing in it expires."""
         if not recorded:
             return actual in self._set_cookies
+        if recorded.endswith(origins.SET_BY_SERVER):
+            return recorded.removesuffix(origins.SET_BY_SERVER) not in self._set_cookies
         return recorded.startswith(f"{PLACEHOLDER}-{placeholders.COOKIE}-") and recorded not in self._set_cookies
 
     @cached_property
@@ -198,7 +216,7 @@ class _Comparison:
     def _set_cookies(self) -> set[str]:
         heads = (step.http.response for step in self._evidence.run.steps if isinstance(step.payload, Http))
         values = (value for head in heads if head for name, value in head["headers"] if name.lower() == "set-cookie")
-        return {match[0] for value in values for match in placeholders.PATTERN.finditer(value)}
+        return {value.partition(";")[0].partition("=")[2].strip('"') for value in values}
 
     @cached_property
     def _checksums(self) -> dict[str, str]:

@@ -91,6 +91,10 @@ class Facts:
     recorded_literals: Callable[[], dict[str, str]] = dict
     # If the project's code can sign, a file whose edit is more than cosmetic, and otherwise "".
     edit_that_may_sign: Callable[[], str] = str
+    # A file that has to do with keys and has been edited, or "".
+    edit_that_may_change_key: Callable[[], str] = str
+    # A file whose edit may drop a comparison with one of these variables, or with a key that the code holds.
+    edit_that_may_drop_guard: Callable[[set[str]], str] = lambda _: ""
     # A file whose edit may keep one of these native libraries from being called, or "".
     edit_that_may_drop_call: Callable[[set[str]], str] = lambda _: ""
     # Whether a token was written in the recorded code, or None if that cannot be known.

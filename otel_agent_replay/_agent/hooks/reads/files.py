@@ -27,7 +27,7 @@ from otel_agent_replay.model.buffer import BLOCK_BYTES, Buffer
 from otel_agent_replay.model.callers import Code
 from otel_agent_replay.model.scope import Scope
 from otel_agent_replay.project import paths
-from otel_agent_replay.redact import credentials, encoded, secret_files
+from otel_agent_replay.redact import credentials, encoded, names, secret_files
 
 MAX_FILE_BYTES = 16 * 2**20
 # A name and its value may lie across two blocks.
@@ -35,6 +35,7 @@ _OVERLAP_BYTES = 256
 _GIT_OBJECT = lazy_regex.pattern(r"/\.git/(.*/)?objects/\w\w/\w+$")
 # These read code only to show it, as in a traceback.
 _SOURCE_VIEWERS = ("linecache", "tokenize")
+_MAX_KEY_BYTES = 16 * 2**10
 _STAT_FIELDS = ("st_mode", "st_ino", "st_dev", "st_nlink", "st_uid", "st_gid", "st_size")
 
 
@@ -136,6 +137,31 @@ def _read_content(access: _Access, path: Any) -> None:
     access.read("file", lambda: _snapshot(access, path), lambda content: _restore_content(access, content))
 
 
+def _read_public_key(path: Any, root: Path) -> None:
+    """Record a file that is named like a credentials file if it holds only a public key, which is none."""
+    if (scope := scopes.current()) is None or not isinstance(path, str | os.PathLike):
+        return
+    absolute = os.path.abspath(os.fsdecode(path))
+    is_key_file = absolute.endswith((".pem", ".key")) or absolute.startswith("/run/secrets/")
+    if not is_key_file or callers.caller()[0] is not Code.OWN:
+        return
+
+    def content() -> str | None:
+        with suppress(OSError, ValueError):
+            if os.path.isfile(absolute) and os.path.getsize(absolute) <= _MAX_KEY_BYTES:
+                text = Path(absolute).read_bytes().decode()
+                return text if names.is_public_key(text) else None
+        return None
+
+    def restore(recorded: str | None) -> bool:
+        with suppress(OSError):
+            return _restore_content(access, recorded)
+        return False
+
+    access = _Access(scope, absolute, Kind.INPUT, paths.relative(absolute, root), incidental=False)
+    access.read("file", content, restore)
+
+
 def _remove_tree(path: Any) -> None:
     import shutil
 
@@ -205,6 +231,8 @@ def install(root: Path) -> None:
         if is_code and "r" in str(mode) and not callers.is_called_from(_SOURCE_VIEWERS):
             _note_code(file, root)
         if access is None:
+            if mode in ("r", "rb", "rt"):
+                _read_public_key(file, root)
             return perform()
         if ("r" in mode or ("a" in mode and "+" in mode)) and not access.was_written_by_agent:
             with suppress(FileNotFoundError if "a" in mode else ()):  # type: ignore[arg-type]
