@@ -39,7 +39,7 @@ def test_the_demo_runs_in_an_empty_folder_after_an_install(project, tmp_path, so
     if source == "wheel":
         project.run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", ROOT, timeout=900)
         [wanted] = (tmp_path / "dist").glob("*.whl")
-    project.run(tmp_path / "venv/bin/pip", "install", "--quiet", wanted, timeout=900)
+    project.run(tmp_path / "venv/bin/pip", "install", "--quiet", "--no-compile", wanted, timeout=900)
 
     [packages] = tmp_path.glob("venv/lib/*/site-packages")
     for name in project.run("git", "-C", ROOT, "ls-files", "otel_agent_replay").stdout.splitlines():

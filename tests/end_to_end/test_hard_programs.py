@@ -14,6 +14,8 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize("program", sorted((PROGRAMS / "hard").glob("*.py")), ids=lambda program: program.stem)
 def test_it_replays_under_each_isolation_and_from_its_script(project, landlock, program, request):
     replayed = judge(project, program, as_script=True)
+    if program.stem in ("sqlite_state", "orm_session"):
+        assert replayed.report["verdict"] == "identical"
 
     others = [project.replay(status=replayed.status, preexec_fn=hosts.without_namespaces)]
     request.getfixturevalue("bubblewrap")

@@ -89,8 +89,7 @@ def test_any_request_out_of_a_busy_day_replays_alone(project):
 
     assert [(run["name"], run["steps"]) for run in project.runs()] == [("POST /ticket", 4)] * 20
     assert project.sql("select distinct name from spans where kind = 'server'") == [{"name": "POST"}]
-    for run in runs:
-        assert project.replay("--trace-id", run["trace_id"]).report["verdict"] == "identical"
+    assert [report["verdict"] for report in project.replay("--where", "true").report] == ["identical"] * 20
     assert project.show()["result"]["returned"]["body"] in answers
 
     project.script()

@@ -3,6 +3,7 @@
 import os
 import shutil
 
+from tests.support.preloading import quicken_imports
 from tests.support.project import Project
 
 COMMAND = "python", "main.py"
@@ -19,6 +20,7 @@ class Checkout(Project):
     def create(cls, folder, server):
         """Everything is tracked but data/, which holds the agent's input and output."""
         shutil.copytree(server.scenario.source, folder, ignore=shutil.ignore_patterns("__pycache__"))
+        quicken_imports(folder / "main.py")
         checkout = cls(folder, server)
         checkout.write(".gitignore", "data/\n.otr/\n__pycache__/\n*.log\n")
         checkout.run("git", "init", "--quiet")

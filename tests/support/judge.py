@@ -16,6 +16,8 @@ import re
 import shutil
 from pathlib import Path
 
+from tests.support.preloading import quicken_imports
+
 PROGRAMS = Path(__file__).parent.parent / "programs"
 
 
@@ -23,6 +25,7 @@ def judge(project, program, *flags, repeat=1, as_script=False):
     """Returns the last replay."""
     case = _case_of(program)
     shutil.copy(program, project.folder / "agent.py")
+    quicken_imports(project.folder / "agent.py")
     recorded_status, replayed_status = case.get("status", [0, 0])
     _set_world(project, case, 0)
     if case.get("setup"):

@@ -4,6 +4,7 @@ import pytest
 
 from tests.end_to_end.code_mode.conftest import TESTS
 from tests.support import captures
+from tests.support.preloading import quicken_imports
 from tests.traces.capturing.cases import LACKING
 
 REFUND_TOOLS = ("lookup_order", "get_policy", "issue_refund")
@@ -26,12 +27,13 @@ OTHERS = [
 
 @pytest.mark.stacks
 @pytest.mark.parametrize("name", [name for name in REFUNDS + OTHERS if name not in LACKING])
-def test_the_agent_gives_its_recorded_answer(play, take, bubblewrap, name):
+def test_the_agent_gives_its_recorded_answer(project, play, take, bubblewrap, name):
     truth = captures.truth(name)
     program = truth["setup"].get("program") or name.partition("__")[2] + "_agent"
     python = TESTS.parent / ".venv-stacks" / STACKS[program] / "bin" / "python" if program in STACKS else "python"
     tools = REFUND_TOOLS if program.startswith(HAND_WRITTEN) else ()
     take(program)
+    quicken_imports(project.folder / "agent.py")
 
     report, printed = play(name, *tools, python=python, isolation=("guard", "kernel")[len(name) % 2])
 

@@ -1,15 +1,6 @@
 """sqlite3 and aiosqlite."""
 
-import pytest
-
 from tests.support.databases import faithful
-from tests.support.judge import PROGRAMS, judge
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["sqlite_state", "orm_session"])
-def test_an_agent_sees_the_old_rows_and_changes_none(project, name):
-    assert judge(project, PROGRAMS / "hard" / f"{name}.py", as_script=True).report["verdict"] == "identical"
 
 
 def test_the_driver_behaves_as_it_does_unrecorded(project, isolation):
