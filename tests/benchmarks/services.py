@@ -92,6 +92,11 @@ def among_page_views(turns):
         yield turn
 
 
+def with_new_tokens(requests):
+    for request in requests:
+        yield request.replace(b"Host:", f"Authorization: Bearer {secrets.token_hex(20)}\r\nHost:".encode(), 1)
+
+
 class Shop(Project):
     def __init__(self, top, model, database_url, name):
         super().__init__(top / name, model)
@@ -163,6 +168,13 @@ def throughput(new_shop, model, options):
     print(f"  Recording keeps {ratio:.0%} of the throughput (target: 80%).")
 
 
+def new_tokens(new_shop, model, options):
+    model.delay = 0.05
+    print("The same, with a new bearer token in each request:")
+    shops = {name: new_shop(name) for name in ("plain", "recorded")}
+    print(f"  Recording keeps {in_turns(shops, lambda: with_new_tokens(chat_turns(100)), options):.0%}.")
+
+
 def page_views(new_shop, _, options):
     print("99 page views, each with a database read, to each chat turn:")
     shops = {name: new_shop(name) for name in ("plain", "recorded")}
@@ -206,7 +218,7 @@ def history_share(new_shop, _, options):
 
 
 def main():
-    benchmarks = {job.__name__: job for job in (throughput, page_views, late_request, history_share)}
+    benchmarks = {job.__name__: job for job in (throughput, new_tokens, page_views, late_request, history_share)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--batch", type=int, default=1000, help="requests in a round")

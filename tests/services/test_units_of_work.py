@@ -57,6 +57,12 @@ def summary(report):
     return "; ".join([f"{report['verdict']}, {report['steps_matched']} of {report['steps_recorded']} steps", *reasons])
 
 
+def require(condition, reason):
+    """Fail with the reason alone, which pytest would bury under whole reports."""
+    if not condition:
+        pytest.fail(reason, pytrace=False)
+
+
 def leaked(dump, secrets):
     """Return the names of the secrets that a JSON dump holds: in clear, in a blob, or in base64 at any offset."""
     texts = [dump.encode(), *map(base64.b64decode, re.findall(r'"\$bytes\\*": ?\\*"([\w+/=]*)', dump))]
@@ -135,12 +141,11 @@ class ServiceTests:
         assert leaked(dump, case.SECRETS | case.CREDENTIALS | {"the databases' password": databases.PASSWORD}) == []
 
     def test_it_replays_until_the_prompt_is_edited(self, unit, reports, reports_after_edit):
-        assert unit in reports, "no run holds its model call"
+        require(unit in reports, "no run holds its model call")
         report, edited = reports[unit], reports_after_edit[unit]
 
-        assert is_green(report), summary(report)
-        assert report["mode"] == "code" and report["steps_matched"], summary(report)
-        assert edited["verdict"] == "diverged", f"with an edited prompt: {summary(edited)}"
+        require(is_green(report) and report["mode"] == "code" and report["steps_matched"], summary(report))
+        require(edited["verdict"] == "diverged", f"with an edited prompt: {summary(edited)}")
 
 
 class TestSupportApi(ServiceTests):
