@@ -251,6 +251,23 @@ def test_a_librarys_settings_are_recorded_without_their_secrets(project, replay,
     assert replay().report["verdict"] == "identical"
 
 
+def test_settings_lead_to_this_machines_home_and_a_missing_plug_in_is_named(project, replay, home, tmp_path_factory):
+    (home / ".toolrc").write_text(f"{home}/.plugin.py")
+    (home / ".plugin.py").write_text("PROMPT = 'Hello'")
+    project.agent("""
+        import importlib.util, library
+        spec = importlib.util.spec_from_file_location("plugin", library.read("~/.toolrc"))
+        spec.loader.exec_module(plugin := importlib.util.module_from_spec(spec))
+        print(ask(plugin.PROMPT))
+    """)
+    project.record()
+    project.env["HOME"] = str(other_home := tmp_path_factory.mktemp("other"))
+
+    assert "a library needs ~/.plugin.py" in reasons(replay(status=3))
+    (home / ".plugin.py").rename(other_home / ".plugin.py")
+    assert replay().report["verdict"] == "identical"
+
+
 def download_agent(name, path):
     return PRELUDE + f"import library\nprint(ask(str(library.cached(os.environ['FILES_URL'] + '/{name}', {path}))))"
 

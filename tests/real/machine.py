@@ -7,7 +7,7 @@ A case is a folder in `cases/`: requirements.txt, case.py, and the project's fil
     STDIN     what is typed while recording
     PYTHONS   the versions of Python that it can run on; any by default
     EDIT      (old, new): a change to the command and the code, which must diverge; ("milk", "silk") by default
-    SETTINGS  a file in HOME that `prepare` writes. It is not recorded, so a colleague needs one too.
+    SETTINGS  a plug-in in HOME that `prepare` writes. It is not recorded, so a colleague needs one too.
     reply     the model's script: see standin.py
     prepare   prepare(machine), which runs before the recording
 """

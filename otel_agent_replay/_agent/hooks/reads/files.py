@@ -18,7 +18,7 @@ from otel_agent_replay._agent import boundary
 from otel_agent_replay._agent.boundary import Read
 from otel_agent_replay._agent.hooks import imports
 from otel_agent_replay._agent.hooks.patching import is_called_by_agent, patch
-from otel_agent_replay._agent.hooks.reads import file_kinds
+from otel_agent_replay._agent.hooks.reads import file_kinds, machine
 from otel_agent_replay._agent.hooks.reads.file_kinds import Kind
 from otel_agent_replay._agent.hooks.reads.listing import Listing, Watched
 from otel_agent_replay.model import blob, callers, lazy_regex
@@ -109,6 +109,9 @@ def _restore_content(access: _Access, content: str | bytes | None) -> bool:
     """Put the recorded content in place, and return whether the file differed."""
     if content is None:
         return False
+    is_users = access.kind is Kind.STATE and access.name.startswith("~/")
+    if is_users and isinstance(content, str) and secret_files.is_plain_settings(access.name, len(content)):
+        content = machine.with_todays_home(content)
     data = content.encode() if isinstance(content, str) else content
     file = Path(access.path)
     if (current := file.read_bytes() if file.is_file() else None) == data:
@@ -195,11 +198,21 @@ def _note_code(path: Any, root: Path) -> None:
         boundary.active().code_loaded(name, scope)
 
 
+def _note_plug_in(path: Any) -> None:
+    """Name code that is loaded from the user's settings. It is not recorded, so another machine needs its own."""
+    scope = scopes.current()
+    if scope is None or not isinstance(path, str) or "-packages/" in path or path.startswith(sys.base_prefix):
+        return
+    if (name := machine.portable(path)).startswith("~/."):
+        _Access(scope, path, Kind.STATE, name, incidental=True).read("plug-in", lambda: None)
+
+
 def _hook_loaders(root: Path) -> None:
     """Hook the functions that load a plug-in or a resource without `open`, and leave nothing in `sys.modules`."""
 
     def module_from_spec(original: Any, spec: Any) -> Any:
         _note_code(spec.origin, root)
+        _note_plug_in(spec.origin)
         return original(spec)
 
     def get_data(original: Any, package: str, resource: str) -> Any:

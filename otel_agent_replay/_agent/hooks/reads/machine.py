@@ -1,6 +1,7 @@
 """Facts that agents put into prompts: the time zone, the host's names, the user and the project's directory."""
 
 import os
+import re
 import sys
 import time
 from functools import partial
@@ -19,6 +20,8 @@ from otel_agent_replay.project import paths
 
 # Where the project is, and where it was when it was recorded.
 _roots: list[Path] = []
+# The same for HOME.
+_homes: list[str] = []
 # The user's directories, innermost first, each with the name that it has on every machine.
 _user_directories: list[tuple[str, str]] = []
 _DIRECTORY_VARIABLES = {
@@ -57,6 +60,7 @@ def install(root: Path) -> None:
         for source, directory in directories(root).items()
     }
     _roots[:] = root, Path(recorded[PROJECT_DIRECTORY])
+    _homes[:] = os.path.expanduser("~"), recorded[HOME_DIRECTORY]
     if _roots[1] != root:
         from otel_agent_replay._agent.hooks.reads import moved_project
 
@@ -88,6 +92,14 @@ def portable(path: str) -> str:
         if f"{name}/".startswith(f"{directory}/"):
             return short_name + name.removeprefix(directory)
     return name
+
+
+def with_todays_home(text: str) -> str:
+    """Move the paths in a recorded text from the recorded HOME to this machine's."""
+    today, recorded = _homes
+    if today == recorded or not recorded.strip(os.sep):
+        return text
+    return re.sub(rf"(?<![\w./-]){re.escape(recorded)}(?![\w.-])", lambda _: today, text)
 
 
 def _hook_facts(module: ModuleType) -> None:

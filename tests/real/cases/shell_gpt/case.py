@@ -4,7 +4,7 @@ COMMAND = "sgpt --chat shopping 'Add this to notes.txt'"
 STDIN = "milk\n"
 EDIT = ("notes.txt", "list.txt")
 ENV = {"API_BASE_URL": "{url}/v1", "CACHE_PATH": "{home}/sgpt/cache", "CHAT_CACHE_PATH": "{home}/sgpt/chat_cache"}
-SETTINGS = "~/.config/shell_gpt/.sgptrc"
+SETTINGS = "~/.config/shell_gpt/functions/execute_shell.py"
 
 
 def prepare(machine):
