@@ -24,6 +24,10 @@ def header(headers: Iterable[Iterable[str]], name: str) -> str:
     return ""
 
 
+def is_one_json_document(content_type: str) -> bool:
+    return "json" in content_type and not _JSON_LINES_TYPE.search(content_type)
+
+
 def decompress(body: bytes, encoding: str) -> bytes:
     """Decompress as much of a possibly truncated body as can be read. Raise ValueError if none of it can."""
     if encoding.strip().lower() in ("", "identity"):

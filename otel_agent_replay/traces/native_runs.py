@@ -30,6 +30,7 @@ from otel_agent_replay.model.run import (
 from otel_agent_replay.model.scope import CHILD_PREFIX
 from otel_agent_replay.model.span import Span
 from otel_agent_replay.model.tree import CHILD_SOCKET, Tree
+from otel_agent_replay.providers import wire
 
 # Returns the spans of the trace with this id.
 SpansOf = Callable[[str], list[Span]]
@@ -323,7 +324,5 @@ def _takes_every_turn(step: Step) -> bool:
     if step.outcome == "cancelled":
         return True
     if isinstance(step.payload, Http):
-        return "json" not in step.payload.response_header("content-type").replace("ndjson", "").replace(
-            "stream+json", ""
-        )
+        return not wire.is_one_json_document(step.payload.response_header("content-type"))
     return bool(step.function.items)
