@@ -14,25 +14,38 @@ if TYPE_CHECKING:  # A recording agent loads this module, and does not need thos
 _READING_METHODS = ("GET", "HEAD", "OPTIONS")
 SQL_COMMENT = lazy_regex.pattern(r"(?s)--[^\n]*|/\*.*?\*/")
 # A keyword means nothing inside these.
-_SQL_COMMENT_OR_QUOTE = lazy_regex.pattern(rf"""{SQL_COMMENT.pattern}|'[^']*'|"[^"]*\"""")
+_SQL_COMMENT_OR_QUOTE = lazy_regex.pattern(rf"""{SQL_COMMENT.pattern}|'[^']*'|"[^"]*"|`[^`]*`""")
 # Any other statement is assumed to write.
 _SQL_READ = lazy_regex.pattern(
     r"(?i)[\s(]*($|(select|with|values|table|show|explain|describe|declare|fetch|move|close|set|reset|discard|deallocate"
-    r"|begin|start|commit|end|rollback|savepoint|release|pragma)\b)"
+    r"|begin|start|commit|end|rollback|savepoint|release|pragma|desc|use)\b)"
 )
 # A statement that starts like a read still writes if it has one of these, or is a bare `SELECT function(...)`.
 _SQL_WRITE_WITHIN = lazy_regex.pattern(
-    r"(?is)\b(into|update\s+\S+\s+set|delete\s+from|nextval|setval|pg_notify)\b|^\s*pragma\s+user_version\s*="
+    r"(?is)\b(into|(?<!for )(?<!key )update\s.*\bset|delete\s.*\bfrom|nextval|next\s+value|setval|pg_notify)\b"
+    r"|^\s*pragma\s+user_version\s*=|^\s*set\s+(@@)?(global|persist|persist_only|password|default|statement)\b"
+    r"|^\s*(start|reset)\s+(master|binary|replica|slave|persist)\b"
     r"|^\s*select\s+(?!pg_catalog\.|current_|(now|version|count|exists|cast|coalesce|last_insert_rowid|changes)\b)"
     r"[\w.]+\s*\((?!.*\bfrom\b)"
 )
 _SQL_SETTING = lazy_regex.pattern(
     r"(?i)\s*(?:$|pragma\s+(?:journal_mode|foreign_keys|synchronous|busy_timeout|cache_size|temp_store|mmap_size)\b"
     r"|set\s+(?:session\s+)?(?:search_path|time\s*zone|\w+_timeout|application_name|client_encoding)\b"
+    r"|set\s+(?:session\s+)?(?:names|sql_mode|time_zone)\b"
     r"|create\s+(?:\w+\s+){1,2}if\s+not\s+exists\b)"
 )
+# Its answer depends on where a named cursor stands.
+_SQL_MOVES_CURSOR = lazy_regex.pattern(r"(?i)\s*(fetch|move)\s")
 _SQL_CREATE_INDEX = lazy_regex.pattern(r"(?i)\s*create\s+(?:unique\s+)?index\b[^;]*;?\s*\Z")
-# For a database without SQL. Any other operation is assumed to write.
+# Any other of MongoDB's commands is assumed to write. So is a pipeline with one of these stages.
+_MONGO_READS = frozenset(
+    """
+    aggregate buildinfo collstats connect count dbstats distinct explain find getmore hello ismaster listcollections
+    listdatabases listindexes lookup ping serverstatus
+    """.split()
+)
+_MONGO_WRITING_STAGES = ("$merge", "$out")
+# For another database without SQL. Any other operation is assumed to write.
 _READING_OPERATION = lazy_regex.pattern(
     r"(?i)(?!z?rem|zrangestore|h?get(del|set|ex)|setrange|lrem)"
     r"(connect|commit|rollback|begin|close|ping|auth|hello|client|select|info|h?exists|ttl|pttl|type|keys|watch"
@@ -66,7 +79,8 @@ def kind_of(step: Step, tool_names: Collection[str] = ()) -> str | None:
 def is_cacheable(kind: str, name: str, call_input: Any, body: bytes) -> bool:
     """Return whether a call is a read, so that its answer may stand in for a later equal call of its process."""
     if kind == "db":
-        return isinstance(call_input, dict) and not _query_writes(name, call_input)
+        is_read = isinstance(call_input, dict) and not _query_writes(name, call_input)
+        return is_read and not _SQL_MOVES_CURSOR.match(call_input.get("sql") or "")
     if kind == "model":
         return "embed" in call_input["url"].partition("?")[0].lower()
     if kind != "http":
@@ -88,11 +102,19 @@ def is_transaction_control(kind: str, name: str) -> bool:
 
 
 def _query_writes(name: str, query: dict[str, Any]) -> bool:
-    return _sql_writes(query["sql"]) if query.get("sql") else not _READING_OPERATION.match(name)
+    if sql := query.get("sql"):
+        return _sql_writes(sql)
+    if query.get("driver") != "pymongo":
+        return not _READING_OPERATION.match(name)
+    command = query.get("command")
+    stages = str(command.get("pipeline")) if isinstance(command, dict) else ""
+    is_read = name.partition(" ")[0].lower() in _MONGO_READS
+    return not is_read or any(repr(stage) in stages for stage in _MONGO_WRITING_STAGES)
 
 
 @lru_cache(maxsize=256)
 def _sql_writes(sql: str) -> bool:
+    sql = sql.replace("/*!", "").replace("/*M!", "")  # MySQL executes such a comment.
     bare_sql = _SQL_COMMENT_OR_QUOTE.sub(lambda match: " " if match[0][0] in "-/" else "_", sql)
     return any(not _SQL_READ.match(part) or _SQL_WRITE_WITHIN.search(part) for part in bare_sql.split(";"))
 

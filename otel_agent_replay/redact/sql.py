@@ -12,7 +12,7 @@ from otel_agent_replay.redact.credentials import Replace
 _STRING = r"'(?:[^']++|'')*+'"
 _TOKEN = lazy_regex.pattern(
     rf"(?P<skipped>--[^\n]*+|/\*(?:.*?\*/|.*)|::\w++|%%)|(?P<literal>{_STRING})"
-    r"""|(?P<parameter>[?$]\d++|\?|%(?:\(\w++\))?[sbt]|[:@$]\w++)|(?P<word>\w++|"[^"]*+"|`[^`]*+`)|[(),;=]""",
+    r"""|(?P<parameter>[?$]\d++|\?|%(?:\(\w++\))?[sbt]|[:@$]\w++)|(?P<word>\w++|"[^"]*+"|`[^`]*+`)|[][(),;=]""",
     re.DOTALL,
 )
 # Each ends the value that a column is given or compared with.
@@ -58,6 +58,15 @@ def postgres_columns_query(schema: str, table: str) -> str:
     )
 
 
+def mysql_columns_query(schema: str, table: str) -> str:
+    """Like `postgres_columns_query`, for MySQL."""
+    database = f"'{schema}'" if schema else "DATABASE()"
+    return (
+        f"SELECT column_name FROM information_schema.columns WHERE table_schema = {database} "
+        f"AND table_name = '{table}' ORDER BY ordinal_position"
+    )
+
+
 def _values_with_columns(statement: str) -> Iterator[tuple[str, re.Match[str]]]:
     """Yield each literal and parameter with its column's name, which is empty if it has none."""
     inserted: list[str] = []
@@ -73,6 +82,9 @@ def _values_with_columns(statement: str) -> Iterator[tuple[str, re.Match[str]]]:
             else:
                 yield column, token
             column = ""
+        elif word in ("[", "]"):  # The commas of an array do not separate columns. Elsewhere, these quote a name.
+            depth += (1 if word == "[" else -1) * (clause == "values")
+            continue
         elif word in ("(", ")"):
             depth += 1 if word == "(" else -1
             position = 0 if depth == 0 else position

@@ -16,7 +16,7 @@ from otel_agent_replay.runner import isolation
 from otel_agent_replay.spool import reader
 
 # Clients without a hook that are written in Python, so that the guard sees them connect.
-_OTHER_CLIENTS = ("aiokafka", "cassandra", "kafka", "paho", "pika", "pymongo", "pymysql", "websocket", "websockets")
+_OTHER_CLIENTS = ("aiokafka", "asyncmy", "cassandra", "kafka", "paho", "pg8000", "pika", "websocket", "websockets")
 # These reach the network only when they are given a URL.
 _MOSTLY_LOCAL = {"polars", "pyarrow"}
 _PROBE_CODE = """

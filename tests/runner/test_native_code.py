@@ -26,8 +26,8 @@ UNKNOWN_CLIENT = """
     libc = ctypes.CDLL(None)
     libc.connect(libc.socket(2, 1, 0), struct.pack("=H", 2) + struct.pack("!H4B8x", {port}, 127, 0, 0, 1), 16)
 """
-# Stands for psycopg2, which like it connects without importing `socket`.
-PSYCOPG2 = UNKNOWN_CLIENT.replace("    libc.connect", "    def connect():\n        libc.connect")
+# Stands for pyodbc, which like it connects without importing `socket`.
+PYODBC = UNKNOWN_CLIENT.replace("    libc.connect", "    def connect():\n        libc.connect")
 
 
 @pytest.fixture
@@ -224,36 +224,36 @@ def test_the_guard_refuses_known_writers_and_lets_them_work_in_memory(project):
 @pytest.mark.parametrize(
     ("code", "command"),
     [
-        ("import psycopg2; psycopg2.connect()", ("otr", "run", "--", "python")),
+        ("import pyodbc; pyodbc.connect()", ("otr", "run", "--", "python")),
         ("import otel_agent_replay as otr, shop; otr.instrument(); shop.connect()", ("python",)),
     ],
     ids=["before socket is imported", "imported before the hooks"],
 )
 def test_a_native_client_is_noted_and_refused_in_any_import_order(project, server, code, command):
-    project.write("psycopg2.py", PSYCOPG2.format(port=server.getsockname()[1]))
-    project.write("shop.py", "from psycopg2 import connect")
+    project.write("pyodbc.py", PYODBC.format(port=server.getsockname()[1]))
+    project.write("shop.py", "from pyodbc import connect")
     project.write("agent.py", code)
     project.run(*command, "agent.py")
     assert has_connection(server)
 
     replayed = project.replay("--isolation", "guard", status=3)
 
-    assert "psycopg2" in replayed.report["divergences"][0]["reason"]
+    assert "pyodbc" in replayed.report["divergences"][0]["reason"]
     assert not has_connection(server)
 
 
 def test_the_guard_refuses_a_native_client_in_a_log_handler(project, server):
-    project.write("lib/site-packages/psycopg2.py", PSYCOPG2.format(port=server.getsockname()[1]))
+    project.write("lib/site-packages/pyodbc.py", PYODBC.format(port=server.getsockname()[1]))
     project.write(
         "lib/site-packages/log_table.py",
         """
-        import contextlib, logging.handlers, psycopg2
+        import contextlib, logging.handlers, pyodbc
 
         class Handler(logging.handlers.BufferingHandler):
             def flush(self):
                 while self.buffer and self.buffer.pop():
                     with contextlib.suppress(OSError):
-                        psycopg2.connect()
+                        pyodbc.connect()
         """,
     )
     project.agent("""
@@ -265,5 +265,5 @@ def test_the_guard_refuses_a_native_client_in_a_log_handler(project, server):
     project.record()
     assert has_connection(server)
 
-    assert project.replay("--isolation", "guard").report["blocked"] == [{"kind": "network", "target": "psycopg2"}]
+    assert project.replay("--isolation", "guard").report["blocked"] == [{"kind": "network", "target": "pyodbc"}]
     assert not has_connection(server)

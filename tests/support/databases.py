@@ -1,4 +1,4 @@
-"""Real PostgreSQL and Redis servers, each on a free loopback port and in a folder of its own."""
+"""Real database servers, each on a free loopback port and in a folder of its own."""
 
 import glob
 import os
@@ -7,6 +7,8 @@ import signal
 import socket
 import subprocess
 import tempfile
+import threading
+import time
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
@@ -24,8 +26,8 @@ def _free_port():
 class Server:
     """`with server.running():` may be repeated. The data stays."""
 
-    def __init__(self, command, port, url, ready, **options):
-        self.port, self.url = port, url
+    def __init__(self, command, port, url, ready, stop=signal.SIGINT, **options):
+        self.port, self.url, self._stop = port, url, stop
         self._command, self._ready, self._options = [str(word) for word in command], ready, options
 
     @contextmanager
@@ -37,10 +39,27 @@ class Server:
                 while not log or self._ready not in log[-1].lower():
                     log.append(process.stdout.readline())
                     assert log[-1], "the server did not start:\n" + "".join(log)
+                threading.Thread(target=process.stdout.read, daemon=True).start()  # A full pipe would block it.
                 yield self
             finally:
-                process.send_signal(signal.SIGINT)
-                process.communicate()
+                process.send_signal(self._stop)
+                process.wait()
+
+
+class LastingServer:
+    """A server that is slow to start, and so stays up during replays. `connections()` counts its clients so far."""
+
+    def __init__(self, url, connections):
+        self.url, self._connections = url, connections
+
+    def running(self):
+        return nullcontext()
+
+    @contextmanager
+    def unreached(self):
+        before = self._connections()
+        yield
+        assert self._connections() == before, "the replay reached the server"
 
 
 @contextmanager
@@ -61,6 +80,62 @@ def postgres():
         command = [server, "-D", "data", "-h", "127.0.0.1", "-p", port, *(f"--{setting}" for setting in settings)]
         url = f"postgresql://shop:{PASSWORD}@127.0.0.1:{port}/postgres"
         yield Server(command, port, url, "ready to accept connections", **options)
+
+
+@contextmanager
+def mariadb(folder):
+    import pymysql
+
+    path = os.pathsep.join([os.environ["PATH"], "/usr/sbin"])
+    install, server = (need(program, "the MySQL tests", path) for program in ("mariadb-install-db", "mariadbd"))
+    port = _free_port()
+    settings = [
+        "--no-defaults",
+        f"--datadir={folder}/data",
+        "--innodb-log-file-size=4M",
+        "--innodb-flush-method=nosync",
+    ]
+    settings += ["--user=root"] * (os.geteuid() == 0)
+    subprocess.run([install, *settings, "--skip-test-db", "--skip-name-resolve"], check=True, capture_output=True)
+    (folder / "init.sql").write_text(
+        f"create database shop character set utf8mb4;\ngrant all on *.* to shop@'%' identified by '{PASSWORD}';\n"
+    )
+    settings += ["--bind-address=127.0.0.1", f"--port={port}", "--socket=socket", f"--init-file={folder}/init.sql"]
+    url = f"mysql://shop:{PASSWORD}@127.0.0.1:{port}/shop"
+    with (
+        Server(
+            [server, *settings, "--skip-name-resolve"], port, url, "ready for connections", signal.SIGKILL
+        ).running(),
+        pymysql.connect(host="127.0.0.1", port=port, user="shop", password=PASSWORD) as connection,
+    ):
+
+        def connections():
+            with connection.cursor() as cursor:
+                cursor.execute("show global status like 'Connections'")
+                return cursor.fetchone()
+
+        yield LastingServer(url, connections)
+
+
+@contextmanager
+def mongodb(folder):
+    """A replica set of one, since transactions need one."""
+    import pymongo
+
+    port = _free_port()
+    command = [need("mongod", "the MongoDB tests"), "--dbpath", folder, "--bind_ip", "127.0.0.1", "--port", port]
+    command += ["--replSet", "shop", "--nounixsocket", "--wiredTigerCacheSizeGB", "0.25"]
+    command += ["--setParameter", "enableTestCommands=1", "--setParameter", "diagnosticDataCollectionEnabled=false"]
+    url = f"mongodb://shop:{PASSWORD}@127.0.0.1:{port}/?replicaSet=shop"
+    with (
+        Server(command, port, url, "waiting for connections", signal.SIGKILL).running(),
+        pymongo.MongoClient("127.0.0.1", port, directConnection=True) as client,
+    ):
+        client.admin.command("replSetInitiate", {"_id": "shop", "members": [{"_id": 0, "host": f"127.0.0.1:{port}"}]})
+        while not client.admin.command("hello")["isWritablePrimary"]:
+            time.sleep(0.05)
+        client.admin.command("createUser", "shop", pwd=PASSWORD, roles=["root"])
+        yield LastingServer(url, lambda: client.admin.command("serverStatus")["connections"]["totalCreated"])
 
 
 def redis(folder):
@@ -88,7 +163,8 @@ def faithful(project, *flags, server=None, replay=()):
     assert not holds_password(project.store)
     remove_sqlite_files(project)
     project.env.pop("DATABASE_URL", None)
-    replayed = project.replay(*replay)
+    with server.unreached() if isinstance(server, LastingServer) else nullcontext():
+        replayed = project.replay(*replay)
     assert (replayed.stdout, replayed.report["verdict"]) == (recorded.stdout, "identical")
     return replayed
 
@@ -96,3 +172,11 @@ def faithful(project, *flags, server=None, replay=()):
 def remove_sqlite_files(project):
     for path in project.folder.glob("*.db*"):
         path.unlink()
+
+
+def assert_each_edit_diverges(project, edits):
+    """Under the guard alone, so that only the hooks keep the replay from the server."""
+    for old, new in edits:
+        project.edit("agent.py", old, new)
+        assert project.replay("--isolation", "guard", status=1).report["verdict"] == "diverged", new
+        project.edit("agent.py", new, old)

@@ -85,9 +85,6 @@ CLIENTS: Table = {
     "oracledb": {"connect create_pool": always},
     "polars": {"scan_csv scan_ipc scan_ndjson scan_parquet scan_delta read_parquet read_ndjson": _has_url_source},
     "primp": {_REQUESTS: always, methods("Client AsyncClient", _REQUESTS): always},
-    "psycopg2": {"connect": always},
-    # Making a cursor reveals a connection that was opened before `otr.instrument()`.
-    "psycopg2.extensions": {"connection.cursor": always},
     "pyarrow._flight": {"connect FlightClient": always},
     "pyarrow._fs": {methods("FileSystem", f"{_ARROW_READS} {ARROW_CHANGES}"): _is_remote_file_system},
     "pycurl": {"Curl.perform Curl.perform_rb Curl.perform_rs CurlMulti.add_handle": always},

@@ -30,6 +30,8 @@ _MAX_INTEGER_BITS = 4096
 # Classes whose `str` is all that their constructor needs.
 AS_TEXT = {
     "asyncpg.pgproto.pgproto:UUID",
+    "bson.decimal128:Decimal128",
+    "bson.objectid:ObjectId",
     "decimal:Decimal",
     "fractions:Fraction",
     "ipaddress:IPv4Address",
@@ -44,6 +46,10 @@ AS_TEXT = {
     "pydantic.networks:HttpUrl",
     "uuid:UUID",
 }
+# Modules of a library whose classes are plain values.
+_VALUE_MODULES = frozenset(
+    "bson.datetime_ms bson.dbref bson.max_key bson.min_key bson.regex bson.timestamp pymongo.results".split()
+)
 # What an exception holds outside its `args` and its `__dict__`.
 _ERROR_FIELDS = {
     OSError: ("errno", "strerror", "filename", "filename2"),
@@ -161,6 +167,8 @@ def _is_record_class(cls: type) -> bool:
         return True
     if cls in (types.SimpleNamespace, collections.OrderedDict, collections.Counter):
         return True
+    if cls.__module__ in _VALUE_MODULES:
+        return True
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
         return True
     real_bases = (base for base in cls.__mro__ if base.__module__ not in ("abc", "typing", "collections.abc"))
@@ -235,4 +243,6 @@ def _encode_error(error: BaseException, ancestor_ids: list[int]) -> dict[str, An
 def _is_rebuilt_natively(value: Any) -> bool:
     """Return whether its class has a native constructor with hidden state, as pydantic's ValidationError does."""
     native = (base for base in type(value).__mro__ if isinstance(vars(base).get("__new__"), types.BuiltinFunctionType))
-    return next(native).__module__.partition(".")[0] not in sys.stdlib_module_names
+    package = next(native).__module__.partition(".")[0]
+    # psycopg2's hook copies an error's state to its fields.
+    return package not in sys.stdlib_module_names and package != "psycopg2"

@@ -13,7 +13,7 @@ from psycopg._preparing import PrepareManager
 from psycopg.adapt import PyFormat, Transformer
 from psycopg.conninfo import conninfo_to_dict
 
-from otel_agent_replay._agent.hooks.databases import libpq, statements
+from otel_agent_replay._agent.hooks.databases import libpq, postgres, statements
 from otel_agent_replay._agent.hooks.databases.session import RoundTrip, Session, State
 from otel_agent_replay._agent.hooks.patching import patch
 from otel_agent_replay.model import scope as scopes
@@ -24,7 +24,6 @@ from otel_agent_replay.redact.sql import learn_table, postgres_columns_query, un
 Operation = Generator[Any, Any, Any]
 
 _DRIVER = "psycopg"
-_TRANSACTION = {pq.TransactionStatus.IDLE: "idle", pq.TransactionStatus.INTRANS: "open"}
 _CURSOR_OPTIONS = ("autocommit", "prepare_threshold", "context", "row_factory", "cursor_factory")
 
 
@@ -50,7 +49,7 @@ class _Session(_BaseSession):
         self._first_settings = self._settings()
 
     def _settings(self) -> dict[str, str]:
-        return libpq.settings(self._pgconn, libpq.CHANGING_SETTINGS) if self._is_open() else {}
+        return libpq.settings(self._pgconn, postgres.CHANGING_SETTINGS) if self._is_open() else {}
 
     def _is_open(self) -> bool:
         return bool(self._pgconn.status == pq.ConnStatus.OK)
@@ -61,9 +60,7 @@ class _Session(_BaseSession):
     def state(self) -> State:
         if not self._is_open():
             return {"transaction": "lost"}
-        changed = dict(self._settings().items() - self._first_settings.items())
-        transaction = _TRANSACTION.get(self._pgconn.transaction_status, "failed")
-        return {"transaction": transaction} | ({"settings": changed} if changed else {})
+        return postgres.state(self._pgconn.transaction_status, self._settings(), self._first_settings)
 
     def apply_state(self, state: State) -> None:
         if state.get("transaction") == "lost":
@@ -76,7 +73,7 @@ class _Session(_BaseSession):
         transaction = "failed" if self.in_transaction() or self.begins_transaction else "idle"
         self.apply_state(self.state() | {"transaction": transaction})
 
-    def result(self, recorded: libpq.Result) -> Any:
+    def result(self, recorded: postgres.Result) -> Any:
         assert self.stand_in is not None
         return self.stand_in.result(self._pgconn, recorded)
 
@@ -142,7 +139,7 @@ def _statement_trip(cursor: Any, describe: Callable[[], Call]) -> RoundTrip:
     """Return the round trip of a statement whose results are left in the cursor."""
 
     def serialize(_: object) -> State:
-        results = [libpq.serialize(result) for result in cursor._results]
+        results = [postgres.serialize(result) for result in cursor._results]
         if len(results) == 1:
             return results[0]
         return {"results": results} if results else {"rowcount": cursor.rowcount, "last_status": cursor.statusmessage}
@@ -228,7 +225,7 @@ def _hook_waits() -> None:
 def _hook_statements() -> None:
     @patch(psycopg.BaseConnection, "_exec_command")
     def command(original: Any, self: Any, command: Any, *args: Any, **kwargs: Any) -> Operation:
-        trip = RoundTrip(lambda: _describe(self, command), libpq.serialize, _session(self).result)
+        trip = RoundTrip(lambda: _describe(self, command), postgres.serialize, _session(self).result)
         return _as_step(self, trip, original(self, command, *args, **kwargs))
 
     @patch(PrepareManager, "maintain_gen")
@@ -309,11 +306,9 @@ class _Connector:
 
     def _address(self) -> State | None:
         try:
-            settings = conninfo_to_dict(self._conninfo) | self._options
+            return postgres.address(conninfo_to_dict(self._conninfo) | self._options)
         except psycopg.Error:  # `connect` raises the same error.
             return None
-        address = {"database": settings.get("dbname")} | {name: settings.get(name) for name in ("host", "port", "user")}
-        return {name: str(value) for name, value in address.items() if value}
 
     def _describe(self) -> Call | None:
         address = self._address()
@@ -328,7 +323,8 @@ class _Connector:
 def _serialize_connection(connection: Any) -> State:
     info = connection.info
     address = {"host": info.host, "dbname": info.dbname, "user": info.user}
-    return {"address": address, "settings": libpq.settings(connection.pgconn, libpq.SETTINGS), "pid": info.backend_pid}
+    settings = libpq.settings(connection.pgconn, postgres.SETTINGS)
+    return {"address": address, "settings": settings, "pid": info.backend_pid}
 
 
 def _hook_connecting() -> None:

@@ -22,6 +22,11 @@ State = dict[str, Any]
 _STATE_OF_ERROR = "connection_state"
 
 
+def is_replaying() -> bool:
+    """Return whether no connection is real, for what a driver does outside any round trip."""
+    return boundary.active().recorded_servers() is not None
+
+
 @dataclass(slots=True)
 class RoundTrip:
     """How to describe a request to a database, and how to convert its result to plain data and back."""

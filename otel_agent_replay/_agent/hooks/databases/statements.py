@@ -17,29 +17,43 @@ from otel_agent_replay.model.call import Call
 from otel_agent_replay.model.effects import SQL_COMMENT
 from otel_agent_replay.redact import secrets, sql
 
-# Savepoints, cursors and portals that asyncpg and SQLAlchemy name by a count or an address.
+# Savepoints, cursors and portals that asyncpg, SQLAlchemy and Django name by a count, a thread or an address.
 _GENERATED_NAME = re.compile(
     r"(?<=__asyncpg_savepoint_)[0-9a-f]+|(?<=__asyncpg_portal_)[0-9a-f]+"
     r'|(?<="c_)[0-9a-f]{8,}_[0-9a-f]+(?=")'
+    r'|(?<=SAVEPOINT ["`]s)\d+_x\d+|(?<="_django_curs_)\w+'
 )
 _TABLE = re.compile(
     r"(?i)\b(?:from|into|update|table|index|view)\s+(?:(?:if|not|exists|only|or|replace|ignore)\s+)*([\w.\"`\[\]]+)"
 )
 # Each driver records results in its own form, so the driver is part of a call's input.
-_SYSTEMS = {"sqlite3": "sqlite", "psycopg": "postgresql", "asyncpg": "postgresql"}
+_SYSTEMS = {
+    "aiomysql": "mysql",
+    "asyncpg": "postgresql",
+    "psycopg": "postgresql",
+    "psycopg2": "postgresql",
+    "pymongo": "mongodb",
+    "pymysql": "mysql",
+    "sqlite3": "sqlite",
+}
 _MAX_SCAN_LENGTH = 4000
 # Drivers, ORMs and wrappers, which run statements for their callers.
 _INTERMEDIARIES = tuple(
     """
-    aiosqlite anyio asgiref asyncpg databases dataset ddtrace django flask_sqlalchemy pandas peewee playhouse polars
-    pony psycopg psycopg_pool records redis sentry_sdk sqlalchemy sqlite_utils sqlmodel tortoise wrapt
+    aiomysql aiosqlite anyio asgiref asyncpg beanie databases dataset dbutils ddtrace django flask_pymongo
+    flask_sqlalchemy gridfs mongoengine motor odmantic pandas peewee playhouse polars pony psycopg psycopg2
+    psycopg_pool pymongo pymysql records redis sentry_sdk sqlalchemy sqlite_utils sqlmodel tortoise wrapt
     """.split()
 )
 
 _POOL_METHODS = ("_connect", "_check_connection", "check_connection", "_reset_connection")
+_DJANGO_METHODS = ("connect", "is_usable", "mysql_server_data")
 # By module, then by class. The program's own callbacks, such as a pool's `init`, run within these.
 _SETUP_METHODS: dict[str, dict[str, tuple[str, ...]]] = {
     "asyncpg.pool": {"Pool": ("_get_new_connection",), "PoolConnectionHolder": ("release",)},
+    "django.db.backends.mysql.base": {"DatabaseWrapper": _DJANGO_METHODS},
+    "django.db.backends.mysql.features": {"DatabaseFeatures": ("_mysql_storage_engine", "has_zoneinfo_database")},
+    "django.db.backends.postgresql.base": {"DatabaseWrapper": _DJANGO_METHODS},
     "psycopg_pool": dict.fromkeys(
         ("ConnectionPool", "AsyncConnectionPool", "NullConnectionPool", "AsyncNullConnectionPool"), _POOL_METHODS
     ),
@@ -139,8 +153,11 @@ def install_setup_marker(module: ModuleType) -> None:
     """
     for class_name, names in _SETUP_METHODS[module.__name__].items():
         cls = getattr(module, class_name)
-        for name in vars(cls).keys() & set(names):
-            is_static = isinstance(vars(cls)[name], staticmethod)
-            patch(cls, name)(_mark_async if inspect.iscoroutinefunction(getattr(cls, name)) else _mark)
-            if is_static:
+        for name in names:
+            member = inspect.getattr_static(cls, name, None)
+            if hasattr(member, "func"):  # A cached property.
+                patch(member, "func")(_mark)
+            elif member is not None:
+                patch(cls, name)(_mark_async if inspect.iscoroutinefunction(getattr(cls, name)) else _mark)
+            if isinstance(member, staticmethod):
                 setattr(cls, name, staticmethod(vars(cls)[name]))

@@ -1,4 +1,4 @@
-"""Random values: `random`, NumPy's seeds, temporary names and UUIDs. The bytes of `os.urandom` are never recorded."""
+"""Random values: `random`, NumPy's seeds, temporary names, UUIDs and ObjectIds. `os.urandom` is never recorded."""
 
 import os
 from functools import partial
@@ -91,6 +91,27 @@ def install_tempfile(tempfile: ModuleType) -> None:
 
     # It probes for a writable directory once per process, and not in every run.
     patch(tempfile, "_get_default_tempdir")(call_muted)
+
+
+def install_object_ids(objectid: ModuleType) -> None:
+    """Record each id that BSON generates. They are not capped as a library's reads are, since each document has one."""
+    initialize = objectid.ObjectId.__init__
+
+    def generate() -> str:
+        call_muted(initialize, fresh := object.__new__(objectid.ObjectId))
+        return str(fresh)
+
+    # Not `patch`, since this runs for every id that is decoded.
+    def __init__(self: Any, oid: Any = None) -> None:
+        if oid is None and scopes.current() is not None:
+            code, frame = callers.caller()
+            if code is callers.Code.OWN:
+                oid = read_value("ObjectId", generate)
+            else:
+                oid = read_at(callers.site_of(frame), "ObjectId", generate, incidental=True)
+        initialize(self, oid)
+
+    objectid.ObjectId.__init__ = __init__
 
 
 def _forward(*args: Any, _otr: Any, **kwargs: Any) -> Any:
