@@ -11,6 +11,10 @@ attributes:
           value: step
           stability: development
           brief: One recorded call.
+        - id: snapshot
+          value: snapshot
+          stability: development
+          brief: Stands for the entry span of a run that is still open, such as a WebSocket connection.
         - id: prologue
           value: prologue
           stability: development
@@ -108,7 +112,7 @@ attributes:
     type: string
     stability: development
     brief: >-
-      JSON. How the run starts: its kind (command, function or request), and for a command its arguments, its
+      JSON. How the run starts: its kind (command, function, request or job), and for a command its arguments, its
       directory relative to the project root, its named tools and its hash seed. A function's or a request's entry span links to
       its prologue, which has the command.
     examples: ['{"kind":"command","command":["python","agent.py"],"folder":"."}']
@@ -119,6 +123,13 @@ attributes:
       JSON. The environment variables that the command's processes had read by the end of the run, null where unset, with
       placeholders for credentials.
     examples: ['{"REGION":"eu-west","OPENAI_API_KEY":"otr-redacted-OPENAI_API_KEY-mrqtbggsksmdpmmhpnqmpq"}']
+  - key: agent_replay.run.waits
+    type: string
+    stability: development
+    brief: >-
+      JSON. On a snapshot, the steps that are waiting for a WebSocket's next message: each one's index, span id,
+      parent span id and task.
+    examples: ['[[7,"00f067aa0ba902b7","53995c3f42cd8ad8",""]]']
   - key: agent_replay.run.earlier_setup
     type: string
     stability: development

@@ -211,6 +211,9 @@ class Boundary(ABC):
     def instrument_called(self) -> None:  # noqa: B027
         """Report that the program called `instrument()` with the hooks already installed. No-op when recording."""
 
+    def worker_starting(self) -> None:  # noqa: B027
+        """Called before a job queue's worker connects to its broker. No-op when recording."""
+
     def before_exec(self) -> None:
         """Called before another program takes this process over."""
         self.before_exit(None)

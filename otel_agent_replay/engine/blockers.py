@@ -67,7 +67,7 @@ def treatment(run: Run, step: Step) -> Treatment:
 
 
 def _lacks_answer(step: Step) -> bool:
-    return step.fidelity == "missing" or step.outcome == "uncertain"
+    return step.fidelity == "missing" or (step.outcome == "uncertain" and not step.awaits_message)
 
 
 def _transcript_blockers(run: Run) -> list[Incomplete]:

@@ -22,7 +22,7 @@ from otel_agent_replay.store.reader import StoreReader, parse_trace_prefix
 _PROLOGUES = """
     SELECT DISTINCT trace_id, linked FROM (
         SELECT trace_id, unnest(json_extract_string(links, '$[*].trace_id')) AS linked
-        FROM stored.spans WHERE role = 'entry' AND links <> '[]'
+        FROM stored.spans WHERE role IN ('entry', 'snapshot') AND links <> '[]'
     ) WHERE linked <> trace_id AND linked IN (SELECT trace_id FROM stored.spans WHERE role = 'prologue')
 """
 # Traces that are stored only as history, each with a trace that links to it.

@@ -14,6 +14,7 @@ CORRELATION = "agent_replay.correlation"
 FORMAT = "agent_replay.format"
 ENTRY = "agent_replay.run.entry"
 ENVIRONMENT = "agent_replay.run.environment"
+WAITS = "agent_replay.run.waits"
 EARLIER_SETUP = "agent_replay.run.earlier_setup"
 EARLIER_RUNS = "agent_replay.run.earlier_runs"
 STEP_COUNT = "agent_replay.run.step_count"
@@ -56,3 +57,6 @@ RECONCILIATION = "agent_replay.reconciliation"
 
 # Format 2 added the notes of code fingerprints, file changes and call details.
 FORMAT_VERSION = 2
+
+# A standard attribute. On a model call that is in no run, it names the function that `--entry` would make one.
+ENTRY_CANDIDATE = "code.function.name"

@@ -34,7 +34,12 @@ class Call:
     # It only waits for input. Timing decides whether a daemon thread makes one more before the program ends.
     listens: bool = False
     # Outside any run, this call starts one.
-    entry: Literal["function", "request"] | None = None
+    entry: Literal["function", "request", "job"] | None = None
+    # As `Entry.is_hosted` and `Entry.modules`, but with absolute paths.
+    is_hosted: bool = False
+    modules: dict[str, str] | None = None
+    # As `RunHandle.hosts_runs`.
+    hosts_runs: bool = False
     # The caller's (trace id, span id), for a request that came with a `traceparent`.
     remote_parent: tuple[str, str] | None = None
     # Why this call cannot be recorded in full, if it cannot.

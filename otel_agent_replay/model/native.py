@@ -6,17 +6,18 @@ A reader raises `LookupError`, `TypeError` or `ValueError` if a span is damaged.
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, cast
 
 from otel_agent_replay.model import attributes as names
 from otel_agent_replay.model.records import payload_parts, split_body
-from otel_agent_replay.model.run import HTTP_KINDS, RUN, Kind, Step, make_payload
+from otel_agent_replay.model.run import HTTP_KINDS, RECEIVE, RUN, Function, Kind, Step, make_payload
 from otel_agent_replay.model.span import Link, Span
 
 # An `entry` is the root of a run. A `process` is a command that only hosted runs. A `history` span
-# is a read, or the root of a request, that is stored only because a later run may depend on it.
-Role = Literal["entry", "step", "prologue", "notes", "process", "history"]
+# is a read, or the root of a request, that is stored only because a later run may depend on it. A `snapshot`
+# stands for the root of a run that is still open.
+Role = Literal["entry", "snapshot", "step", "prologue", "notes", "process", "history"]
 
 # The attributes that hold JSON content, by the name of the part.
 _JSON_PARTS = {
@@ -78,6 +79,15 @@ class RunInfo(NamedTuple):
     notes_count: int
     provenance: dict[str, Any]
     environment: dict[str, str | None]
+
+
+class Wait(NamedTuple):
+    """A step that is waiting for a WebSocket's next message, and so has no span yet."""
+
+    step: int
+    span_id: str
+    parent_span_id: str | None
+    task: str
 
 
 class SetupCall(NamedTuple):
@@ -214,6 +224,27 @@ def read_run_info(span: Span) -> RunInfo:
         provenance=_read_json(span, names.PROVENANCE),
         environment=_read_json(span, names.ENVIRONMENT),
     )
+
+
+def write_snapshot(span: Span, waits: list[Wait]) -> None:
+    """Make the entry span of a run that has not ended a snapshot."""
+    span.attributes |= {names.ROLE: "snapshot", names.WAITS: to_json(waits)}
+    span.attributes.pop("error.type", None)
+    span.status, span.status_message = "unset", ""
+
+
+def read_waits(snapshot: Span) -> list[Span]:
+    """Return the spans that a snapshot's waits would have if the process died now."""
+    spans = []
+    for wait in map(Wait._make, _read_json(snapshot, names.WAITS, [])):
+        step = Step(wait.step, "human", RECEIVE, Function({}), outcome="uncertain", unfinished="waiting")
+        step.task, step.trace_id, step.span_id = wait.task, snapshot.trace_id, wait.span_id
+        step.start_ns = snapshot.end_ns
+        envelope = Envelope(
+            "step", snapshot.attributes[names.RUN_ID], wait.parent_span_id, pid(snapshot), step.start_ns
+        )
+        spans.append(replace(write_step(step, envelope), origin=snapshot.origin))
+    return spans
 
 
 def write_earlier_setup(span: Span, calls: Sequence[Sequence[Any]]) -> None:

@@ -43,6 +43,7 @@ class NoteSource:
     READ_BY_IMPORT: Final = "read by import"  # A read. The site is a file that a module read while it was imported.
     PROGRAM_INPUTS: Final = "program inputs"  # A read. The value is a digest of the files that any command may use.
     CONSTANTS: Final = "constants"  # A read. The value lists keyed hashes of the id-like words in uncommitted code.
+    HOSTED_RUN: Final = "hosted run"  # The value is the trace id and id of the run that holds the owner's body.
     UNHOOKED: Final = "unhooked"  # The site names a client that reached the network through no hook.
 
 
@@ -142,7 +143,8 @@ class Begin(_Record):
     run: str  # The id of its run or command. For a run, its own id.
     trace: str  # Its trace id.
     parent: str | None  # The id of the enclosing step or run. For a run, the caller's span id, if there is one.
-    entry: Literal["function", "request"] | None  # Set if it begins a run.
+    entry: Literal["function", "request", "job"] | None  # Set if it begins a run.
+    start: NotRequired[dict[str, Any]]  # For a run, the fields of `Entry` that say how to make its call again.
     kind: Kind
     name: str
     task: str  # Its thread or task, named by the spawning site and a count. It starts with `@` in a child process.
@@ -178,6 +180,7 @@ class End(_Record):
     sent: NotRequired[SentRequest]  # What a fork sent to the model in place of the agent's request.
     correlation: NotRequired[dict[str, str]]  # For a run, its final correlation ids.
     history: NotRequired[HistoryLinks]  # For a run.
+    provisional: NotRequired[bool]  # The run has its result, and ends with a later record, after its tasks.
     missing: NotRequired[str]  # Why the answer could not be recorded whole.
     time: int
 

@@ -46,6 +46,15 @@ LIBRARY_FILE = "library file"
 # Among the digests of a source file: the run itself changed the file.
 CHANGED_BY_RUN = "changed by the run"
 
+# The source of a read that names the tasks that were running when a run ended, and says if it had waited for each.
+UNFINISHED_TASKS = "unfinished tasks"
+
+# The method of a request that opens a WebSocket.
+WEBSOCKET = "WEBSOCKET"
+# The names of a WebSocket's steps: a wait for a message, which is of the kind `human`, and a `state` that is sent.
+RECEIVE = "websocket receive"
+SEND = "websocket send"
+
 # The fingerprint of a tool that counts as changed whenever any of the project's source files has.
 WHOLE_PROJECT = "project"
 # The fingerprint of a tool that a fork skipped although it had changed. It matches no code.
@@ -202,6 +211,11 @@ class Step:
         return None if isinstance(self.payload, Http | Function) else self.payload
 
     @property
+    def awaits_message(self) -> bool:
+        """Whether this is the wait of a WebSocket that was still open when the recording ended."""
+        return self.outcome == "uncertain" and self.kind == "human" and self.name == RECEIVE
+
+    @property
     def is_chat(self) -> bool:
         return self.kind == "model" and not (self.name.startswith("embeddings") or self.name.endswith("/embeddings"))
 
@@ -248,9 +262,9 @@ class FileChange:
 
 @dataclass(slots=True)
 class Entry:
-    """How a run starts. Every entry has a command; a function or a request is reached through it."""
+    """How a run starts. Every entry has a command; a function, a request or a job is reached through it."""
 
-    kind: Literal["command", "function", "request"] = "command"
+    kind: Literal["command", "function", "request", "job"] = "command"
     name: str = ""
     input: TypedJson = None
     command: list[str] = field(default_factory=list)
@@ -267,6 +281,10 @@ class Entry:
     hash_seed: str | None = None
     # The recording began at the program's call of `instrument()`, and lacks what came before.
     begins_late: bool = False
+    # A server or a worker made the call, rather than the program's own flow.
+    is_hosted: bool = False
+    # The modules to import in order to make the call, each with its file if that is in the project.
+    modules: dict[str, str] = field(default_factory=dict)
     # The process held this run alone, so it is replayed from its start to its exit.
     whole_process: bool = True
     # For a process that hosted many runs: the clients whose calls no hook saw, before this run.

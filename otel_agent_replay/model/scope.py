@@ -16,7 +16,7 @@ _MAX_TASK_NAME_LENGTH = 100
 CHILD_PREFIX = "@"
 
 
-@dataclass(slots=True, eq=False, repr=False)
+@dataclass(slots=True, weakref_slot=True, eq=False, repr=False)
 class RunHandle:
     """The mutable state of a run in progress, shared by all its scopes."""
 
@@ -29,6 +29,10 @@ class RunHandle:
     ended: bool = False
     # A request is a run only once it has reached a model or a tool.
     is_agent_run: bool = True
+    # It lasts until the tasks that it has started have ended.
+    awaits_tasks: bool = False
+    # It is a job or a connection, in which each call of an entry function is also a run.
+    hosts_runs: bool = False
     # (step, path) of files that hold only what the agent's own code wrote, which a replay writes again.
     files_written: set[tuple[str, str]] = field(default_factory=set)
     # For a request, what the hooks know about the checks of its credentials.
@@ -49,6 +53,8 @@ class Scope:
     latest_step: str = ""
     # The number of tasks started from here, by call site.
     spawn_counts: dict[str, int] = field(default_factory=dict)
+    # The number of WebSocket messages that were sent or awaited here.
+    message_count: int = 0
     # The number of clock readings and random draws, by the library function that took them.
     library_reads: dict[str, int] = field(default_factory=dict)
     files_read: dict[str, tuple[int, int]] = field(default_factory=dict)

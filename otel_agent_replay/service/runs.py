@@ -1,7 +1,7 @@
 """One run, and what a front end can ask about it."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -16,8 +16,9 @@ from otel_agent_replay.providers import exchange
 from otel_agent_replay.service import preview, repository
 from otel_agent_replay.service.context import Context
 from otel_agent_replay.service.selection import RunId
-from otel_agent_replay.store.database import literal
+from otel_agent_replay.store.database import Row, literal
 
+_MAX_SAME_TRACE = 20
 _MIN_BAR_PERCENT = 1.2
 
 
@@ -45,8 +46,10 @@ class Outline:
 
 
 class RunView:
-    def __init__(self, context: Context, run: Run) -> None:
+    def __init__(self, context: Context, run: Run, same_trace: Sequence[Row] = ()) -> None:
         self.run = run
+        # The `name` and `span_id` of other runs in its trace, such as the request that queued this job.
+        self.same_trace = same_trace
         self._effect_tools = context.settings.effects
 
     @cached_property
@@ -144,9 +147,12 @@ class RunView:
 
 
 def show(context: Context, run_id: RunId) -> RunView:
-    run = repository.load(context, run_id)
+    reader = repository.open_store(context)
+    run = repository.read(reader, *reader.find_run(*run_id))
+    query = "SELECT name, span_id FROM runs WHERE trace_id = ? AND span_id <> ? ORDER BY started_at LIMIT ?"
+    same_trace = repository.fetch_rows(reader, query, [run.trace_id, run.span_id, _MAX_SAME_TRACE])
     context.audit("show", trace_ids=[run.trace_id])
-    return RunView(context, run)
+    return RunView(context, run, same_trace)
 
 
 def _build_outline(steps: dict[int, Step], run: dict[str, Any]) -> Outline:

@@ -13,6 +13,7 @@ import duckdb
 from otel_agent_replay.model import attributes
 from otel_agent_replay.model.errors import IncompleteError, OtrError
 from otel_agent_replay.model.span import Span
+from otel_agent_replay.model.text import one_line
 from otel_agent_replay.project import store_location
 from otel_agent_replay.store import backends, database, layout, rows
 from otel_agent_replay.store.database import Row, literal
@@ -170,6 +171,14 @@ class StoreReader:
 
     def explain_empty(self) -> str:
         """Return the message for a store that has no runs."""
+        candidate = f"stored.text_at(attributes, '{attributes.ENTRY_CANDIDATE}')"
+        if rows := self._fetch(
+            f"SELECT {candidate} AS name FROM stored.spans WHERE role = 'step' AND {candidate} <> '' LIMIT 1"
+        ):
+            return (
+                f"No run is in {self._name}: its model calls were made outside any request or job. "
+                f"Record again with `otr run --entry {one_line(rows[0]['name'])}`."
+            )
         if self._fetch("SELECT 1 FROM stored.spans LIMIT 1"):
             return (
                 f"No run is in {self._name}: it has spans, but no model call, tool or retrieval among them. "

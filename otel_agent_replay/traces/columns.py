@@ -20,7 +20,7 @@ from otel_agent_replay.traces.rebuild.keys import call_keys
 # Increase this when the same span would get different columns. The ledger then shows which files are stale.
 VERSION = 3
 
-_ROLES = ("entry", "step", "prologue", "process", "history")
+_ROLES = ("entry", "snapshot", "step", "prologue", "process", "history")
 _OUTCOMES: tuple[str, ...] = get_args(Outcome)
 _FIDELITIES: tuple[str, ...] = get_args(Fidelity)
 _OPERATIONS = {"tool": "execute_tool", "retrieval": "retrieval", "agent": "invoke_agent"}
@@ -72,7 +72,7 @@ def _native_columns(span: Span, role: str, run_span_id: str) -> DerivedColumns:
         role=role,
         run_span_id=run_span_id,
         is_entry=role == "entry",
-        step_count=fields.count(attributes, names.STEP_COUNT),
+        step_count=None if role == "snapshot" else fields.count(attributes, names.STEP_COUNT),
         step_index=fields.count(attributes, names.STEP_INDEX),
         step_kind=fields.text(attributes, names.STEP_KIND) if role == "step" else None,
         step_name=fields.text(attributes, names.STEP_NAME) or span.name,

@@ -13,6 +13,7 @@ from otel_agent_replay.model.records import NoteSource, parse_source
 from otel_agent_replay.model.run import (
     CLOSED,
     PROLOGUE,
+    RECEIVE,
     RETURNED,
     RUN,
     Entry,
@@ -54,6 +55,11 @@ class _RunSpans:
     def __init__(self, trace: list[Span], run_id: str) -> None:
         self.spans = [span for span in trace if native.run_id(span) == run_id]
         self.root = next((span for span in self.spans if span.span_id == run_id), None)
+        snapshots = [span for span in self.spans if native.role(span) == "snapshot"]
+        if self.root is None and snapshots:
+            self.root = max(snapshots, key=lambda span: span.end_ns)
+            stored = {span.span_id for span in self.spans}
+            self.spans += [wait for wait in native.read_waits(self.root) if wait.span_id not in stored]
 
     def notes(self) -> list[NumberedNote]:
         return [note for span in self.spans for note in native.read_notes(span)]
@@ -76,6 +82,7 @@ class _RunBuilder:
             raise OtrError(f"Run {trace_id} was recorded by a newer version of otel-agent-replay. Upgrade to read it.")
         self._add_steps(self._checked_steps(own, own.root, "the run"), in_run=True)
         self._notes += own.notes()
+        self._add_hosted_bodies()
         if own.root is None:
             run.outcome = "uncertain"
             run.gaps.append("the run has not ended, or its last span has not reached the store")
@@ -86,6 +93,23 @@ class _RunBuilder:
         run.fidelity = "missing" if run.gaps else worst_fidelity([*fidelities, run.fidelity])
         run.trusted = all(span.origin == "local" for span in self._used_spans)
         return run
+
+    def _add_hosted_bodies(self) -> None:
+        """Add the steps of each entry function that a job or a connection called, which are in runs of their own."""
+        for note in [note for note in self._notes if note.source == NoteSource.HOSTED_RUN]:
+            if note.owner not in self._indexes:
+                continue
+            trace_id, run_id = note.value
+            hosted = _RunSpans(self._spans_of(trace_id), run_id)
+            if hosted.root is None:
+                self._run.gaps.append(f"the run {trace_id}, which this one started, is not in the store")
+                continue
+            self._indexes[run_id] = self._indexes[note.owner]
+            known = len(self._run.steps)
+            self._add_steps(self._checked_steps(hosted, hosted.root, "a sub-agent"), in_run=False)
+            for step in self._run.steps[known:]:
+                step.in_run = True
+            self._notes += hosted.notes()
 
     def _next_index(self) -> int:
         return self._run.steps[-1].index + 1 if self._run.steps else 1
@@ -133,7 +157,11 @@ class _RunBuilder:
             self._add_earlier_setup(root)
         else:
             run.result = _call_result(step)
-            self._add_host(root, info.entry["kind"], step.function.input)
+            self._add_host(root, info.entry, step.function.input)
+        if run.outcome == "cancelled":  # The server stopped the connection, which nothing does in a replay.
+            for wait in [step for step in run.steps if step.name == RECEIVE][-1:]:
+                if wait.outcome == "cancelled":
+                    wait.outcome, wait.error = "uncertain", None
 
     def _add_hosted_runs(self, command: Span) -> None:
         """Add the runs that a command hosted as its sub-agents. It is a run because it made calls between them."""
@@ -145,7 +173,7 @@ class _RunBuilder:
             self._add_steps([hosted.root, *self._checked_steps(hosted, hosted.root, "a sub-agent")], in_run=False)
             self._notes += hosted.notes()
 
-    def _add_host(self, root: Span, entry_kind: Any, entry_input: Any) -> None:
+    def _add_host(self, root: Span, start: dict[str, Any], entry_input: Any) -> None:
         """Add the command through which a replay reaches a function or a request, and what it did before the run."""
         run, link = self._run, root.links[0]
         trace = self._spans_of(link.trace_id)
@@ -157,9 +185,9 @@ class _RunBuilder:
             raise ValueError("its prologue names no run")
         host = _RunSpans(trace, host_id)
         self._indexes[host_id] = PROLOGUE
-        fields = native.read_run_info(prologue).entry | {"kind": entry_kind}
+        fields = native.read_run_info(prologue).entry | start
         run.entry = Entry(**fields, name=run.name, input=entry_input)
-        if entry_kind == "function" and host.root and _has_hosted_only(host.root, root):
+        if run.entry.kind == "function" and not run.entry.is_hosted and host.root and _has_hosted_only(host.root, root):
             spans, notes = self._checked_steps(host, host.root, "its prologue"), host.notes()
             run.entry.whole_process = True
             run.result |= _process_result(native.read_step(host.root))
@@ -241,7 +269,7 @@ def _add_notes(run: Run, notes: list[NumberedNote], indexes: dict[str, int]) -> 
                 _add_once(run.sources.setdefault(key, []), digest)
         elif source == NoteSource.UNHOOKED:
             _add_unhooked(run, tree, step, site)
-        elif source in _STEP_SOURCES and step in (RUN, PROLOGUE):
+        elif source == NoteSource.HOSTED_RUN or (source in _STEP_SOURCES and step in (RUN, PROLOGUE)):
             continue
         elif source == NoteSource.FINGERPRINT:
             tree[step].fingerprint = value

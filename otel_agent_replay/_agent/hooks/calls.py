@@ -31,7 +31,7 @@ def begin(describe: Callable[[], Call | None]) -> ActiveCall | None:
     # A framework's hook and a decorator may both intercept the same tool.
     if call is None or (call.name == scope.tool and call.kind in ("tool", "retrieval", "human")):
         return None
-    call.effects = call.kind == "tool" and call.name in WITH_EFFECTS
+    call.effects |= call.kind == "tool" and call.name in WITH_EFFECTS
     return boundary.active().open(call, scope)
 
 

@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Callable, Generator
 from typing import Any
 
 from otel_agent_replay._agent.boundary import END, ActiveCall
-from otel_agent_replay._agent.hooks import earlier_runs
+from otel_agent_replay._agent.hooks import earlier_runs, hosts
 from otel_agent_replay._agent.hooks.calls import WITH_EFFECTS, begin, do_nothing
 from otel_agent_replay.model import callers, values
 from otel_agent_replay.model import scope as scopes
@@ -79,13 +79,14 @@ class _WrappedFunction:
 
     def begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[ActiveCall | None, Callable[[], Any]]:
         """Begin a call. Return the active call, if any, and the function that performs it."""
-        active_call = begin(lambda: self._describe(args, kwargs))
+        is_hosted = self.kind == "agent" and hosts.is_called_by_host()
+        active_call = begin(lambda: self._describe(args, kwargs, is_hosted))
         if active_call is None or active_call.recorded_call is None:
             return active_call, lambda: self.function(*args, **kwargs)
         recorded = active_call.recorded_call
         return active_call, lambda: self._call_as_recorded(recorded, self.signature.bind(*args, **kwargs).arguments)
 
-    def _describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
+    def _describe(self, args: tuple[Any, ...], kwargs: dict[str, Any], is_hosted: bool) -> Call | None:
         try:
             bound_arguments = self.signature.bind(*args, **kwargs).arguments
         except TypeError:  # Calling the function raises the same error.
@@ -93,7 +94,8 @@ class _WrappedFunction:
         arguments = {name: value for name, value in bound_arguments.items() if name not in _RECEIVERS}
         contexts = [name for name, value in arguments.items() if is_framework_context(value)]
         if self.kind == "agent":
-            return Call("agent", self.name, arguments, entry="function")
+            modules = None if len(arguments) < len(bound_arguments) else hosts.module_of(self.function)
+            return Call("agent", self.name, arguments, entry="function", is_hosted=is_hosted, modules=modules)
         arguments = {name: value for name, value in arguments.items() if name not in contexts}
         code = self.function, *(bound_arguments[name] for name in _RECEIVERS if name in bound_arguments)
         rerun = self.rerun or bool(contexts)
@@ -118,7 +120,7 @@ class _DescribedFunction(_WrappedFunction):
         call.function = call.function or function
         call.code = call.code or (function,)
 
-    def _describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    def _describe(self, args: tuple[Any, ...], kwargs: dict[str, Any], is_hosted: bool) -> Call:
         return self.call
 
 

@@ -39,7 +39,7 @@ def install(tools: list[str], entries: list[str]) -> None:
         else:
             imports.before(module, lambda new_module: _watch(new_module.__name__, vars(new_module)))
     if _requested:
-        _watch_main(vars(sys.modules["__main__"]), sys.argv[0])
+        watch_main(vars(sys.modules["__main__"]), sys.argv[0])
         imports.after("runpy", _hook_runpy)
 
 
@@ -53,11 +53,11 @@ def _hook_runpy(runpy: ModuleType) -> None:
 
     @patch(runpy, "_run_code")
     def run_code(original: Any, code: Any, namespace: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
-        _watch_main(namespace, code.co_filename)
+        watch_main(namespace, code.co_filename)
         return original(code, namespace, *args, **kwargs)
 
 
-def _watch_main(namespace: dict[str, Any], script: str) -> None:
+def watch_main(namespace: dict[str, Any], script: str) -> None:
     dotted = "." + os.path.abspath(script).removesuffix(".py").replace(os.sep, ".")
     for module in {module for module, _ in _requested}:
         if module == "__main__" or dotted.endswith((f".{module}", f".{module}.__main__")):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from otel_agent_replay._agent.boundary import END, ActiveCall, Phase
 from otel_agent_replay._agent.hooks import writes
-from otel_agent_replay._agent.player import schedule
+from otel_agent_replay._agent.player import endings, schedule
 from otel_agent_replay._agent.player.playback import Playback
 from otel_agent_replay._agent.replay_files import SOCKET
 from otel_agent_replay._agent.threads import running_task
@@ -113,6 +113,8 @@ class Answered(ReplayedCall):
         part, position = self._next_part(phase)
         try:
             with scopes.muted():
+                if self._step.awaits_message:
+                    await endings.at_last_message(self._playback)
                 if position is not None:
                     await self._schedule.wait_async(position)
                 elif phase == "waiting":
@@ -300,13 +302,18 @@ class RerunCommand(ReplayedCall):
 
 
 class EntryCall(Rerun):
-    """Runs the run's entry function or request."""
+    """Runs the run's entry function, request or job."""
 
     def __init__(self, playback: Playback, call: Call, scope: Scope) -> None:
         super().__init__(playback, RUN, call, scope)
-        self.body_scope = Scope(RunHandle(is_process=False), str(RUN), correlation=scope.correlation)
+        entry = playback.run.entry
+        run = RunHandle(is_process=False, awaits_tasks=bool(entry and (entry.is_hosted or entry.kind == "request")))
+        self.body_scope = Scope(run, str(RUN), correlation=scope.correlation)
 
     def _on_end(self) -> None:
+        endings.after_background_tasks(self._playback, self.body_scope.run, self._end_run)
+
+    def _end_run(self) -> None:
         writes.report_unclosed(self.body_scope.run)
         self.body_scope.run.ended = True
         self._playback.end_run()

@@ -17,7 +17,7 @@ from otel_agent_replay.model import callers, values
 from otel_agent_replay.model import journal as events
 from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.model.plan import ReplayPlan
-from otel_agent_replay.model.run import Step, Turn
+from otel_agent_replay.model.run import UNFINISHED_TASKS, Step, Turn
 from otel_agent_replay.redact import secret_files, secrets
 
 _exit = os._exit  # The original, before a hook replaces it.
@@ -69,6 +69,16 @@ class Playback:
                 return values.decode(encoded)
         except Exception as error:
             self.stop(events.Diverged(step, f"today's code cannot rebuild a recorded value: {error!r}"))
+
+    @cached_property
+    def unfinished_tasks(self) -> dict[str, bool]:
+        """The tasks that were running when the recorded run ended, and whether it had waited for each."""
+        recorded = (reads.values[-1] for reads in self.run.reads if reads.source == UNFINISHED_TASKS)
+        return {name: was_awaited for tasks in recorded for name, was_awaited in tasks}
+
+    def was_unfinished(self, task: str) -> bool:
+        """Return whether this task, or the one that started it, outlived the recorded run."""
+        return any(task == name or task.startswith(f"{name}/") for name in self.unfinished_tasks)
 
     def seconds_until_end_of(self, step: Step) -> float:
         """Return the recorded time up to a step's end. A timeout may span earlier steps and sleeps, now skipped."""

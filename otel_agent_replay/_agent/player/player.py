@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Set
+from collections.abc import Awaitable, Callable, Iterator, Set
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
@@ -14,7 +14,7 @@ from otel_agent_replay._agent.boundary import SERVER, ActiveCall, Boundary, Read
 from otel_agent_replay._agent.guard import Guard
 from otel_agent_replay._agent.hooks import functions, writes
 from otel_agent_replay._agent.hooks.reads import machine
-from otel_agent_replay._agent.player import active_calls, request_trigger, schedule
+from otel_agent_replay._agent.player import active_calls, hostless, request_trigger, schedule
 from otel_agent_replay._agent.player.playback import Playback
 from otel_agent_replay._agent.replay_files import Journal
 from otel_agent_replay.engine import checks
@@ -62,6 +62,7 @@ class Player(Boundary):
         self._guard = guard
         self._is_child = is_child
         self.pending_earlier_runs: Iterator[None] = iter(())
+        self._has_bypassed_host = False
         self._library_files = {reads.site for reads in plan.run.reads if reads.source == LIBRARY_FILE}
         self._draw_counts: Counter[tuple[int, str, str]] = Counter()
         self._code = ChangedCode(plan, _PythonInspector(plan))
@@ -103,6 +104,8 @@ class Player(Boundary):
         playback.schedule.settle()
         with scopes.muted():
             incoming = _as_plain_data(call, scope)  # Not under the lock, since it may run the agent's code.
+            if scope.task and playback.was_unfinished(scope.task):
+                incoming.is_daemon_listener = True
             with playback.engine_lock:
                 decision = self._engine.decide(incoming)
         if self._engine.on_miss.has_left_recording:
@@ -287,11 +290,33 @@ class Player(Boundary):
             self._journal.write(events.Instrumented(writes.unclosed_names()))
 
     def unhooked_call(self, client: str, scope: Scope) -> None:
-        is_waiting_for_work = not (self._engine.has_entered or self._entry.whole_process)
-        if is_waiting_for_work and (call_entry := functions.entry_call(self._entry)):
-            self.warn(f"the program takes its work through {client}, which otr does not hook, so it was bypassed.")
-            _call_on_new_thread(call_entry, self.process)
+        if self._can_bypass_host():
+            if not self._entry.is_hosted:
+                self.warn(f"the program takes its work through {client}, which otr does not hook, so it was bypassed.")
+            self._bypass_host()
         self._guard.refuse("network", client)
+
+    def worker_starting(self) -> None:
+        if self._can_bypass_host():
+            self._bypass_host()
+        elif self._entry.kind == "request":  # The server runs on in another thread.
+            threading.Event().wait()
+
+    def replace_host(self) -> None:
+        """Make a hosted run's call in place of the program, unless that is the project's own and may prepare for it."""
+        with scopes.muted():
+            is_replaced = self._entry.is_hosted and self._can_bypass_host() and not hostless.is_own_program()
+        if is_replaced and not self._is_child:
+            self._has_bypassed_host = True
+            hostless.run(self._plan, self.playback)
+
+    def _can_bypass_host(self) -> bool:
+        return not (self._engine.has_entered or self._has_bypassed_host) and hostless.can_serve(self._entry)
+
+    def _bypass_host(self) -> NoReturn:
+        """Make the run's call, now that the program is about to wait for work."""
+        self._has_bypassed_host = True
+        hostless.run_on_new_thread(self._plan, self.playback)
 
     def recorded_servers(self) -> Set[str]:
         return self._servers
@@ -305,6 +330,8 @@ class Player(Boundary):
             from otel_agent_replay._agent.player import rebuilt
 
             rebuilt.stop_if_only_serving(self.playback, listener)
+        elif self._entry.kind == "function" and self._entry.is_hosted and self._can_bypass_host():
+            self._bypass_host()
         else:
             request_trigger.start(listener, requested_address, self._entry)
 
@@ -388,19 +415,3 @@ def _as_plain_data(call: Call, scope: Scope) -> IncomingCall:
         code=None if call.code is None else call,
         obstacle=call.obstacle,
     )
-
-
-def _call_on_new_thread(function: Callable[[], Any], scope: Scope) -> None:
-    """Call the entry function and wait for it. The caller may be inside an event loop, hence the thread."""
-
-    def run() -> None:
-        with scopes.using(scope):
-            if isinstance(result := function(), Coroutine):
-                import asyncio
-
-                asyncio.run(result)
-
-    with scopes.muted():
-        thread = threading.Thread(target=run)
-        thread.start()
-        thread.join()

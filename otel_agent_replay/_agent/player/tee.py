@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from otel_agent_replay._agent.boundary import END, ActiveCall, Boundary, Phase, Read
-from otel_agent_replay._agent.player.active_calls import Answered, Live, Parked
+from otel_agent_replay._agent.player.active_calls import Answered, EntryCall, Live, Parked
 from otel_agent_replay._agent.player.player import Player
 from otel_agent_replay._agent.recorder.active_call import RecordedCall
 from otel_agent_replay._agent.recorder.recorder import Recorder
@@ -44,12 +44,15 @@ class Tee(Boundary):
         to_record = replace(call, remote_parent=None)  # A fork is a trace of its own.
         if played.recorded_call:
             to_record.name, to_record.input = played.recorded_call.name, Encoded(played.recorded_call.input)
+        if isinstance(played, EntryCall) and (entry := self._run.entry):
+            to_record.is_hosted, to_record.modules = entry.is_hosted, entry.modules
+            to_record.hosts_runs = False
         if not played.performs:
             to_record.rerun = False
         answer = played.decision if isinstance(played, Answered) else None
         if answer and answer.fingerprint is not None:
             to_record.code = None
-        recorded = self._recorder.open(to_record, scope)
+        recorded = self._recorder.record(to_record, scope)
         if answer:
             if answer.fingerprint is not None:
                 recorded.inherit(answer.fingerprint)
@@ -107,6 +110,9 @@ class Tee(Boundary):
     def unhooked_call(self, client: str, scope: Scope) -> None:
         self._player.unhooked_call(client, scope)
 
+    def worker_starting(self) -> None:
+        self._player.worker_starting()
+
     def recorded_servers(self) -> Set[str]:
         return self._player.recorded_servers()
 
@@ -143,6 +149,8 @@ class _TeedCall(ActiveCall):
         self.body_scope = recorded.body_scope
         if self.body_scope is not scopes.MUTED:
             self.body_scope.step_index = played.body_scope.step_index
+            if isinstance(played, EntryCall):  # The run's background tasks are counted in the recorder's scope.
+                played.body_scope = self.body_scope
 
     def _on_result(self, phase: Phase, value: Any) -> None:
         self._recorded._on_result(phase, value)

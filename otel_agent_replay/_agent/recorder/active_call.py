@@ -8,23 +8,33 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from otel_agent_replay._agent import handover
+from otel_agent_replay._agent import background_tasks, handover
 from otel_agent_replay._agent.boundary import END, ActiveCall, Phase
-from otel_agent_replay._agent.hooks import writes
+from otel_agent_replay._agent.hooks import hosts, writes
 from otel_agent_replay._agent.recorder import faults
 from otel_agent_replay._agent.recorder.items import ItemBuffer, has_blob
+from otel_agent_replay._agent.recorder.lingering import LingeringRuns
 from otel_agent_replay._agent.recorder.record_writer import RecordWriter
 from otel_agent_replay._agent.recorder.turns import TurnTracker
 from otel_agent_replay._agent.threads import running_task
 from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.model import values
+from otel_agent_replay.model.attributes import ENTRY_CANDIDATE
 from otel_agent_replay.model.blob import OUTPUT_LIMIT, Blob
 from otel_agent_replay.model.buffer import Buffer
 from otel_agent_replay.model.call import BODY_LIMIT, Call
 from otel_agent_replay.model.records import Begin, End, NoteSource, new_span_id, new_trace_id
-from otel_agent_replay.model.run import AGENT_KINDS, HTTP_KINDS, WHOLE_PROJECT, Outcome, SentRequest
+from otel_agent_replay.model.run import (
+    AGENT_KINDS,
+    HTTP_KINDS,
+    RECEIVE,
+    UNFINISHED_TASKS,
+    WHOLE_PROJECT,
+    Outcome,
+    SentRequest,
+)
 from otel_agent_replay.model.scope import RunHandle, Scope
-from otel_agent_replay.project import versions
+from otel_agent_replay.project import paths, versions
 from otel_agent_replay.providers import wire
 from otel_agent_replay.redact import placeholders, secret_files, secrets
 from otel_agent_replay.spool import frames
@@ -71,6 +81,8 @@ class RecorderState:
         self.root = Path(writer.spool.about["root"])
         # Whether a function's or a request's run has ended in this process.
         self.has_hosted = False
+        # Whether a request or a job has begun, so that the command is no run.
+        self.is_service = False
         self._has_looked_for_writes = False
         self.written_setup: set[int] = set()
         self._started_ns = time.time_ns()
@@ -81,6 +93,12 @@ class RecorderState:
         vars(self).pop("held_reads", None)
         self.turns = TurnTracker()
         self.active_calls: dict[str, RecordedCall] = {}
+        # The jobs and connections that have called a model or a tool since their sources were last noted.
+        self.unsettled: set[str] = set()
+        self.lingering = LingeringRuns(self._is_busy)
+
+    def _is_busy(self, run: RunHandle) -> bool:
+        return any(call.scope.run is run and call.kind in AGENT_KINDS for call in list(self.active_calls.values()))
 
     @functools.cached_property
     def code(self) -> "CodeTracker":
@@ -148,6 +166,7 @@ class RecordedCall(ActiveCall):
         self._body, self._items = Buffer(), ItemBuffer()
         self._cuts: list[int] = []
         self._fingerprint = ""
+        self._is_lingering = False
         self._begin(call)
 
     @_suppress_errors
@@ -157,6 +176,8 @@ class RecordedCall(ActiveCall):
             trace_id, parent = call.remote_parent or _host_span() or (new_trace_id(), None)
             run = RunHandle(self.id, trace_id, trace_id_fixed=parent is not None, is_process=False)
             run.is_agent_run = call.entry == "function"
+            run.awaits_tasks, run.hosts_runs = call.is_hosted or not run.is_agent_run, call.hosts_runs
+            self._state.is_service |= not run.is_agent_run
             self.body_scope = Scope(run, self.id, correlation=self.scope.correlation)
             self._writer.start_history()
             if not run.is_agent_run:
@@ -171,6 +192,13 @@ class RecordedCall(ActiveCall):
                 if handover.received.is_command:  # It may be killed, and note nothing at its end.
                     with scopes.muted():
                         self._state.code.note_project(self.scope)
+            if call.kind in AGENT_KINDS:
+                self._note_agent_step(call, run)
+            elif call.kind == "agent" and run.hosts_runs:
+                run.is_agent_run |= self._state.active_calls[run.id]._call.entry == "job"
+            elif call.name == RECEIVE and run.id in self._state.unsettled:
+                self._state.unsettled.remove(run.id)
+                self._state.run_ended(self.scope)  # The connection may be replayed while it waits here.
             # Later runs reuse a connection, and need its set-up. A pool repeats that for every page view.
             if run.is_agent_run or (call.setup and _setup_key(call) not in self._state.written_setup):
                 self._writer.commit(run.id)
@@ -193,6 +221,8 @@ class RecordedCall(ActiveCall):
             "effects": call.effects,
             "time": self._writer.now(),
         }
+        if self._starts_run and (call.is_hosted or call.modules):
+            record["start"] = {"is_hosted": call.is_hosted, "modules": self._project_files(call.modules or {})}
         if self._writer.write(record, call.spilled_body or call.body, run_id=run.id):
             self._state.active_calls[self.id] = self
             if call.kind == "process" or (call.kind == "http" and "held_reads" in vars(self._state)):
@@ -208,6 +238,24 @@ class RecordedCall(ActiveCall):
             self.body_scope = scopes.MUTED
         else:
             self._writer.report_overflow(run.id, "steps")
+
+    def _note_agent_step(self, call: Call, run: RunHandle) -> None:
+        self._state.lingering.touch(run)
+        if run.hosts_runs:
+            self._state.unsettled.add(run.id)
+        elif run.is_process and call.kind == "model" and (self._state.is_service or hosts.is_called_by_host()):
+            function = hosts.entry_candidate()
+            if function:
+                call.attributes = call.attributes | {ENTRY_CANDIDATE: function}
+            faults.warn(
+                "a model call belongs to no run, so it cannot be replayed. "
+                f"Record with `otr run --entry {function or 'MODULE:FUNCTION'}`."
+            )
+
+    def _project_files(self, modules: dict[str, str]) -> dict[str, str]:
+        root = self._state.root
+        files = {name: file and paths.relative(str(root / file), root) for name, file in modules.items()}
+        return {name: "" if file.startswith("/") or "site-packages/" in file else file for name, file in files.items()}
 
     def _note_dependencies(self, call: Call) -> None:
         with scopes.muted():
@@ -304,6 +352,31 @@ class RecordedCall(ActiveCall):
             self.close()
 
     def _write_end(self, outcome: Outcome, unfinished: Phase | None) -> None:
+        if self._is_lingering:
+            return
+        if self._starts_run and (tasks := background_tasks.of(self.body_scope.run)):
+            tasks.forget_cancelled()
+            if tasks.awaited() and self.id in self._state.active_calls:
+                self._linger(tasks, outcome, unfinished)
+                return
+        self._write_final_end(outcome, unfinished)
+
+    def _linger(self, tasks: background_tasks.BackgroundTasks, outcome: Outcome, unfinished: Phase | None) -> None:
+        """End the run after its tasks. Its result is written now, in case the process is killed before that."""
+        self._is_lingering = True
+        self._note_unfinished_tasks()
+        self._state.run_ended(self.body_scope)
+        end = self._end | {"outcome": outcome, "unfinished": unfinished, "time": self._writer.now()}
+        self._writer.write(end | {"provisional": True}, run_id=self.id)
+        self._state.lingering.add(self.body_scope.run, tasks, lambda: self._write_final_end(outcome, unfinished))
+
+    def _note_unfinished_tasks(self) -> None:
+        tasks = background_tasks.of(self.body_scope.run)
+        if tasks and (self._is_lingering or tasks.unfinished()):
+            self._writer.note(self.body_scope, UNFINISHED_TASKS, "", list(map(list, tasks.unfinished().items())))
+
+    @_suppress_errors
+    def _write_final_end(self, outcome: Outcome, unfinished: Phase | None) -> None:
         if self._state.active_calls.pop(self.id, None) is None:
             return
         body, cuts, items = self._body, self._cuts, self._items
@@ -317,6 +390,9 @@ class RecordedCall(ActiveCall):
             with scopes.muted():
                 self._state.held_reads.command_ended(self.id)
         if self._starts_run:
+            self._note_unfinished_tasks()
+            background_tasks.release(self.body_scope.run)
+            self._state.unsettled.discard(self.id)
             writes.report_unclosed(self.body_scope.run)
             self._state.run_ended(self.body_scope)
             # A cursor may outlive the run with rows unread, and its query was answered all the same.

@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from otel_agent_replay._agent import handover
-from otel_agent_replay._agent.boundary import Boundary, Read
-from otel_agent_replay._agent.recorder import faults
+from otel_agent_replay._agent.boundary import ActiveCall, Boundary, Read
+from otel_agent_replay._agent.recorder import faults, hosted_call
 from otel_agent_replay._agent.recorder.active_call import RecordedCall, RecorderState
 from otel_agent_replay._agent.recorder.background import DeliverySupervisor
 from otel_agent_replay._agent.recorder.faults import suppress_errors
@@ -74,7 +74,13 @@ class Recorder(Boundary):
         self.writer.spool.after_fork()
         self.writer.write({"type": "process", "forked_from": parent_pid}, always=True)
 
-    def open(self, call: Call, scope: Scope) -> RecordedCall:
+    def open(self, call: Call, scope: Scope) -> ActiveCall:
+        if call.entry and scope.run.hosts_runs and hosted_call.is_own_run(call, scope):
+            self._state.turns.flush()
+            return hosted_call.HostedCall(self._state, call, scope)
+        return self.record(call, scope)
+
+    def record(self, call: Call, scope: Scope) -> RecordedCall:
         self._state.turns.flush()
         return RecordedCall(self._state, call, scope)
 
@@ -271,6 +277,7 @@ class Recorder(Boundary):
 
     @suppress_errors
     def before_exit(self, status: int | None) -> None:
+        self._state.lingering.end_all()
         for active_call in list(self._state.active_calls.values()):
             active_call.abandon()
         self._state.turns.flush_all()

@@ -21,6 +21,8 @@ SPOOL_VARIABLE = "OTR_SPOOL"
 WARM_VARIABLE = "OTR_WARM"
 # Holds the pid of the first Python process, so that its descendants know that they are children.
 _FIRST_PID_VARIABLE = "OTR_FIRST_PROCESS"
+# In a replay, `sitecustomize` calls this last. If the run needs no host, it never returns.
+replace_host: Callable[[], None] = lambda: None  # noqa: E731
 
 
 def child_environment(environment: dict[str, str]) -> dict[str, str]:
@@ -129,6 +131,8 @@ def _replay(directory: Path, is_child: bool) -> None:
         from otel_agent_replay._agent.player import earlier_runs
 
         player.pending_earlier_runs = earlier_runs.each(plan, journal, guard)
+    global replace_host
+    replace_host = player.replace_host
     active: boundary.Boundary = player
     process = player.process
     if plan.fork:

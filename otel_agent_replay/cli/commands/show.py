@@ -5,6 +5,7 @@ import click
 from otel_agent_replay.cli import run_text
 from otel_agent_replay.cli.options import json_option, run_options, select_run, store_option
 from otel_agent_replay.cli.terminal import print_message
+from otel_agent_replay.model.text import one_line
 from otel_agent_replay.model.tree import numbered_step
 from otel_agent_replay.service import runs
 from otel_agent_replay.service.context import Context
@@ -38,3 +39,5 @@ def command(
         run = view.to_json()
         hidden = set() if show_all else view.routine_steps_given(run["derived_tool_calls"])
         click.echo(strict_json(run) if as_json else "\n".join(run_text.tree_lines(run, hidden)))
+        for other in () if as_json else view.same_trace:
+            click.echo(one_line(f"in the same trace: {other['name']}  --span-id {other['span_id']}"))

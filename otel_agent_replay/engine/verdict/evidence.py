@@ -133,6 +133,12 @@ def _stops_replay(event: Event) -> bool:
     return isinstance(event, events.Mismatched | events.Diverged | events.Incomplete | events.WentIdle)
 
 
+def _ends_between_messages(run: Run) -> bool:
+    """Return whether a run is a connection that was only waiting for its next message when the recording ended."""
+    interrupted = [step for step in run.steps if step.in_run and step.outcome == "uncertain"]
+    return bool(interrupted) and all(step.awaits_message for step in interrupted)
+
+
 class Evidence:
     """The state of one judgement. `add` collects what the events show, and the checks then add their findings."""
 
@@ -143,7 +149,7 @@ class Evidence:
         self.entry = run.entry or Entry()
         self.tree = Tree(run.steps)
         self.comparer = Comparer(run, facts.ids_in_source)
-        self.has_recorded_end = bool(run.result) or run.outcome in ("ok", "error")
+        self.has_recorded_end = bool(run.result) or run.outcome in ("ok", "error") or _ends_between_messages(run)
 
         # Findings. A divergence is the agent's doing, and a gap is something that the recording cannot show.
         self.divergences: list[Divergence] = []

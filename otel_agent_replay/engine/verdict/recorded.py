@@ -79,7 +79,7 @@ def entry_not_reached(evidence: Evidence) -> Divergence:
 def _check_unused_steps(evidence: Evidence) -> None:
     unused = {step.index: step for step in evidence.unused_steps()}
     for step in unused.values():
-        if step.outcome == "uncertain" and evidence.has_recorded_end:
+        if step.outcome == "uncertain" and evidence.has_recorded_end and not step.awaits_message:
             evidence.warnings.append(f"step {step.index} ({step.name}) was still running when the program ended.")
         elif step.parent not in unused:
             evidence.divergences.append(misses.unused(step))
@@ -98,7 +98,9 @@ def _check_result(evidence: Evidence) -> None:
     run, entry = evidence.run, evidence.entry
     expected: dict[str, Any] = dict(run.result)
     actual = dict(evidence.results.get(RUN, {}))
-    if entry.kind != "request":  # What a server prints is its log, which is not compared.
+    if (
+        entry.kind != "request" and not entry.is_hosted
+    ):  # What a server or a worker prints is its log, which is not compared.
         expected |= _stdout_by_process(run.stdout, evidence.tree)
         actual |= _stdout_by_process(evidence.of_type(StdoutWritten), evidence.tree)
         if evidence.facts.is_unchanged:  # An edit may be meant to change the layout.

@@ -13,7 +13,7 @@ from otel_agent_replay.ingest.spools import outcomes, spans
 from otel_agent_replay.ingest.spools.spans import CommandState, RunState
 from otel_agent_replay.model.native import NumberedNote, SetupCall
 from otel_agent_replay.model.records import Begin, End, Lost, Notes, NoteSource, Record, SpoolMetadata, is_sampled
-from otel_agent_replay.model.run import AGENT_KINDS, Outcome
+from otel_agent_replay.model.run import AGENT_KINDS, RECEIVE, WEBSOCKET, Outcome
 from otel_agent_replay.model.span import Link, Span
 from otel_agent_replay.spool.frames import GAP
 from otel_agent_replay.spool.reader import Carried, Pending, PendingBegin, PendingCommand, PendingEnd, PendingNotes
@@ -59,6 +59,22 @@ class Assembler:
             yield from self._skip_damage(self._add_record(record))
         if alive is not None:
             yield from self._skip_damage(self._close_dead_processes(alive))
+        yield from self._skip_damage(self._publish_open_runs())
+
+    def _publish_open_runs(self) -> Iterator[Span]:
+        """Yield what is held of each open connection or lingering run that will be kept, and a snapshot of it."""
+        waits: dict[str, list[PendingBegin]] = {}
+        for begin in self._open.values():
+            if begin["name"] == RECEIVE:
+                waits.setdefault(begin["run"], []).append(begin)
+        for run_id, run in self._runs.items():
+            is_connection = run.begin["name"].startswith(f"{WEBSOCKET} ")
+            if not (run.has_changed and run.counts and (is_connection or run.provisional_end)):
+                continue
+            if self._is_sampled(run) or run.failed or self._is_slow(run, self._command.last_time):
+                run.has_changed = False
+                yield from self._to_spans(self._held.pop(run_id, []))
+                yield spans.snapshot_span(run, waits.get(run_id, []), self._command, self._about)
 
     def _skip_damage(self, new_spans: Iterator[Span]) -> Iterator[Span]:
         """Mark the open runs as incomplete if a record is malformed. Raising would block the spool for good."""
@@ -83,6 +99,8 @@ class Assembler:
                 command.provenance.update(record["facts"])
             case "process" if "forked_from" in record:
                 command.forked_from[pid] = record["forked_from"]
+                if len(command.prologues) > 1:
+                    command.prologues.pop(pid, None)  # A worker that forks for each job comes to reuse pids.
             case "process" if "command" in record:
                 command.pythons.setdefault(pid, record["command"])  # A launcher comes before what it execs.
                 command.provenance["packages"] = record["packages"]
@@ -101,6 +119,9 @@ class Assembler:
                 self._begin_step(cast(PendingBegin, record))
             case "end" if record["id"] in self._open:
                 yield from self._end_step(cast(PendingEnd, record))
+            case "end" if record["id"] in self._runs and record.get("provisional"):
+                run = self._runs[record["id"]]
+                run.provisional_end, run.has_changed = cast(End, _without_body(record)), True
             case "end" if record["id"] in self._runs:
                 yield from self._end_run(record)
             case "exit":
@@ -133,7 +154,8 @@ class Assembler:
         if not run.trace_is_fixed:
             run.begin["trace"], run.trace_is_fixed = record["trace"], True
         run.steps += 1
-        run.counts |= record["kind"] in AGENT_KINDS
+        run.has_changed = True
+        run.counts |= record["kind"] in AGENT_KINDS or (record["kind"] == "agent" and run.begin.get("entry") == "job")
         run.begin["correlation"] = record["correlation"] | run.begin.get("correlation", {})
         if record["run"] == self._command.id and record["kind"] in AGENT_KINDS:
             self._command.acts_between_runs |= str(record["pid"]) in self._command.prologues
@@ -142,7 +164,7 @@ class Assembler:
     def _end_step(self, end: PendingEnd) -> Iterator[Span]:
         begin = self._open.pop(end["id"])
         if run := self._runs.get(begin["run"]):
-            end["notes"] = run.take_notes()
+            end["notes"], run.has_changed = run.take_notes(), True
             if not run.failed and self._about["settings"]["sample_rate"] < 1:
                 run.failed = outcomes.classify(begin, end).failure is not None
         # A tool that relays its call to an MCP server fails if its last request did, whatever the tool returns.
@@ -183,8 +205,11 @@ class Assembler:
     def _is_sampled(self, run: RunState) -> bool:
         return is_sampled(run.begin["trace"], self._about["settings"]["sample_rate"])
 
+    def _is_slow(self, run: RunState, time: int) -> bool:
+        return bool(time - run.begin["time"] >= self._about["settings"]["slow_seconds"] * 1e9)
+
     def _should_keep(self, run: RunState, end: End) -> bool:
-        is_slow = end["time"] - run.begin["time"] >= self._about["settings"]["slow_seconds"] * 1e9
+        is_slow = self._is_slow(run, end["time"])
         return self._is_sampled(run) or is_slow or run.failed or outcomes.classify(run.begin, end).outcome != "ok"
 
     def _begin_run(self, record: Begin) -> Iterator[Span]:
@@ -196,8 +221,8 @@ class Assembler:
             yield from self._to_spans(self._held.pop(command.id, []))
             yield prologue
         begin = cast(PendingBegin, _without_body(record) | {"prologue": [host.begin["trace"], command.prologues[pid]]})
-        is_request = record["entry"] == "request"
-        command.serves_requests |= is_request
+        is_request = record["entry"] != "function"
+        command.serves_requests |= is_request or record.get("start", {}).get("is_hosted", False)
         run = RunState(
             begin, trace_is_fixed=record["parent"] is not None, redacted=host.redacted, counts=not is_request
         )
@@ -254,7 +279,7 @@ class Assembler:
         for begin in [begin for begin in self._open.values() if is_dead(begin)]:
             yield from self._end_step(uncertain(begin))
         for run in [run for key, run in self._runs.items() if key != self._command.id and is_dead(run.begin)]:
-            yield from self._end_run(uncertain(run.begin))
+            yield from self._end_run(run.provisional_end or uncertain(run.begin))
 
 
 def _exit_outcome(status: int | None, *, stopped: bool) -> Outcome:

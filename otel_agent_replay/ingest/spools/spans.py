@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from otel_agent_replay.ingest.spools import conventions, outcomes
 from otel_agent_replay.model import native
-from otel_agent_replay.model.native import Envelope, Role, RunInfo
+from otel_agent_replay.model.native import Envelope, Role, RunInfo, Wait
 from otel_agent_replay.model.records import Begin, End, SpoolMetadata, split_body
 from otel_agent_replay.model.run import RUN, Step, make_payload
 from otel_agent_replay.model.span import Link, Span
@@ -34,6 +34,10 @@ class RunState:
     failed: bool = False
     # Whether it counts as a run. A request does once it calls a model or a tool, which a health check never does.
     counts: bool = True
+    # The result of a run that stays open for its background tasks.
+    provisional_end: End | None = None
+    # Whether it has gone on since its last snapshot.
+    has_changed: bool = False
 
     def take_notes(self) -> list[Sequence[Any]]:
         notes, self.notes, self.note_bytes = self.notes, [], 0
@@ -146,7 +150,7 @@ def root_span(
         python = next(iter(command.pythons.values())) if len(command.pythons) == 1 else []
         entry = {"kind": "command", **run.begin["entry"], "python_command": python}
     else:
-        entry = {"kind": run.begin["entry"]}
+        entry = {"kind": run.begin["entry"], **run.begin.get("start", {})}
     info = RunInfo(about["format"], entry, run.steps, run.note_spans, provenance, command.environment)
     native.write_run_info(span, info)
     if role == "entry":
@@ -167,8 +171,18 @@ def prologue_span(host: RunState, first_run: Begin, command: CommandState, about
     )
 
 
+def snapshot_span(run: RunState, waits: list[PendingBegin], command: CommandState, about: SpoolMetadata) -> Span:
+    """Return a span that stands for the root of an open run. `waits` are its open waits for a message."""
+    run_id, time = run.begin["id"], command.last_time
+    end = run.provisional_end or {"type": "end", "id": run_id, "outcome": "uncertain", "unfinished": "waiting"}
+    span = entry_span(run, cast(End, end | {"time": time}), command, about)
+    span.span_id, span.parent_span_id = _derived_id(run_id, run.steps, time), run_id
+    native.write_snapshot(span, [Wait(wait["index"], wait["id"], wait["parent"], wait["task"]) for wait in waits])
+    return span
+
+
 def entry_span(run: RunState, end: End, command: CommandState, about: SpoolMetadata) -> Span:
-    """Return the root span of a function's or a request's run."""
+    """Return the root span of a function's, a request's or a job's run."""
     begin = cast(PendingBegin, run.begin)
     span = root_span("history" if begin.get("is_history") else "entry", run, end, command, about)
     span.attributes |= begin["attributes"]

@@ -25,7 +25,8 @@ WITH members AS (
         reading,
         arg_min(
             {'span_id': span_id, 'name': if(role IS NULL, name, step_name), 'service': service,
-             'conversation_id': conversation_id, 'outcome': outcome, 'step_count': step_count, 'is_entry': is_entry},
+             'conversation_id': conversation_id, 'outcome': outcome, 'step_count': step_count, 'is_entry': is_entry,
+             'role': role},
             (NOT is_top, start_ns, end_ns, span_id)
         ) AS top,
         arg_min(service, start_ns) AS service,
@@ -63,7 +64,7 @@ SELECT
     [gathered.trace_id] AS trace_ids,
     list_transform(list_sort(starts), lambda step: step.span_id) AS step_span_ids,
     top.is_entry AND steps >= coalesce(top.step_count, 0) AS complete,
-    CASE WHEN top.is_entry OR reading = 'plain' THEN top.name END AS name,
+    CASE WHEN top.is_entry OR top.role = 'snapshot' OR reading = 'plain' THEN top.name END AS name,
     coalesce(top.service, service) AS service,
     coalesce(top.conversation_id, conversation_id) AS conversation_id,
     list_reduce(

@@ -8,9 +8,10 @@ from urllib.parse import quote, unquote
 from otel_agent_replay._agent.hooks import earlier_runs
 from otel_agent_replay._agent.hooks.calls import do_nothing
 from otel_agent_replay._agent.hooks.http.read_ahead import ReadAhead
-from otel_agent_replay._agent.hooks.services import requests
+from otel_agent_replay._agent.hooks.services import requests, websockets
 from otel_agent_replay._agent.hooks.services.requests import InboundRequest, Response
 from otel_agent_replay.model.buffer import Buffer
+from otel_agent_replay.model.run import WEBSOCKET
 
 
 def _decode_headers(headers: Any) -> list[tuple[str, str]]:
@@ -30,12 +31,12 @@ async def _read_body(receive: Any) -> tuple[bytes | Buffer, Iterator[dict[str, A
 
 def _request_from_scope(scope: dict[str, Any], body: bytes | Buffer) -> InboundRequest:
     return InboundRequest(
-        method=scope["method"],
+        method=scope.get("method", WEBSOCKET),
         scheme=scope.get("scheme", "http"),
         port=(scope.get("server") or (None, None))[1],
         root_path=scope.get("root_path", ""),
         path=(scope.get("raw_path") or quote(scope["path"]).encode()).decode("latin-1"),
-        query=scope["query_string"].decode("latin-1"),
+        query=scope.get("query_string", b"").decode("latin-1"),
         headers=_decode_headers(scope["headers"]),
         client=(scope.get("client") or (None,))[0],
         body=body,
@@ -71,17 +72,22 @@ class App:
         return getattr(self.app, name)
 
     async def __call__(self, scope: dict[str, Any], receive: Any, send: Any) -> None:
-        if scope["type"] != "http" or not requests.is_new_run():
+        if scope["type"] not in ("http", "websocket") or not requests.is_new_run():
             await self.app(scope, receive, send)
             return
         await earlier_runs.serve_async("request", lambda: self(_copy_of(scope), _empty_body, do_nothing))
-        body, unread = await _read_body(receive)
+        body, unread = await _read_body(receive) if scope["type"] == "http" else (b"", iter(()))
         response = Response()
         active_call = requests.begin_run(_request_from_scope(scope, body))
         if active_call and active_call.recorded_call:
             request = InboundRequest.from_call(active_call.recorded_call)
             scope, unread = scope | _scope_from_request(request), iter([{"type": "http.request", "body": request.body}])
             receive = asyncio.Event().wait  # The recorded client never disconnects.
+            if request.method == WEBSOCKET:
+                scope = websockets.recorded_scope(scope, request)
+        if active_call and scope["type"] == "websocket":
+            await websockets.serve(active_call, self.app, scope, receive, send)
+            return
 
         async def receive_again() -> Any:
             return next(unread, None) or await receive()

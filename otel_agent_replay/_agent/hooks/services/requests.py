@@ -3,21 +3,19 @@
 import re
 import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
-from urllib.parse import unquote
 
 from otel_agent_replay._agent.boundary import ActiveCall
 from otel_agent_replay._agent.hooks import checks
-from otel_agent_replay._agent.hooks.calls import begin
-from otel_agent_replay._agent.hooks.http.messages import BAGGAGE_PREFIX
+from otel_agent_replay._agent.hooks.services import trace_context
 from otel_agent_replay.model import blob, values
 from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.model.buffer import Buffer
 from otel_agent_replay.model.call import BODY_LIMIT, Call
+from otel_agent_replay.model.run import WEBSOCKET
 from otel_agent_replay.redact import inbound, names, secrets
 
-_TRACEPARENT = re.compile(r"00-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-[0-9a-f]{2}")
 _MAIN_HEADERS = ("content-type", "location")
 # Response headers that differ from run to run, or with the server's version.
 _NOISY_HEADER = re.compile(
@@ -63,11 +61,8 @@ def begin_run(request: InboundRequest) -> ActiveCall | None:
     """Begin the request's run, which continues the caller's trace and correlation ids."""
     if (scope := scopes.current()) is None:
         return None
-    pairs = (pair.strip().partition("=") for pair in request.header("baggage").split(","))
-    otr_baggage = {key: value for key, _, value in pairs if key.startswith(BAGGAGE_PREFIX)}
-    correlation = {unquote(key.removeprefix(BAGGAGE_PREFIX)): unquote(value) for key, value in otr_baggage.items()}
-    with scopes.using(replace(scope, correlation=scope.correlation | correlation)):
-        active_call = begin(lambda: _describe(request))
+    traceparent, baggage = request.header("traceparent"), request.header("baggage")
+    active_call = trace_context.begin_run(lambda: _describe(request), scope, traceparent, baggage)
     if active_call is not None and active_call.body_scope is not scopes.MUTED:
         if active_call.recorded_call:
             request = InboundRequest.from_call(active_call.recorded_call)
@@ -86,9 +81,8 @@ def _describe(request: InboundRequest) -> Call:
         "headers": [[name, inbound.redact_header(name, value)] for name, value in request.headers],
         "body": blob.text_or_bytes(body) if is_complete else "",
     }
-    caller = _TRACEPARENT.fullmatch(request.header("traceparent"))
     call = Call("agent", f"{request.method} {request.path}", fields, entry="request")
-    call.remote_parent = (caller[1], caller[2]) if caller else None
+    call.hosts_runs = request.method == WEBSOCKET
     call.attributes = {"http.request.method": request.method, "url.path": request.path}
     call.missing = "" if is_complete else f"its request is over the limit of {BODY_LIMIT // 2**20} MiB"
     return call

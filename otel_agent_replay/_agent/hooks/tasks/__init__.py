@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from otel_agent_replay._agent import boundary
+from otel_agent_replay._agent import background_tasks, boundary
 from otel_agent_replay._agent.hooks.patching import patch
 from otel_agent_replay.model import callers
 from otel_agent_replay.model import scope as scopes
@@ -12,6 +12,19 @@ from otel_agent_replay.model.scope import Scope
 
 # The threads of these pools serve many submitters, and each job brings its own scope.
 _POOLS = ("concurrent.futures.", "multiprocessing.", "anyio._backends.")
+_has_worker = False
+
+
+def muted_worker() -> scopes.muted:
+    """Mute a job queue's worker, along with the threads that it starts."""
+    global _has_worker
+    _has_worker = True
+    return scopes.muted()
+
+
+def is_in_worker() -> bool:
+    """Return whether this is a worker's own code, outside any job."""
+    return _has_worker and ((scope := scopes.current()) is None or scope.run.is_process)
 
 
 def spawn(*, in_child: bool = False) -> tuple[Scope, Scope] | None:
@@ -51,17 +64,26 @@ def as_job(function: Callable[..., Any], *, in_child: bool = False) -> Callable[
     return Job(function, *spawned)
 
 
+def _run_as(thread: threading.Thread, job: Job, on_end: Callable[[], None] | None) -> None:
+    def run() -> None:
+        del thread.run  # Otherwise the thread would be in a reference cycle.
+        try:
+            job()
+        finally:
+            if on_end:
+                on_end()
+
+    thread.run = run  # type: ignore[method-assign]
+
+
 def install_threads() -> None:
     @patch(threading.Thread, "start")
     def start(original: Any, self: threading.Thread) -> None:
         module = type(self).__module__
         is_pooled = module.startswith(_POOLS) or callers.caller()[1].f_globals.get("__name__", "").startswith(_POOLS)
         if not is_pooled and (spawned := spawn()):
-            job = Job(self.run, *spawned)
-
-            def run() -> None:
-                del self.run  # Otherwise the thread would be in a reference cycle.
-                job()
-
-            self.run = run  # type: ignore[method-assign]
+            target = getattr(self, "_target", None) or getattr(self, "function", self.run)  # A timer has the latter.
+            _run_as(self, Job(self.run, *spawned), background_tasks.add(spawned[0], self, target))
+        elif not is_pooled and _has_worker:
+            _run_as(self, Job(self.run, scopes.MUTED, None), None)
         original(self)

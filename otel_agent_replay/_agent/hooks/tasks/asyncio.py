@@ -5,7 +5,7 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
-from otel_agent_replay._agent import boundary
+from otel_agent_replay._agent import background_tasks, boundary
 from otel_agent_replay._agent.boundary import Read
 from otel_agent_replay._agent.hooks.patching import patch
 from otel_agent_replay._agent.hooks.tasks import Job, spawn
@@ -27,6 +27,8 @@ def _create_task(original: Any, loop: Any, coroutine: Any, **options: Any) -> An
         task = original(loop, coroutine, **options)
     with suppress(AttributeError):
         task._otr_task = spawned[0].task
+    if on_end := background_tasks.add(spawned[0], task, coroutine):
+        task.add_done_callback(on_end)
     return task
 
 

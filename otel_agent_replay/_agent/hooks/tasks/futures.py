@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from types import FrameType, ModuleType
 from typing import Any
 
+from otel_agent_replay._agent import background_tasks
 from otel_agent_replay._agent.hooks.patching import patch
 from otel_agent_replay._agent.hooks.reads import read_at
 from otel_agent_replay._agent.hooks.tasks import as_job
@@ -24,6 +25,9 @@ def install_threads(threads: ModuleType) -> None:
 def tag_with_task(future: Any, job: Any) -> Any:
     """Tag a future with its task's name, by which a recording identifies it, since a set of futures has no order."""
     future._otr_task = job.scope.task if hasattr(job, "scope") else ""
+    if hasattr(job, "scope") and (on_end := background_tasks.add(job.scope, future, job.function)):
+        with scopes.muted():
+            future.add_done_callback(on_end)
     return future
 
 

@@ -42,4 +42,8 @@ except Exception as error:
         sys.stderr.write(f"otr: this process cannot be {'replayed' if is_replay else 'recorded'}: {error!r}\n")
     if is_replay:
         os._exit(2)
-_run_shadowed_sitecustomize()
+try:
+    _run_shadowed_sitecustomize()
+finally:
+    if "otel_agent_replay._agent.startup" in sys.modules:
+        sys.modules["otel_agent_replay._agent.startup"].replace_host()

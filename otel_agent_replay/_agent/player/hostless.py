@@ -1,0 +1,134 @@
+"""Runs a recorded function call or job without the host that made it: imports its module, and calls it."""
+
+import importlib
+import importlib.machinery
+import importlib.util
+import inspect
+import os
+import sys
+import threading
+import traceback
+from pathlib import Path
+from typing import Any, NoReturn
+
+from otel_agent_replay._agent.hooks import functions, named_functions
+from otel_agent_replay._agent.player.playback import Playback
+from otel_agent_replay.model import callers, values
+from otel_agent_replay.model import journal as events
+from otel_agent_replay.model import scope as scopes
+from otel_agent_replay.model.plan import ReplayPlan
+from otel_agent_replay.model.run import Entry
+from otel_agent_replay.project.interpreters import interpreter_arguments
+
+
+def can_serve(entry: Entry) -> bool:
+    """Return whether the recording holds all that is needed to make this entry's call."""
+    is_callable = entry.kind == "job" or bool(entry.modules) or functions.entry_call(entry) is not None
+    return is_callable and not entry.whole_process and not values.has_opaque(entry.input)
+
+
+def is_own_program() -> bool:
+    """Return whether this process is about to run the project's own script, rather than an installed host."""
+    _, option, target = interpreter_arguments(sys.orig_argv)
+    if option == "-m":
+        package = target.partition(".")[0]
+        spec = importlib.machinery.PathFinder.find_spec(package, [os.getcwd()]) or importlib.util.find_spec(package)
+        target = (spec and spec.origin) or package
+    elif os.path.realpath(os.path.dirname(target)) == os.path.realpath(os.path.dirname(sys.executable)):
+        return option == "-c"
+    return option == "-c" or callers.classify("__main__", os.path.abspath(target)) is callers.Code.OWN
+
+
+def run_on_new_thread(plan: ReplayPlan, playback: Playback) -> NoReturn:
+    """Like `run`, for a caller that may be inside an event loop."""
+    with scopes.muted():
+        threading.Thread(target=run, args=(plan, playback)).start()
+        _wait_forever()
+
+
+def run(plan: ReplayPlan, playback: Playback) -> NoReturn:
+    """Make the run's call. The replay ends the process when the run has ended."""
+    entry = plan.run.entry
+    assert entry is not None
+    if not plan.may_import and not functions.entry_call(entry):
+        playback.stop(events.Incomplete(None, f"{entry.name} must be imported. The run was received: add --yes."))
+    try:
+        with scopes.using(scopes.process_scope()):
+            serve(entry, Path(plan.root))
+    except BaseException:
+        if not playback.engine.has_entered:
+            traceback.print_exc()
+    if not playback.engine.has_entered:
+        playback.stop(events.Diverged(None, f"today's code cannot make the recorded call of {entry.name}"))
+    _wait_forever()
+
+
+def serve(entry: Entry, root: Path) -> None:
+    """Make the recorded call of a function or a job. For an async one, the loop then runs on for its tasks."""
+    if entry.kind == "job" or not functions.entry_call(entry):
+        _import_modules(entry.modules, root)
+    if entry.kind == "job":
+        message = values.decode(entry.input)
+        with scopes.muted():
+            queue = importlib.import_module(f"otel_agent_replay._agent.hooks.jobs.{message.pop('system')}")
+        result = queue.serve(entry.name, message)
+    elif call := functions.entry_call(entry):
+        result = call()
+    else:
+        raise LookupError(f"{', '.join(entry.modules)} has no entry function {entry.name} with these parameters")
+    if inspect.isgenerator(result):
+        for _ in result:
+            pass
+    elif inspect.iscoroutine(result) or inspect.isasyncgen(result):
+        import asyncio
+
+        # Not `asyncio.run`, which cancels the tasks that are left.
+        asyncio.set_event_loop(loop := asyncio.new_event_loop())
+        try:
+            loop.run_until_complete(_consume(result))
+        finally:
+            while tasks := asyncio.all_tasks(loop):
+                loop.run_until_complete(asyncio.wait(tasks))
+
+
+async def _consume(result: Any) -> None:
+    if inspect.iscoroutine(result):
+        await result
+    else:
+        async for _ in result:
+            pass
+
+
+def _import_modules(modules: dict[str, str], root: Path) -> None:
+    with scopes.muted():
+        files = {name: root / file for name, file in modules.items() if file}
+        directories = [os.getcwd(), *(str(_import_root(name, file)) for name, file in files.items())]
+    sys.path[:0] = [directory for directory in dict.fromkeys(directories) if directory not in sys.path]
+    _set_up_django()
+    for name in modules:
+        if name != "__main__":
+            importlib.import_module(name)
+            _set_up_django()
+        elif name in files and not hasattr(sys.modules[name], "__file__"):  # A script that the host executes.
+            namespace = vars(sys.modules[name])
+            namespace["__file__"] = str(files[name])
+            named_functions.watch_main(namespace, str(files[name]))
+            with scopes.muted():
+                code = compile(files[name].read_bytes(), files[name], "exec", dont_inherit=True)
+            exec(code, namespace)
+
+
+def _import_root(module: str, file: Path) -> Path:
+    """Return the directory that must be on `sys.path` for the file to have this module name."""
+    return file.parents[min(module.count(".") + (file.name == "__init__.py"), len(file.parents) - 1)]
+
+
+def _set_up_django() -> None:
+    """Django's models cannot be imported until its host has loaded the settings."""
+    if os.environ.get("DJANGO_SETTINGS_MODULE") and not importlib.import_module("django.apps").apps.ready:
+        importlib.import_module("django").setup()
+
+
+def _wait_forever() -> NoReturn:
+    while True:
+        threading.Event().wait()
