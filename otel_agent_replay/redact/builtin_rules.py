@@ -41,7 +41,7 @@ _CLASSES = bytes(120 if chr(byte).isalnum() or chr(byte) in "_-+/." else 32 for 
 _BEFORE_WORD = 7
 _LONG_WORD = b"x" * 16
 # Anything longer is a picture or a document.
-_MAX_WORD_LENGTH = 16 * 2**10
+MAX_WORD_LENGTH = 16 * 2**10
 
 _PRIVATE_KEY = lazy_regex.pattern(
     r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
@@ -132,13 +132,13 @@ def without_claims(value: str) -> str:
     return jwt[1] if jwt else value
 
 
-def long_words(text: str) -> Iterator[tuple[int, int]]:
+def long_words(text: str, max_length: float = MAX_WORD_LENGTH) -> Iterator[tuple[int, int]]:
     """Yield the start and end of each word that is long enough to hold a token."""
     classes = text.encode("ascii", "replace").translate(_CLASSES) + b" "
     end = 0
     while (start := classes.find(_LONG_WORD, end)) >= 0:
         end = classes.index(b" ", start)
-        if end - start <= _MAX_WORD_LENGTH:
+        if end - start <= max_length:
             yield start, end
 
 

@@ -7,7 +7,17 @@ from operator import is_
 from typing import Any
 
 from otel_agent_replay.model import lazy_regex
-from otel_agent_replay.redact import builtin_rules, credentials, edits, encoded, names, placeholders, secrets, words
+from otel_agent_replay.redact import (
+    builtin_rules,
+    credentials,
+    edits,
+    encoded,
+    names,
+    placeholders,
+    secrets,
+    transformed,
+    words,
+)
 from otel_agent_replay.redact.credentials import PLACEHOLDER
 from otel_agent_replay.redact.edits import Edit, Hit
 from otel_agent_replay.redact.policy import Policy, find_pattern, run_detector
@@ -33,7 +43,9 @@ class Finder:
         self.policy = policy
         self._seen = secrets.KnownValues(max_size=_MAX_REMEMBERED if policy.has_custom_rules else 64)
         self._remembers = remembers
+        self._last_known = self._known()[1:]
         self._clean: tuple[list[Any], set[int]] = [None], set()
+        self._transformed: tuple[list[Any], list[transformed.Secret]] = [None], []
         self._patterns = {name: re.compile(pattern) for name, pattern in policy.patterns.items()}
         # A detector is slow, also on a text in which it finds something.
         self._cached_custom_hits = lru_cache(maxsize=512)(self._custom_hits)
@@ -62,6 +74,11 @@ class Finder:
         entries = (entry for known in self._known()[1:] for entry in known.values())
         values = {value for kind, value in entries if kind != names.POSSIBLE_SECRET}
         return values.difference(list(secrets.csrf_tokens)).union(list(secrets.given_out))
+
+    def has_learned_secret(self) -> bool:
+        """Return whether `known_secrets` may have changed since the last call."""
+        known_before, self._last_known = self._last_known, self._known()[1:]
+        return not all(map(is_, self._last_known, known_before))
 
     def _clean_texts(self) -> set[int]:
         """Return the hashes of texts known to be clean, since each prompt repeats the history.
@@ -146,7 +163,8 @@ class Finder:
             if values.known:
                 yield from self._redact_known(values, text)
         in_base64: list[tuple[bool, Edit]] = []
-        long_words = list(builtin_rules.long_words(text))
+        all_words = list(builtin_rules.long_words(text, len(text)))
+        long_words = [(start, end) for start, end in all_words if end - start <= builtin_rules.MAX_WORD_LENGTH]
         if long_words and secrets.presented.known:
             yield from _find_presented(text, long_words)
         for word in long_words:
@@ -159,6 +177,8 @@ class Finder:
         if self.policy.secrets:
             yield from self._redact_hits(text, builtin_rules.find_by_context(text), remember=True)
         yield from (edit for is_secret, edit in in_base64 if not is_secret)
+        if all_words:
+            yield from transformed.find(text, all_words, self._transformable())
         broad_edits: list[Edit] = []
         if broadly:
             for find in self._personal:
@@ -172,6 +192,16 @@ class Finder:
         if broad_edits:
             protected = _protected_mask(text)
             yield from (edit for edit in broad_edits if protected.find(1, edit[0], edit[1]) < 0)
+
+    def _transformable(self) -> list[transformed.Secret]:
+        """Return the secrets whose transformations are searched for: the environment's, and the latest tokens."""
+        tables = [secrets.from_environment.known, secrets.issued.known, secrets.sent.known]
+        tables_before, searched = self._transformed
+        if not all(map(is_, tables, tables_before)):
+            entries = [*tables[0].values(), *(entry for table in tables[1:] for entry in list(table.values())[-4:])]
+            searched = transformed.searchable(entry for entry in entries if self.policy.allow.isdisjoint(entry))
+            self._transformed = tables, searched
+        return searched
 
     def _redact_known(self, values: secrets.KnownValues, text: str) -> Iterator[Edit]:
         for start, end, kind, value in values.find(text):

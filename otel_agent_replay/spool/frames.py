@@ -5,11 +5,11 @@ import mmap
 import os
 import struct
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
-from otel_agent_replay.model.buffer import Buffer
+from otel_agent_replay.model.buffer import BLOCK_BYTES, Buffer
 from otel_agent_replay.model.records import Lost
 from otel_agent_replay.project import secure_files
 
@@ -72,6 +72,35 @@ def read(path: Path, *, with_gaps: bool = False) -> Iterator[Any]:
                 yield GAP
             yield record
             last_end = end
+
+
+def overwrite(file: BinaryIO, end: int, edit: Callable[[bytes], bytes], overlap: int) -> None:
+    """Edit the frames that start before `end` in place, block by block, and correct their checksums.
+
+    `edit` keeps a block's length. Blocks overlap, so that it sees any text of up to `overlap` bytes whole.
+    """
+    descriptor, offset = file.fileno(), 0
+    while offset < end and len(header := os.pread(descriptor, _HEADER.size, offset)) == _HEADER.size:
+        magic, text_size, body_size, checksum = _HEADER.unpack(header)
+        start, stop = offset + _HEADER.size, offset + _HEADER.size + text_size + body_size
+        if magic != _MAGIC:
+            return
+        is_intact = None
+        for position in range(start, stop, BLOCK_BYTES):
+            block = os.pread(descriptor, min(BLOCK_BYTES + overlap, stop - position), position)
+            if (edited := edit(block)) != block:
+                is_intact = _checksum(descriptor, start, stop) == checksum if is_intact is None else is_intact
+                os.pwrite(descriptor, edited, position)
+        if is_intact:
+            os.pwrite(descriptor, _HEADER.pack(magic, text_size, body_size, _checksum(descriptor, start, stop)), offset)
+        offset = stop
+
+
+def _checksum(descriptor: int, start: int, stop: int) -> int:
+    checksum = 0
+    for position in range(start, stop, BLOCK_BYTES):
+        checksum = zlib.crc32(os.pread(descriptor, min(BLOCK_BYTES, stop - position), position), checksum)
+    return checksum
 
 
 def scan(data: mmap.mmap, offset: int = 0) -> Iterator[tuple[int, int, bytes, bytes]]:

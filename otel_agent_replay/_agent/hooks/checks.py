@@ -15,7 +15,7 @@ from otel_agent_replay.model.checks import PASSED, Check, Method
 from otel_agent_replay.model.scope import RunHandle, Scope
 from otel_agent_replay.redact import inbound, origins, payloads, placeholders, secrets
 
-_MAX_SIGNATURES = 32
+_MAX_SIGNATURES, _MAX_SIGNATURES_OF_TASK = 32, 256
 _MAX_TOKEN_BYTES = 128
 _MAX_RESPONSE_BYTES = 2**20
 _PUBLIC_KEYS = ("rsa.RSAPublicKey", "ec.ECPublicKey", "ed25519.Ed25519PublicKey", "ed448.Ed448PublicKey")
@@ -118,6 +118,8 @@ def signed(digest: bytes, key: Any, content: Any) -> bytes:
     if (current := _current()) is None:
         return digest
     scope, checks = current
+    if scope.library_reads.get("signature", 0) >= _MAX_SIGNATURES_OF_TASK:  # Such as the rounds of a password's hash.
+        return digest
     with scopes.muted():
         message = bytes(content)
         description = checks.describe_content(f"HMAC{len(digest) * 8}", message)
@@ -140,7 +142,7 @@ def learn_given_out(cookies: list[str], headers: dict[str, str], body: Buffer) -
         return
     with scopes.muted():
         inbound.learn_cookies_set(cookies)
-        unsettled = [signature for signature in current[1].signatures if not signature.has_stand_in]
+        unsettled = [signature for signature in list(current[1].signatures) if not signature.has_stand_in]
         if not unsettled or len(body) > _MAX_RESPONSE_BYTES:
             return
         text = " ".join([*headers.values(), bytes(body).decode("latin-1")])

@@ -39,6 +39,7 @@ class RecordWriter:
         self.policy = Policy.from_table(spool.about["settings"]["redact"], spool.about["root"])
         self._redactor = Redactor(self.policy)
         self._searched_secrets = self._redactor.finder.known_secrets()
+        self._searched_early: set[str] = set()
         if "fork" not in spool.about:
             Buffer.spill_directory = str(spool.directory)
         self.reset()
@@ -122,6 +123,8 @@ class RecordWriter:
                 self._queue_notes(record["id"] if record["type"] == "end" else "")
                 is_queued = self._queue(frame, run_id, always=always)
                 is_written = self._write_queued() and is_queued
+                if self._redactor.finder.has_learned_secret():  # At once: the process may be killed, or the spool sent.
+                    self._redact_new_secrets()
             self._supervise()
             return is_written
 
@@ -194,6 +197,14 @@ class RecordWriter:
         with self._lock:
             searched, self._searched_secrets = self._searched_secrets, self._redactor.finder.known_secrets()
             self._rewrite(list(self._searched_secrets - searched), {})
+
+    def _redact_new_secrets(self) -> None:
+        """Like `redact_late_secrets`, which must still search whatever is deferred now."""
+        known = self._redactor.finder.known_secrets()
+        self._rewrite(list(known - self._searched_secrets - self._searched_early), {})
+        self._searched_early = known
+        if not (self._deferred or self._writing or self._notes):
+            self._searched_secrets = known
 
     def replace_in_notes(self, replacements: dict[str, str]) -> None:
         """Replace these strings in the notes so far."""
