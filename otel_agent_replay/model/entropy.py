@@ -2,11 +2,26 @@
 
 import binascii
 from collections import deque
+from contextlib import suppress
 
 _PREFIX = 6
 _draws: deque[bytes] = deque(maxlen=256)
 # Whether any code has drawn, also a library's.
 is_used = False
+# While an earlier run is replayed, the ids that its own code should draw again.
+issued_ids: list[str] = []
+
+
+def take_issued(size: int) -> bytes:
+    """Return the bytes of the first issued id that has this many, in hexadecimal or in base64, or b"" if none has."""
+    for value in issued_ids:
+        with suppress(ValueError):
+            standard = value.replace("-", "+").replace("_", "/")
+            draw = bytes.fromhex(value) if len(value) == 2 * size else binascii.a2b_base64(f"{standard}==")
+            if len(draw) == size and len(value) in (2 * size, (4 * size + 2) // 3):
+                issued_ids.remove(value)
+                return draw
+    return b""
 
 
 def note(draw: bytes) -> None:

@@ -18,7 +18,7 @@ _SESSION = "session|conversation|conv|thread|chat|dialog"
 _SESSION_FIELD = lazy_regex.pattern(rf"(?i)(^|[-_.])(({_SESSION})[-_.]?(id|key)?|sid)$")
 _SESSION_PATH = lazy_regex.pattern(rf"(?i)/(?:{_SESSION})(?:s/([^/]+)|/([^/]*\d[^/]*))")
 _MAX_PARSED_LENGTH = 2**16
-_MAX_ID_LENGTH = 128
+_MAX_ID_LENGTH = 1024
 
 
 @dataclass(slots=True)

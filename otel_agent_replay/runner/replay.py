@@ -94,7 +94,8 @@ def replay(run: Run, options: ReplayOptions, fork: "CodeFork | None" = None) -> 
 
     def start_after(runs: list[Run]) -> Attempt:
         if not is_quiet:
-            print(f"otr: it differs, so replaying again after {counted(len(runs), 'earlier run')}", file=sys.stderr)
+            how = f"after {counted(len(runs), 'earlier run')}" if runs else "alone"
+            print(f"otr: it differs, so replaying it again {how}", file=sys.stderr, flush=True)
         return probed(agent.start(runs))
 
     final = probed(first)

@@ -19,7 +19,7 @@ from tests.support.contexts import context_for
 from tests.support.project import PRELUDE, Project
 
 SERVICE = """
-import functools, sqlite3, time, uuid
+import functools, secrets, sqlite3, time
 from urllib.parse import parse_qsl
 
 sessions, visitors, rates = {}, [], {}
@@ -51,7 +51,7 @@ def handle(path, fields):
     if path == "/ticket":
         return query("select name from customers where id = ? or 1", int(fields["number"]))[0]
     if path == "/sessions":
-        sessions[session := uuid.uuid4().hex] = []
+        sessions[session := secrets.token_urlsafe(12)] = []
         return json.dumps({"id": session})
     if path == "/visit":
         visitors.append(1)

@@ -17,9 +17,11 @@ from otel_agent_replay._agent.player import active_calls
 from otel_agent_replay._agent.player.playback import Playback
 from otel_agent_replay._agent.player.player import Player
 from otel_agent_replay._agent.replay_files import PROGRESS, Journal
+from otel_agent_replay.engine import issued_ids
 from otel_agent_replay.engine.decisions import RunBody, Wait
 from otel_agent_replay.engine.matchers import Matcher
 from otel_agent_replay.engine.matchers.earlier_runs import EarlierRunMatcher
+from otel_agent_replay.model import entropy
 from otel_agent_replay.model import journal as events
 from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.model.call import Call
@@ -45,7 +47,8 @@ def each(plan: ReplayPlan, journal: Journal, guard: Guard) -> Iterator[None]:
             clock.recorded_time.skip_at_least(started_at - offset - time.monotonic())
 
     try:
-        for run in plan.earlier_runs:
+        for run, ids in zip(plan.earlier_runs, issued_ids.candidates([*plan.earlier_runs, plan.run]), strict=False):
+            entropy.issued_ids = ids
             move_clocks_to(run.started_at)
             with scopes.muted():
                 own_plan = replace(plan, run=run, earlier_runs=[], break_at=None, fork=None, probe=None)
@@ -55,6 +58,7 @@ def each(plan: ReplayPlan, journal: Journal, guard: Guard) -> Iterator[None]:
             with scopes.using(player.process):
                 yield
     finally:
+        entropy.issued_ids = []
         boundary.switch_to(host)
         os.close(progress)
     move_clocks_to(plan.run.started_at)

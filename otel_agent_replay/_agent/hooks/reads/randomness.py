@@ -50,6 +50,7 @@ def install(random: ModuleType) -> None:
             return draw
         draw = _repeatable_bytes(size) or draw
         if callers.caller()[0] is callers.Code.OWN:
+            draw = entropy.take_issued(size) or draw
             entropy.note(draw)
         return draw
 
