@@ -1,6 +1,6 @@
 """Finds the session ids that each earlier run may have drawn from `secrets`, whose values are never recorded.
 
-Later requests present those ids, or their stand-ins. So an earlier run must draw them again for its session to be found.
+Later requests present those ids, or their stand-ins. A session is found only if its id has been drawn again.
 """
 
 from collections.abc import Iterator

@@ -37,6 +37,8 @@ class History:
     is_independent: bool = False
     # Returns the conversation and up to this many of the latest earlier runs, or all for None. A script has no others.
     load_more: Callable[[int | None], list[Run]] | None = None
+    # Given a call's name and its normalized form, adds an equal earlier read to the run if the store has one.
+    look_up_read: Callable[[str, dict[str, Any]], bool] | None = None
 
     def count_beyond(self, runs: Sequence[Run]) -> int:
         """Return how many earlier runs are not among these, some of which may be requests that are no runs."""

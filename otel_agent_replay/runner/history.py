@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Iterator
 
-from otel_agent_replay.diff import tokens
+from otel_agent_replay.diff import calls, tokens
 from otel_agent_replay.engine.verdict import Attempt
+from otel_agent_replay.engine.verdict.history import is_read
 from otel_agent_replay.model.history import History, HistoryChoice
+from otel_agent_replay.model.journal import Missed
 from otel_agent_replay.model.report import Report
 from otel_agent_replay.model.run import Run
 
 # The numbers of latest runs to try. An edit is the likelier cause of a divergence, so changed code gets only the first.
 _LIMITS = (100, 2_000)
+_MAX_LOOKUPS = 5
 
 
 def first_choice(history: History, choice: HistoryChoice) -> list[Run]:
@@ -21,7 +24,12 @@ def first_choice(history: History, choice: HistoryChoice) -> list[Run]:
 
 
 def widen(first: Attempt, history: History, start: Callable[[list[Run]], Attempt]) -> Attempt:
-    """Replay after other earlier runs until the replay passes. Return the attempt that came closest."""
+    """Replay with more of the history until the replay passes. Return the attempt that came closest."""
+    for _ in range(_MAX_LOOKUPS):
+        if not _look_up_missed_read(first, history):
+            break
+        if not (first := start(history.runs)).report.exit_status:
+            return first
     attempts = [first]
     for runs in _further_choices(first, history):
         attempts.append(start(runs))
@@ -30,6 +38,16 @@ def widen(first: Attempt, history: History, start: Callable[[list[Run]], Attempt
     closest = min(attempts, key=_distance)
     closest.judge_again()
     return closest
+
+
+def _look_up_missed_read(attempt: Attempt, history: History) -> bool:
+    """Search the store for a read that the recorder had forgotten, or whose key it could not see."""
+    miss = next((event for event in attempt.journal if isinstance(event, Missed)), None)
+    if miss is None or history.look_up_read is None or not history.count or not is_read(miss):
+        return False
+    is_own = any(step.in_run and calls.normalize_step(step) == miss.call for step in attempt.run.steps)
+    # An erased read may have had another answer than an older one that is still stored.
+    return not is_own and not history.lacks_read and history.look_up_read(miss.name, miss.call)
 
 
 def _further_choices(first: Attempt, history: History) -> Iterator[list[Run]]:

@@ -94,8 +94,8 @@ def replay(run: Run, options: ReplayOptions, fork: "CodeFork | None" = None) -> 
 
     def start_after(runs: list[Run]) -> Attempt:
         if not is_quiet:
-            how = f"after {counted(len(runs), 'earlier run')}" if runs else "alone"
-            print(f"otr: it differs, so replaying it again {how}", file=sys.stderr, flush=True)
+            history_text = counted(len(runs), "earlier run")
+            print(f"otr: it differs, so replaying again with other history ({history_text})", file=sys.stderr)
         return probed(agent.start(runs))
 
     final = probed(first)

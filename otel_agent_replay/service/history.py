@@ -1,8 +1,10 @@
 """Loads from the store what a run's process had done before it."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from otel_agent_replay.model import attributes, native
 from otel_agent_replay.model import history as histories
@@ -13,12 +15,16 @@ from otel_agent_replay.model.span import Span
 from otel_agent_replay.model.validation import validate_run
 from otel_agent_replay.service import repository
 from otel_agent_replay.service.selection import RunId
+from otel_agent_replay.store import history as stored_history
 from otel_agent_replay.store import rows
 from otel_agent_replay.store.database import Row
 from otel_agent_replay.store.reader import StoreReader
 from otel_agent_replay.traces.history import HistoryLoader, SpanId
 
 _MAX_LOOKED_UP_TURNS = 100
+# The words of a call by which the store is searched for it. JSON and URLs escape none of their characters.
+_WORD = re.compile(r"(?<![^ /:-])[A-Za-z0-9]+(?![^ /:-])")
+_MAX_WORDS = 4
 
 
 def load(reader: StoreReader, run: Run, choice: HistoryChoice = "auto") -> History:
@@ -61,8 +67,16 @@ def _load(reader: StoreReader, run: Run, choice: HistoryChoice) -> tuple[History
 
     def load_more(limit: int | None) -> list[Run]:
         with _reporting_damage(run):
-            earlier = reader.earlier_runs(loader.root, limit)
+            earlier = stored_history.earlier_runs(reader, loader.root, limit)
             return _validated(loader.runs([*earlier, *((turn.trace_id, turn.span_id) for turn in history.runs)]))
+
+    def look_up_read(name: str, call: dict[str, Any]) -> bool:
+        values = (value for _, value in histories.fields_of("function", call.get("arguments") or call.get("query")))
+        words = sorted({word for value in values for word in _WORD.findall(value)}, key=str.isalpha)[:_MAX_WORDS]
+        with _reporting_damage(run):
+            is_found = loader.add_equal_read(stored_history.earlier_steps(reader, loader.root, name, words), call)
+        _validated([run])
+        return is_found
 
     with _reporting_damage(run):
         loader = HistoryLoader(fetch, run)
@@ -71,7 +85,7 @@ def _load(reader: StoreReader, run: Run, choice: HistoryChoice) -> tuple[History
             history.runs, history.lacks_turn = loader.conversation(_forgotten_turns(reader, run, loader.root))
         history.lacks_read = not loader.add_reads(run, loader.root)
     _validated([run, *history.runs])
-    history.load_more = load_more
+    history.load_more, history.look_up_read = load_more, look_up_read
     if choice == "all":
         history.runs = load_more(None)
     return history, loader.used
@@ -87,7 +101,7 @@ def _forgotten_turns(reader: StoreReader, run: Run, root: Span) -> list[SpanId]:
     conversation_id = root.attributes.get("gen_ai.conversation.id")
     if not ids and not conversation_id:
         return []
-    return reader.earlier_runs(root, _MAX_LOOKED_UP_TURNS, (conversation_id, ids))
+    return stored_history.earlier_turns(reader, root, _MAX_LOOKED_UP_TURNS, conversation_id, ids)
 
 
 def _validated(runs: list[Run]) -> list[Run]:

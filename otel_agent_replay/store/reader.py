@@ -87,27 +87,6 @@ class StoreReader:
     def spans(self, trace_id: str) -> list[Span]:
         return [rows.to_span(row) for row in self.rows("spans", [trace_id])]
 
-    def earlier_runs(
-        self, root: Span, limit: int | None, conversation: tuple[str | None, Iterable[str]] | None = None
-    ) -> list[tuple[str, str]]:
-        """Return the ids of the latest runs that the process of this run had started before it.
-
-        `conversation` narrows them to a conversation id, or to the session ids that their entry's input may hold.
-        """
-        conditions = ["true"]
-        if conversation:
-            entry_input = f"coalesce(texts[{literal(attributes.INPUT)}], attributes)"
-            conditions = [f"conversation_id = {literal(conversation[0])}"] if conversation[0] else []
-            patterns = (rf'["/=]{re.escape(value)}[\\"/&;]' for value in conversation[1])
-            conditions += [f"regexp_matches({entry_input}, {literal(pattern)})" for pattern in patterns]
-        query = f"""
-            SELECT trace_id, span_id FROM stored.spans
-            WHERE role IN ('entry', 'history') AND start_ns < {root.start_ns:d}
-                AND contains(links, {literal(root.links[0].span_id)}) AND ({" OR ".join(conditions)})
-            ORDER BY start_ns DESC {"" if limit is None else f"LIMIT {limit:d}"}
-        """
-        return [(row["trace_id"], row["span_id"]) for row in self._fetch(query)]
-
     def traces_to_rebuild(self, trace_id: str) -> list[str]:
         """Return the traces from which this trace's runs are rebuilt, or none if we recorded it."""
         (trace,) = self._fetch(f"SELECT reading, cluster FROM {_indexed_traces(f'trace_id = {literal(trace_id)}')}")

@@ -1,7 +1,9 @@
 """Follows a run's links to its process's history, and builds the earlier runs and reads that they name."""
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
+from otel_agent_replay.diff import calls
 from otel_agent_replay.model import native
 from otel_agent_replay.model.run import PROLOGUE, Run
 from otel_agent_replay.model.span import Span
@@ -77,8 +79,24 @@ class HistoryLoader:
         self._load(trace_id for trace_id, _ in linked)
         spans = [span for span in map(self._find, linked) if span]
         for span in sorted(spans, key=lambda span: span.end_ns):
-            step = native.read_step(span, run.steps[-1].index + 1 if run.steps else 1, PROLOGUE, in_run=False)
-            step.is_earlier, step.trace_id, step.task = True, span.trace_id, ""
-            run.steps.append(step)
-            self.used.add((span.trace_id, span.span_id))
+            self._add_read(run, span)
         return len(spans) == len(linked)
+
+    def add_equal_read(self, candidates: list[SpanId], call: dict[str, Any]) -> bool:
+        """Add the first of these steps that equals a normalized call. Return False if none does, or the run has it."""
+        self._load(trace_id for trace_id, _ in candidates)
+        for span in filter(None, map(self._find, candidates)):
+            if calls.normalize_step(native.read_step(span)) == call:
+                is_new = (span.trace_id, span.span_id) not in {
+                    (step.trace_id, step.span_id) for step in self._run.steps
+                }
+                if is_new:
+                    self._add_read(self._run, span)
+                return is_new
+        return False
+
+    def _add_read(self, run: Run, span: Span) -> None:
+        step = native.read_step(span, run.steps[-1].index + 1 if run.steps else 1, PROLOGUE, in_run=False)
+        step.is_earlier, step.trace_id, step.task = True, span.trace_id, ""
+        run.steps.append(step)
+        self.used.add((span.trace_id, span.span_id))

@@ -299,3 +299,22 @@ def test_what_an_earlier_runs_tool_left_in_memory_is_there(project):
     *_, answer = project.record().stdout.splitlines(keepends=True)
     project.edit("agent.py", "added {item}", "put {item} in")
     assert project.replay().stdout == answer
+
+
+def test_a_read_whose_key_no_run_has_seen_is_looked_up_in_the_store(project):
+    project.agent("""
+        import functools, sqlite3, zlib, otel_agent_replay as otr
+
+        @functools.cache
+        def discount(key):
+            return sqlite3.connect(":memory:").execute("select ? % 97", [key]).fetchone()[0]
+
+        @otr.agent
+        def handle(name):
+            print(discount(zlib.crc32(name.encode())))
+
+        for number in (*range(40), 3):
+            handle(f"customer {number}")
+    """)
+    project.record()
+    assert [entry["kind"] for entry in project.replay().report["history"]] == ["read"]

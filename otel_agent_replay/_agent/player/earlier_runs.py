@@ -28,6 +28,7 @@ from otel_agent_replay.model.call import Call
 from otel_agent_replay.model.plan import ReplayPlan
 from otel_agent_replay.model.run import Step
 from otel_agent_replay.model.scope import Scope
+from otel_agent_replay.redact import secrets
 
 T = TypeVar("T")
 
@@ -57,6 +58,7 @@ def each(plan: ReplayPlan, journal: Journal, guard: Guard) -> Iterator[None]:
             boundary.switch_to(player)
             with scopes.using(player.process):
                 yield
+            secrets.presented.known = {}  # A signature that it made with a dummy key is none of a later request's.
     finally:
         entropy.issued_ids = []
         boundary.switch_to(host)

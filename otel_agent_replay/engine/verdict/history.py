@@ -27,7 +27,7 @@ def explain_failure(evidence: Evidence) -> None:
     history = evidence.facts.history
     if not evidence.divergences:
         return
-    if history.lacks_read and (miss := next(filter(_is_read, evidence.of_type(Missed)), None)):
+    if history.lacks_read and (miss := next(filter(is_read, evidence.of_type(Missed)), None)):
         reason = f"the run may have had {miss.name} from a cache, and the earlier read that filled it is not here"
     elif history.lacks_turn:
         reason = "the run continues a conversation in its process's memory, and an earlier turn is not here"
@@ -40,7 +40,7 @@ def explain_failure(evidence: Evidence) -> None:
     evidence.divergences = []
 
 
-def _is_read(miss: Missed) -> bool:
+def is_read(miss: Missed) -> bool:
     if "url" in miss.call:
         return effects.is_cacheable(miss.kind, miss.name, miss.call, repr(miss.call.get("body")).encode())
     return effects.is_cacheable(miss.kind, miss.name, miss.call["arguments"], b"")
