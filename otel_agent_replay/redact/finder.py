@@ -242,10 +242,12 @@ def _is_redacted_login(login: str) -> bool:
 
 
 def _find_presented(text: str, long_words: list[tuple[int, int]]) -> Iterator[Edit]:
-    """Yield the edits for what callers presented. There are many such values, and few texts have so long a word."""
-    candidates = " ".join(text[start : end + 2] for start, end in long_words if end - start >= 22)
-    if candidates and any(secrets.presented.find(candidates)):
-        yield from ((start, end, new) for start, end, _, new in secrets.presented.find(text) if new != text[start:end])
+    """Yield the edits for what callers presented."""
+    for offset, word_end in long_words:
+        word = text[offset : word_end + 2]  # With any padding.
+        for start, end, _, new in secrets.presented.find(word) if word_end - offset >= 22 else ():
+            if new != word[start:end]:
+                yield offset + start, offset + end, new
 
 
 def _split_objects(document: str) -> list[str]:

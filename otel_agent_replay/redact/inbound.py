@@ -125,7 +125,8 @@ def _redact_signed(token: str) -> str:
     if credentials.PLACEHOLDER in parts[-1][0]:
         return token
     for payload in readable:
-        _learn_claims(payload.text)
+        if payload.may_name_secret():
+            _learn_claims(payload.text)
     changes = [(*part.span(), stand_in(part[0])) for part in parts]
     if len(signed_texts) > _MAX_SIGNED_TEXTS:
         for old in list(signed_texts)[: _MAX_SIGNED_TEXTS // 4]:

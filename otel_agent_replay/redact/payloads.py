@@ -11,6 +11,7 @@ from otel_agent_replay.model import lazy_regex
 # A dot before it marks compressed content. A timestamp or a signature follows.
 _PAYLOAD = lazy_regex.pattern(r"(?:(?<![\w+/-])(?:ey|I[i-n]|W[y-z1-3])|(?<=\.)eJ)[\w+/-]++=*+(?=[.:][\w-])", re.ASCII)
 _FROM_URL_SAFE, _TO_URL_SAFE = str.maketrans("-_", "+/"), str.maketrans("+/", "-_")
+_SECRET_STEM = lazy_regex.pattern(r"pass|pw|secret|key|tok|cred|auth|cookie|srf|jwt|_pat|_sk")
 _MAX_BYTES = 64 * 2**10
 
 
@@ -20,13 +21,20 @@ class Payload(NamedTuple):
     encoded: str
     text: str
 
+    @property
+    def is_compressed(self) -> bool:
+        return self.encoded.startswith("eJ")
+
+    def may_name_secret(self) -> bool:
+        return bool(_SECRET_STEM.search(self.text.lower()))
+
     def encode(self, text: str, source: str) -> str:
         """Return another text in the encoding of this payload, which was found in `source`."""
         is_jwt = source.startswith(".eyJ", self.end) or source[self.start - 1 : self.start] == "."
         is_padded = self.encoded.endswith("=") or not (is_jwt or len(self.encoded) % 4)
         if is_padded and not self.encoded.endswith("="):  # Spaces fill the last group, so that both parsers take it.
             text += " " * (-len(text.encode()) % 3)
-        data = zlib.compress(text.encode()) if self.encoded.startswith("eJ") else text.encode()
+        data = zlib.compress(text.encode()) if self.is_compressed else text.encode()
         standard = binascii.b2a_base64(data, newline=False).decode()
         return standard if is_padded else standard.rstrip("=").translate(_TO_URL_SAFE)
 

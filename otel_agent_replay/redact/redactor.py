@@ -200,16 +200,19 @@ class Redactor:
                     return list(self._in_json(text, keys, depth + 1))
         changes = self.finder.find(text, field=keys[-1] if keys else "", broadly=not _is_protocol(text, keys))
         if ("eyJ" in text or ".eJ" in text) and depth < _MAX_NESTING:
-            return edits.merge_overlaps([*self._in_payloads(text, depth + 1), *changes])
+            return edits.merge_overlaps([*self._in_payloads(text, changes, depth + 1), *changes])
         return changes
 
-    def _in_payloads(self, text: str, depth: int) -> Iterator[Edit]:
+    def _in_payloads(self, text: str, changes: list[Edit], depth: int) -> Iterator[Edit]:
         """Redact the claims of signed tokens as the JSON that they are, and encode them as their library would."""
 
         def redact_claim(name: str, value: str) -> str:
             return self.finder.redact(names.kind_of(name), value) if self.policy.secrets else value
 
+        changed = {start for start, _, _ in changes}
         for payload in payloads.find(text):
+            if not (self._paths or payload.is_compressed or payload.start in changed or payload.may_name_secret()):
+                continue
             claims = credentials.redact_body(payload.text.encode(), "json", redact_claim).decode()
             if (clean := edits.apply(claims, self._in_text(claims, (), depth))) != payload.text:
                 yield payload.start, payload.end, payload.encode(clean, text)

@@ -3,8 +3,9 @@
 import json
 import os
 import re
+import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -19,6 +20,8 @@ _LONG_FIELD = lazy_regex.pattern(r'["&<]([\w-]{3,40})(?:"\s*:\s*"|=|>)([\w.~+/=%
 _COMMON = lazy_regex.pattern(r"[a-z]{0,19}|[\d.]{0,5}|.{0,2}|.{4097,}", re.DOTALL)
 _WHOLE_WORD_LENGTH = 12
 _MAX_COOKIES = 1024
+# Together they are no longer than the shortest value that gets a stand-in.
+_PIECE_LENGTH, _STRIDE = 12, 10
 _DIGEST = lazy_regex.pattern(r"(?i)[0-9a-f]{32}(?:[0-9a-f]{8}|[0-9a-f]{32}|[0-9a-f]{96})?")
 
 
@@ -39,15 +42,9 @@ class KnownValues:
             entries = [*self.known.items(), *spellings.items()]
             self.known = dict(entries[-self.max_size :] if self.max_size else entries)
 
-    def replace(self, stand_ins: dict[str, str]) -> None:
-        """Add secrets, each with the text that replaces it."""
-        known = self.known | {secret: (placeholders.STAND_IN, stand_in) for secret, stand_in in stand_ins.items()}
-        is_full = self.max_size and len(known) > self.max_size
-        self.known = dict(list(known.items())[len(known) // 4 :]) if is_full else known
-
     def find(self, text: str) -> Iterator[tuple[int, int, str, str]]:
         known = self.known
-        for spelling in known:
+        for spelling in self._candidates(text, known):
             if spelling not in text:  # Much quicker than `find`, and a table can leave thousands to look for.
                 continue
             kind, value = known[spelling]
@@ -60,6 +57,43 @@ class KnownValues:
                 if not (may_be_part and is_part):
                     yield start, end, kind, value
 
+    def _candidates(self, text: str, known: dict[str, tuple[str, str]]) -> Iterable[str]:
+        return known
+
+
+class PresentedValues(KnownValues):
+    """Long secrets, each with its stand-in. A service meets new ones all the time, so they are indexed."""
+
+    def __init__(self, max_size: int) -> None:
+        super().__init__(max_size)
+        self._lock = threading.RLock()
+        os.register_at_fork(after_in_child=self._lock._at_fork_reinit)  # type: ignore[attr-defined]
+        # By piece, the secrets that end with it. A text that holds a secret has one of its pieces at a sampled offset.
+        self._index: dict[str, tuple[str, ...]] = {}
+
+    def replace(self, stand_ins: dict[str, str]) -> None:
+        """Add secrets, each with the text that replaces it."""
+        with self._lock:  # Requests are served on many threads, and none may lose another's secret.
+            self._add(stand_ins)
+
+    def _add(self, stand_ins: dict[str, str]) -> None:
+        known = self.known | {secret: (placeholders.STAND_IN, stand_in) for secret, stand_in in stand_ins.items()}
+        index, new = self._index, list(stand_ins)
+        if self.max_size and len(known) > self.max_size:
+            known = dict(list(known.items())[len(known) // 2 :])
+            index, new = {}, list(known)
+        for secret in new:
+            for end in range(len(secret) - _STRIDE + 1, len(secret) + 1):
+                piece = secret[end - _PIECE_LENGTH : end]
+                index[piece] = (*index.get(piece, ()), secret)
+        self._index, self.known = index, known
+
+    def _candidates(self, text: str, known: dict[str, tuple[str, str]]) -> Iterable[str]:
+        if len(text) > _STRIDE * len(known):
+            return known
+        pieces = (text[start : start + _PIECE_LENGTH] for start in range(0, len(text), _STRIDE))
+        return dict.fromkeys(secret for piece in pieces for secret in self._index.get(piece, ()) if secret in known)
+
 
 # Secrets from variables and files. The kind is the variable's name.
 from_environment = KnownValues()
@@ -68,7 +102,7 @@ issued = KnownValues(max_size=128)
 # Credentials that were redacted from headers, URLs and commands. They may have come from a vault.
 sent = KnownValues(max_size=32)
 # What a service's callers presented, and its digests, each with its stand-in. All are long words.
-presented = KnownValues(max_size=512)
+presented = PresentedValues(max_size=1024)
 # Those of them that the service itself made, and so may have recorded before they were identified.
 given_out: deque[str] = deque(maxlen=32)
 # Passwords that could be words or numbers. They are left alone in names, roles, hosts and the like.
