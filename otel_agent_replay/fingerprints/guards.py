@@ -1,4 +1,4 @@
-"""Where a project compares what a caller presents with an API key. No hook can see `==` or `in`."""
+"""Where a project compares what a caller presents with a key or a token. No hook can see `==` or `in`."""
 
 import ast
 from collections import Counter
@@ -12,8 +12,8 @@ class Guards:
     """The comparisons with a key, and the top-level definitions that lead to one."""
 
     def __init__(self, modules: Mapping[str, ast.AST], key: str) -> None:
-        """`key` is the name of the variable that holds the key, or the key itself if it is written in the code."""
-        holders = _holders(modules, key.lower())
+        """`key` is the name of the variable, header or field that holds it, or the key itself if the code has it."""
+        holders = _holders(modules, key.lower().replace("-", "_"))
         # By file and name. Statements such as `app.add_middleware(Guard)` define nothing, and have the empty name.
         self._definitions: dict[tuple[str, str], list[ast.AST]] = {}
         for file, module in modules.items():
@@ -88,5 +88,5 @@ def _mentions(*trees: ast.AST) -> Iterator[str]:
         if isinstance(node, ast.Name | ast.Attribute):
             yield (node.id if isinstance(node, ast.Name) else node.attr).lower()
         elif isinstance(node, ast.Constant) and isinstance(node.value, str):
-            text = node.value.lower()
-            yield from {text, text.rpartition(".")[2], text.removeprefix("bearer ")}
+            text = node.value.lower().replace("-", "_")
+            yield from {text, text.rpartition(".")[2], text.removeprefix("bearer "), text.removeprefix("http_")}

@@ -32,10 +32,14 @@ _MAX_SIGNED_TEXTS = 256
 signed_texts: dict[bytes, str] = {}
 
 
+def is_signature_header(name: str) -> bool:
+    return bool(_SIGNATURE_HEADER.fullmatch(name))
+
+
 def redact_header(name: str, value: str) -> str:
     if name == "cookie" and "=" in value:
         return ";".join(map(_redact_cookie, value.split(";")))
-    if _SIGNATURE_HEADER.fullmatch(name) and not any(payloads.find(value)):
+    if is_signature_header(name) and not any(payloads.find(value)):
         return _WHOLE_PART.sub(lambda part: stand_in(part[0]) if _is_random(part[0]) else part[0], value)
     if not (names.holds_secret(name, value) or "eyJ" in value):
         return value

@@ -156,6 +156,8 @@ def test_a_harmless_edit_passes_without_any_key(laptop, replay):
         ("app.secret_key = SECRET", "app.secret_key = OTHER", "diverged"),
         ("request.data,", "request.data + b' ',", "diverged"),
         ('assert request.headers["X-Api-Key"] == KEY', "pass", "incomplete"),
+        ('expected == request.headers["X-Hub-Signature-256"]', "True", "incomplete"),
+        pytest.param('== request.headers["X-CSRF-Token"]', "", "incomplete", marks=pytest.mark.slow),
         pytest.param('PUBLIC, ["ES256"]', 'options={"verify_signature": False}', "diverged", marks=pytest.mark.slow),
     ],
 )

@@ -7,6 +7,7 @@ machine has another value there.
 import re
 from functools import cached_property
 from itertools import chain
+from typing import Any
 
 from otel_agent_replay.engine.checks import recorded_checks
 from otel_agent_replay.engine.verdict.evidence import Evidence
@@ -22,7 +23,7 @@ from otel_agent_replay.model.records import NoteSource
 from otel_agent_replay.model.report import Divergence
 from otel_agent_replay.model.run import RUN, Http, Step
 from otel_agent_replay.providers import wire
-from otel_agent_replay.redact import encoded, names, origins, placeholders, signatures
+from otel_agent_replay.redact import encoded, inbound, names, origins, placeholders, signatures
 from otel_agent_replay.redact.credentials import PLACEHOLDER
 from otel_agent_replay.redact.placeholder_matcher import NOT_FROM_CODE
 from otel_agent_replay.redact.placeholders import DERIVED
@@ -112,18 +113,21 @@ class _Comparison:
             evidence.unverifiable.setdefault(reason, None)
 
     def check_guards(self) -> None:
-        """Object if an edit may have dropped the `==` that a caller's API key passed."""
+        """Object if an edit may have dropped an `==` that a caller's API key, signature or CSRF token passed."""
         evidence = self._evidence
         if evidence.entry.kind != "request" or not isinstance(request := evidence.entry.input, dict):
             return
         presented = encoded.expand_base64(repr([request.get("headers"), request.get("query")]))
-        checked = repr(recorded_checks(evidence.run))
-        keys = set()
+        checks = [check for in_step in recorded_checks(evidence.run).values() for check in in_step]
+        checked = " ".join(check.key for check in checks)
+        keys = _compared_unseen(request, checks)
         for match in placeholders.PATTERN.finditer(presented):
             if placeholders.is_named(kind := match["kind"]) and match[0] not in checked:
                 keys.add(kind if kind in evidence.run.environment else kind.rstrip("_0123456789"))  # One of a list.
         if file := evidence.facts.edit_that_may_drop_guard(keys):
-            evidence.unverifiable.setdefault(f"{file} has changed, and may no longer check the caller's key", None)
+            evidence.unverifiable.setdefault(
+                f"{file} has changed, and may no longer check the caller's credentials", None
+            )
 
     def _is_same_check_key(self, recorded: str, actual: str) -> bool | None:
         (old, _, old_derivation), (new, _, new_derivation) = recorded.partition(" "), actual.partition(" ")
@@ -240,6 +244,19 @@ class _Comparison:
         answers = (_body(step.payload) if isinstance(step.payload, Http) else repr(step.payload) for step in run.steps)
         texts = chain(answers, [repr([run.reads, run.environment, run.entry])])
         return {word for text in texts for word in re.findall(r"[\w.+/~-]{8,512}+=*+", text)}
+
+
+def _compared_unseen(request: dict[str, Any], checks: list[Check]) -> set[str]:
+    """Return the names of the request's signatures and CSRF tokens that no recorded comparison accounts for."""
+    headers = [str(name) for name, value in request.get("headers", ()) if placeholders.has_stand_in(str(value))]
+    unseen: list[str] = []
+    compared = {(check.key, check.content) for check in checks if check.method in ("match", "verification")}
+    if any(check.method == "signature" and (check.key, check.content) not in compared for check in checks):
+        unseen += filter(inbound.is_signature_header, headers)
+    if not any(check.method == "comparison" for check in checks):
+        fields = re.findall(r"""(\w*[cx]srf\w*)(?:=|"\r\n)""", str(request.get("body", "")))
+        unseen += [name for name in headers if "srf" in name] or fields[:1]
+    return set(unseen)
 
 
 def _describe(check: Check) -> str:

@@ -93,7 +93,7 @@ class Facts:
     edit_that_may_sign: Callable[[], str] = str
     # A file that has to do with keys and has been edited, or "".
     edit_that_may_change_key: Callable[[], str] = str
-    # A file whose edit may drop a comparison with one of these variables, or with a key that the code holds.
+    # A file whose edit may drop a comparison with one of these variables or headers, or with a key in the code.
     edit_that_may_drop_guard: Callable[[set[str]], str] = lambda _: ""
     # A file whose edit may keep one of these native libraries from being called, or "".
     edit_that_may_drop_call: Callable[[set[str]], str] = lambda _: ""
