@@ -2,6 +2,7 @@
 
 import weakref
 from asyncio import SelectorEventLoop
+from selectors import SelectSelector
 from types import ModuleType
 from typing import Any
 
@@ -19,7 +20,8 @@ class _Transports(SelectorEventLoop):
     """The part of asyncio's event loop that makes connections. It never runs: `loop` does its scheduling."""
 
     def __init__(self, loop: Any) -> None:
-        self._debug, self._selector = False, None
+        self._debug = False
+        self._selector = SelectSelector()  # Only a transport's `repr` looks at it.
         self._transports: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         for name in (*_SCHEDULING, *_WATCHING):
             setattr(self, name, getattr(loop, name))

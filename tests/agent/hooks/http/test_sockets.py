@@ -195,6 +195,7 @@ def test_another_protocol_under_uvloop_is_named(project, old_server):
         async def main():
             reader, writer = await asyncio.open_connection("127.0.0.1", int(os.environ["OLD_PORT"]))
             writer.write(b"GET key\\r\\n\\r\\n")
+            assert repr(writer)
             print(await reader.read())
 
         uvloop.run(main())
