@@ -205,6 +205,10 @@ class Boundary(ABC):
         """In a replay, yield once for each run that precedes the chosen one. The hook makes an entry call for each."""
         return iter(())
 
+    def is_earlier_run_open(self) -> bool:
+        """Return whether the earlier run that is being replayed still has tasks at work, after its call returned."""
+        return False
+
     def code_loaded(self, path: str, scope: Scope) -> None:  # noqa: B027
         """Report that a project file is being loaded whose content is not recorded. No-op in a replay."""
 

@@ -5,7 +5,7 @@ A reader raises `LookupError`, `TypeError` or `ValueError` if a span is damaged.
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, cast
 
@@ -231,6 +231,14 @@ def write_snapshot(span: Span, waits: list[Wait]) -> None:
     span.attributes |= {names.ROLE: "snapshot", names.WAITS: to_json(waits)}
     span.attributes.pop("error.type", None)
     span.status, span.status_message = "unset", ""
+
+
+def find_root(trace: Iterable[Span], run_span_id: str) -> Span | None:
+    """Return a run's root span, or its latest snapshot while it is open."""
+    own = [span for span in trace if run_id(span) == run_span_id]
+    snapshots = (span for span in own if role(span) == "snapshot")
+    root = next((span for span in own if span.span_id == run_span_id), None)
+    return root or max(snapshots, key=lambda span: span.end_ns, default=None)
 
 
 def read_waits(snapshot: Span) -> list[Span]:

@@ -24,7 +24,9 @@ class HistoryLoader:
         # The ids of the spans of the earlier runs and reads that were built.
         self.used: set[SpanId] = set()
         self._load([run.trace_id])
-        self.root = self._spans[run.trace_id, run.span_id]
+        if (root := native.find_root(self._traces[run.trace_id], run.span_id)) is None:
+            raise LookupError(f"run {run.trace_id} has no root span")
+        self.root = root
 
     def _load(self, trace_ids: Iterable[str]) -> None:
         if new := set(trace_ids) - self._traces.keys():
@@ -32,6 +34,10 @@ class HistoryLoader:
             for span in self._fetch(new):
                 self._traces[span.trace_id].append(span)
                 self._spans[span.trace_id, span.span_id] = span
+
+    def _spans_of(self, trace_id: str) -> list[Span]:
+        self._load([trace_id])
+        return self._traces[trace_id]
 
     def _find(self, span_id: SpanId) -> Span | None:
         """Anyone who reaches the receiver can store a span, so a local run takes only local ones."""
@@ -63,8 +69,10 @@ class HistoryLoader:
         )
         runs = []
         for root in sorted(roots, key=lambda span: span.start_ns):
-            run = native_runs.build_earlier_run(self._traces[root.trace_id], root)
-            if not run.gaps and (run.trusted or not self._run.trusted):
+            run = native_runs.build_earlier_run(self._spans_of, root)
+            # A function that a job or a connection has called is replayed as a part of that, or without it.
+            is_same_kind = run.entry and self._run.entry and run.entry.kind == self._run.entry.kind
+            if is_same_kind and not run.gaps and (run.trusted or not self._run.trusted):
                 self.add_reads(run, root)
                 runs.append(run)
                 spans = (span for span in self._traces[root.trace_id] if native.run_id(span) == root.span_id)

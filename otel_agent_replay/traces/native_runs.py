@@ -43,9 +43,9 @@ def build_run(spans_of: SpansOf, trace_id: str, run_id: str) -> Run:
     return _RunBuilder(spans_of, trace_id, run_id).build()
 
 
-def build_earlier_run(trace: list[Span], root: Span) -> Run:
+def build_earlier_run(spans_of: SpansOf, root: Span) -> Run:
     """Return a run without its process's start-up, to be replayed before a later run of that process."""
-    run = _RunBuilder(lambda _: trace, root.trace_id, root.span_id, is_earlier=True).build()
+    run = _RunBuilder(spans_of, root.trace_id, root.span_id, is_earlier=True).build()
     return replace(run, environment={}, provenance={}, sources={}, stdout=[], file_changes=[])  # None is compared.
 
 
@@ -54,10 +54,8 @@ class _RunSpans:
 
     def __init__(self, trace: list[Span], run_id: str) -> None:
         self.spans = [span for span in trace if native.run_id(span) == run_id]
-        self.root = next((span for span in self.spans if span.span_id == run_id), None)
-        snapshots = [span for span in self.spans if native.role(span) == "snapshot"]
-        if self.root is None and snapshots:
-            self.root = max(snapshots, key=lambda span: span.end_ns)
+        self.root = native.find_root(self.spans, run_id)
+        if self.root and native.role(self.root) == "snapshot":
             stored = {span.span_id for span in self.spans}
             self.spans += [wait for wait in native.read_waits(self.root) if wait.span_id not in stored]
 
@@ -153,7 +151,7 @@ class _RunBuilder:
             run.result = _process_result(step)
             self._add_hosted_runs(root)
         elif self._is_earlier:
-            run.entry = Entry(info.entry["kind"], run.name, step.function.input, whole_process=False)
+            run.entry = Entry(**info.entry, name=run.name, input=step.function.input, whole_process=False)
             self._add_earlier_setup(root)
         else:
             run.result = _call_result(step)

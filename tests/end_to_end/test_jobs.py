@@ -16,11 +16,12 @@ SENDER = """
 CELERY = """
     from celery import Celery, shared_task
     app = Celery("shop", broker=os.environ["REDIS_URL"], backend=os.environ["REDIS_URL"])
+    drafts = []
 
     @app.task(bind=True)
     def draft(self, subject):
         self.update_state(state="DRAFTING", meta={"try": self.request.retries})
-        answer = ask(f"Draft a reply on {subject}, in {self.request.id}")
+        drafts.append(answer := ask(f"Draft a reply on {subject}, in {self.request.id}, unlike {drafts}"))
         print("drafted")
         if not self.request.retries:
             raise self.retry(countdown=0, exc=TimeoutError("busy"))

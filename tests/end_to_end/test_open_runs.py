@@ -20,13 +20,15 @@ from tests.support.units import (
 pytestmark = pytest.mark.slow
 
 SERVICE = """
-    import asyncio, threading, time
+    import asyncio, functools, threading, time
     from concurrent.futures import ThreadPoolExecutor
     from starlette.applications import Starlette
     from starlette.background import BackgroundTask
     from starlette.responses import PlainTextResponse
     from starlette.routing import Route, WebSocketRoute
     pool, stopping = ThreadPoolExecutor(), threading.Event()
+
+    policy = functools.cache(lambda: fetch("/random")["value"])
 
     def turn(text):
         return ask(f"Take a turn on {text}")
@@ -37,7 +39,7 @@ SERVICE = """
             if socket.url.path == "/echo":
                 await socket.send_text(text)
                 continue
-            answer = turn(text) if text == "by entry" else ask(f"Answer {text}")
+            answer = turn(text) if text == "by entry" else ask(f"Answer {text} as {policy()}")
             await socket.send_text("one moment")
             await socket.send_text(answer)
 
@@ -70,6 +72,8 @@ SERVICE = """
         elif way == "daemon":
             threading.Thread(target=keep_watch, daemon=True).start()
             follow_up(way)
+        else:
+            policy()
         return PlainTextResponse("ok", background=BackgroundTask(follow_up, way) if way == "starlette" else None)
 
     app = Starlette(routes=[Route("/later/{way}", later), WebSocketRoute("/{name}", chat)])
@@ -126,9 +130,10 @@ def test_work_after_the_response_is_part_of_the_run(recorded, way):
 
     report = replay_run(project, run)
 
-    assert (report.verdict, report.steps_matched, bool(report.warnings)) == ("identical", 1, way == "daemon")
+    assert (report.verdict, bool(report.warnings)) == ("identical", way == "daemon")
+    assert [step.kind for step in run.steps if step.in_run][-1] == "model"
     if way == "thread":
-        with edited(project, "agent.py", '    print("done"', '    fetch("/random")\n    print("done"'):
+        with edited(project, "agent.py", '    print("done"', '    ask("And more")\n    print("done"'):
             replay_run(project, run, status=1)
         check_script_and_fork(project, run)
 
@@ -152,7 +157,7 @@ def test_an_open_connection_replays_to_its_last_message(recorded):
 
     assert "last message" in replay_run(project, run).warnings[0]
     last_send = "await socket.send_text(answer)"
-    for addition in ("if text == 'by entry': return", "if text == 'by entry': fetch('/random')"):
+    for addition in ("if text == 'by entry': return", "if text == 'by entry': ask('And more')"):
         with edited(project, "agent.py", last_send, f"{last_send}\n        {addition}"):
             replay_run(project, run, status=1)
 

@@ -1,5 +1,6 @@
 """Helpers for projects that have many runs: requests, connections and jobs."""
 
+import copy
 import os
 import signal
 import socket
@@ -9,7 +10,7 @@ from contextlib import chdir, contextmanager, suppress
 from unittest import mock
 
 from otel_agent_replay.cli import reports
-from otel_agent_replay.service import replays, repository, scripts
+from otel_agent_replay.service import history, replays, repository
 from otel_agent_replay.service.selection import RunId
 from tests.support.contexts import context_for
 
@@ -61,9 +62,11 @@ def load_runs(project):
 
 def replay_run(project, run, *, status=0):
     """Replays a run from this process. It must ask the provider nothing, and change no file."""
+    run = copy.deepcopy(run)
+    recorded_history = history.load(repository.open_store(context_for(project.store)), run)
     with project.no_side_effects(), chdir(project.folder), mock.patch.dict(os.environ, project.env, clear=True):
         replayer = replays.Replayer(context_for(project.store), replays.ReplayOptions())
-        report = replayer.replay(replays.ReplayInput(run), None)
+        report = replayer.replay(replays.ReplayInput(run, history=recorded_history), None)
     assert report.exit_status == status, reports.describe(report)
     return report
 
@@ -80,11 +83,11 @@ def edited(project, name, old, new):
 
 def check_script_and_fork(project, run):
     """The run's script replays, and so does a fork of it that is live from its first model call."""
-    scripts.save(scripts.render([run]), project.folder / "replay_test.py")
+    ids = "--trace-id", run.trace_id, "--span-id", run.span_id
+    project.script(*ids)
     project.replay_script()
     (project.folder / "replay_test.py").unlink()
     step = next(step.index for step in run.steps if step.kind == "model")
-    ids = "--trace-id", run.trace_id, "--span-id", run.span_id
     fork = project.fork("--live-from", str(step), "--base-url", f"{project.provider.url}/v1", run=ids).report
     assert fork["verdict"] == "forked"
     assert fork["live_calls"]

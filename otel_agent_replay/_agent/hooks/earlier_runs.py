@@ -4,11 +4,14 @@
 """
 
 import contextvars
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
 
 from otel_agent_replay._agent import boundary
 from otel_agent_replay.model import scope as scopes
+
+_POLL_SECONDS = 0.005
 
 
 def _each(entry_kind: str) -> Iterator[None]:
@@ -20,6 +23,9 @@ def serve(entry_kind: str, enter: Callable[[], object]) -> None:
     for _ in _each(entry_kind):
         with suppress(Exception):  # It may have failed when it was recorded, too.
             contextvars.copy_context().run(enter)
+        while boundary.active().is_earlier_run_open():
+            with scopes.muted():
+                time.sleep(_POLL_SECONDS)
 
 
 async def serve_async(entry_kind: str, enter: Callable[[], Awaitable[object]]) -> None:
@@ -28,6 +34,9 @@ async def serve_async(entry_kind: str, enter: Callable[[], Awaitable[object]]) -
 
         with suppress(Exception):
             await asyncio.ensure_future(enter())  # A task has context variables of its own.
+        while boundary.active().is_earlier_run_open():
+            with scopes.muted():
+                await asyncio.sleep(_POLL_SECONDS)
 
 
 def exhaust(items: Iterable[object]) -> None:

@@ -16,6 +16,7 @@ from otel_agent_replay._agent.hooks.reads import clock, machine
 from otel_agent_replay._agent.player import active_calls
 from otel_agent_replay._agent.player.playback import Playback
 from otel_agent_replay._agent.player.player import Player
+from otel_agent_replay._agent.player.schedule import IdleTimer
 from otel_agent_replay._agent.replay_files import PROGRESS, Journal
 from otel_agent_replay.engine import issued_ids
 from otel_agent_replay.engine.decisions import RunBody, Wait
@@ -31,6 +32,7 @@ from otel_agent_replay.model.scope import Scope
 from otel_agent_replay.redact import secrets
 
 T = TypeVar("T")
+_STUCK_SECONDS = 3.0
 
 
 def each(plan: ReplayPlan, journal: Journal, guard: Guard) -> Iterator[None]:
@@ -114,6 +116,15 @@ class _EarlierRunPlayer(Player):
     def __init__(self, plan: ReplayPlan, journal: Journal, guard: Guard, host: Boundary) -> None:
         super().__init__(plan, journal, guard, is_child=False)
         self._host = host
+        self._entry_call: ActiveCall | None = None
+        self._idle_timer = IdleTimer()
+
+    def is_earlier_run_open(self) -> bool:
+        if self._entry_call is None:
+            return False
+        run = self._entry_call.body_scope.run
+        run.ended |= self._idle_timer.exceeds(_STUCK_SECONDS)  # What its tasks do next is not the chosen run's.
+        return not run.ended
 
     def _create_matcher(self) -> Matcher:
         return EarlierRunMatcher(self._plan, self._code, machine.directories(Path(self._plan.root)))
@@ -133,7 +144,10 @@ class _EarlierRunPlayer(Player):
     def _run_body(self, decision: RunBody, call: Call, scope: Scope) -> ActiveCall:
         if decision.mode == "checked_in_turn" and decision.step and not call.rerun and decision.step.outcome == "ok":
             return _Rerun(self.playback, decision.step, call, scope)
-        return super()._run_body(decision, call, scope)
+        active_call = super()._run_body(decision, call, scope)
+        if isinstance(active_call, active_calls.EntryCall):
+            self._entry_call = active_call
+        return active_call
 
     def read(self, read: Read, scope: Scope, perform: Callable[[], T]) -> T:
         return (self._host.read if self._is_background(scope) else super().read)(read, scope, perform)

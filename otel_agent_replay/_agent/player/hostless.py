@@ -9,9 +9,10 @@ import sys
 import threading
 import traceback
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NoReturn
 
-from otel_agent_replay._agent.hooks import functions, named_functions
+from otel_agent_replay._agent.hooks import earlier_runs, functions, named_functions, tasks
 from otel_agent_replay._agent.player.playback import Playback
 from otel_agent_replay.model import callers, values
 from otel_agent_replay.model import journal as events
@@ -54,7 +55,7 @@ def run(plan: ReplayPlan, playback: Playback) -> NoReturn:
         playback.stop(events.Incomplete(None, f"{entry.name} must be imported. The run was received: add --yes."))
     try:
         with scopes.using(scopes.process_scope()):
-            serve(entry, Path(plan.root))
+            _serve_all(plan, entry)
     except BaseException:
         if not playback.engine.has_entered:
             traceback.print_exc()
@@ -63,19 +64,34 @@ def run(plan: ReplayPlan, playback: Playback) -> NoReturn:
     _wait_forever()
 
 
-def serve(entry: Entry, root: Path) -> None:
-    """Make the recorded call of a function or a job. For an async one, the loop then runs on for its tasks."""
-    if entry.kind == "job" or not functions.entry_call(entry):
-        _import_modules(entry.modules, root)
+def _serve_all(plan: ReplayPlan, entry: Entry) -> None:
+    """Import all that the run and the earlier runs of its process need, and make their calls."""
+    earlier = [run.entry for run in plan.earlier_runs if run.entry]
+    for each in (*earlier, entry):
+        if each.kind == "job" or not functions.entry_call(each):
+            _import_modules(each.modules, Path(plan.root))
     if entry.kind == "job":
-        message = values.decode(entry.input)
         with scopes.muted():
-            queue = importlib.import_module(f"otel_agent_replay._agent.hooks.jobs.{message.pop('system')}")
-        result = queue.serve(entry.name, message)
+            queue = importlib.import_module(f"otel_agent_replay._agent.hooks.jobs.{entry.input['system']}")
+        tasks.mark_as_worker()
+        getattr(queue, "prepare", bool)()
+        remaining = iter(earlier)
+        earlier_runs.serve("job", lambda: _serve_job(queue, next(remaining)))
+        _serve_job(queue, entry)
     elif call := functions.entry_call(entry):
-        result = call()
+        _finish(call())  # Its hook serves the earlier runs.
     else:
         raise LookupError(f"{', '.join(entry.modules)} has no entry function {entry.name} with these parameters")
+
+
+def _serve_job(queue: ModuleType, entry: Entry) -> None:
+    message = values.decode(entry.input)
+    del message["system"]
+    _finish(queue.serve(entry.name, message))
+
+
+def _finish(result: Any) -> None:
+    """Run a call's generator or coroutine to its end. An event loop then runs on for the tasks that are left."""
     if inspect.isgenerator(result):
         for _ in result:
             pass
@@ -87,8 +103,8 @@ def serve(entry: Entry, root: Path) -> None:
         try:
             loop.run_until_complete(_consume(result))
         finally:
-            while tasks := asyncio.all_tasks(loop):
-                loop.run_until_complete(asyncio.wait(tasks))
+            while running := asyncio.all_tasks(loop):
+                loop.run_until_complete(asyncio.wait(running))
 
 
 async def _consume(result: Any) -> None:

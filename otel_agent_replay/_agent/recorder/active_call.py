@@ -198,7 +198,7 @@ class RecordedCall(ActiveCall):
                 run.is_agent_run |= self._state.active_calls[run.id]._call.entry == "job"
             elif call.name == RECEIVE and run.id in self._state.unsettled:
                 self._state.unsettled.remove(run.id)
-                self._state.run_ended(self.scope)  # The connection may be replayed while it waits here.
+                self._state.active_calls[run.id]._write_provisional_end("uncertain", "waiting")
             # Later runs reuse a connection, and need its set-up. A pool repeats that for every page view.
             if run.is_agent_run or (call.setup and _setup_key(call) not in self._state.written_setup):
                 self._writer.commit(run.id)
@@ -365,10 +365,18 @@ class RecordedCall(ActiveCall):
         """End the run after its tasks. Its result is written now, in case the process is killed before that."""
         self._is_lingering = True
         self._note_unfinished_tasks()
+        self._write_provisional_end(outcome, unfinished)
+        self._state.lingering.add(self.body_scope.run, tasks, lambda: self._write_final_end(outcome, unfinished))
+
+    def _write_provisional_end(self, outcome: Outcome, unfinished: Phase | None) -> None:
+        """Write all that is needed to replay this run up to here, while it stays open."""
         self._state.run_ended(self.body_scope)
         end = self._end | {"outcome": outcome, "unfinished": unfinished, "time": self._writer.now()}
-        self._writer.write(end | {"provisional": True}, run_id=self.id)
-        self._state.lingering.add(self.body_scope.run, tasks, lambda: self._write_final_end(outcome, unfinished))
+        end["provisional"] = True
+        if self._writer.history:
+            with scopes.muted():
+                self._writer.history.end_request(end)
+        self._writer.write(end, run_id=self.id)
 
     def _note_unfinished_tasks(self) -> None:
         tasks = background_tasks.of(self.body_scope.run)

@@ -279,7 +279,7 @@ class Assembler:
         for begin in [begin for begin in self._open.values() if is_dead(begin)]:
             yield from self._end_step(uncertain(begin))
         for run in [run for key, run in self._runs.items() if key != self._command.id and is_dead(run.begin)]:
-            yield from self._end_run(run.provisional_end or uncertain(run.begin))
+            yield from self._end_run((run.provisional_end or uncertain(run.begin)) | {"time": self._command.last_time})
 
 
 def _exit_outcome(status: int | None, *, stopped: bool) -> Outcome:

@@ -23,17 +23,13 @@ def start_worker(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A hook for the function that connects a worker to its broker, or runs its loop. A replay gets no further."""
     if scopes.current():
         boundary.active().worker_starting()
-    return as_worker(original, *args, **kwargs)
-
-
-def as_worker(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    with tasks.muted_worker():
-        return function(*args, **kwargs)
+    tasks.mark_as_worker()
+    return calls.call_muted(original, *args, **kwargs)
 
 
 def as_startup(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A hook for a function through which a worker runs the agent's start-up code, which belongs to the prologue."""
-    with scopes.using(scopes.process_scope()):
+    with scopes.using(scopes.current() or scopes.process_scope()):
         return original(*args, **kwargs)
 
 
@@ -54,7 +50,7 @@ def begin_job(
         return call
 
     traceparent, baggage = (str(headers.get(name, "")) for name in TRACE_HEADERS)
-    return trace_context.begin_run(describe_call, scopes.process_scope(), traceparent, baggage)
+    return trace_context.begin_run(describe_call, scopes.current() or scopes.process_scope(), traceparent, baggage)
 
 
 def run_job(active_call: ActiveCall | None, perform: Callable[[], Any]) -> Any:

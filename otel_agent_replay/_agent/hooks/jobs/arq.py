@@ -41,8 +41,8 @@ def install_worker(workers: ModuleType) -> None:
             for function in self.functions.values():
                 function.coroutine = functools.partial(_run, function.name, function.coroutine, on_startup)
             self.on_startup = on_startup and functools.partial(_start_up, on_startup)
-        with tasks.muted_worker():
-            await original(self)
+        tasks.mark_as_worker()
+        await call_muted_async(original, self)
 
     patch(workers.Worker, "close")(call_muted_async)
 
@@ -75,5 +75,4 @@ async def serve(name: str, message: dict[str, Any]) -> None:
     context = {"redis": import_module("arq.connections").ArqRedis(**message["server"])}
     if on_startup:
         await on_startup(context)
-    with tasks.muted_worker():
-        await _run(name, function, on_startup, context | message["context"], *message["args"], **message["kwargs"])
+    await _run(name, function, on_startup, context | message["context"], *message["args"], **message["kwargs"])

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import sys
 from collections.abc import Mapping
 from importlib import import_module
 from types import ModuleType
@@ -174,15 +173,19 @@ def _trace(tracer: Any, task: Any, uuid: str, args: Any, kwargs: Any, request: A
     return traced[0]
 
 
-def serve(name: str, message: dict[str, Any]) -> None:
-    celery = sys.modules["celery"]
-    app, signals = celery.current_app._get_current_object(), import_module("celery.signals")
+def prepare() -> None:
+    """Do what a worker does before its first job: import the tasks, and send the signals that set a process up."""
+    app, signals = import_module("celery").current_app._get_current_object(), import_module("celery.signals")
     app.set_default()
     app.loader.init_worker()
     app.finalize()
     signals.worker_init.send(sender=None)
     signals.worker_process_init.send(sender=None)
+
+
+def serve(name: str, message: dict[str, Any]) -> None:
+    app = import_module("celery").current_app._get_current_object()
     task, request = app.tasks[name], message["request"]
     task.backend = import_module("celery.backends.base").DisabledBackend(app)
     tracer = import_module("celery.app.trace").build_tracer(name, task, app=app)
-    jobs.as_worker(tracer, request["id"], message["args"], message["kwargs"], request)
+    tracer(request["id"], message["args"], message["kwargs"], request)

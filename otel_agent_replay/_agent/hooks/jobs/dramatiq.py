@@ -62,4 +62,4 @@ def serve(name: str, fields: dict[str, Any]) -> None:
             if type(middleware).__name__ in ("AsyncIO", "CurrentMessage"):  # An actor's own code may depend on these.
                 middleware.before_worker_boot(broker, None)
                 middleware.before_process_message(broker, message)
-    jobs.as_worker(broker.get_actor(name), *message.args, **message.kwargs)
+    broker.get_actor(name)(*message.args, **message.kwargs)

@@ -60,4 +60,4 @@ def serve(name: str, message: dict[str, Any]) -> None:
     task_class, huey = _tasks[name]
     for on_startup in huey._startup.values():
         on_startup()
-    jobs.as_worker(task_class(message["args"], message["kwargs"], id=message["id"], **message["options"]).execute)
+    task_class(message["args"], message["kwargs"], id=message["id"], **message["options"]).execute()

@@ -114,4 +114,4 @@ def serve(name: str, message: dict[str, Any]) -> None:
         connection = import_module("redis").Redis(unix_socket_path=server.pop("path", None), **server)
         job = import_module("rq.job").Job.create(name, message["args"], message["kwargs"], connection=connection)
     vars(job).update(message["options"], _instance=message.get("self"))
-    jobs.as_worker(job.perform)
+    job.perform()

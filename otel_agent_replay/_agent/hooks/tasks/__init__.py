@@ -15,11 +15,10 @@ _POOLS = ("concurrent.futures.", "multiprocessing.", "anyio._backends.")
 _has_worker = False
 
 
-def muted_worker() -> scopes.muted:
-    """Mute a job queue's worker, along with the threads that it starts."""
+def mark_as_worker() -> None:
+    """Note that this process runs a queue's jobs. Its worker is muted, and so are the threads that it starts."""
     global _has_worker
     _has_worker = True
-    return scopes.muted()
 
 
 def is_in_worker() -> bool:

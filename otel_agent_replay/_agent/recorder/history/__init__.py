@@ -44,7 +44,7 @@ class ProcessHistory:
             elif record["type"] == "begin":
                 request.begin_step(record, frame)
                 self._count_if_run(request, record["kind"] in AGENT_KINDS)
-            elif record["type"] == "end":
+            elif record["type"] == "end" and not record.get("provisional"):
                 if begin_frame := request.lookups.pop(record["id"], None):
                     self._reads.add(request, record, begin_frame, frame)
                 request.end_step(record, frame)
@@ -58,9 +58,10 @@ class ProcessHistory:
     def end_request(self, end: End) -> None:
         """Add a run's links to its `end` record, and write whatever they name that is not stored."""
         with self._lock:
-            if (request := self._requests.pop(end["id"], None)) is None:
+            if (request := self._requests.get(end["id"])) is None:
                 return
-            request.end(end)
+            if has_ended := not end.get("provisional"):
+                self._requests.pop(request.id).end(end)
             if request.is_run or request.may_change_state:
                 request.reads = self._reads.relevant_to(request)
                 request.earlier = self._conversations.add(request, end)
@@ -69,7 +70,8 @@ class ProcessHistory:
                 if self._settings["history"] and (request.is_stored or request.has_failed or is_slow):
                     self._store_linked(request)
                 end["history"] = _links(request)
-            request.release()
+            if has_ended:
+                request.release()
 
     def _store_linked(self, run: Request) -> None:
         pending, unstored = [run], list[Request]()

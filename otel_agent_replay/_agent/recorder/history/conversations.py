@@ -35,7 +35,7 @@ class Conversations:
         self._size = 0
 
     def add(self, request: Request, end: End) -> list[tuple[Request, Relation]]:
-        """Remember a request that has ended, and return the earlier ones of its conversation."""
+        """Return the earlier requests of a request's conversation, and remember this one if it has ended."""
         fields = list(history.fields_of(request.kind, request.input))
         ids = history.session_ids(request.kind, request.input, fields) | {request.conversation_id or ""}
         session_keys = {hash(("session", value)) for value in ids if value}
@@ -56,7 +56,7 @@ class Conversations:
         keys = session_keys | _issued_keys(request, end) | (other_keys if request.is_run else set())
         longest = sorted(messages - ids, key=len, reverse=True)[:_MAX_PHRASES]
         phrases = (text[: _PHRASE_LENGTHS[-1]] for text in longest if len(text) >= _PHRASE_LENGTHS[0])
-        if keys:
+        if keys and not end.get("provisional"):
             self._remember(
                 _Member(request, tuple(keys), tuple((text, _count(text, request.prompt)) for text in phrases))
             )
