@@ -9,7 +9,7 @@ from typing import Any
 from otel_agent_replay.model import native
 from otel_agent_replay.model.errors import OtrError
 from otel_agent_replay.model.native import NumberedNote
-from otel_agent_replay.model.records import NoteSource, parse_source
+from otel_agent_replay.model.records import NoteSource, parse_source, payload_parts
 from otel_agent_replay.model.run import (
     CLOSED,
     PROLOGUE,
@@ -208,7 +208,7 @@ class _RunBuilder:
 
     def _add_earlier_setup(self, root: Span) -> None:
         steps = self._run.steps
-        known = [(step.kind, step.name, step.function.input) for step in steps if step.setup]
+        known = [(step.kind, step.name, payload_parts(step)["input"]) for step in steps if step.setup]
         for call in native.read_earlier_setup(root):
             if (call.kind, call.name, call.input) not in known:
                 payload = Function(call.input, call.output, call.items)

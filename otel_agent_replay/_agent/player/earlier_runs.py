@@ -82,6 +82,8 @@ class _SilentJournal(Journal):
 
 
 class _EarlierPlayback(Playback):
+    max_settle_seconds = 0.1
+
     def stop(self, reason: events.Event | None) -> NoReturn:
         """Fail the call alone, since the chosen run may not depend on the rest of this one."""
         raise ConnectionError("otr: an earlier run's recording has no answer to this call")

@@ -55,14 +55,16 @@ async def at_last_message(playback: Playback) -> NoReturn:
 
 def _wait_until_idle(playback: Playback) -> None:
     due = {step.index for step in playback.run.steps if step.in_run and not step.setup}
-    timer, matched = IdleTimer(), -1
+    timer, matched, matched_at = IdleTimer(), -1, 0.0
     while True:
         with playback.engine_lock:
             used = playback.engine.matcher.used
             if len(used) != matched:
-                matched, due = len(used), due.difference(used)
+                matched, due, matched_at = len(used), due.difference(used), time.monotonic()
                 timer.reset()
         if timer.exceeds(_STUCK_SECONDS if due else _SETTLED_SECONDS):
+            return
+        if not due and time.monotonic() - matched_at >= playback.max_settle_seconds:
             return
         time.sleep(5 * _POLL_SECONDS)
 

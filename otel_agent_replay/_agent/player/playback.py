@@ -24,6 +24,9 @@ _exit = os._exit  # The original, before a hook replaces it.
 
 
 class Playback:
+    # How long a run with no recorded end may go on after its last step, if daemons keep the process from idling.
+    max_settle_seconds = 3.0
+
     def __init__(self, plan: ReplayPlan, engine: Engine, journal: Journal, *, is_child: bool) -> None:
         self.run = plan.run
         self.engine = engine
