@@ -115,6 +115,8 @@ class Redactor:
                 return self._typed(value, keys)
         if "columns" in value and (rows := self.rows(value.get("rows"), value["columns"])) is not value.get("rows"):
             value = value | {"rows": rows}
+        if type(reply := value.get("reply")) is dict and "ok" in reply:
+            value = self._mongodb_reply(value)
         fields = [self.key(name) for name in value]
         items = [self.value(item, (*keys, name)) for name, item in value.items()]
         is_same = _are_same(fields, value) and _are_same(items, value.values())
@@ -129,6 +131,13 @@ class Redactor:
             sql.redact_cells(row, secret_columns, lambda _, cell: self.finder.redact("secret", cell)) for row in rows
         ]
         return rows if clean == rows else clean
+
+    def _mongodb_reply(self, output: dict[str, Any]) -> dict[str, Any]:
+        if not self.policy.secrets:
+            return output
+        self.finder.remember_many()
+        clean = sql.redact_document(output, lambda _, field: self.finder.redact("secret", field))
+        return output if clean == output else clean
 
     def _typed(self, value: dict[str, Any], keys: Keys) -> Any:
         tag, inner = value[TAG], value["value"]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from otel_agent_replay.model import lazy_regex
+from otel_agent_replay.model import lazy_regex, values
 from otel_agent_replay.redact import edits, names
 from otel_agent_replay.redact.credentials import Replace
 
@@ -164,6 +164,16 @@ def redact_cells(row: Any, columns: dict[int | str, str], replace: Replace) -> A
     if type(row) is dict:
         return {name: cell(name, value) for name, value in row.items()}
     return type(row)(map(cell, range(len(row)), row)) if type(row) in (list, tuple) else row
+
+
+def redact_document(value: Any, replace: Replace, field: str = "") -> Any:
+    """Redact a MongoDB command or reply, whose fields are judged as columns are. An operator keeps its field's name."""
+    if type(value) is list:
+        return [redact_document(item, replace, field) for item in value]
+    if type(value) is dict and values.TAG not in value:
+        fields = {name: field if name.startswith("$") else name.rpartition(".")[2] for name in value}
+        return {name: redact_document(item, replace, fields[name]) for name, item in value.items()}
+    return replace(field, value) if type(value) is str and is_secret(field, value) else value
 
 
 def row_columns(columns: Any) -> dict[int | str, str]:

@@ -63,7 +63,8 @@ ARROW_CHANGES = """
     create_dir delete_dir delete_dir_contents delete_file move copy_file open_output_stream open_append_stream
 """
 CLIENTS: Table = {
-    "MySQLdb": {"connect Connect Connection": always},
+    # Not the package itself, whose name PyMySQL may have taken.
+    "MySQLdb.connections": {"Connection.__init__": always},
     "_mysql_connector": {"MySQL.connect": always},
     "adbc_driver_flightsql": {"connect": always},
     "adbc_driver_postgresql": {"connect": always},

@@ -301,13 +301,35 @@ def _serialize_connection(connection: Any) -> State:
     return {"address": address, "settings": _settings(connection, postgres.SETTINGS), "pid": info.backend_pid}
 
 
+def _open(initialize: Any, connection: Any, dsn: str, *args: Any, **kwargs: Any) -> None:
+    # C raises no audit event of its own. The guard sees this one even where the hooks are muted.
+    sys.audit("socket.connect", None, postgres.socket_address(extensions.parse_dsn(dsn)))
+    _exposing_errors(lambda: initialize(connection, dsn, *args, **kwargs))
+
+
+def _hook_replication(cls: type) -> None:
+    """Keep a replication connection working. It initializes its base through a slot, which now leads back to it."""
+    initialize_base = extensions.connection.__init__
+    initializing: set[int] = set()
+
+    @patch(cls, "__init__")
+    def connect(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
+        if id(self) in initializing:
+            _open(initialize_base, self, *args)
+            return
+        report_unsupported("psycopg2's replication")
+        initializing.add(id(self))
+        try:
+            original(self, *args, **kwargs)
+        finally:
+            initializing.remove(id(self))
+
+
 def _hook_connecting() -> None:
     @patch(extensions.connection, "__init__")
     def connect(original: Any, self: Any, dsn: str, *args: Any, **kwargs: Any) -> None:
         def open_to(dsn: str) -> None:
-            # C raises no audit event of its own. The guard sees this one even where the hooks are muted.
-            sys.audit("socket.connect", None, postgres.socket_address(extensions.parse_dsn(dsn)))
-            _exposing_errors(lambda: original(self, dsn, *args, **kwargs))
+            _open(original, self, dsn, *args, **kwargs)
 
         def open_to_stand_in(output: State) -> None:
             open_to(
@@ -338,6 +360,8 @@ def _report(original: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def install(_: ModuleType) -> None:
     psycopg2_native.install()
+    with psycopg2_native.unlocked(replication := psycopg2._psycopg.ReplicationConnection):
+        _hook_replication(replication)
     with psycopg2_native.unlocked(extensions.connection), psycopg2_native.unlocked(extensions.cursor):
         _hook_connecting()
         _hook_statements()

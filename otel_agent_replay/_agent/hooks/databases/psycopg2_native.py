@@ -12,7 +12,6 @@ import psycopg2
 _IMMUTABLE_TYPE = 1 << 8
 # The words in a `PyTypeObject` between its object header and `tp_flags`.
 _WORDS_BEFORE_FLAGS = 19
-_ERROR_FIELDS = "_otr_fields"
 _DIAGNOSTICS = [name for name in vars(psycopg2.extensions.Diagnostics) if not name.startswith("_")]
 
 
@@ -61,16 +60,16 @@ class Result:
 def expose_fields(error: Any) -> None:
     """Copy an error's native fields to where they are recorded with it, also if it leaves a tool."""
     diagnostics = {name: value for name in _DIAGNOSTICS if (value := getattr(error.diag, name)) is not None}
-    vars(error)[_ERROR_FIELDS] = {"pgcode": error.pgcode, "pgerror": error.pgerror, "diag": diagnostics}
+    vars(error).update(pgcode=error.pgcode, pgerror=error.pgerror, diag=diagnostics)  # Unpickling reads these names.
 
 
 def _field(name: str) -> property:
     native, native_code = vars(psycopg2.Error)[name], vars(psycopg2.Error)["pgcode"]
 
     def get(error: Any) -> Any:
-        if _ERROR_FIELDS not in vars(error) or native_code.__get__(error) is not None:
+        if name not in vars(error) or native_code.__get__(error) is not None:
             return native.__get__(error)
-        value = vars(error)[_ERROR_FIELDS][name]
+        value = vars(error)[name]
         return SimpleNamespace(**dict.fromkeys(_DIAGNOSTICS) | value) if name == "diag" else value
 
     return property(get)

@@ -13,7 +13,7 @@ from importlib import import_module
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from pymongo import client_options, errors, periodic_executor
+from pymongo import client_options, common, errors, periodic_executor
 from pymongo.hello import Hello
 from pymongo.server_description import ServerDescription
 from pymongo.server_selectors import any_server_selector
@@ -25,6 +25,7 @@ from otel_agent_replay._agent.hooks.patching import patch
 from otel_agent_replay._agent.hooks.reads import read_at
 from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.model.call import Call
+from otel_agent_replay.redact import secrets, sql
 
 _DRIVER = "pymongo"
 # When the client sends these depends on its background thread and on the garbage collector.
@@ -67,7 +68,9 @@ def _describe(connection: Any, command: mongo_messages.Document) -> Call | None:
     operation, target = next(iter(command.items()))
     if operation in _HOUSEKEEPING:
         return None
-    fields = {"command": command} | ({"after": _batches.get(target, 0)} if operation == "getMore" else {})
+    fields = {"command": sql.redact_document(command, secrets.redact)}
+    if operation == "getMore":
+        fields["after"] = _batches.get(target, 0)
     collection = command.get("collection") if operation == "getMore" else target
     subject = collection if isinstance(collection, str) else ""
     text = f"{operation} {subject}".rstrip()
@@ -231,7 +234,8 @@ def _hook_pools(pool_class: Any, connection_class: Any, driver: twins.Blocking) 
     async def connect(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
         if (hello := getattr(self, "_otr_hello", None)) is None:
             return await original(self, *args, **kwargs)
-        connection = connection_class(_StandIn(driver), self, self.address, self.next_connection_id, False)
+        role = {"is_sdam": False} if hasattr(self, "is_sdam") else {}
+        connection = connection_class(_StandIn(driver), self, self.address, self.next_connection_id, **role)
         self.next_connection_id += 1
         vars(connection).update({attribute: getattr(hello, attribute) for attribute in _LIMITS.values()})
         is_mongos = hello.document.get("msg") == "isdbgrid"
@@ -241,6 +245,7 @@ def _hook_pools(pool_class: Any, connection_class: Any, driver: twins.Blocking) 
             is_repl=bool(hello.replica_set_name),
             is_standalone=not (is_mongos or hello.replica_set_name),
             is_writable=True,
+            op_msg_enabled=True,
             ready=True,
             supports_sessions=hello.logical_session_timeout_minutes is not None,
         )
@@ -250,14 +255,16 @@ def _hook_pools(pool_class: Any, connection_class: Any, driver: twins.Blocking) 
 def _hook_name_lookups(resolver_class: Any, driver: twins.Blocking) -> None:
     """Make set-up steps of the DNS queries for a `mongodb+srv://` address."""
 
-    @driver.patch(resolver_class, "get_hosts", "get_options")
-    async def look_up(original: Any, self: Any) -> Any:
+    async def look_up(record_type: str, original: Any, self: Any) -> Any:
         def describe() -> Call:
             name = self._SrvResolver__fqdn
-            return statements.call(_DRIVER, "LOOKUP", name, {"host": name, "of": original.__name__}, setup=True)
+            return statements.call(_DRIVER, "LOOKUP", name, {"host": name, "type": record_type}, setup=True)
 
         trip = RoundTrip(describe, lambda found: {"found": found}, lambda output: output["found"])
         return await driver.dispatch(Session(), trip, partial(original, self))
+
+    driver.patch(resolver_class, "get_hosts")(partial(look_up, "SRV"))
+    driver.patch(resolver_class, "get_options")(partial(look_up, "TXT"))
 
 
 def _hook_monitors() -> None:
@@ -267,11 +274,18 @@ def _hook_monitors() -> None:
     patch(periodic_executor.PeriodicExecutor, "_run")(call_muted)
 
 
+def _skip_certificates() -> None:
+    """Neither check nor load them in a replay, whose machine may lack them."""
+    patch(client_options, "get_ssl_context")(lambda *_, **__: None)
+    for validators in (common.VALIDATORS, common.URI_OPTIONS_VALIDATOR_MAP):
+        files = [option for option, validate in validators.items() if validate is common.validate_readable]
+        validators.update(dict.fromkeys(files, common.validate_string_or_none))
+
+
 def install(_: ModuleType) -> None:
     for package, prefix, driver in (("synchronous", "", twins.Blocking()), ("asynchronous", "Async", twins.Async())):
-        pool, topology, resolver = (
-            import_module(f"pymongo.{package}.{name}") for name in ("pool", "topology", "srv_resolver")
-        )
+        names = "monitor", "pool", "topology", "srv_resolver"
+        monitor, pool, topology, resolver = (import_module(f"pymongo.{package}.{name}") for name in names)
         connection_class = getattr(pool, f"{prefix}Connection")
         _hook_commands(connection_class, driver)
         if hasattr(pool, "command"):
@@ -279,9 +293,9 @@ def install(_: ModuleType) -> None:
         _hook_pools(pool.Pool, connection_class, driver)
         _hook_servers(topology.Topology, driver)
         _hook_name_lookups(resolver._SrvResolver, driver)
+        for cls in (monitor.Monitor, monitor._RttMonitor, monitor.SrvMonitor):  # They may be running already.
+            driver.patch(cls, "_run")(call_muted_async)
+        driver.patch(topology.Topology, "update_pool")(call_muted_async)
     _hook_monitors()
-
-    @patch(client_options, "get_ssl_context")
-    def get_ssl_context(original: Any, *args: Any, **kwargs: Any) -> Any:
-        """Load no certificates in a replay, whose machine may lack them."""
-        return None if is_replaying() else original(*args, **kwargs)
+    if is_replaying():
+        _skip_certificates()

@@ -1,5 +1,13 @@
 """PyMongo and Motor, against a real MongoDB that no replay may reach."""
 
+import socketserver
+import threading
+import urllib.parse
+from pathlib import Path
+
+import certifi
+import dns.message
+import dns.rrset
 import pymongo
 import pytest
 
@@ -87,15 +95,17 @@ def test_the_clients_behave_as_they_do_unrecorded(project, mongodb):
 def test_secrets_are_redacted_and_changed_code_diverges_without_reaching_the_server(project, mongodb):
     project.agent("""
         import bson, pymongo, threading
-        logins = pymongo.MongoClient(os.environ["DATABASE_URL"]).shop.login
+        import otel_agent_replay as otr
+        logins = pymongo.MongoClient(os.environ["DATABASE_URL"], heartbeatFrequencyMS=500).shop.login
+        otr.instrument()
         print(bson.ObjectId(), logins.insert_one({"name": "ada", "password": "kiwi1"}).inserted_id)
-        logins.update_one({"name": "eve"}, {"$set": {"account": {"password": "kiwi2"}}})
+        logins.update_one({"name": "eve"}, {"$set": {"account.api_key": "kiwi2"}})
         print([login["_id"] for login in logins.find({"age": None}).sort([("name", 1), ("age", 1)])])
         print(any("pymongo" in thread.name for thread in threading.enumerate()), file=sys.stderr)
     """)
     with pymongo.MongoClient(mongodb.url) as client:
-        client.shop.login.insert_one({"name": "eve", "password": "kiwi0"})
-    recorded = project.record()
+        client.shop.login.insert_one({"name": "eve", "password": "kiwi0", "keys": [{"api_key": "kiwi3"}]})
+    recorded = project.run("python", "agent.py")
     assert_absent(["kiwi"], everything(project.store))
     steps = [step["name"] for step in project.sql("select name from steps order by index")]
     assert steps == ["CONNECT (set-up)", "insert login", "update login", "find login"]
@@ -110,3 +120,37 @@ def test_secrets_are_redacted_and_changed_code_diverges_without_reaching_the_ser
             ('("name", 1), ("age", 1)', '("age", 1), ("name", 1)'),
         ]
         assert_each_edit_diverges(project, edits)
+
+
+def test_a_hosted_cluster_replays_without_its_name_server_and_its_certificates(project, mongodb, tmp_path):
+    records = {"SRV": f"0 0 {urllib.parse.urlsplit(mongodb.url).port} first.shop.test.", "TXT": "replicaSet=shop"}
+
+    class NameServer(socketserver.DatagramRequestHandler):
+        def handle(self):
+            response = dns.message.make_response(dns.message.from_wire(self.packet))
+            name, kind = response.question[0].name, response.question[0].rdtype
+            response.answer.append(dns.rrset.from_text(name, 60, "IN", kind, records[kind.name]))
+            self.wfile.write(response.to_wire())
+
+    project.agent("""
+        import dns.resolver, pymongo, pymysql, socket
+        dns.resolver.default_resolver = resolver = dns.resolver.Resolver(configure=False)
+        resolver.nameservers, resolver.port = ["127.0.0.1"], int(os.environ["DNS_PORT"])
+        look_up = socket.getaddrinfo
+        socket.getaddrinfo = lambda _, *args, **kwargs: look_up("127.0.0.1", *args, **kwargs)
+
+        pymongo.MongoClient(os.environ["DATABASE_URL"], tlsCAFile=os.environ["CA_FILE"], connect=False)
+        pymysql.connect(ssl_ca=os.environ["CA_FILE"], defer_connect=True)
+        client = pymongo.MongoClient("mongodb+srv://cluster.shop.test/?tls=false")
+        print(client.shop.absent.count_documents({}), client.options.replica_set_name)
+    """)
+    authority = tmp_path / "authority.pem"
+    authority.write_bytes(Path(certifi.where()).read_bytes())
+    with socketserver.UDPServer(("127.0.0.1", 0), NameServer) as server:
+        project.env |= {"DNS_PORT": str(server.server_address[1]), "CA_FILE": str(authority)}
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        project.record()
+        server.shutdown()
+    authority.unlink()
+    replayed = project.replay()
+    assert (replayed.stdout, replayed.report["verdict"]) == ("0 shop\n", "identical")

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 
 def test_psycopg2_behaves_as_it_does_unrecorded(project, postgres):
     project.agent("""
-        import datetime, decimal, uuid, psycopg2, psycopg2.pool
+        import datetime, decimal, pickle, uuid, psycopg2, psycopg2.pool
         import otel_agent_replay as otr
         from psycopg2 import extras, sql
         URL = os.environ["DATABASE_URL"]
@@ -66,6 +66,7 @@ def test_psycopg2_behaves_as_it_does_unrecorded(project, postgres):
                 attempt()
             except psycopg2.Error as error:
                 print(repr(error), error.pgcode, error.pgerror, error.diag.constraint_name, db.info.transaction_status)
+                print(pickle.loads(pickle.dumps(error)).pgcode)
         cursor.execute("rollback to before")
         cursor.callproc("upper", ["a"])
         print(cursor.fetchone(), db.info.transaction_status, db.reset(), db.info.transaction_status)
@@ -115,3 +116,20 @@ def test_secrets_are_redacted_and_changed_code_diverges_without_reaching_the_ser
             ],
         )
         assert database.execute("select count(*) from login").fetchone() == (3,)
+
+
+def test_what_is_not_recorded_still_works_and_is_never_identical(project, postgres):
+    project.agent("""
+        import psycopg2.extras
+        URL = os.environ["DATABASE_URL"]
+        psycopg2.connect(URL).cursor().copy_expert("copy (select 7) to stdout", sys.stdout)
+        cursor = psycopg2.connect(URL, connection_factory=psycopg2.extras.LogicalReplicationConnection).cursor()
+        cursor.execute("IDENTIFY_SYSTEM")
+        print(cursor.fetchone()[-1])
+        psycopg2.extras.wait_select(psycopg2.connect(URL, async_=True))
+    """)
+    with postgres.running():
+        recorded = project.record()
+    assert recorded.stdout == "7\npostgres\n"
+    assert all(name in recorded.stderr for name in ("copy_expert()", "replication", "asynchronous"))
+    assert project.replay("--isolation", "guard", status=3).report["verdict"] == "incomplete"
