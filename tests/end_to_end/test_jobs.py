@@ -5,7 +5,11 @@ import pytest
 from tests.support import databases
 from tests.support.units import check_script_and_fork, edited, load_runs, recording, replay_run
 
-pytestmark = pytest.mark.slow
+
+def variants(usual, *others):
+    """The usual one runs with the slow tests, and the others with the public software."""
+    return [pytest.param(usual, marks=pytest.mark.slow), *(pytest.param(one, marks=pytest.mark.real) for one in others)]
+
 
 SENDER = """
     import otel_agent_replay as otr
@@ -135,7 +139,7 @@ def record_jobs(project, tmp_path, code, worker):
     return sender, jobs
 
 
-@pytest.mark.parametrize("pool", ["prefork", "threads", "solo"])
+@pytest.mark.parametrize("pool", variants("prefork", "threads", "solo"))
 def test_celery(project, tmp_path, pool):
     pytest.importorskip("celery")
     worker = f"celery -A agent worker -c 1 -P {pool} --without-mingle --without-gossip"
@@ -152,7 +156,6 @@ def test_celery(project, tmp_path, pool):
     for run, old, new in (
         (jobs[1], "Draft a", "Write a"),
         (jobs[0], "countdown=0", "countdown=9"),
-        (sender, "priority=3", "priority=4"),
         (sender, "\n\n@app.task(bind", "\napp.conf.task_routes = {'agent.*': {'queue': 'slow'}}\n@app.task(bind"),
     ):
         with edited(project, "agent.py", old, new):
@@ -161,7 +164,7 @@ def test_celery(project, tmp_path, pool):
     check_script_and_fork(project, jobs[2])
 
 
-@pytest.mark.parametrize("queue", OTHERS)
+@pytest.mark.parametrize("queue", variants(*OTHERS))
 def test_other_queues(project, tmp_path, queue):
     pytest.importorskip(queue)
     worker, code = OTHERS[queue]

@@ -170,3 +170,42 @@ def test_an_entry_function_in_a_connection_replays_without_the_server(recorded):
     with edited(project, "agent.py", "Take a turn", "Have a go"):
         replay_run(project, runs["turn"], status=1)
     check_script_and_fork(project, runs["turn"])
+
+
+HOST = """
+    import asyncio, uvicorn
+
+    def reply(text):
+        for word in ask(f"Reply to {text}").split():
+            yield word
+
+    def handle(text):
+        print("done", list(reply(text)), file=sys.stderr, flush=True)
+
+    async def app(scope, receive, send):
+        await send({"type": "http.response.start", "status": 200})
+        await send({"type": "http.response.body"})
+        # As in Gradio, the host calls the agent later, outside the request.
+        loop = asyncio.get_running_loop()
+        loop.call_later(0.1, loop.run_in_executor, None, handle, scope["path"])
+
+    uvicorn.run(app, port=int(os.environ["PORT"]), lifespan="off")
+"""
+
+
+def test_a_model_call_in_no_run_names_its_function(project):
+    project.agent(HOST)
+    project.env["PORT"] = str(port := free_port())
+
+    def record(*flags):
+        with recording(project, "python", "agent.py", flags=flags) as read_log:
+            wait_until(lambda: listens(port))
+            urllib.request.urlopen(f"http://127.0.0.1:{port}/lamp", timeout=60).close()
+            wait_until(lambda: "done " in read_log())
+        return read_log()
+
+    assert "otr run --entry agent:handle" in record()
+    assert "otr run --entry agent:handle" in project.otr("ls").stderr
+    assert "otr: warning" not in record("--entry", "agent:reply")
+    [run] = load_runs(project)
+    assert replay_run(project, run).verdict == "identical"

@@ -3,6 +3,7 @@
 A case is a folder in `cases/`: requirements.txt, case.py, and the project's files. case.py may set:
 
     COMMAND   what follows `otr run --`; "python agent.py" by default
+    OPTIONS   options of `otr run`; none by default
     ENV       more variables, in which {url} and {home} are filled in. They must keep the software offline.
     STDIN     what is typed while recording
     PYTHONS   the versions of Python that it can run on; any by default
@@ -10,6 +11,8 @@ A case is a folder in `cases/`: requirements.txt, case.py, and the project's fil
     SETTINGS  a plug-in in HOME that `prepare` writes. It is not recorded, so a colleague needs one too.
     reply     the model's script: see standin.py
     prepare   prepare(machine), which runs before the recording
+    around    around(machine), a context manager for what must be running during the recording, such as a broker
+    drive     drive(machine), which gives a server or a worker its work. The command is then stopped.
 """
 
 import os
@@ -18,6 +21,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 from tests.real.standin import usual
@@ -56,6 +60,8 @@ class Case:
         settings = runpy.run_path(str(folder / "case.py"))
         self.folder, self.name = folder, folder.name
         self.command = shlex.split(settings.get("COMMAND", "python agent.py"))
+        self.options = shlex.split(settings.get("OPTIONS", ""))
+        self.around, self.drive = settings.get("around", nullcontext), settings.get("drive")
         self.env = settings.get("ENV", {})
         self.stdin = settings.get("STDIN", "")
         self.pythons = settings.get("PYTHONS")

@@ -1,4 +1,4 @@
-"""Public agent software, run as its users run it, replays with no flag and no setting."""
+"""Public agent software, run as its users run it, replays with no setting, and no flag but a UI's `--entry`."""
 
 import shutil
 
@@ -6,6 +6,7 @@ import pytest
 
 from tests.real.machine import CASES, Case, Machine
 from tests.real.standin import StandIn
+from tests.support.units import recording
 
 pytestmark = pytest.mark.real
 
@@ -45,7 +46,11 @@ def test_it_replays(case, environment, standin, tmp_path):
     ann.check_in(case)
     case.prepare(ann)
 
-    ann.record(command=case.command, stdin=case.stdin)
+    if case.drive:
+        with case.around(ann), recording(ann, *case.command, flags=case.options):
+            case.drive(ann)
+    else:
+        ann.record(*case.options, command=case.command, stdin=case.stdin)
     assert standin.asked >= 2
     assert "buy milk" in (ann.folder / "notes.txt").read_text()
     assert ann.sql(HOSTS) == [{"host": "127.0.0.1"}]
