@@ -30,7 +30,7 @@ test-stacks: $(VENV)/.tools $(STACKS)
 # For a few cases, on another Python: make test-real CASES='aider dspy' REAL_PYTHON=python3.12
 test-real: bytecode
 	REAL_PYTHON='$(REAL_PYTHON)' $(BIN)/pytest -n auto -m real \
-		$(if $(CASES),$(CASES:%='tests/real/test_public_software.py::test_it_replays[%]'),tests/real)
+		$(if $(CASES),$(CASES:%='tests/real/test_public_software.py::test_it_replays[%]'),tests/real tests/end_to_end/test_jobs.py)
 
 # Each service is recorded once, by one worker. To keep what it recorded: make test-services OPTIONS='--basetemp DIR'
 test-services: bytecode
