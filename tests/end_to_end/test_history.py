@@ -318,3 +318,21 @@ def test_a_read_whose_key_no_run_has_seen_is_looked_up_in_the_store(project):
     """)
     project.record()
     assert [entry["kind"] for entry in project.replay().report["history"]] == ["read"]
+
+
+def test_a_forked_workers_run_has_the_variables_that_its_parent_read(project):
+    project.agent("""
+        import otel_agent_replay as otr
+        REGION = os.environ["REGION"]
+
+        @otr.agent
+        def handle(number):
+            return ask(f"{REGION} {number}")
+
+        if not os.fork():
+            handle(1), handle(2)
+            os._exit(0)
+        os.wait()
+    """)
+    project.record(env=project.env | {"REGION": "north"})
+    assert project.replay().report["verdict"] == "identical"

@@ -34,7 +34,7 @@ class Recorder(Boundary):
     def __init__(self, spool: SpoolWriter, *, is_child: bool, on_exit: Callable[[int | None], None] | None) -> None:
         self.writer = RecordWriter(spool, DeliverySupervisor(spool).check)
         self._state = RecorderState(self.writer)
-        os.register_at_fork(before=suppress_errors(self.writer.commit))  # The child may continue a deferred request.
+        os.register_at_fork(before=self._before_fork)
         self.root = self._state.root
         run = spool.about["run"]
         self.process = Scope(RunHandle(run["id"], run["trace"]), run["id"], scopes.CHILD_PREFIX if is_child else "")
@@ -62,6 +62,12 @@ class Recorder(Boundary):
             record["command"] = secrets.redact_command(words, secrets.from_environment)
         self.writer.write(record, always=True)
         self.writer.policy.validate()
+
+    @suppress_errors
+    def _before_fork(self) -> None:
+        """The child may continue a deferred request, and its runs need what this process has read so far."""
+        self.writer.flush("")
+        self.writer.commit()
 
     @suppress_errors
     def after_fork(self) -> None:
