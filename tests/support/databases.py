@@ -87,7 +87,7 @@ def mariadb(folder):
     import pymysql
 
     path = os.pathsep.join([os.environ["PATH"], "/usr/sbin"])
-    install, server = (need(program, "the MySQL tests", path) for program in ("mariadb-install-db", "mariadbd"))
+    server = need("mariadbd", "the MySQL tests", path)
     port = _free_port()
     settings = [
         "--no-defaults",
@@ -96,7 +96,11 @@ def mariadb(folder):
         "--innodb-flush-method=nosync",
     ]
     settings += ["--user=root"] * (os.geteuid() == 0)
-    subprocess.run([install, *settings, "--skip-test-db", "--skip-name-resolve"], check=True, capture_output=True)
+    # `mariadb-install-db` is slower, and needs the client's package.
+    tables = next(Path(server).resolve().parents[1].glob("share/m*/m*_system_tables.sql")).read_bytes()
+    (folder / "data").mkdir()
+    script = b"create database mysql;\nuse mysql;\n" + tables
+    subprocess.run([server, *settings, "--bootstrap"], input=script, check=True, capture_output=True)
     (folder / "init.sql").write_text(
         f"create database shop character set utf8mb4;\ngrant all on *.* to shop@'%' identified by '{PASSWORD}';\n"
     )

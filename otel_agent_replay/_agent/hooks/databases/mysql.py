@@ -30,10 +30,6 @@ _SENDS_A_FILE = re.compile(r"(?is)\s*(?:/\*.*?\*/\s*)*load\s+(?:data|xml)\s+(?:\
 _ENDS_TRANSACTION = re.compile(r"(?i)\s*(?:commit|rollback)[\s;]*")
 
 
-def _ignore(*_: object) -> None:
-    return None
-
-
 class _Session(Session):
     driver = "pymysql"
     has_stand_in = False
@@ -51,7 +47,7 @@ class _Session(Session):
         return self.attributes.get("_sock") is not None
 
     def attach_stand_in(self) -> None:
-        self.attributes.update(_sock=SimpleNamespace(close=_ignore, sendall=_ignore, settimeout=_ignore))
+        self.attributes.update(_sock=SimpleNamespace(close=twins.ignore, sendall=twins.ignore, settimeout=twins.ignore))
         self.attributes.update(_closed=False, _current_timeout=None)
         for name in ("user", "db"):  # As the handshake does.
             if isinstance(value := self.attributes[name], str):
@@ -136,8 +132,8 @@ class _AsyncSession(_Session):
         return self.attributes.get("_writer") is not None
 
     def attach_stand_in(self) -> None:
-        writer = SimpleNamespace(write=_ignore, drain=do_nothing, transport=SimpleNamespace(close=_ignore))
-        reader = SimpleNamespace(at_eof=_ignore, exception=_ignore, eof_received=False)
+        writer = SimpleNamespace(write=twins.ignore, drain=do_nothing, transport=SimpleNamespace(close=twins.ignore))
+        reader = SimpleNamespace(at_eof=twins.ignore, exception=twins.ignore, eof_received=False)
         self.attributes.update(_writer=writer, _reader=reader, connected_time=self.attributes["_loop"].time())
 
     def drop_stand_in(self) -> None:

@@ -47,16 +47,12 @@ _MAX_CURSORS = 10_000
 _batches: dict[int, int] = {}
 
 
-def _ignore(*_: object) -> None:
-    return None
-
-
 class _StandIn:
     """Takes the place of a connection's socket."""
 
     def __init__(self, driver: twins.Blocking) -> None:
-        self.close = do_nothing if isinstance(driver, twins.Async) else _ignore
-        self.get_conn = SimpleNamespace(settimeout=_ignore)
+        self.close = do_nothing if isinstance(driver, twins.Async) else twins.ignore
+        self.get_conn = SimpleNamespace(settimeout=twins.ignore)
 
 
 def _server(topology: Any) -> State:
@@ -170,7 +166,7 @@ def _reroute_commands(pool: ModuleType, network: ModuleType, prefix: str, driver
 async def _noting_failure(source: str, perform: twins.Hook) -> Any:
     """Run a part of every operation that needs a step only if it fails. So its outcome is recorded as a read."""
     if is_replaying():
-        read_at(_DRIVER, source, _ignore, incidental=True)
+        read_at(_DRIVER, source, twins.ignore, incidental=True)
         return await call_muted_async(perform)
     try:
         result = await call_muted_async(perform)
@@ -178,7 +174,7 @@ async def _noting_failure(source: str, perform: twins.Hook) -> Any:
         with suppress(errors.PyMongoError):
             read_at(_DRIVER, source, partial(_raise, error), incidental=True)
         raise
-    read_at(_DRIVER, source, _ignore, incidental=True)
+    read_at(_DRIVER, source, twins.ignore, incidental=True)
     return result
 
 
@@ -240,7 +236,7 @@ def _hook_pools(pool_class: Any, connection_class: Any, driver: twins.Blocking) 
         vars(connection).update({attribute: getattr(hello, attribute) for attribute in _LIMITS.values()})
         is_mongos = hello.document.get("msg") == "isdbgrid"
         vars(connection).update(
-            conn_closed=_ignore,
+            conn_closed=twins.ignore,
             is_mongos=is_mongos,
             is_repl=bool(hello.replica_set_name),
             is_standalone=not (is_mongos or hello.replica_set_name),

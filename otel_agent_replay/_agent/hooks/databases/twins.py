@@ -9,6 +9,10 @@ from otel_agent_replay._agent.hooks.databases.session import RoundTrip, Session
 Hook = Callable[..., Coroutine[Any, Any, Any]]
 
 
+def ignore(*_: object) -> None:
+    """The blocking twin of `calls.do_nothing`."""
+
+
 def _finish(coroutine: Coroutine[Any, Any, Any]) -> Any:
     """Run a coroutine that never suspends."""
     try:
