@@ -5,6 +5,7 @@ import hashlib
 import json
 
 import pytest
+from itsdangerous import URLSafeTimedSerializer
 
 from otel_agent_replay._agent.hooks import mcp
 from otel_agent_replay._agent.hooks.databases import statements
@@ -157,6 +158,16 @@ def test_a_plain_cookie_that_a_service_sets_is_compared_and_a_session_is_not():
 
     assert result("plan=gold; Path=/") != result("plan=free; Path=/")
     assert result("sid=abc; Expires=Monday") == result("sid=xyz; Expires=Friday")
+
+
+def test_what_a_service_puts_in_a_signed_session_is_compared():
+    def result(**session):
+        (response := Response()).start(200, [("Set-Cookie", f"session={signer.dumps(session)}; HttpOnly")])
+        return response.result()
+
+    signer = URLSafeTimedSerializer(ONE)
+    assert result(role="admin") != result(role="guest")
+    assert result(role="admin", csrf_token=ONE) == result(role="admin", csrf_token=OTHER)
 
 
 def test_a_value_made_from_a_hidden_variable_fits_the_one_made_from_its_placeholder():

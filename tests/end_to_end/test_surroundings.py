@@ -156,7 +156,8 @@ def test_a_worker_behind_an_unhooked_queue_is_called_directly(project):
     second, first = (("--trace-id", run["trace_id"]) for run in project.runs())
 
     assert project.replay(*first).report["verdict"] == "identical"
-    assert "earlier runs" in json.dumps(project.replay(*second, status=1).report["warnings"])
+    assert project.replay(*second).report["verdict"] == "identical"
+    assert "1 earlier run" in json.dumps(project.replay(*second, "--history", "none", status=1).report["warnings"])
 
 
 def test_correlation_ids_do_not_go_to_a_model_provider(project):

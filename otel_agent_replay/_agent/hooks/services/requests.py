@@ -1,8 +1,10 @@
 """An inbound request and its response, in the one form that ASGI and WSGI share."""
 
+import json
 import re
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +16,7 @@ from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.model.buffer import Buffer
 from otel_agent_replay.model.call import BODY_LIMIT, Call
 from otel_agent_replay.model.run import WEBSOCKET
-from otel_agent_replay.redact import inbound, names, secrets
+from otel_agent_replay.redact import inbound, names, payloads, secrets
 
 _MAIN_HEADERS = ("content-type", "location")
 # Response headers that differ from run to run, or with the server's version.
@@ -22,6 +24,7 @@ _NOISY_HEADER = re.compile(
     r"age|connection|content-(length|encoding)|date|etag|expires|keep-alive|last-modified|server|transfer-encoding"
     r"|.*(time|timing|duration|elapsed|latency|trace|rate-?limit|csrf|xsrf|(request|correlation|session)-id).*"
 )
+_SECRET_CLAIM = re.compile(r"(?i)pass|secret|token|srf|nonce|hash|verifier|^_?state|^_id$")
 _NONCE = re.compile(r"(?<='nonce-)[^']+")
 _COOKIE_EXPIRY = re.compile(r"(?i)(?<=expires=)[^;]*")
 
@@ -94,6 +97,16 @@ def _comparable_cookie(cookie: str) -> str:
     return (name if names.cookie_holds_secret(name, value) else pair) + separator + _COOKIE_EXPIRY.sub("", attributes)
 
 
+def _session_contents(cookie: str) -> Iterator[Any]:
+    """Yield what a signed cookie holds, without its secrets."""
+    for payload in payloads.find(cookie.partition(";")[0].partition("=")[2].strip('"')):
+        with suppress(ValueError, RecursionError):
+            content = json.loads(payload.text)
+            if isinstance(content, dict):
+                content = {name: value for name, value in content.items() if not _SECRET_CLAIM.search(name)}
+            yield content
+
+
 def _decompressed(body: Buffer, encoding: str) -> Buffer:
     """Return the decompressed body, or the body unchanged if it cannot be decoded."""
     from otel_agent_replay.providers import compression
@@ -140,6 +153,8 @@ class Response:
         result = {"status": self._status, "headers": headers, "body": blob.text_or_bytes(body)}
         if other_headers := self._other_headers():
             result["other_headers"] = other_headers
+        if sessions := [claims for cookie in self._cookies for claims in _session_contents(cookie)]:
+            result["sessions"] = sessions
         if self._rest_crc is not None:
             result["rest_of_body"] = f"crc {self._rest_crc:08x}"
         return result
