@@ -108,6 +108,7 @@ _ON_IMPORT = (
     ("wsgiref.handlers", "services:install_wsgiref"),
     ("socket", "hosts:install_socket"),
     ("streamlit.runtime.scriptrunner.script_runner", "services.streamlit"),
+    ("django.contrib.sessions.backends.base", "services.django"),
     ("celery.app.base", "jobs.celery:install_app"),
     ("celery.app.task", "jobs.celery:install_task"),
     ("celery.app.trace", "jobs.celery:install_tracer"),
