@@ -13,7 +13,7 @@ from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.model.call import Call
 from otel_agent_replay.model.checks import CHECK, Check
 from otel_agent_replay.model.run import Delivery, FileChange
-from otel_agent_replay.model.scope import Scope
+from otel_agent_replay.model.scope import RunHandle, Scope
 
 T = TypeVar("T")
 Phase = Literal["sending", "waiting", "reading"]
@@ -214,6 +214,9 @@ class Boundary(ABC):
 
     def instrument_called(self) -> None:  # noqa: B027
         """Report that the program called `instrument()` with the hooks already installed. No-op when recording."""
+
+    def expect_result(self, run: RunHandle, result: Callable[[], Any]) -> None:  # noqa: B027
+        """Report how a run is about to end, in case its process is killed first. No-op in a replay."""
 
     def worker_starting(self) -> None:  # noqa: B027
         """Called before a job queue's worker connects to its broker. No-op when recording."""

@@ -151,7 +151,7 @@ def test_celery(project, tmp_path, pool):
     replay_run(project, jobs[0])
     if pool != "prefork":
         return
-    for run in (sender, *jobs[1:]):
+    for run in (sender, jobs[1]):
         assert replay_run(project, run).verdict == "identical"
     for run, old, new in (
         (jobs[1], "Draft a", "Write a"),

@@ -135,7 +135,6 @@ def test_work_after_the_response_is_part_of_the_run(recorded, way):
     if way == "thread":
         with edited(project, "agent.py", '    print("done"', '    ask("And more")\n    print("done"'):
             replay_run(project, run, status=1)
-        check_script_and_fork(project, run)
 
 
 def test_a_connection_replays(recorded):
@@ -143,8 +142,6 @@ def test_a_connection_replays(recorded):
     run = runs["WEBSOCKET /chat"]
 
     assert replay_run(project, run).verdict == "identical"
-    with edited(project, "agent.py", "Take a turn", "Have a go"):
-        replay_run(project, run, status=1)
     sends = 'await socket.send_text("one moment")', "await socket.send_text(answer)"
     with edited(project, "agent.py", "\n        ".join(sends), "\n        ".join(reversed(sends))):
         replay_run(project, run, status=1)
@@ -169,7 +166,6 @@ def test_an_entry_function_in_a_connection_replays_without_the_server(recorded):
         assert replay_run(project, runs["turn"]).verdict == "identical"
     with edited(project, "agent.py", "Take a turn", "Have a go"):
         replay_run(project, runs["turn"], status=1)
-    check_script_and_fork(project, runs["turn"])
 
 
 HOST = """

@@ -264,6 +264,12 @@ class Recorder(Boundary):
         )
 
     @suppress_errors
+    def expect_result(self, run: RunHandle, result: Callable[[], Any]) -> None:
+        if run.is_agent_run and run.id:
+            end: End = {"type": "end", "id": run.id, "outcome": "ok", "unfinished": None, "time": self.writer.now()}
+            self.writer.write(end | {"output": values.encode(result()), "provisional": True}, run_id=run.id)
+
+    @suppress_errors
     def before_handoff(self, scope: Scope) -> None:
         self.writer.commit(scope.run.id)
 

@@ -145,6 +145,10 @@ class Response:
         if len(chunk) > remaining:
             self._rest_crc = zlib.crc32(memoryview(chunk)[remaining:], self._rest_crc or 0)
 
+    def is_complete(self) -> bool:
+        """Return whether the body has its declared length, so that the client will not wait for more."""
+        return self._headers.get("content-length") == str(len(self._body))
+
     def result(self) -> dict[str, Any]:
         encoding = self._headers.get("content-encoding")
         body = _decompressed(self._body, encoding) if encoding else self._body  # gzip holds the time of day.

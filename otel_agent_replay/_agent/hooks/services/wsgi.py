@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote, unquote
 
+from otel_agent_replay._agent import boundary
 from otel_agent_replay._agent.boundary import ActiveCall
 from otel_agent_replay._agent.hooks import earlier_runs
 from otel_agent_replay._agent.hooks.http import read_ahead
@@ -128,6 +129,9 @@ class _Body:
         chunks = _run_in_step(self._active_call, lambda: iter(self._chunks))
         while (chunk := _run_in_step(self._active_call, lambda: next(chunks, None))) is not None:
             self._response.add(chunk)
+            if chunk and self._response.is_complete():  # A client that has its answer may stop the server at once.
+                with scopes.using(scope := self._active_call.body_scope):
+                    boundary.active().expect_result(scope.run, self._response.result)
             yield chunk
         self._is_complete = True
 
