@@ -19,6 +19,7 @@ from otel_agent_replay.model.records import NoteSource
 from otel_agent_replay.model.run import PROJECT_DIRECTORY, Run
 from otel_agent_replay.project import versions
 from otel_agent_replay.providers import exchange
+from otel_agent_replay.redact.credentials import PLACEHOLDER
 from otel_agent_replay.redact.placeholder_matcher import PlaceholderMatcher
 
 _MAX_BYTES = 2**25
@@ -47,8 +48,8 @@ class UntrackedFiles:
         return {file: evidence for file in changed if (evidence := self._evidence(file, contents[file][0]))}
 
     def _differs(self, file: str, recorded: list[str]) -> bool:
-        if not os.path.isfile(self._root / file):
-            return self._is_recorded_directory and not os.path.isabs(file)  # Another machine may just lack it.
+        if not os.path.isfile(self._root / file):  # Another machine may just lack it, and a replay needs no secrets.
+            return self._is_recorded_directory and not os.path.isabs(file) and PLACEHOLDER not in recorded[0]
         content = literals.content_of(self._root / file, _MAX_BYTES)
         today = content.decode(errors="replace").replace("\r\n", "\n")
         if any(PlaceholderMatcher().fit(text.replace("\r\n", "\n"), today) for text in recorded):

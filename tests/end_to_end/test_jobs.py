@@ -141,7 +141,6 @@ def record_jobs(project, tmp_path, code, worker):
 
 @pytest.mark.parametrize("pool", variants("prefork", "threads", "solo"))
 def test_celery(project, tmp_path, pool):
-    pytest.importorskip("celery")
     worker = f"celery -A agent worker -c 1 -P {pool} --without-mingle --without-gossip"
     sender, jobs = record_jobs(project, tmp_path, CELERY, worker)
 
@@ -166,7 +165,6 @@ def test_celery(project, tmp_path, pool):
 
 @pytest.mark.parametrize("queue", variants(*OTHERS))
 def test_other_queues(project, tmp_path, queue):
-    pytest.importorskip(queue)
     worker, code = OTHERS[queue]
     sender, [job] = record_jobs(project, tmp_path, code, worker)
 

@@ -178,8 +178,6 @@ async def main():
 
 @pytest.mark.parametrize("backend", ["", "backend_options={'use_uvloop': True}", "backend='trio'"])
 def test_tls_in_memory(secure_project, backend):
-    if "trio" in backend:
-        pytest.importorskip("trio")
     project = secure_project
     project.agent(f"{CLIENT}{ANYIO}\nanyio.run(main, {backend})")
     assert project.round_trip().stdout.endswith("SSLCertVerificationError\n")

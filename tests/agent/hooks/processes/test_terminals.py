@@ -1,10 +1,6 @@
 """Commands on a terminal of their own, as pexpect and ptyprocess start them."""
 
-import pytest
-
 from tests.support.project import PRELUDE
-
-pytest.importorskip("pexpect")
 
 SHELL = r"""
 import asyncio, pexpect, pexpect.replwrap, ptyprocess
