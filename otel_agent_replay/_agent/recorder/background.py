@@ -1,6 +1,6 @@
 """Starts the delivery process, which empties a store's spools: the forwarder for an endpoint, or else the drainer.
 
-It is detached, so it costs the agent no CPU, and outlives a crash or an outage. A lock allows only one of each.
+It is detached, so it outlives a crash or an outage. A lock allows only one of each.
 """
 
 import fcntl
@@ -15,7 +15,8 @@ from otel_agent_replay.model.records import SpoolMetadata
 from otel_agent_replay.project import secure_files
 from otel_agent_replay.spool.writer import SpoolWriter
 
-_DETACH_SCRIPT = "import os, sys; os.fork() or os.execv(sys.argv[1], sys.argv[1:])"
+# The agent has priority. A much lower one would let a busy machine's spool fill up.
+_DETACH_SCRIPT = "import os, sys; os.nice(5); os.fork() or os.execv(sys.argv[1], sys.argv[1:])"
 _CHECK_SECONDS = 5
 # A shorter run with a small spool starts no drainer: the next command that reads the store ingests it.
 _LONG_RUN_SECONDS = 10 * 60
