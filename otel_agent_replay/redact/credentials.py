@@ -7,6 +7,7 @@ whatever is recorded or compared needs `secrets.redact`, which keeps different v
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote, unquote_plus
 
@@ -29,6 +30,7 @@ _HEADER_IN_COMMAND = lazy_regex.pattern(
 _PASSWORD_IN_SETTINGS = lazy_regex.pattern(r"(?i)\b((password|pwd|accountkey)=)([^;&\s]+)")
 _QUERY_PARAMETER = lazy_regex.pattern(r"(?<=[?&])([^=&#?]{1,100}+)=([^&#]+)")
 _JSON_FIELD = lazy_regex.pattern(rb'(?<!\\)("([\w-]{3,40})"\s*:\s*)("(?:[^"\\]|\\.)+")')
+_JSON_NAME = lazy_regex.pattern(rb'"([\w-]{3,40}+)"\s*+:')
 _MAX_LOGIN_BYTES = 8192
 
 
@@ -150,7 +152,17 @@ def redact_fields(value: Any, replace: Replace, name: str = "") -> Any:
 
 
 def _field_holds_secret(name: str, value: str) -> bool:
-    return (names.is_certain(name) or names.is_password(name)) and names.parameter_holds_secret(name, value)
+    return _is_secret_field(name) and names.parameter_holds_secret(name, value)
+
+
+@lru_cache(maxsize=1024)
+def _is_secret_field(name: str) -> bool:
+    return names.is_certain(name) or names.is_password(name)
+
+
+@lru_cache(maxsize=1024)
+def _is_likely_field(name: bytes) -> bool:
+    return names.is_likely(name.decode())
 
 
 def redact_error(value: Any, replace: Replace) -> Any:
@@ -168,7 +180,7 @@ def redact_body(data: bytes, content_type: str, replace: Replace) -> bytes:
         return data
     if "x-www-form-urlencoded" in content_type:
         return redact_url("?" + data.decode("latin-1"), replace)[1:].encode("latin-1")
-    if "json" not in content_type:
+    if "json" not in content_type or not any(map(_is_likely_field, set(_JSON_NAME.findall(data)))):
         return data
 
     def field(match: re.Match[bytes]) -> bytes:

@@ -34,6 +34,8 @@ _BUILT_IN_KINDS = ("secret", "token", names.POSSIBLE_SECRET)
 _MAX_BASE64_DEPTH = 2
 _MAX_REMEMBERED = 1024
 _MAX_CLEAN_TEXTS = 4096
+# Of a secret that a caller presents.
+_MIN_PRESENTED_LENGTH = 22
 _MAX_CACHED_LENGTH = 64 * 2**10
 
 
@@ -43,8 +45,9 @@ class Finder:
         self.policy = policy
         self._seen = secrets.KnownValues(max_size=_MAX_REMEMBERED if policy.has_custom_rules else 64)
         self._remembers = remembers
-        self._last_known = self._known()[1:]
-        self._clean: tuple[list[Any], set[int]] = [None], set()
+        self._last_known = self._known()
+        # The tables that the texts were searched for, and the hashes of the short texts and of the others.
+        self._clean: tuple[Any, Any, set[int], set[int]] = None, None, set(), set()
         self._transformed: tuple[list[Any], list[transformed.Secret]] = [None], []
         self._patterns = {name: re.compile(pattern) for name, pattern in policy.patterns.items()}
         # A detector is slow, also on a text in which it finds something.
@@ -57,7 +60,8 @@ class Finder:
 
     def find(self, text: str, *, field: str = "", broadly: bool = True, depth: int = 0) -> list[Edit]:
         """Return the edits that redact a text. With `broadly=False`, only secrets are searched for."""
-        clean, digest = self._clean_texts(), hash((text, field, broadly))
+        field = field if names.certainty(field) else ""  # Any other name changes nothing.
+        clean, digest = self.clean_texts(len(text)), hash((text, field, broadly))
         if digest in clean:
             return []
         changes = self._find(text, field, broadly, depth)
@@ -65,38 +69,40 @@ class Finder:
             clean.add(digest)
         return changes
 
-    def _known(self) -> list[dict[str, tuple[str, str]]]:
-        sent, short, presented = secrets.sent.known, secrets.short_passwords.known, secrets.presented.known
-        return [presented, secrets.from_environment.known, secrets.issued.known, sent, short, self._seen.known]
+    def _known(self) -> tuple[dict[str, tuple[str, str]], ...]:
+        """Return the tables of secrets, apart from callers'. They are copied on write, so they compare at once."""
+        sent, short = secrets.sent.known, secrets.short_passwords.known
+        return secrets.from_environment.known, secrets.issued.known, sent, short, self._seen.known
 
     def known_secrets(self) -> set[str]:
         """Return the values that are redacted wherever they appear, except CSRF tokens and what may be data."""
-        entries = (entry for known in self._known()[1:] for entry in known.values())
+        entries = (entry for known in self._known() for entry in known.values())
         values = {value for kind, value in entries if kind != names.POSSIBLE_SECRET}
         return values.difference(list(secrets.csrf_tokens)).union(list(secrets.given_out))
 
     def has_learned_secret(self) -> bool:
         """Return whether `known_secrets` may have changed since the last call."""
-        known_before, self._last_known = self._last_known, self._known()[1:]
-        return not all(map(is_, self._last_known, known_before))
+        known_before, self._last_known = self._last_known, self._known()
+        return self._last_known != known_before
 
-    def _clean_texts(self) -> set[int]:
-        """Return the hashes of texts known to be clean, since each prompt repeats the history.
+    def clean_texts(self, length: int) -> set[int]:
+        """Return the hashes of clean texts of about this length, since each request and prompt repeats earlier ones.
 
-        A new secret clears it.
+        A new secret replaces the set, unless it is too long to be in these texts.
         """
-        known = self._known()
-        known_before, clean = self._clean
-        if not all(map(is_, known, known_before)) or len(clean) > _MAX_CLEAN_TEXTS:
-            clean = set()
-            self._clean = known, clean
-        return clean
+        known, presented = self._known(), secrets.presented.known
+        known_before, presented_before, short, long = self._clean
+        if known != known_before or len(short) > _MAX_CLEAN_TEXTS:
+            _, _, short, long = self._clean = known, presented, set(), set()
+        elif presented is not presented_before or len(long) > _MAX_CLEAN_TEXTS:
+            _, _, _, long = self._clean = known, presented, short, set()
+        return short if length < _MIN_PRESENTED_LENGTH else long
 
     def _find(self, text: str, field: str, broadly: bool, depth: int) -> list[Edit]:
         unescaped = edits.decode_backslashes(text) if "\\" in text else None
         content = unescaped.text if unescaped else text
         changes = list(self._in_plain(content, broadly, depth, is_login=field == "auth"))
-        for decoded in edits.decode_percents(content):
+        for decoded in edits.decode_percents(content) if "%" in content or "+" in content else ():
             changes = decoded.to_source(list(self._in_plain(decoded.text, broadly, depth))) + changes
         if field and self.policy.secrets:
             changes += self._redact_hits(content, builtin_rules.find_in_field(field, content), remember=True)
@@ -112,7 +118,7 @@ class Finder:
         """
         if self.policy.has_custom_rules:
             return True
-        clean = self._clean_texts()
+        clean = self.clean_texts(len(document))
         for part in _split_objects(document):
             if hash(part) not in clean:
                 if self._stateless._find(part, "", True, 0):
@@ -160,11 +166,12 @@ class Finder:
 
     def _in_plain(self, text: str, broadly: bool, depth: int, *, is_login: bool = False) -> Iterator[Edit]:
         for values in (secrets.from_environment, secrets.issued, secrets.sent):
-            if values.known:
+            if any(map(text.__contains__, values.known)):
                 yield from self._redact_known(values, text)
         in_base64: list[tuple[bool, Edit]] = []
-        all_words = list(builtin_rules.long_words(text, len(text)))
-        long_words = [(start, end) for start, end in all_words if end - start <= builtin_rules.MAX_WORD_LENGTH]
+        long_words = all_words = list(builtin_rules.long_words(text, len(text)))
+        if len(text) > builtin_rules.MAX_WORD_LENGTH:
+            long_words = [(start, end) for start, end in all_words if end - start <= builtin_rules.MAX_WORD_LENGTH]
         if long_words and secrets.presented.known:
             yield from _find_presented(text, long_words)
         for word in long_words:
@@ -177,8 +184,8 @@ class Finder:
         if self.policy.secrets:
             yield from self._redact_hits(text, builtin_rules.find_by_context(text), remember=True)
         yield from (edit for is_secret, edit in in_base64 if not is_secret)
-        if all_words:
-            yield from transformed.find(text, all_words, self._transformable())
+        if all_words and (transformable := self._transformable()):
+            yield from transformed.find(text, all_words, transformable)
         broad_edits: list[Edit] = []
         if broadly:
             for find in self._personal:
@@ -245,7 +252,7 @@ def _find_presented(text: str, long_words: list[tuple[int, int]]) -> Iterator[Ed
     """Yield the edits for what callers presented."""
     for offset, word_end in long_words:
         word = text[offset : word_end + 2]  # With any padding.
-        for start, end, _, new in secrets.presented.find(word) if word_end - offset >= 22 else ():
+        for start, end, _, new in secrets.presented.find(word) if word_end - offset >= _MIN_PRESENTED_LENGTH else ():
             if new != word[start:end]:
                 yield offset + start, offset + end, new
 

@@ -8,6 +8,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from itertools import pairwise
+from operator import is_
 from typing import Any
 
 from otel_agent_replay.model import lazy_regex
@@ -30,6 +31,7 @@ _PROTOCOL_FIELDS = frozenset(
 # A tool's schema names its arguments' fields, but holds none of their values.
 _SCHEMAS = {(name, "properties") for name in ("parameters", "input_schema", "parametersJsonSchema", "schema", "json")}
 _TOOL_FIELDS = {"function", "functionCall", "tool", "tools", "tool_calls", "tool_call", "call"}
+_SEQUENCES = (list, tuple)
 _CONTAINERS = ("object", "error", "dict", "tuple", "set", "frozenset", "deque", "defaultdict")
 _SCALARS = ("int", "float", "complex", "range", "datetime", "date", "time", "timedelta")
 _SCALARS_WITH_CLASS = ("enum", "text", "numpy", "opaque")
@@ -67,7 +69,13 @@ class Redactor:
 
     def text(self, text: str, keys: Keys = ()) -> str:
         """Redact a text. If it is a field's value, `keys` is the path to it."""
-        return edits.apply(text, self._in_string(text, keys, 0))
+        clean, digest = self.finder.clean_texts(len(text)), hash((text, keys))
+        if digest in clean:
+            return text
+        if changes := self._in_string(text, keys, 0):
+            return edits.apply(text, changes)
+        clean.add(digest)
+        return text
 
     def data(self, data: bytes, depth: int = 0) -> bytes:
         if data.startswith(b"\x1f\x8b\x08") and depth < 2:
@@ -99,9 +107,11 @@ class Redactor:
         """Redact typed JSON or an attribute's value."""
         if isinstance(value, str):
             return self.text(value, keys)
+        if value is None:
+            return value
         if isinstance(value, bytes):
             return self.data(value)
-        if isinstance(value, list | tuple):
+        if isinstance(value, _SEQUENCES):
             items = [self.value(item, keys) for item in value]
             return value if _are_same(items, value) else items
         if not isinstance(value, dict):
@@ -117,7 +127,7 @@ class Redactor:
             value = value | {"rows": rows}
         if type(reply := value.get("reply")) is dict and "ok" in reply:
             value = self._mongodb_reply(value)
-        fields = [self.key(name) for name in value]
+        fields = list(map(self.key, value))
         items = [self.value(item, (*keys, name)) for name, item in value.items()]
         is_same = _are_same(fields, value) and _are_same(items, value.values())
         return value if is_same else dict(zip(fields, items, strict=True))
@@ -186,14 +196,14 @@ class Redactor:
         return is_password or self._is_redacted_field(keys)
 
     def key(self, name: str) -> str:
-        return edits.apply(name, self._in_key(name))
+        return edits.apply(name, changes) if (changes := self._in_key(name)) else name
 
     def _in_key(self, name: str) -> list[Edit]:
         """Return the edits for a key. A field's name is left alone, but a table may be keyed by addresses or tokens."""
         return [] if name.isidentifier() and len(name) < 20 else self.finder.find(name, broadly=not name.isidentifier())
 
     def _in_string(self, text: str, keys: Keys, depth: int) -> list[Edit]:
-        if self._is_redacted_field(keys):
+        if self._paths and self._is_redacted_field(keys):
             new = self.finder.redact("field", text)
             return [] if new is text else [(0, len(text), new)]
         return self._in_text(text, keys, depth) if text else []
@@ -279,7 +289,7 @@ def _is_protocol(text: str, keys: Keys) -> bool:
 
 
 def _are_same(new: list[Any], old: Any) -> bool:
-    return all(item is original for item, original in zip(new, old, strict=True))
+    return all(map(is_, new, old))
 
 
 def is_json(text: str) -> bool:
