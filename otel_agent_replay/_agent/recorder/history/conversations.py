@@ -1,9 +1,10 @@
 """Finds the earlier requests of a run's conversation: those with its session id, and those whose message it repeats."""
 
-import json
 import re
 from collections import deque
 from dataclasses import dataclass
+from functools import lru_cache
+from json.encoder import encode_basestring, encode_basestring_ascii
 
 from otel_agent_replay._agent.recorder.history.requests import Request
 from otel_agent_replay.model import history
@@ -23,14 +24,15 @@ _USER_FIELD = re.compile(r"(?i)(user|customer|client|account|sender|from|channel
 class _Member:
     request: Request
     keys: tuple[int, ...]
-    # The beginnings of its messages, each with the number of times that its own prompt held it.
-    phrases: tuple[tuple[str, int], ...]
+    # The beginnings of its messages, and the number of times that its own prompt held each.
+    phrases: tuple[str, ...]
+    counts: tuple[int, ...]
 
 
 class Conversations:
     def __init__(self) -> None:
         self._members: deque[_Member] = deque()
-        self._by_key: dict[int, list[_Member]] = {}
+        self._by_key: dict[int, tuple[_Member, ...]] = {}
         self._copies: deque[Request] = deque()
         self._size = 0
 
@@ -55,25 +57,24 @@ class Conversations:
 
         keys = session_keys | _issued_keys(request, end) | (other_keys if request.is_run else set())
         longest = sorted(messages - ids, key=len, reverse=True)[:_MAX_PHRASES]
-        phrases = (text[: _PHRASE_LENGTHS[-1]] for text in longest if len(text) >= _PHRASE_LENGTHS[0])
+        phrases = tuple(text[: _PHRASE_LENGTHS[-1]] for text in longest if len(text) >= _PHRASE_LENGTHS[0])
         if keys and not end.get("provisional"):
-            self._remember(
-                _Member(request, tuple(keys), tuple((text, _count(text, request.prompt)) for text in phrases))
-            )
+            counts = tuple(_count(text, request.prompt) for text in phrases)
+            self._remember(_Member(request, tuple(keys), phrases, counts))
         return list(linked.items())
 
     def _remember(self, member: _Member) -> None:
         self._members.append(member)
         for key in member.keys:
-            members = self._by_key.setdefault(key, [])
-            members.append(member)
+            members = [*self._by_key.get(key, ()), member]
             if len(members) > _MAX_MEMBERS:  # The first may have opened the session.
                 del members[not members[0].request.is_run]
+            self._by_key[key] = tuple(members)
         if len(self._members) > REMEMBERED_RUNS:
             oldest = self._members.popleft()
             for key in oldest.keys:
-                if members := [other for other in self._by_key.pop(key, ()) if other is not oldest]:
-                    self._by_key[key] = members
+                if others := tuple(other for other in self._by_key.pop(key, ()) if other is not oldest):
+                    self._by_key[key] = others
         if not member.request.is_stored and member.request.frames:
             self._copies.append(member.request)
             self._size += member.request.size
@@ -97,15 +98,21 @@ def _issued_keys(request: Request, end: End) -> set[int]:
 
 def _count(phrase: str, text: bytes) -> int:
     """Count a phrase in JSON, whose writer may or may not have escaped what is not ASCII."""
-    spellings = {json.dumps(phrase, ensure_ascii=escapes)[1:-1] for escapes in (True, False)}
-    return sum(text.count(spelling.encode(errors="replace")) for spelling in spellings)
+    return sum(map(text.count, _spellings(phrase)))
+
+
+@lru_cache(maxsize=256)
+def _spellings(phrase: str) -> set[bytes]:
+    return {encode(phrase)[1:-1].encode(errors="replace") for encode in (encode_basestring, encode_basestring_ascii)}
 
 
 def _is_repeated(earlier: _Member, run: Request, messages: set[str]) -> bool:
     """Return whether a run's prompt holds an earlier message, which no answer that the run got accounts for."""
-    for phrase, earlier_count in earlier.phrases:
+    for phrase, earlier_count in zip(earlier.phrases, earlier.counts, strict=True):
+        if not (count := _count(phrase, run.prompt)):
+            continue
         # The earlier prompt had it once as its message. Any further ones were part of the instructions.
         expected = max(earlier_count - 1, 0) + any(phrase in message for message in messages)
-        if _count(phrase, run.prompt) > expected and not any(_count(phrase, answer) for answer in run.context):
+        if count > expected and not any(_count(phrase, answer) for answer in run.context):
             return True
     return False

@@ -44,7 +44,7 @@ class _Site:
     common: set[bytes]
     # By key, the least recently used first.
     reads: dict[int, EarlierRead] = field(default_factory=dict)
-    by_token: dict[bytes, dict[int, EarlierRead]] = field(default_factory=dict)
+    by_token: dict[bytes, list[EarlierRead]] = field(default_factory=dict)
     constants: dict[int, EarlierRead] = field(default_factory=dict)
     has_computed_keys: bool = False
 
@@ -65,16 +65,20 @@ class _Site:
             self._index(read)
 
     def _index(self, read: EarlierRead) -> None:
-        read.needs = tuple(sorted(set(read.received) - self.common, key=len, reverse=True))
+        needs = tuple(sorted(set(read.received) - self.common, key=len, reverse=True))
+        read.needs = read.received if needs == read.received else needs
         if not read.needs and self.has_computed_keys:
             read.needs = (read.client or b"no client",)
-        (self.by_token.setdefault(read.needs[0], {}) if read.needs else self.constants)[read.key] = read
+        if read.needs:
+            self.by_token.setdefault(read.needs[0], []).append(read)
+        else:
+            self.constants[read.key] = read
 
     def remove(self, key: int) -> EarlierRead:
         read = self.reads.pop(key)
         self.constants.pop(key, None)
         if read.needs:
-            del self.by_token[read.needs[0]][key]
+            self.by_token[read.needs[0]].remove(read)
             if not self.by_token[read.needs[0]]:
                 del self.by_token[read.needs[0]]
         return read
@@ -82,7 +86,7 @@ class _Site:
     def keyed_by(self, known: set[bytes]) -> Iterator[EarlierRead]:
         for token in known & self.by_token.keys():
             limit = _MAX_LINKS_BY_CLIENT if token.startswith(b"client ") else _MAX_LINKS_OF_SITE
-            latest = islice(reversed(self.by_token[token].values()), limit)
+            latest = islice(reversed(self.by_token[token]), limit)
             yield from (read for read in latest if known.issuperset(read.needs))
 
 

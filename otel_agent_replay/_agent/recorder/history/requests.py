@@ -23,6 +23,8 @@ _PLAIN_HEADERS = ("accept", "accept-encoding", "connection", "content-length", "
 _CREDENTIAL_HEADER = re.compile(r"authorization|cookie|.*(key|token)")
 _BASE64_JSON = re.compile(rb"eyJ[\w-]{8,2000}")
 _IP_ADDRESS = re.compile(rb"\b\d+\.\d+\.\d+\.\d+(:\d+)?")
+# In place of each emptied container. Thousands of requests are remembered, and an empty set takes 216 bytes.
+_NOTHING: Any = ()
 _TO_WORDS = bytes(ord(chr(byte).lower()) if bytes([byte]).isalnum() else 32 for byte in range(256))
 
 
@@ -131,8 +133,9 @@ class Request:
         return text
 
     def add_note(self, note: Note) -> None:
+        notes = self.notes  # Before `frames`, since another thread may be forgetting the copy.
         if self.frames and not self.is_stored and note.source not in _UNNEEDED_NOTES:
-            self.notes.append(note)
+            notes.append(note)
             self._grow(_NOTE_BYTES + (len(repr(note.value)) if note.source == NoteSource.FILE else 0))
 
     def begin_step(self, begin: Begin, frame: Frame) -> None:
@@ -180,10 +183,11 @@ class Request:
 
     def release(self) -> None:
         """Free all that is needed only while it is in progress, and its copy unless that may yet be stored."""
-        self._begin, self._input, self._tokens, self._texts, self.context, self.prompt = [], {}, None, [], [], b""
-        self.lookups, self.own_reads = {}, set()
+        self._begin = self._input = self._texts = self._kinds = self.context = self.lookups = self.own_reads = _NOTHING
+        self._tokens, self.prompt, self.conversation_id = None, b"", None
         if self.is_stored or not self.is_remembered:
             self.forget_copy()
 
     def forget_copy(self) -> None:
-        self.frames, self.notes, self.reads, self.earlier = [], [], [], []
+        self.frames = self.notes = self.reads = self.earlier = _NOTHING
+        self.end_ns = self.earlier_runs = 0
