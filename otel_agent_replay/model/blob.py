@@ -45,6 +45,8 @@ class Blob:
 def text_or_bytes(source: bytes | Buffer) -> str | bytes | Blob:
     """Return a step's field: text if the source is valid UTF-8, and otherwise bytes."""
     try:
+        if len(source) <= MEMORY_BYTES:
+            return bytes(source).decode()
         for _ in codecs.iterdecode(chunks_of(source), "utf-8"):
             pass
     except (UnicodeDecodeError, OSError):  # The recorder meets a disk error again, and reports it.

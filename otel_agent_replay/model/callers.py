@@ -167,9 +167,9 @@ def frame_outside(*packages: str) -> FrameType:
     frame = sys._getframe(1)
     while frame.f_back is not None:
         package = (frame.f_globals.get("__name__") or "").partition(".")[0]
-        if code_of(frame) is Code.OWN:
-            break
-        if package != _OUR_PACKAGE and package not in sys.stdlib_module_names and package not in packages:
+        if package != _OUR_PACKAGE and (
+            code_of(frame) is Code.OWN or (package not in sys.stdlib_module_names and package not in packages)
+        ):
             break
         frame = frame.f_back
     return frame
@@ -178,9 +178,11 @@ def frame_outside(*packages: str) -> FrameType:
 def is_called_from(modules: tuple[str, ...]) -> bool:
     """Return whether a module with one of these prefixes is on the stack between here and the agent's own code."""
     frame: FrameType | None = sys._getframe(1)
+    own = Code.OWN
     while frame is not None:
         module = frame.f_globals.get("__name__") or ""
-        if classify(module, frame.f_code.co_filename) is Code.OWN:
+        key = module, frame.f_code.co_filename
+        if (_classified.get(key) or classify(*key)) is own:
             return False
         if module.startswith(modules):
             return True

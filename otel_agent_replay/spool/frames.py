@@ -27,7 +27,7 @@ to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 def frame(text: bytes | Buffer, body: bytes | Buffer = b"") -> Frame:
     """Return the parts of a frame, in the order in which to write them."""
     checksum = 0
-    for chunk in chunks([text, body]):
+    for chunk in (text, body) if type(text) is bytes and type(body) is bytes else chunks([text, body]):
         checksum = zlib.crc32(chunk, checksum)
     return [_HEADER.pack(_MAGIC, len(text), len(body), checksum), text, body]
 

@@ -116,9 +116,10 @@ class RecorderState:
 
         return HeldReads(self.writer, self._started_ns)
 
-    def run_ended(self, scope: Scope) -> None:
+    def run_ended(self, scope: Scope, *, is_discarded: bool = False) -> None:
+        """Note what a run has depended on. The caller writes the notes, unless they are discarded with a page view."""
         with scopes.muted():
-            self.writer.flush(scope.run.id)  # What was printed may hold secrets too.
+            self.writer.flush_with_next(scope.run.id)  # What was printed may hold secrets too.
             if not self.writer.is_deferred(scope.run.id):
                 self.writer.redact_late_secrets()
                 if secret_files.opened:
@@ -134,7 +135,10 @@ class RecorderState:
             if not self._has_looked_for_writes and not self.writer.is_deferred(scope.run.id):
                 self._has_looked_for_writes = True  # A later run would find what the earlier ones wrote.
                 self.code.note_native_writes(scope, is_changed_by_run)
-            self.code.run_ended(scope, is_changed_by_run)
+            if is_discarded:
+                self.code.forget(scope)
+            else:
+                self.code.run_ended(scope, is_changed_by_run)
             if "held_reads" in vars(self):
                 self.held_reads.run_ended(scope)
 
@@ -201,7 +205,7 @@ class RecordedCall(ActiveCall):
                 self._state.active_calls[run.id]._write_provisional_end("uncertain", "waiting")
             # Later runs reuse a connection, and need its set-up. A pool repeats that for every page view.
             if run.is_agent_run or (call.setup and _setup_key(call) not in self._state.written_setup):
-                self._writer.commit(run.id)
+                self._writer.commit_with_next(run.id)
         record: Begin = {
             "type": "begin",
             "id": self.id,
@@ -402,7 +406,7 @@ class RecordedCall(ActiveCall):
             background_tasks.release(self.body_scope.run)
             self._state.unsettled.discard(self.id)
             writes.report_unclosed(self.body_scope.run)
-            self._state.run_ended(self.body_scope)
+            self._state.run_ended(self.body_scope, is_discarded=self._writer.is_deferred(self.id))
             # A cursor may outlive the run with rows unread, and its query was answered all the same.
             for active_call in list(self._state.active_calls.values()):
                 if active_call._call.kind == "db" and active_call.scope.run is self.body_scope.run:

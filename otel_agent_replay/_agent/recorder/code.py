@@ -143,14 +143,21 @@ class CodeTracker:
         if not self._writer.is_deferred(scope.run.id):
             self._note_evidence_for_edits(scope)
         files = [key for key in self._noted_by_run.get(scope.run.id, ()) if key in self._digest_cache]
-        self._note(scope, {key: self._digest(key) for key in files})
-        changed = (key for key in files if is_changed_by_run(key, str(self._root / key)))
-        self._note(scope, dict.fromkeys(changed, CHANGED_BY_RUN))
+        if files:
+            self._note(scope, {key: self._digest(key) for key in files})
+            changed = (key for key in files if is_changed_by_run(key, str(self._root / key)))
+            self._note(scope, dict.fromkeys(changed, CHANGED_BY_RUN))
         for key, digests in self._changed_by_parent.items():
             for digest in digests:
                 self._note(scope, {key: digest})
         if self._listing.has_listed and (untracked := self._untracked_code):
             self._writer.note(scope, NoteSource.UNTRACKED_CODE, "", untracked)
+        self._noted_by_run.pop(scope.run.id, None)
+
+    def forget(self, scope: Scope) -> None:
+        """End a request that is no run, and so needs no notes."""
+        self._modules.by_path()  # A module that it imported must be read before its file is edited.
+        self._base_commits.pop(scope.run.id, None)
         self._noted_by_run.pop(scope.run.id, None)
 
     def _note_program_inputs(self, scope: Scope, commit: str) -> None:

@@ -28,7 +28,9 @@ class KeyedDigests:
 
     def of_files(self, digests: dict[str, str]) -> dict[str, str]:
         """Return the digests to note of these files."""
-        self._search([key for key, digest in digests.items() if self._plain.get(digest) != key], _passwords())
+        keys = {key for key, digest in digests.items() if self._plain.get(digest) != key}
+        if keys - self.files_with_passwords:
+            self._search(keys, _passwords())
         return {key: self._protected(key, digest) for key, digest in digests.items()}
 
     def of_fingerprint(self, fingerprint: str) -> str:

@@ -122,7 +122,8 @@ class RecordWriter:
             with self._lock:
                 self._queue_notes(record["id"] if record["type"] == "end" else "")
                 is_queued = self._queue(frame, run_id, always=always)
-                is_written = self._write_queued() and is_queued
+                # Other runs' notes can wait for the next record that is not deferred.
+                is_written = (run_id in self._deferred or self._write_queued()) and is_queued
                 if self._redactor.finder.has_learned_secret():  # At once: the process may be killed, or the spool sent.
                     self._redact_new_secrets()
             self._supervise()
@@ -169,11 +170,18 @@ class RecordWriter:
                     self._frames.extend(self._take_deferred(deferred_id))
                 self._write_queued()
 
+    def commit_with_next(self, run_id: str) -> None:
+        """Like `commit`, for a caller that is about to write a record. One write then does for both."""
+        if run_id in self._deferred:
+            with self._lock:
+                self._frames.extend(self._take_deferred(run_id))
+
     def discard(self, run_id: str) -> bool:
         """Drop the deferred records of a request that has ended. Return False if it was not deferred."""
+        if run_id not in self._deferred:
+            return False
         with self._lock, scopes.muted():
-            if run_id in self._deferred:
-                self._queue_notes(run_id)
+            self._queue_notes(run_id)
             is_deferred = run_id in self._deferred
             self._take_deferred(run_id)
             self._write_queued()
@@ -191,6 +199,11 @@ class RecordWriter:
                 self._queue_notes(ended_run)
                 self._write_queued()
             self._supervise()
+
+    def flush_with_next(self, ended_run: str) -> None:
+        """Like `flush`, for a caller that is about to write a record."""
+        with scopes.muted(), self._lock:
+            self._queue_notes(ended_run)
 
     def redact_late_secrets(self) -> None:
         """Redact the secrets that were identified since the last call from the records that are already written."""
@@ -216,6 +229,7 @@ class RecordWriter:
         with self._lock:
             if self._writing or not late:
                 return
+            self._write_queued()
             self._writing = True
             try:
                 from otel_agent_replay._agent.recorder import late_secrets
@@ -251,7 +265,8 @@ class RecordWriter:
         while self._notes:
             note = self._notes.popleft()
             notes += self._line_buffer.add(note) if note.source == NoteSource.STDOUT else [note]
-        notes += self._line_buffer.release(ended_run)
+        if ended_run != "":
+            notes += self._line_buffer.release(ended_run)
         if not notes:
             return
         try:
@@ -313,6 +328,8 @@ class RecordWriter:
 
 
 def _memory_bytes(frame: Frame) -> int:
+    if (size := sum(map(len, frame))) <= MEMORY_BYTES:
+        return size
     return sum(min(len(part), MEMORY_BYTES) if isinstance(part, Buffer) else len(part) for part in frame)
 
 
