@@ -66,6 +66,7 @@ SERVICE = """
 
     server = make_server("127.0.0.1", 0, app)
     print(server.server_port, flush=True)
+    server.timeout = 60
     for _ in range(2):
         server.handle_request()
 """

@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from otel_agent_replay._agent import boundary
+from otel_agent_replay._agent.hooks import keys
 from otel_agent_replay._agent.hooks.patching import patch, patch_native
 from otel_agent_replay.model import callers
 from otel_agent_replay.model import scope as scopes
@@ -19,11 +20,6 @@ _MAX_SIGNATURES, _MAX_SIGNATURES_OF_TASK = 32, 256
 _MAX_TOKEN_BYTES = 128
 _MAX_RESPONSE_BYTES = 2**20
 _PUBLIC_KEYS = ("rsa.RSAPublicKey", "ec.ECPublicKey", "ed25519.Ed25519PublicKey", "ed448.Ed448PublicKey")
-
-# For the fingerprint of each key that a replay has generated, that of the key which it replaces.
-_recorded_fingerprints: dict[str, str] = {}
-# The generated keys, by the latter.
-_generated: dict[str, Any] = {}
 
 
 class Signature:
@@ -230,38 +226,13 @@ def install_public_keys(bindings: ModuleType) -> None:
             scheme = (getattr(part, "algorithm", part) for part in (*args, *kwargs.values()))
             algorithm = "+".join(type(part).__name__ for part in scheme)
             content = checks.describe_content(algorithm, bytes(data))
-            if not _decide(scope, "verification", _fingerprint(self), content, has_passed):
+            if not _decide(scope, "verification", keys.fingerprint(self), content, has_passed):
                 raise InvalidSignature
         return None
 
     for path in _PUBLIC_KEYS:
         module, _, name = path.partition(".")
         patch_native(getattr(bindings.openssl, module), f"{name}.verify", verify)
-
-
-def _fingerprint(public_key: Any) -> str:
-    from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
-
-    data = public_key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
-    actual = "public" + placeholders.checksum_of(data.hex(), 12)
-    return _recorded_fingerprints.get(actual, actual)
-
-
-def generate_like(public_key: Any) -> Any:
-    """Return a new private key, whose public half passes for this one."""
-    from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, rsa
-
-    if (recorded := _fingerprint(public_key)) not in _generated:
-        key: Any
-        if isinstance(public_key, rsa.RSAPublicKey):
-            key = rsa.generate_private_key(65537, public_key.key_size)
-        elif isinstance(public_key, ec.EllipticCurvePublicKey):
-            key = ec.generate_private_key(public_key.curve)
-        else:
-            is_ed448 = isinstance(public_key, ed448.Ed448PublicKey)
-            key = (ed448.Ed448PrivateKey if is_ed448 else ed25519.Ed25519PrivateKey).generate()
-        _generated[recorded], _recorded_fingerprints[_fingerprint(key.public_key())] = key, recorded
-    return _generated[recorded]
 
 
 def install_jose(backend: ModuleType) -> None:
