@@ -7,6 +7,7 @@ from tests.support.units import free_port, listens, wait_until
 PORT = free_port()
 COMMAND = f"python manage.py runserver {PORT}"
 EDIT = ("Save a note.", "Keep a note.")
+PYTHONS = ("3.12", "3.13", "3.14")
 
 
 def prepare(machine):
