@@ -8,8 +8,8 @@ MANIFEST := collector-config/distribution/manifest.yaml
 # Named by the manifest's content, since a checkout changes its date and the build is long.
 COLLECTOR := .tools/collector/.built-$(firstword $(shell cksum $(MANIFEST)))
 
-.PHONY: demo bytecode test test-slow test-stacks test-real test-services test-collector test-semantic test-scale environments collector \
-	bench docs lint format
+.PHONY: demo bytecode test test-slow test-stacks test-real test-services test-collector test-semantic test-scale
+.PHONY: environments collector bench docs lint format
 
 demo: $(VENV)/.package
 	$(BIN)/otr demo

@@ -33,6 +33,34 @@ spans:
       - {ref: agent_replay.run.earlier_runs, requirement_level: recommended}
       - {ref: agent_replay.fork.parent, requirement_level: recommended}
       - {ref: agent_replay.fork.changes, requirement_level: recommended}
+  - type: agent_replay.snapshot
+    kind: internal
+    stability: development
+    brief: Stands in for the entry span of a connection that is still open, so that it can be listed and replayed.
+    name:
+      note: That of the entry span.
+    attributes:
+      - {ref: agent_replay.role, requirement_level: required}
+      - {ref: agent_replay.run.id, requirement_level: required}
+      - {ref: agent_replay.process, requirement_level: required}
+      - {ref: agent_replay.step.name, requirement_level: required}
+      - {ref: agent_replay.outcome, requirement_level: required}
+      - {ref: agent_replay.fidelity, requirement_level: required}
+      - {ref: agent_replay.format, requirement_level: required}
+      - {ref: agent_replay.run.entry, requirement_level: required}
+      - {ref: agent_replay.run.environment, requirement_level: required}
+      - {ref: agent_replay.run.step_count, requirement_level: required}
+      - {ref: agent_replay.run.notes_count, requirement_level: required}
+      - {ref: agent_replay.run.provenance, requirement_level: required}
+      - {ref: agent_replay.notes, requirement_level: recommended}
+      - {ref: agent_replay.fidelity.reason, requirement_level: recommended}
+      - {ref: agent_replay.correlation, requirement_level: recommended}
+      - {ref: agent_replay.input, requirement_level: recommended}
+      - {ref: agent_replay.unfinished, requirement_level: recommended}
+      - {ref: agent_replay.step.task, requirement_level: recommended}
+      - {ref: agent_replay.run.earlier_setup, requirement_level: recommended}
+      - {ref: agent_replay.run.earlier_runs, requirement_level: recommended}
+      - {ref: agent_replay.run.waits, requirement_level: required}
   - type: agent_replay.step
     kind: client
     stability: development

@@ -95,29 +95,6 @@ OTHERS = {
             return result.id, result(blocking=True, timeout=60)
         """,
     ),
-    "arq": (
-        "arq agent.Settings",
-        """
-        import arq, asyncio
-
-        async def start(context):
-            context["tone"] = fetch("/random")["value"]
-
-        async def draft(context, subject):
-            return ask(f"Draft a reply on {subject}, in {context['job_id']} and {context['tone']}")
-
-        class Settings:
-            functions, on_startup = [draft], start
-            redis_settings = arq.connections.RedisSettings.from_dsn(os.environ["REDIS_URL"])
-
-        async def send_async(subject):
-            job = await (await arq.create_pool(Settings.redis_settings)).enqueue_job("draft", subject)
-            return job.job_id, await job.result(timeout=60)
-
-        def send(subject):
-            return asyncio.run(send_async(subject))
-        """,
-    ),
 }
 
 

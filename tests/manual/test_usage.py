@@ -10,7 +10,7 @@ from tests.manual.references import commands
 from tests.manual.shell import assert_stays_on_this_machine, commands_in, shell_blocks
 
 COMMANDS = dict(commands())
-TARGETS = re.search(r"\.PHONY: (.*)", (ROOT / "Makefile").read_text(encoding="utf-8"))[1].split()
+TARGETS = " ".join(re.findall(r"\.PHONY: (.*)", (ROOT / "Makefile").read_text(encoding="utf-8"))).split()
 
 
 def parse(words):

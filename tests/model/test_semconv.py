@@ -2,6 +2,7 @@
 
 import re
 import signal
+import sys
 from pathlib import Path
 
 import yaml
@@ -58,6 +59,21 @@ PAGE_VIEW_THEN_RUN = """
         setup_testing_defaults(environ := {"PATH_INFO": path})
         SimpleHandler(sys.stdin.buffer, sys.stdout.buffer, sys.stderr, environ).run(app)
 """
+OPEN_CONNECTION = """
+    import asyncio, uvicorn
+
+    async def app(scope, receive, send):
+        ask("Hello")
+        await receive()
+
+    async def receive():
+        print("waiting", file=sys.stderr, flush=True)
+        await asyncio.Event().wait()
+
+    (config := uvicorn.Config(app)).load()
+    scope = {"type": "websocket", "path": "/", "query_string": b"", "headers": []}
+    asyncio.run(config.loaded_app(scope, receive, None))
+"""
 
 
 def test_the_code_names_exactly_the_registrys_attributes_and_only_in_one_place():
@@ -80,6 +96,11 @@ def test_emitted_spans_have_the_registrys_attributes_and_types(project):
     project.fork("--live-from", "1", "--model", "other", "--base-url", project.provider.url + "/v1")
     project.agent(PAGE_VIEW_THEN_RUN)
     project.record()
+    project.agent(OPEN_CONNECTION)
+    with project.start(sys.executable, "-m", "otel_agent_replay", "run", "--", "python", "agent.py") as server:
+        server.stderr.readline()
+        project.runs()
+        server.terminate()
     store = open_store(context_for(project.store))
     traces = store.sql("select distinct trace_id from spans").fetchall()
     seen, roles = set(), set()

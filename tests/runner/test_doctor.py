@@ -9,7 +9,9 @@ def test_doctor_says_what_is_captured_and_isolated(project, landlock, tmp_path):
     project.run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare")
     project.write("libraries/httpx.py", "'A version with no transports.'")
     project.write("libraries/pika.py", "")
-    project.write("libraries/uvloop.py", "class Loop:\n    create_task = subprocess_exec = subprocess_shell = print")
+    methods = "create_task subprocess_exec subprocess_shell "
+    methods += "create_connection create_unix_connection getaddrinfo start_tls"
+    project.write("libraries/uvloop.py", f"class Loop:\n    {methods.replace(' ', ' = ')} = print")
     project.env |= {"PYTHONPATH": str(project.folder / "libraries"), "PATH": project.env["PATH"].split(os.pathsep)[0]}
     python = ("--python", tmp_path / "bare/bin/python")
 

@@ -78,7 +78,8 @@ def test_what_native_code_writes_in_one_run_is_not_there_in_the_next(project, re
         """)
     project.record()
     (project.folder / "made").rmdir()
-    reports = project.replay("--where", "true", "--jobs", "1", "--isolation", "kernel", status=None).report
+    flags = "--where", "true", "--jobs", "1", "--isolation", "kernel", "--history", "none"
+    reports = project.replay(*flags, status=None).report
     writing = "incomplete" if mechanism == "landlock" and "no overlays" in reports[1]["stays_open"] else "identical"
     assert [report["verdict"] for report in reports] == ["identical", writing, "diverged"]
 
