@@ -17,6 +17,7 @@ from otel_agent_replay.service.selection import RunId
 from tests.conftest import running_provider
 from tests.support.contexts import context_for
 from tests.support.project import PRELUDE, Project
+from tests.support.server import otr_serve
 
 SERVICE = """
 import functools, secrets, sqlite3, time
@@ -251,6 +252,18 @@ def test_runs_outside_the_sample_are_stored_only_as_the_history_of_one_inside(pr
     assert "private matter" not in project.otr("sql", "from spans", "--format", "json").stdout
     replay(project, "warm!", verdict)
     replay(project, "turn 2!", verdict)
+
+
+@pytest.mark.slow
+def test_history_passes_through_a_receiver(project, tmp_path):
+    set_up(project)
+    spool = "--store", tmp_path / "spool"
+    with otr_serve(project.store) as receiver, serving(project, *spool, "--endpoint", receiver.http) as send:
+        send("/profile?who=7003")
+        session = json.loads(send("/sessions", new=1))["id"]
+        send("/chat", "turn 1", session=session, who=7003, text="My lamp is broken")
+        send("/chat", "turn 2", session=session, who=7003, text="Thank you")
+    assert len(used(replay(project, "turn 2", "identical", yes=True), "run")) == 2
 
 
 def test_an_earlier_write_never_stands_in_for_a_new_one(project):

@@ -5,12 +5,12 @@ a limit, and are written only once a stored run links to them. All of this works
 """
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from otel_agent_replay._agent.recorder import faults
 from otel_agent_replay._agent.recorder.history.conversations import Conversations
 from otel_agent_replay._agent.recorder.history.reads import EarlierReads
-from otel_agent_replay._agent.recorder.history.requests import EarlierRead, Request
+from otel_agent_replay._agent.recorder.history.requests import Request
 from otel_agent_replay.model.history import Relation
 from otel_agent_replay.model.records import End, HistoryLinks, Note, Record, is_sampled
 from otel_agent_replay.model.run import AGENT_KINDS
@@ -65,45 +65,49 @@ class ProcessHistory:
             if request.is_run or request.may_change_state:
                 request.reads = self._reads.relevant_to(request)
                 request.earlier = self._conversations.add(request, end)
-            is_slow = end["time"] - request.start_ns >= self._settings["slow_seconds"] * 1e9
             if request.is_run:
-                if self._settings["history"] and (request.is_stored or request.has_failed or is_slow):
-                    self._store_linked(request)
                 end["history"] = _links(request)
+            is_slow = end["time"] - request.start_ns >= self._settings["slow_seconds"] * 1e9
+            is_kept = request.is_run and (request.is_stored or request.has_failed or is_slow)
+            unstored = list(_take_unstored(request)) if is_kept and self._settings["history"] else []
             if has_ended:
                 request.release()
+        # Not under the lock, which a finalizer may want while its thread holds the writer's.
+        for item in unstored:
+            if isinstance(item, Note):
+                self._write_note(item)
+            else:
+                self._write(*item)
 
-    def _store_linked(self, run: Request) -> None:
-        pending, unstored = [run], list[Request]()
-        while pending:
-            request = pending.pop()
-            for read in request.reads:
-                if read.frames and not read.request.is_stored:
-                    self._store_read(read)
-            # Sampling would keep whole conversations if a shared id were enough to store a run.
-            for earlier, relation in request.earlier:
-                if earlier.frames and not earlier.is_stored and (relation == "turn" or not earlier.is_run):
-                    earlier.is_stored = True
-                    pending.append(earlier)
-                    unstored.append(earlier)
-        for request in unstored:
-            self._store_request(request)
-        for request in unstored:
-            request.release()
 
-    def _store_read(self, read: EarlierRead) -> None:
-        (begin, request_body), (end, response_body) = map(frames.parse, read.frames)
-        read.frames = ()
-        self._write(begin | {"is_history": True}, request_body)
-        self._write(end, response_body)
+def _take_unstored(run: Request) -> Iterator[tuple[Record, bytes] | Note]:
+    """Yield the records and notes of all that a run links to and that is not stored, which then counts as stored."""
+    pending, requests = [run], list[Request]()
+    while pending:
+        request = pending.pop()
+        for read in request.reads:
+            if read.frames and not read.request.is_stored:
+                (begin, request_body), end = map(frames.parse, read.frames)
+                read.frames = ()
+                yield from ((begin | {"is_history": True}, request_body), end)
+        # Sampling would keep whole conversations if a shared id were enough to store a run.
+        for earlier, relation in request.earlier:
+            is_needed = relation == "turn" or not earlier.is_run
+            if is_needed and earlier.has_copy and earlier.frames and not earlier.is_stored:
+                earlier.is_stored = True
+                pending.append(earlier)
+                requests.append(earlier)
+    for request in requests:
+        yield from _records_of(request)
+        request.release()
 
-    def _store_request(self, request: Request) -> None:
-        for record, body in map(frames.parse, request.frames):
-            self._write(record | {"is_history": True} if record.get("entry") else record, body)
-        for note in request.notes:
-            self._write_note(note)
-        end: End = {"type": "end", "id": request.id, "outcome": "ok", "unfinished": None, "time": request.end_ns}
-        self._write(end | {"history": _links(request)}, b"")
+
+def _records_of(request: Request) -> Iterator[tuple[Record, bytes] | Note]:
+    for record, body in map(frames.parse, request.frames):
+        yield record | {"is_history": True} if record.get("entry") else record, body
+    yield from request.notes
+    end: End = {"type": "end", "id": request.id, "outcome": "ok", "unfinished": None, "time": request.end_ns}
+    yield end | {"history": _links(request)}, b""
 
 
 def _links(request: Request) -> HistoryLinks:

@@ -37,7 +37,7 @@ class Conversations:
         self._size = 0
 
     def add(self, request: Request, end: End) -> list[tuple[Request, Relation]]:
-        """Return the earlier requests of a request's conversation, and remember this one if it has ended."""
+        """Return the earlier requests of a request's conversation, and remember this one once it has responded."""
         fields = list(history.fields_of(request.kind, request.input))
         ids = history.session_ids(request.kind, request.input, fields) | {request.conversation_id or ""}
         session_keys = {hash(("session", value)) for value in ids if value}
@@ -58,9 +58,12 @@ class Conversations:
         keys = session_keys | _issued_keys(request, end) | (other_keys if request.is_run else set())
         longest = sorted(messages - ids, key=len, reverse=True)[:_MAX_PHRASES]
         phrases = tuple(text[: _PHRASE_LENGTHS[-1]] for text in longest if len(text) >= _PHRASE_LENGTHS[0])
-        if keys and not end.get("provisional"):
+        if keys and not request.is_member:
+            request.is_member = True
             counts = tuple(_count(text, request.prompt) for text in phrases)
             self._remember(_Member(request, tuple(keys), phrases, counts))
+        if request.is_member and not end.get("provisional"):
+            self._keep_copy(request)
         return list(linked.items())
 
     def _remember(self, member: _Member) -> None:
@@ -75,10 +78,12 @@ class Conversations:
             for key in oldest.keys:
                 if others := tuple(other for other in self._by_key.pop(key, ()) if other is not oldest):
                     self._by_key[key] = others
-        if not member.request.is_stored and member.request.frames:
-            self._copies.append(member.request)
-            self._size += member.request.size
-            member.request.is_remembered = True
+
+    def _keep_copy(self, request: Request) -> None:
+        if not request.is_stored and request.frames:
+            self._copies.append(request)
+            self._size += request.size
+            request.has_copy = True
         while self._size > _MAX_BYTES:
             self._size -= self._copies[0].size
             self._copies.popleft().forget_copy()

@@ -62,8 +62,8 @@ class EarlierRead:
 class Request:
     __slots__ = (
         "_begin", "_input", "_kinds", "_texts", "_tokens", "context", "conversation_id", "earlier", "earlier_runs",
-        "end_ns", "frames", "has_failed", "id", "is_remembered", "is_run", "is_stored", "kind", "lookups", "notes",
-        "own_reads", "prompt", "reads", "size", "start_ns", "trace_id",
+        "end_ns", "frames", "has_copy", "has_failed", "id", "is_member", "is_run", "is_stored", "kind", "lookups",
+        "notes", "own_reads", "prompt", "reads", "size", "start_ns", "trace_id",
     )  # fmt: skip
 
     def __init__(self, begin: Begin, frame: Frame, earlier_runs: int) -> None:
@@ -79,8 +79,8 @@ class Request:
         self.frames: list[Frame] = []
         self.notes: list[Note] = []
         self.size = 0
-        # Whether a later run may link to it as a whole, so that the copy outlives it.
-        self.is_remembered = False
+        # Whether a later run may link to it as a whole, and whether it has ended and left its copy for that.
+        self.is_member = self.has_copy = False
         self._keep(frame)
         # The beginnings of its open steps that may be reads, and the keys of the reads that it has made.
         self.lookups: dict[str, Frame] = {}
@@ -185,7 +185,7 @@ class Request:
         """Free all that is needed only while it is in progress, and its copy unless that may yet be stored."""
         self._begin = self._input = self._texts = self._kinds = self.context = self.lookups = self.own_reads = _NOTHING
         self._tokens, self.prompt, self.conversation_id = None, b"", None
-        if self.is_stored or not self.is_remembered:
+        if self.is_stored or not self.has_copy:
             self.forget_copy()
 
     def forget_copy(self) -> None:
