@@ -7,6 +7,7 @@ so both are bare asyncio streams in this process.
 import argparse
 import asyncio
 import json
+import math
 import re
 import secrets
 import shutil
@@ -184,7 +185,7 @@ def page_views(new_shop, _, options):
 def late_request(new_shop, _, options):
     shop = new_shop("recorded")
     shop.env |= {"CLIENT": "http", "CORRELATE": "" if options.no_conversation_id else "1"}
-    open_chats = options.requests // 15
+    open_chats = math.ceil(options.requests / 15)
     with shop.serving(*RECORDED):
         requests = chat_turns(open_chats)
         tenths = [(*shop.load(requests, open_chats * 15 // 10), shop.megabytes()) for _ in range(10)]
