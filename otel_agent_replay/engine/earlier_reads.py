@@ -6,6 +6,7 @@ from otel_agent_replay.diff import calls
 from otel_agent_replay.engine.decisions import IncomingCall
 from otel_agent_replay.model import effects
 from otel_agent_replay.model.run import Step
+from otel_agent_replay.providers import wire
 
 
 class EarlierReads:
@@ -16,7 +17,7 @@ class EarlierReads:
         self.steps = {
             calls.fingerprint(calls.normalize_step(step)): step
             for step in steps
-            if step.is_earlier and effects.is_cacheable_step(step)
+            if step.is_earlier and effects.is_cacheable_step(step) and not _is_other_post(step)
         }
         # The tasks whose latest query was an earlier read.
         self._reading_tasks: set[str] = set()
@@ -41,6 +42,17 @@ class EarlierReads:
             self._reading_tasks.discard(call.origin.task)
         if not step.is_earlier:
             self._has_open_write = not is_end and (self._has_open_write or effects.kind_of(step) is not None)
+
+
+def _is_other_post(step: Step) -> bool:
+    """Return whether a `POST` only looked like a request for a token, as one that authorizes a payment may."""
+    if step.kind != "http" or step.http.request["method"].upper() != "POST" or step.http.response_header("set-cookie"):
+        return False
+    try:
+        body = wire.decompress(b"".join(step.http.chunks), step.http.response_header("content-encoding")).lower()
+    except ValueError:
+        return True
+    return not any(word in body for word in (b"token", b"jwt"))
 
 
 def _ends_transaction(kind: str, name: str) -> bool:

@@ -53,8 +53,9 @@ _READING_OPERATION = lazy_regex.pattern(
 )
 _TRANSACTION_CONTROL = ("BEGIN", "START", "COMMIT", "ROLLBACK")
 # A `POST` that fetches an access token, by its URL and by its body.
-_TOKEN_URL = lazy_regex.pattern(r"(?i)[^?]*/(o?auth\w*|(access[-_]?)?token|login)/?(\?|$)")
+_TOKEN_URL = lazy_regex.pattern(r"(?i)[^?]*/(oauth2?|auth|authenticate|(access[-_]?)?token|login)/?(\?|$)")
 _TOKEN_GRANT = b"grant_type"
+_MAX_CACHED_LENGTH = 4096
 _FILE_CHANGES = ("write", "remove", "rename", "rmdir", "rmtree", "mkdir", "truncate", "link", "chmod", "chown")
 
 
@@ -103,7 +104,7 @@ def is_transaction_control(kind: str, name: str) -> bool:
 
 def _query_writes(name: str, query: dict[str, Any]) -> bool:
     if sql := query.get("sql"):
-        return _sql_writes(sql)
+        return _short_sql_writes(sql) if len(sql) <= _MAX_CACHED_LENGTH else _sql_writes(sql)
     if query.get("driver") != "pymongo":
         return not _READING_OPERATION.match(name)
     command = query.get("command")
@@ -112,11 +113,13 @@ def _query_writes(name: str, query: dict[str, Any]) -> bool:
     return not is_read or any(repr(stage) in stages for stage in _MONGO_WRITING_STAGES)
 
 
-@lru_cache(maxsize=256)
 def _sql_writes(sql: str) -> bool:
     sql = sql.replace("/*!", "").replace("/*M!", "")  # MySQL executes such a comment.
     bare_sql = _SQL_COMMENT_OR_QUOTE.sub(lambda match: " " if match[0][0] in "-/" else "_", sql)
     return any(not _SQL_READ.match(part) or _SQL_WRITE_WITHIN.search(part) for part in bare_sql.split(";"))
+
+
+_short_sql_writes = lru_cache(maxsize=256)(_sql_writes)
 
 
 def is_connection_setting(sql: str) -> bool:

@@ -98,9 +98,8 @@ def _check_result(evidence: Evidence) -> None:
     run, entry = evidence.run, evidence.entry
     expected: dict[str, Any] = dict(run.result)
     actual = dict(evidence.results.get(RUN, {}))
-    if (
-        entry.kind != "request" and not entry.is_hosted
-    ):  # What a server or a worker prints is its log, which is not compared.
+    # What a server or a worker prints is its log, which is not compared.
+    if entry.kind != "request" and not entry.is_hosted:
         expected |= _stdout_by_process(run.stdout, evidence.tree)
         actual |= _stdout_by_process(evidence.of_type(StdoutWritten), evidence.tree)
         if evidence.facts.is_unchanged:  # An edit may be meant to change the layout.
