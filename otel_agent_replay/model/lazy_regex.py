@@ -1,4 +1,7 @@
-"""Regular expressions that are compiled on first use. Most are never used, and all would cost each start 10 ms."""
+"""Regular expressions that are compiled on first use. Most are never used, and all would cost each start 10 ms.
+
+Repeat a group possessively only if it is atomic, as in `(?>a|bc)*+`. Before 3.11.5, Python mismatches any other.
+"""
 
 import re
 from typing import Any, AnyStr, cast

@@ -45,11 +45,11 @@ MAX_WORD_LENGTH = 16 * 2**10
 
 _PRIVATE_KEY = lazy_regex.pattern(
     r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
-    r"(?:(?:[^-]++|-(?!----))*+-----END [A-Z0-9 ]{1,40}-----|(?:\s*+[A-Za-z0-9+/=]{16,}+)++)"
+    r"(?:(?>[^-]++|-(?!----))*+-----END [A-Z0-9 ]{1,40}-----|(?>\s*+[A-Za-z0-9+/=]{16,}+)++)"
 )
 _KEY_MATERIAL = lazy_regex.pattern(r"[A-Za-z0-9+/]{16}")
 
-_URL = lazy_regex.pattern(r"://(?P<host>[^\s/?#\"'<>\\]*+)(?P<path>(?:[^\s?#&\"'<>\\:]++|:(?!//))*+)")
+_URL = lazy_regex.pattern(r"://(?P<host>[^\s/?#\"'<>\\]*+)(?P<path>(?>[^\s?#&\"'<>\\:]++|:(?!//))*+)")
 _PARAMETER = lazy_regex.pattern(r"=(?=([^\s&#\"'<>\\=\]]++=*+))")
 _PARAMETER_NAME = lazy_regex.pattern(r"[?&]([\w.-]{1,40})$")
 _WEBHOOK = lazy_regex.pattern(r"/([\w-]{20,}+)/?[.,;)]?$")
@@ -66,7 +66,7 @@ PGPASS_PORT = r":(?:[56]\d\d\d|\*):"
 _PGPASS_PORT = lazy_regex.pattern(PGPASS_PORT.encode())
 _NETRC = lazy_regex.pattern(rb"machine\s++\S++\s++login\s++\S++\s++password\s++([^\s\"']++)")
 _STATEMENT = lazy_regex.pattern(
-    rb"(?:insert into |(?:create|alter) (?:user|role) )(?:[^';\"]|'[^']{0,4096}+'|\"\w++\")*+"
+    rb"(?:insert into |(?:create|alter) (?:user|role) )(?>[^';\"]|'[^']{0,4096}+'|\"\w++\")*+"
 )
 
 

@@ -63,7 +63,7 @@ PROGRAM_FLAG = "password"
 _LOGIN = lazy_regex.pattern(r"[^:%]*+[:%](?=.)")
 _FLAG_ASSIGNMENT = lazy_regex.pattern(r"""([\w.-]++)=(?=.)""")
 _REFERENCE = lazy_regex.pattern(r"""["']?(?:\$[{(A-Za-z_]|[`<{\[]|(?:env|file|fd):)""")
-_WORD = lazy_regex.pattern(r"""(?:[^\s'"`;|&]++|'[^'\n]*+'|"[^"\n]*+")++|[;|&]""")
+_WORD = lazy_regex.pattern(r"""(?>[^\s'"`;|&]++|'[^'\n]*+'|"[^"\n]*+")++|[;|&]""")
 _BASE_NAME = lazy_regex.pattern(r"[\w.-]*$")
 _IN_QUOTES = lazy_regex.pattern(r"""'[^']*+'|"[^"]*+\"""")
 _QUOTED = lazy_regex.pattern(r"""(['"])(.*)\1""")

@@ -77,7 +77,7 @@ _SETTING = lazy_regex.pattern(rf"{_PATH}|{_QUANTITY}|(?i:{_MODES})")
 # Such a name is that of a switch, whatever follows.
 _QUESTION = lazy_regex.pattern(r"(?:.*_)?(?:use|enable|disable|require|skip|allow|check|verify)_")
 _PUBLIC_KEY = lazy_regex.pattern(
-    r"(?:\s*-----BEGIN (?:(?:RSA )?PUBLIC KEY|CERTIFICATE)-----[\w\s+/=\\]++-----END [A-Z ]++-----(?:\\n)?)++\s*"
+    r"(?>\s*-----BEGIN (?:(?:RSA )?PUBLIC KEY|CERTIFICATE)-----[\w\s+/=\\]++-----END [A-Z ]++-----(?:\\n)?)++\s*"
 )
 _LIST_ITEM = lazy_regex.pattern(r"""[^\s,;:"'\[\]{}]+""")
 _IS_PATH = lazy_regex.pattern(_PATH)

@@ -25,7 +25,7 @@ _LOOK_AHEAD = 64
 _QUOTED = lazy_regex.pattern(rf"'({placeholders.PATTERN.pattern})'")
 # Earlier recordings replaced a credential by a constant, and a password in SQL by three dots.
 _CONSTANT = lazy_regex.pattern(
-    rf"{PLACEHOLDER}(?:-[A-Z]\w*+)?+(?!-\w)|(?i:(?<=password ')|(?<=key = ')|(?<=key='))\.\.\.(?=')"
+    rf"{PLACEHOLDER}(?>-[A-Z]\w*+)?+(?!-\w)|(?i:(?<=password ')|(?<=key = ')|(?<=key='))\.\.\.(?=')"
 )
 _UNKNOWN = f"{PLACEHOLDER}-unknown-{'b' * 22}"
 _MAX_VALUE_LENGTH = 64 * 2**10

@@ -41,7 +41,7 @@ _MAX_NESTING = 8
 _MAX_INFLATION_RATIO = 200
 
 
-_STRING_CONTENT = r'((?:[^"\\]++|\\.)*+)'
+_STRING_CONTENT = r'((?>[^"\\]++|\\.)*+)'
 _TOKEN = lazy_regex.pattern(rf'"{_STRING_CONTENT}(?:"(\s*+:)?|\\?\Z)|[{{}}]|(-?\d[\d.eE+-]*+)', re.DOTALL)
 _JSON = lazy_regex.pattern(r'[\s\ufeff]*+(?:\{\s*+"|\[[\s\[]*+["{])')
 _STREAM = lazy_regex.pattern(r'\s*+(?:(?:data|event|id|retry)?:|\[\s*+\{\s*+"candidates"|\{[^\n]*+\n\{")')

@@ -29,16 +29,16 @@ _WHOLE_FILE = "mounted secret"
 _MAX_FILE_BYTES = 64 * 2**10
 _SETTING = lazy_regex.pattern(
     r"""(?m)(?:^[\ufeff \t-]*+(?:export +|//\S+/:)?|(?<=[{,]) *+)["']?(?P<name>[\w.-]{1,80}+)["']?[ \t]*+[:=][ \t]*+"""
-    r"""(?:(?P<quote>\"\"\"|'''|")(?P<escaped>(?:\\.|(?!(?P=quote))[^\\\n])*+)(?P=quote)|'(?P<single>(?:[^'\n]|'')*+)'"""
+    r"""(?:(?P<quote>\"\"\"|'''|")(?P<escaped>(?>\\.|(?!(?P=quote))[^\\\n])*+)(?P=quote)|'(?P<single>(?>[^'\n]|'')*+)'"""
     r"""|[|>][+-]?\s*\n[ \t]++(?P<block>\S[^\r\n]*+)|(?P<bare>)(?=[^\s{\[#]))"""
 )
 # Kubernetes and others give a variable's name and its value as two fields.
 _PAIR = lazy_regex.pattern(r"""name:[ \t]*+["']?(\w++)["']?\s++value:[ \t]*+(["']?)([^\r\n]+?)\2[ \t]*+(?=[\r\n]|\Z)""")
-_PGPASS = lazy_regex.pattern(r"(?m)^(?!\ufeff?#)(?:(?:\\.|[^:\\\n])*+:){4}([^\r\n]+)")
+_PGPASS = lazy_regex.pattern(r"(?m)^(?!\ufeff?#)(?:(?>\\.|[^:\\\n])*+:){4}([^\r\n]+)")
 _NETRC = lazy_regex.pattern(r"""\bpassword\s+("?)(\S+?)\1(?!\S)""")
 # A value without quotes ends at a comment or at the end of its line, or within braces at a comma.
-_BARE = lazy_regex.pattern(r"(?:\S|[ \t]++(?![#;\s]|\Z))*+", re.ASCII)
-_IN_BRACES = lazy_regex.pattern(r"(?:[^,{}\s]|[ \t]++(?![,}\s]))*+", re.ASCII)
+_BARE = lazy_regex.pattern(r"(?>\S|[ \t]++(?![#;\s]|\Z))*+", re.ASCII)
+_IN_BRACES = lazy_regex.pattern(r"(?>[^,{}\s]|[ \t]++(?![,}\s]))*+", re.ASCII)
 _ONE_LINE = lazy_regex.pattern(r"[\s\ufeff]*+(\S(?:[^\r\n]*\S)?)\s*+")
 _VARIABLE = lazy_regex.pattern(r"[\w.-]+ *(?:=[^=]|: )|[{\[#<]")
 # It ends a line too. Replacing it with a line feed keeps every offset.

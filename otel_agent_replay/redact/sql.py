@@ -9,7 +9,7 @@ from otel_agent_replay.model import lazy_regex, values
 from otel_agent_replay.redact import edits, names
 from otel_agent_replay.redact.credentials import Replace
 
-_STRING = r"'(?:[^']++|'')*+'"
+_STRING = r"'(?>[^']++|'')*+'"
 _TOKEN = lazy_regex.pattern(
     rf"(?P<skipped>--[^\n]*+|/\*(?:.*?\*/|.*)|::\w++|%%)|(?P<literal>{_STRING})"
     r"""|(?P<parameter>[?$]\d++|\?|%(?:\(\w++\))?[sbt]|[:@$]\w++)|(?P<word>\w++|"[^"]*+"|`[^`]*+`)|[][(),;=]""",

@@ -13,7 +13,7 @@ from otel_agent_replay.redact import builtin_rules, names, payloads, placeholder
 from otel_agent_replay.redact.edits import Edit
 from otel_agent_replay.redact.encoded import as_bytes
 
-_BASE64_LINES = lazy_regex.pattern(r"[\w+/-]++(?:\r?\n[\w+/-]++)*+=*+", re.ASCII)
+_BASE64_LINES = lazy_regex.pattern(r"[\w+/-]++(?>\r?\n[\w+/-]++)*+=*+", re.ASCII)
 _WORD = lazy_regex.pattern(r"[\w+/.-]*", re.ASCII)
 _FROM_URL_SAFE, _TO_URL_SAFE = str.maketrans("-_", "+/"), str.maketrans("+/", "-_")
 _MIN_LENGTH, _MIN_PREFIX_LENGTH = 12, 16

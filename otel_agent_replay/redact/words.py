@@ -26,10 +26,10 @@ _ORDINARY = frozenset(
 # What else the dummy key of a local or a fake server is made of.
 _DUMMY_PARTS = frozenset("a ant api fake key lm mock my needed no none not proj sk studio test used your".split())
 _EXAMPLE = lazy_regex.pattern(
-    r"(?i)(?:(?>access|admin|anthropic|api|app|auth|bearer|change|client|database|db|dummy|example|fake|goes|guest|here"
+    r"(?i)(?>(?>access|admin|anthropic|api|app|auth|bearer|change|client|database|db|dummy|example|fake|goes|guest|here"
     r"|insert|key|me|minio|mongo|mysql|my|neo4j|openai|password|passwd|pass|placeholder|postgres|pwd|rabbitmq|redis"
     r"|replace|root|sample|secret|sk|some|strong|the|this|token|username|user|with|your)[-_ ]?)++"
-    r"|(?:[a-z]{1,10}[-_]){0,3}(?:x{3,}+[-_]?)++|.{0,12}(?:\*{3,}+|\.{3}|…)|(?-i:\S*EXAMPLE(?:KEY)?)"
+    r"|(?:[a-z]{1,10}[-_]){0,3}(?>x{3,}+[-_]?)++|.{0,12}(?:\*{3,}+|\.{3}|…)|(?-i:\S*EXAMPLE(?:KEY)?)"
 )
 _ANY_WORD = r"\b[a-zA-Z]{5,11}\b"
 _COMPARED_WORD = r"""(?:[=!]= ?|\bcase |\bin [(\[{])["']([a-z]{1,11})["']"""

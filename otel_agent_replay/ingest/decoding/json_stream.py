@@ -19,7 +19,7 @@ _CHUNK = 2**18
 # Beyond these, even finding the end of a value takes too long.
 _MAX_SKIP_DEPTH, _MAX_SKIP_VALUES = 50_000, 4 * MAX_VALUES
 _NOT_SPACE = re.compile(r"[^ \t\r\n]")
-_TOKEN = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+(?P<closed>")?|[\[\]{},]', re.DOTALL)
+_TOKEN = re.compile(r'"[^"\\]*+(?>\\.[^"\\]*+)*+(?P<closed>")?|[\[\]{},]', re.DOTALL)
 _PARSER = json.JSONDecoder(strict=False)
 _LONG_NUMBER_PARSER = json.JSONDecoder(
     strict=False, parse_int=lambda digits: digits if len(digits) > 400 else int(digits)

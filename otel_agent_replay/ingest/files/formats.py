@@ -21,7 +21,7 @@ from otel_agent_replay.store.export import LOGS_FIELD
 
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 # The Collector's file exporter: four bytes of length, and then protobuf, JSON or zstd.
-_FRAMED = re.compile(rb"(?:\0\0\0\0)*+[\0-\x08]...[\n{\x28]", re.DOTALL)
+_FRAMED = re.compile(rb"(?>\0\0\0\0)*+[\0-\x08]...[\n{\x28]", re.DOTALL)
 _MAX_LAYERS = 4
 
 
