@@ -40,7 +40,10 @@ def native_libraries(imports: Iterable[str]) -> set[str]:
         if (package := name.partition(".")[0]) in packages and package not in libraries:
             # A package may only wrap an extension that lies beside it.
             members = list(_namespace(module).values()) if name == package else []
-            if _is_extension(module) or (members and _is_installed(module) and any(map(_is_native, members))):
+            is_alias = not str(_namespace(module).get("__name__")).startswith(package)  # As in `requests.packages`.
+            if (_is_extension(module) and not is_alias) or (
+                members and _is_installed(module) and any(map(_is_native, members))
+            ):
                 libraries.add(package)
     return libraries
 
