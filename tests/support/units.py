@@ -4,6 +4,7 @@ import copy
 import os
 import signal
 import socket
+import subprocess
 import sys
 import time
 from contextlib import chdir, contextmanager, suppress
@@ -46,11 +47,12 @@ def recording(project, *command, flags=()):
             raise
         finally:
             process.terminate()
-            try:
-                process.wait(60)
-            finally:
-                with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
+            # RQ sometimes waits a minute for its own pub/sub thread, after its last job has been recorded.
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(20)
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
 
 
 def load_runs(project):
