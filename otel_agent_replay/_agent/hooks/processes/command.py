@@ -53,6 +53,7 @@ def scope_key(scope: Scope | None) -> tuple[int, str, str] | None:
 class Command:
     def __init__(self, call: Call, active_call: ActiveCall, pid: int, *, has_child: bool) -> None:
         self.pid, self.has_child = pid, has_child
+        self.was_seen_to_exit = False
         self._call = call
         # It runs in this replay, so what the agent sees of it is real.
         self._is_rerun = active_call.rerun_command is not None
@@ -96,7 +97,10 @@ class Command:
         return active_call
 
     def _call_for(self, action: str, sent: Fields) -> Call:
-        return replace(self._call, input={**self._call.input, "use": action, **sent}, listens=not sent, details=None)
+        call = replace(self._call, input={**self._call.input, "use": action, **sent}, listens=not sent, details=None)
+        # Timing decides whether another thread's poll sees the exit, so a replay need not fetch the status there.
+        call.setup = action == "wait" and self.was_seen_to_exit
+        return call
 
     def _verify_piece(self, active_call: ActiveCall, piece: Any, requested: Fields) -> Fields:
         recorded: Fields = {} if piece is END else piece

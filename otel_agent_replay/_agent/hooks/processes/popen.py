@@ -111,7 +111,10 @@ def install(subprocess: ModuleType) -> None:
     def poll(original: Any, self: Any) -> Any:
         if (started := _started(self)) is None or started[0].has_ended():
             return original(self)
-        return self.wait() if started[1].observe("finished", lambda: original(self) is not None, True) else None
+        if not started[1].observe("finished", lambda: original(self) is not None, True):
+            return None
+        started[1].was_seen_to_exit = True
+        return self.wait()
 
     @patch(subprocess.Popen, "send_signal")
     def send_signal(original: Any, self: Any, sig: int) -> None:

@@ -257,3 +257,17 @@ def test_a_daemon_thread_may_read_for_longer_than_when_recorded(project):
     project.edit("agent.py", "pass", "listener.start(); listener.join(0.2)")
 
     assert project.replay().report["verdict"] == "identical"
+
+
+def test_a_watchdog_that_saw_a_command_exit_need_not_see_it_again(project):
+    project.agent("""
+        import subprocess, threading, time
+        started = time.perf_counter()
+        command = subprocess.Popen(["true"])
+        subprocess.run(["sleep", "3"])
+        if time.perf_counter() - started >= 3:  # A replay skips that wait.
+            (watchdog := threading.Thread(target=command.poll)).start()
+            watchdog.join()
+        print(ask("Hello"))
+    """)
+    project.round_trip()
