@@ -22,13 +22,58 @@ from otel_agent_replay.model.run import Entry
 from otel_agent_replay.project.interpreters import interpreter_arguments
 
 
-def can_serve(entry: Entry) -> bool:
-    """Return whether the recording holds all that is needed to make this entry's call."""
-    is_callable = entry.kind == "job" or bool(entry.modules) or functions.entry_call(entry) is not None
-    return is_callable and not entry.whole_process and not values.has_opaque(entry.input)
+class HostBypass:
+    """Makes the run's call once the program turns out to be a host. A method that makes it does not return."""
+
+    def __init__(self, plan: ReplayPlan, playback: Playback) -> None:
+        assert plan.run.entry is not None
+        self._plan, self._entry, self._playback = plan, plan.run.entry, playback
+        self._has_started = False
+
+    def before_program(self) -> None:
+        """Replace the program, unless that is the project's own and may prepare for the call."""
+        with scopes.muted():
+            is_replaced = self._entry.is_hosted and self._is_possible() and not _is_own_program()
+        if is_replaced:
+            self._has_started = True
+            _run(self._plan, self._playback)
+
+    def before_serving(self) -> None:
+        if self._entry.kind == "function" and self._entry.is_hosted and self._is_possible():
+            self._run_on_new_thread()
+
+    def before_worker(self) -> None:
+        if self._is_possible():
+            self._run_on_new_thread()
+        elif self._entry.kind == "request":  # The server runs on in another thread.
+            _wait_forever()
+
+    def before_unhooked_call(self, client: str) -> None:
+        if not self._is_possible():
+            return
+        if not self._entry.is_hosted:
+            self._playback.warn(
+                f"the program takes its work through {client}, which otr does not hook, so it was bypassed."
+            )
+        self._run_on_new_thread()
+
+    def _is_possible(self) -> bool:
+        """Return whether the call is still to be made, and the recording holds all that is needed to make it."""
+        entry = self._entry
+        if self._has_started or self._playback.engine.has_entered:
+            return False
+        is_callable = entry.kind == "job" or bool(entry.modules) or functions.entry_call(entry) is not None
+        return is_callable and not entry.whole_process and not values.has_opaque(entry.input)
+
+    def _run_on_new_thread(self) -> NoReturn:
+        """The caller may be inside an event loop."""
+        self._has_started = True
+        with scopes.muted():
+            threading.Thread(target=_run, args=(self._plan, self._playback)).start()
+            _wait_forever()
 
 
-def is_own_program() -> bool:
+def _is_own_program() -> bool:
     """Return whether this process is about to run the project's own script, rather than an installed host."""
     _, option, target = interpreter_arguments(sys.orig_argv)
     if option == "-m":
@@ -40,14 +85,7 @@ def is_own_program() -> bool:
     return option == "-c" or callers.classify("__main__", os.path.abspath(target)) is callers.Code.OWN
 
 
-def run_on_new_thread(plan: ReplayPlan, playback: Playback) -> NoReturn:
-    """Like `run`, for a caller that may be inside an event loop."""
-    with scopes.muted():
-        threading.Thread(target=run, args=(plan, playback)).start()
-        _wait_forever()
-
-
-def run(plan: ReplayPlan, playback: Playback) -> NoReturn:
+def _run(plan: ReplayPlan, playback: Playback) -> NoReturn:
     """Make the run's call. The replay ends the process when the run has ended."""
     entry = plan.run.entry
     assert entry is not None

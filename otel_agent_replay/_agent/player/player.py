@@ -62,7 +62,6 @@ class Player(Boundary):
         self._guard = guard
         self._is_child = is_child
         self.pending_earlier_runs: Iterator[None] = iter(())
-        self._has_bypassed_host = False
         self._library_files = {reads.site for reads in plan.run.reads if reads.source == LIBRARY_FILE}
         self._draw_counts: Counter[tuple[int, str, str]] = Counter()
         self._code = ChangedCode(plan, _PythonInspector(plan))
@@ -70,6 +69,7 @@ class Player(Boundary):
         self._engine = Engine(plan.run, self._create_matcher(), on_miss, callers.loaded_call_sites)
         self.playback = self.playback_type(plan, self._engine, journal, is_child=is_child)
         self.playback.has_code_changed = self._code.has_project_changed
+        self.host_bypass = hostless.HostBypass(plan, self.playback)
         if is_child and (self._entry.whole_process or handover.received.is_command):
             self.playback.drop_order()
         self.playback.schedule.mark_passed(*range(handover.received.turns_passed))
@@ -290,33 +290,11 @@ class Player(Boundary):
             self._journal.write(events.Instrumented(writes.unclosed_names()))
 
     def unhooked_call(self, client: str, scope: Scope) -> None:
-        if self._can_bypass_host():
-            if not self._entry.is_hosted:
-                self.warn(f"the program takes its work through {client}, which otr does not hook, so it was bypassed.")
-            self._bypass_host()
+        self.host_bypass.before_unhooked_call(client)
         self._guard.refuse("network", client)
 
     def worker_starting(self) -> None:
-        if self._can_bypass_host():
-            self._bypass_host()
-        elif self._entry.kind == "request":  # The server runs on in another thread.
-            threading.Event().wait()
-
-    def replace_host(self) -> None:
-        """Make a hosted run's call in place of the program, unless that is the project's own and may prepare for it."""
-        with scopes.muted():
-            is_replaced = self._entry.is_hosted and self._can_bypass_host() and not hostless.is_own_program()
-        if is_replaced and not self._is_child:
-            self._has_bypassed_host = True
-            hostless.run(self._plan, self.playback)
-
-    def _can_bypass_host(self) -> bool:
-        return not (self._engine.has_entered or self._has_bypassed_host) and hostless.can_serve(self._entry)
-
-    def _bypass_host(self) -> NoReturn:
-        """Make the run's call, now that the program is about to wait for work."""
-        self._has_bypassed_host = True
-        hostless.run_on_new_thread(self._plan, self.playback)
+        self.host_bypass.before_worker()
 
     def recorded_servers(self) -> Set[str]:
         return self._servers
@@ -330,9 +308,8 @@ class Player(Boundary):
             from otel_agent_replay._agent.player import rebuilt
 
             rebuilt.stop_if_only_serving(self.playback, listener)
-        elif self._entry.kind == "function" and self._entry.is_hosted and self._can_bypass_host():
-            self._bypass_host()
         else:
+            self.host_bypass.before_serving()
             request_trigger.start(listener, requested_address, self._entry)
 
     def task_ended(self) -> None:

@@ -131,8 +131,9 @@ def _replay(directory: Path, is_child: bool) -> None:
         from otel_agent_replay._agent.player import earlier_runs
 
         player.pending_earlier_runs = earlier_runs.each(plan, journal, guard)
-    global replace_host
-    replace_host = player.replace_host
+    if not is_child:
+        global replace_host
+        replace_host = player.host_bypass.before_program
     active: boundary.Boundary = player
     process = player.process
     if plan.fork:
