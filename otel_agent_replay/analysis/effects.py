@@ -4,10 +4,10 @@ from collections.abc import Collection
 from typing import Any
 
 from otel_agent_replay.analysis.json_view import step_as_json
+from otel_agent_replay.analysis.provenance.links import Links
 from otel_agent_replay.model.effects import file_changes, kind_of
-from otel_agent_replay.model.run import Run, Step
+from otel_agent_replay.model.run import Run
 from otel_agent_replay.model.tree import Tree
-from otel_agent_replay.providers import exchange
 
 _FILE_READS = ("file", "listing", "entries")
 
@@ -28,28 +28,26 @@ def read_only_tools(run: Run, effect_tools: Collection[str]) -> set[int]:
     return set() if run.unhooked else {index for index in reading - writing if tree[index].kind == "tool"}
 
 
-def list_effects(run: Run, effect_tools: Collection[str]) -> list[dict[str, Any]]:
+def list_effects(run: Run, links: Links, effect_tools: Collection[str]) -> list[dict[str, Any]]:
     tree = Tree(run.steps)
     step_effects = [
-        {"effect": kind, "step": step_as_json(tree[index]), **_causes(run, tree, index)}
+        {"effect": kind, "step": step_as_json(tree[index]), **_causes(run, links, tree, index)}
         for index, kind in effect_kinds(run, effect_tools).items()
     ]
     file_effects = [
-        {"effect": "file", "action": reads.source, "path": reads.site, **_causes(run, tree, reads.step)}
+        {"effect": "file", "action": reads.source, "path": reads.site, **_causes(run, links, tree, reads.step)}
         for reads in file_changes(run)
     ]
     return step_effects + file_effects
 
 
-def _causes(run: Run, tree: Tree, index: int) -> dict[str, Any]:
+def _causes(run: Run, links: Links, tree: Tree, index: int) -> dict[str, Any]:
     """Return the model's answer that requested a step, and the decisions and approvals since then."""
     ancestors = list(tree.lineage(index))
     tools = [step for step in ancestors if step.kind == "tool"]
-    earlier = [step for step in run.steps if step.is_chat and step.index < index]
-    requesting = (
-        step for tool in tools for step in reversed(earlier) if step.index < tool.index and _asks_for(step, tool)
-    )
-    answer = next(requesting, earlier[-1] if earlier else None)
+    requesting = (tree[call.ref.step] for tool in tools if (call := links.call_by_tool.get(tool.index)))
+    earlier = (step for step in reversed(run.steps) if step.is_chat and step.index < index)
+    answer = next(requesting, None) or next(earlier, None)
     # What happened inside another call of the same turn concerns only that call.
     ancestor_indexes = {step.index for step in ancestors}
     between = [
@@ -66,12 +64,3 @@ def _causes(run: Run, tree: Tree, index: int) -> dict[str, Any]:
         "decisions": [step_as_json(step) for step in between if step.kind == "decision"],
         "approvals": [step_as_json(step) for step in between if step.kind == "human"],
     }
-
-
-def _asks_for(model: Step, tool: Step) -> bool:
-    parsed = exchange.read(model)
-    calls = (part for message in (parsed.reply.messages if parsed else ()) for part in message["parts"])
-    return any(
-        call["type"] == "tool_call" and (call["id"] == tool.call_id if tool.call_id else call["name"] == tool.name)
-        for call in calls
-    )

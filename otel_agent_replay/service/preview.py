@@ -12,11 +12,19 @@ from typing import Any
 from otel_agent_replay.model.text import counted, printable
 
 _COMPACT_LENGTH = 160
+_SHORT_LENGTH = 80
 
 
 def as_text(value: Any, indent: int | None = None) -> str:
     """Return a string as it is and any other value as JSON, with control characters escaped."""
     return printable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=indent))
+
+
+def short_json(value: Any) -> str:
+    """Return the start of a scalar as JSON."""
+    if isinstance(value, str) and len(value) > _SHORT_LENGTH:
+        value = value[:_SHORT_LENGTH] + "…"
+    return json.dumps(value, ensure_ascii=False)
 
 
 def parse_if_json(value: Any) -> Any:

@@ -8,6 +8,9 @@ from itertools import chain
 from typing import Any
 
 from otel_agent_replay.analysis import effects, json_view, routine
+from otel_agent_replay.analysis.provenance.links import Links
+from otel_agent_replay.analysis.provenance.origins import Origin as Origin
+from otel_agent_replay.analysis.provenance.origins import Origins
 from otel_agent_replay.engine.blockers import Treatment, first_unanswerable_step, replay_blockers, treatment
 from otel_agent_replay.model.effects import file_changes
 from otel_agent_replay.model.run import RUN, Http, Run, Step
@@ -94,7 +97,19 @@ class RunView:
 
     def effects(self) -> list[dict[str, Any]]:
         """Return each external effect, with the model answer, decisions and approvals that led to it."""
-        return effects.list_effects(self.run, self._effect_tools)
+        return effects.list_effects(self.run, self._links, self._effect_tools)
+
+    def origins(self, step: Step) -> list[Origin]:
+        """Return where each value of a step's input came from."""
+        return self._origins.of_input(step)
+
+    @cached_property
+    def _links(self) -> Links:
+        return Links(self.run)
+
+    @cached_property
+    def _origins(self) -> Origins:
+        return Origins(self.run, self._links)
 
     def changed_files(self) -> list[tuple[str, str]]:
         """Return each distinct action and path."""

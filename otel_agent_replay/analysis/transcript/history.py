@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 
+from otel_agent_replay.analysis.provenance.links import MessagePart, Turn
 from otel_agent_replay.analysis.transcript import results
-from otel_agent_replay.analysis.transcript.links import MessagePart, Turn
 
 _ESSENTIAL_TYPES = ("text", "tool_call", "tool_call_response")
 

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from itertools import takewhile
 from typing import Any
 
+from otel_agent_replay.analysis.provenance.links import Links, MessagePart, Turn
 from otel_agent_replay.analysis.transcript import history, recipes
-from otel_agent_replay.analysis.transcript.links import Links, MessagePart, Turn
 from otel_agent_replay.analysis.transcript.sources import Sources
 from otel_agent_replay.analysis.transcript.text_provenance import Template, words
 from otel_agent_replay.diff.arguments import EMPTY_VALUES, as_received, same_value
@@ -177,13 +177,7 @@ class _PromptPlanner:
 
     def _origin(self, part: MessagePart) -> MessagePart | None:
         """Return the part of an earlier reply that this part repeats."""
-        if part in self._repeats:
-            return self._repeats[part]
-        replies = self._links.reply_parts
-        known = replies.get(part.item.get("id", "")) or replies.get(part.key, [])
-        earlier = [origin for turn, origin in known if turn.step.index < self._turn.step.index]
-        # An id that several replies share identifies nothing.
-        return next((origin for origin in reversed(earlier) if origin.key == part.key or len(earlier) == 1), None)
+        return self._repeats.get(part) or self._links.reply_part(part, self._turn.step.index)
 
     def _trace(self, part: MessagePart) -> bool:
         """Set the recipe of a part that comes from an earlier reply or result. Return whether it does."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from otel_agent_replay.diff import messages
+from otel_agent_replay.analysis.provenance.search import parse_container
 from otel_agent_replay.model import values
 from otel_agent_replay.model.errors import OtrError
 from otel_agent_replay.model.loop import Text, Value
@@ -39,16 +39,6 @@ def reply_values(reply: dict[str, Any], ref: Value) -> Iterator[tuple[Any, Value
     yield reply["text"], ref["text"]
     for index, call in enumerate(reply["calls"]):
         yield call.get("arguments"), ref["calls"][index]["arguments"]
-
-
-def parse_container(value: Any) -> Any:
-    """Return the dict or list that a string serializes, or else the value unchanged."""
-    if not isinstance(value, str) or not isinstance(parsed := messages.normalize_result(value), dict | list):
-        return value
-    try:
-        return json.loads(value)
-    except ValueError:
-        return parsed
 
 
 def serialize(value: Any, spelling: str) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from otel_agent_replay.analysis.transcript import recipes
+from otel_agent_replay.analysis.provenance.search import parse_container
 from otel_agent_replay.analysis.transcript.text_provenance import ELISION_MARK, Template, leaves, words
 from otel_agent_replay.diff import messages
 from otel_agent_replay.diff.arguments import EMPTY_VALUES, same_after_coercion, same_value
@@ -55,7 +55,7 @@ def _is_placeholder(text: str, result: Any) -> bool:
 
 
 def _nested_values(value: Any, ref: Value) -> Iterator[tuple[Value, Any]]:
-    value = recipes.parse_container(value)
+    value = parse_container(value)
     if isinstance(value, dict | list):
         for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
             yield ref[key], inner
@@ -111,14 +111,14 @@ def _derive_structure(result: Any, ref: Value, target: Any) -> Derived | None:
 def _replace_at(value: Any, path: tuple[str | int, ...], ref: Value) -> Any:
     if not path:
         return ref
-    copy = recipes.parse_container(value).copy()
+    copy = parse_container(value).copy()
     copy[path[0]] = _replace_at(copy[path[0]], path[1:], ref)
     return copy
 
 
 def _projection(value: Any, ref: Value, target: Any, used: set[Value]) -> Any:
     """Return the recipe that selects `target` from a value's fields, in any letter case. It may add empty fields."""
-    value = recipes.parse_container(value)
+    value = parse_container(value)
     if isinstance(value, dict) and isinstance(target, dict):
         keys_by_normal_form = {_normalize_key(key): key for key in value}
         keys = {key: key if key in value else keys_by_normal_form.get(_normalize_key(key)) for key in target}

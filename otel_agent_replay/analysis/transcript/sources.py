@@ -3,8 +3,8 @@
 from collections import defaultdict
 from typing import Any
 
+from otel_agent_replay.analysis.provenance.links import Links, Turn
 from otel_agent_replay.analysis.transcript import recipes, results
-from otel_agent_replay.analysis.transcript.links import Links, Turn
 from otel_agent_replay.analysis.transcript.text_provenance import Template, leaves
 from otel_agent_replay.diff.arguments import EMPTY_VALUES, same_value
 from otel_agent_replay.model.loop import Value

@@ -6,10 +6,12 @@ Where a text holds an altered answer, the answer is matched all the same, so tha
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
+from otel_agent_replay.analysis.provenance.search import scalars
 from otel_agent_replay.analysis.transcript import recipes
-from otel_agent_replay.diff.arguments import EMPTY_VALUES, same_after_coercion
+from otel_agent_replay.diff.arguments import same_after_coercion
 from otel_agent_replay.model.loop import Text, Value
 
 # A shorter match cannot tell a changed text from an unrelated one.
@@ -36,12 +38,7 @@ def words(text: str) -> str:
 
 def leaves(value: Any, ref: Value) -> Iterator[tuple[Value, Any]]:
     """Yield each non-empty scalar in a value, with its reference."""
-    value = recipes.parse_container(value)
-    if isinstance(value, dict | list):
-        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from leaves(inner, ref[key])
-    elif value not in EMPTY_VALUES:
-        yield ref, value
+    return ((replace(ref, path=path), scalar) for path, scalar in scalars(value, ref.path))
 
 
 def _serializations(value: Any, ref: Value) -> dict[str, Value]:

@@ -65,3 +65,16 @@ def test_only_statements_that_write_are_effects(project):
     project.record("--tool", "agent:notify")
     effects = json.loads(project.otr("show", "--last", "--effects", "--json").stdout)
     assert [effect["step"]["name"] for effect in effects] == ["CREATE paid", "INSERT paid", "notify"]
+
+
+def test_why_traces_a_refund_to_the_prompt_and_the_model(refunded):
+    order, amount = json.loads(refunded.otr("why", "--last", "--step", "7", "--json").stdout)
+    assert order == {
+        "path": "input.order_id",
+        "value": "A-1001",
+        "source_step": 1,
+        "source_path": "input[1].parts[0].content",
+    }
+    assert (amount["source_step"], amount["source_path"]) == (6, "output[0].parts[0].arguments.amount")
+    text = refunded.otr("why", refunded.show("--last")["trace_id"], "--step", "6").stdout
+    assert "from step 3, the response of GET /orders/A-1001 (output.body.total)\n  through step 2's result" in text

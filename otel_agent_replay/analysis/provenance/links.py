@@ -1,21 +1,27 @@
 """Links between a run's steps: the call that each tool step answers, and the turn that each prompt continues."""
 
 import re
+from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from otel_agent_replay.analysis.transcript import recipes
 from otel_agent_replay.diff import messages
 from otel_agent_replay.diff.arguments import as_received, same_value
 from otel_agent_replay.diff.messages import Item
 from otel_agent_replay.model import values
 from otel_agent_replay.model.loop import Value
 from otel_agent_replay.model.messages import Exchange
-from otel_agent_replay.model.run import Run, Step
+from otel_agent_replay.model.run import Http, Run, Step
 from otel_agent_replay.model.tree import FUNCTION_KINDS
+from otel_agent_replay.providers import exchange as exchanges
 
 _ID = re.compile(r"[\w-]{9,}")
+# How many of a tool's latest unanswered calls a step is compared with.
+_MAX_UNANSWERED_CALLS = 200
+# A request's fields that refer to a history which the provider keeps.
+_SERVER_SIDE_HISTORY = re.compile(rb'"(previous_response_id|conversation|cachedContent)"\s*:\s*["{]')
 
 
 @dataclass(eq=False)
@@ -25,6 +31,7 @@ class MessagePart:
     role: str
     raw: dict[str, object]
     item: Item  # The normalized form of `raw`.
+    path: tuple[str | int, ...]  # Its path in the step's JSON.
     # In a reply: the reference to it. For a call, also its reference among the calls, and the steps that ran it.
     ref: Value = field(default=Value(0))
     call_ref: Value | None = None
@@ -50,10 +57,11 @@ class Turn:
 
     def __init__(self, step: Step, exchange: Exchange) -> None:
         self.step, self.tools_hash = step, exchange.tools_hash
+        self.tools = exchange.prompt.tools
         self.prompt = [
-            MessagePart(message["role"], raw, item)
-            for message in messages.messages_of(exchange.prompt)
-            for raw in message["parts"]
+            MessagePart(message["role"], raw, item, ("input", number, "parts", position))
+            for number, message in enumerate(messages.messages_of(exchange.prompt))
+            for position, raw in enumerate(message["parts"])
             if (item := messages.normalize_part(message["role"], raw))
         ]
         self.system = [part.key for part in self.prompt if part.item["role"] == "system"]
@@ -61,9 +69,14 @@ class Turn:
         calls = [part for part in self.history if part.is_a("tool_call")]
         for position, number in messages.pair_results_with_calls([part.item for part in self.history]).items():
             self.history[position].answered_call = calls[number]
+        reply_parts = (
+            (raw, ("output", number, "parts", position))
+            for number, message in enumerate(exchange.reply.messages)
+            for position, raw in enumerate(message["parts"])
+        )
         self.reply = [
-            MessagePart("assistant", raw, item, Value(step.index)["parts"][position])
-            for position, raw in enumerate(recipes.answer_of(step)["parts"])
+            MessagePart("assistant", raw, item, path, Value(step.index)["parts"][position])
+            for position, (raw, path) in enumerate(reply_parts)
             if (item := messages.normalize_part("assistant", raw))
         ]
         self.calls = [part for part in self.reply if part.is_a("tool_call")]
@@ -83,6 +96,14 @@ class Turn:
         """The end of the prompt, from the previous turn's reply on."""
         return self.history[self.reply_start :]
 
+    @cached_property
+    def has_whole_prompt(self) -> bool:
+        """Whether the recording has all that the model saw. The provider may keep the history, or content be lost."""
+        if isinstance(self.step.payload, Http) and _SERVER_SIDE_HISTORY.search(self.step.payload.body):
+            return False
+        has_lone_result = any(part.is_a("tool_call_response") and not part.answered_call for part in self.history)
+        return bool(self.history) and not has_lone_result and self.step.fidelity != "missing"
+
     def count_unpaired(self) -> int:
         """Count the calls without a result and the results without a call. Providers reject both."""
         answered = {part.answered_call for part in self.history if part.answered_call}
@@ -98,12 +119,28 @@ class Links:
         self.reply_parts: defaultdict[str, list[tuple[Turn, MessagePart]]] = defaultdict(list)
         self._by_history: defaultdict[int, list[Turn]] = defaultdict(list)
         self._by_name: defaultdict[str, list[MessagePart]] = defaultdict(list)
+        self._steps = {step.index: step for step in run.steps}
         for step in run.steps:
-            if step.exchange:
-                self._add(Turn(step, step.exchange))
+            if step.kind == "model" and (exchange := exchanges.read(step)):
+                self._add(Turn(step, exchange))
             elif step.kind in FUNCTION_KINDS and (call := self._call_of(step)):
                 self.call_by_tool[step.index] = call
                 call.tool_steps.append(step)
+
+    def reply_part(self, part: MessagePart, before: int) -> MessagePart | None:
+        """Return the part of a reply before this step that a part of a prompt repeats, by its id or its content."""
+        known = self.reply_parts.get(part.item.get("id", "")) or self.reply_parts.get(part.key, [])
+        earlier = known[: bisect_left(known, before, key=lambda entry: entry[0].step.index)]
+        # An id that several replies share identifies nothing.
+        return next((origin for _, origin in reversed(earlier) if origin.key == part.key or len(earlier) == 1), None)
+
+    def steps_behind(self, part: MessagePart, prompted: Step) -> Iterator[Step]:
+        """Yield the steps whose output a part of a prompt repeats: a model, or the tools that ran its call."""
+        if part.is_a("tool_call_response"):
+            call = self.reply_part(part.answered_call or part, prompted.index)
+            yield from (tool for tool in reversed(call.tool_steps if call else []) if tool.index < prompted.index)
+        elif part.item["role"] == "assistant" and (origin := self.reply_part(part, prompted.index)):
+            yield self._steps[origin.ref.step]
 
     def _add(self, turn: Turn) -> None:
         hashes = [0]
@@ -129,8 +166,9 @@ class Links:
             if len(calls) == 1:
                 return calls[0]
         received = messages.normalize_arguments(values.plain(step.function.input))
-        named = sorted(self._by_name.get(step.name, []), key=lambda call: -call.ref.step)
-        unanswered = [call for call in named if not call.tool_steps or call.tool_steps[-1].outcome != "ok"]
+        named = self._by_name[step.name]
+        named[:] = [call for call in named if not call.tool_steps or call.tool_steps[-1].outcome != "ok"]
+        unanswered = sorted(named[-_MAX_UNANSWERED_CALLS:], key=lambda call: -call.ref.step)
         matching = (call for call in unanswered if same_value(as_received(call.item["arguments"], received), received))
         latest = (call for call in unanswered if call.ref.step == self.turns[-1].step.index and not call.tool_steps)
         return next(matching, None) or next(latest, None)
