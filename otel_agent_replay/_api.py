@@ -43,11 +43,24 @@ def replay(
     isolation: Literal["auto", "kernel", "guard"] = "auto",
     history: Literal["auto", "none", "all"] = "auto",
     yes: bool = False,
+    keep_answers: bool = False,
+    set: replays.Assignments = (),
+    stub: replays.Assignments = (),
+    live_from: int | None = None,
+    model: str | None = None,
+    base_url: str | None = None,
 ) -> Report:
-    """Replay a run as `otr replay --trace-id` does, with the same options. Bad input raises `OtrError`."""
+    """Replay a run as `otr replay --trace-id` does, with the same options. Bad input raises `OtrError`.
+
+    `set` and `stub` take dicts, such as `{"2.output.status": "lost"}`. A fork that is made here is not stored.
+    """
     with scopes.muted():
+        fork = replays.ForkOptions.parse(
+            set, stub, live_from, model, base_url, keep_answers=keep_answers, is_stored=False
+        )
         context = _context(store)
         options = replays.ReplayOptions(
             list(command), list(tools), list(run_tools), isolation, history=history, yes=yes
         )
-        return replays.Replayer(context, options).replay(replays.load_run(context, RunId(trace_id, span_id)))
+        replay_input = replays.load_run(context, RunId(trace_id, span_id), fork)
+        return replays.Replayer(context, options).replay(replay_input, fork or None)

@@ -15,12 +15,13 @@ from otel_agent_replay.cli import reports, terminal
 from otel_agent_replay.cli.options import context_option
 from otel_agent_replay.cli.replay_session import ReplaySession, replay_options
 from otel_agent_replay.model.errors import NoConsent, OtrError, ReplayFailed
-from otel_agent_replay.model.history import History
+from otel_agent_replay.model.history import History, HistoryChoice
 from otel_agent_replay.model.loop import Loop
+from otel_agent_replay.model.report import Report
 from otel_agent_replay.model.validation import validate_run
 from otel_agent_replay.service import scripts
 from otel_agent_replay.service.context import Caller, Context
-from otel_agent_replay.service.replays import Replayer, ReplayInput, ReplayOptions
+from otel_agent_replay.service.replays import Assignments, ForkOptions, Replayer, ReplayInput, ReplayOptions
 from otel_agent_replay.service.scripts import (
     Each,
     Error,
@@ -75,17 +76,19 @@ class _Replayable:
     def check(self, command: Sequence[str] = (), *, tools: Sequence[str] = ()) -> None:
         """Replay, and fail as a test does unless all matches. `command` and `tools` are `-- COMMAND` and `--tool`."""
         __tracebackhide__ = True
-        context = Context(Caller("script"), os.devnull, Path.cwd())  # It uses no store, so $OTR_STORE must not matter.
-        replayer = Replayer(context, ReplayOptions(list(command), list(tools), script_directory=self._file.parent))
         for replay_input in self._replay_inputs():
-            try:
-                report = replayer.replay(replay_input)
-            except NoConsent as refusal:
-                raise NoConsent(f"{refusal} As a test: read {self._file.name}, then delete `received=True`.") from None
+            report = self._replay(replay_input, ReplayOptions(list(command), list(tools)))
             description = click.unstyle(reports.describe(report))
             if report.exit_status:
                 raise ReplayFailed(description)
             click.echo(description, err=True)
+
+    def _replay(self, replay_input: ReplayInput, options: ReplayOptions, fork: ForkOptions | None = None) -> Report:
+        context = Context(Caller("script"), os.devnull, Path.cwd())  # It uses no store, so $OTR_STORE must not matter.
+        try:
+            return Replayer(context, replace(options, script_directory=self._file.parent)).replay(replay_input, fork)
+        except NoConsent as refusal:
+            raise NoConsent(f"{refusal} As a test: read {self._file.name}, then delete `received=True`.") from None
 
     def main(self) -> None:
         """Replay, with the options and the exit status of `otr replay`."""
@@ -124,6 +127,27 @@ class _SingleRun(_Replayable, scripts.BaseBuilder):
         super().__init__(_calling_script(), format, trace_id, name, recorded_with or {})
         self._run.trusted = not received
         self._run.forked_from = forked_from
+
+    def replay(
+        self,
+        *,
+        command: Sequence[str] = (),
+        tools: Sequence[str] = (),
+        run_tools: Sequence[str] = (),
+        history: HistoryChoice = "auto",
+        keep_answers: bool = False,
+        set: Assignments = (),
+        stub: Assignments = (),
+        live_from: int | None = None,
+        model: str | None = None,
+        base_url: str | None = None,
+    ) -> Report:
+        """Replay or fork, as `otr.replay` does, and return the report for a test to assert on. Nothing is stored."""
+        fork = ForkOptions.parse(set, stub, live_from, model, base_url, keep_answers=keep_answers, is_stored=False)
+        options = ReplayOptions(list(command), list(tools), list(run_tools), history=history)
+        report = self._replay(self._replay_inputs()[0], options, fork or None)
+        click.echo(click.unstyle(reports.describe(report)), err=True)
+        return report
 
     def _replay_inputs(self) -> list[ReplayInput]:
         if self._loop is None and (self._run.entry is None or not self._run.entry.command):

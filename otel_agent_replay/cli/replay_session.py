@@ -14,7 +14,7 @@ from otel_agent_replay.cli.options import Command, history_option
 from otel_agent_replay.cli.terminal import print_message, progress_bar
 from otel_agent_replay.model.errors import OtrError
 from otel_agent_replay.model.report import Report, exit_status_of
-from otel_agent_replay.service import outputs
+from otel_agent_replay.service import outputs, report_checks
 from otel_agent_replay.service.context import Context
 from otel_agent_replay.service.replays import Case, ForkOptions, Replayer, ReplayInput, ReplayOptions
 
@@ -41,6 +41,8 @@ _OPTIONS = (
         help="Fork: change a part of step N. =@FILE reads a file.",
     ),
     option("--stub", "stubs", multiple=True, metavar="NAME=JSON", help="Fork: a tool's result for a new call."),
+    option("--keep-answers", is_flag=True, help="Fork: a changed model request gets the recorded answer."),
+    option("--check", metavar="MOD:FUNC", help="Call this function with the report. An AssertionError exits 1."),
     option("--live-from", type=int, metavar="N", help="Fork: from step N on, ask a real model."),
     option("--model", metavar="NAME", help="The live model. Default: the version that answered before."),
     option("--base-url", metavar="URL", help="The live model's base URL, as its SDK would take it."),
@@ -74,7 +76,14 @@ class ReplaySession:
         live_from = options["live_from"]
         if update:  # The real step may be known only later, and --model and --base-url are refused without one.
             live_from = live_from or 1
-        fork = ForkOptions.parse(options["sets"], options["stubs"], live_from, options["model"], options["base_url"])
+        fork = ForkOptions.parse(
+            options["sets"],
+            options["stubs"],
+            live_from,
+            options["model"],
+            options["base_url"],
+            keep_answers=options["keep_answers"],
+        )
         self.fork = fork or None
         if options["repeat"] and live_from is None:
             raise OtrError("--repeat is for a live fork, since any other ends the same each time. Add --live-from N.")
@@ -89,7 +98,8 @@ class ReplaySession:
             yes=options["yes"],
             consent=_ask_consent if sys.stdin and sys.stdin.isatty() else None,
         )
-        self._replayer = Replayer(context, replayer_options)
+        check = None if options["check"] is None else report_checks.load(options["check"], context.directory)
+        self._replayer = Replayer(context, replayer_options, check)
         for number in (signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) == signal.SIG_DFL:  # As an exception, it stops the agent and cleans up.
                 signal.signal(number, lambda number, _: sys.exit(128 + number))
@@ -110,7 +120,8 @@ class ReplaySession:
             raise OtrError("--repeat and --break take one run. Name it with --trace-id.")
         by_index: dict[int, Report] = {}
         with progress_bar("Replaying", len(cases)) as advance:
-            for index, report in self._replayer.replay_suite(cases, self.fork, self._options["jobs"]):
+            jobs, keeps_behaviour = self._options["jobs"], bool(self.fork or self._options["report_file"])
+            for index, report in self._replayer.replay_suite(cases, self.fork, jobs, keeps_behaviour=keeps_behaviour):
                 by_index[index] = report
                 advance()
         reports = [by_index[index] for index in sorted(by_index)]

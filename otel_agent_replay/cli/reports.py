@@ -12,19 +12,29 @@ from xml.etree import ElementTree
 import click
 
 from otel_agent_replay.cli.terminal import join_first
-from otel_agent_replay.model.report import Divergence, Report
+from otel_agent_replay.model.report import Divergence, Report, ReportedStep
 from otel_agent_replay.model.text import counted, one_line, printable
 
 if TYPE_CHECKING:
     from otel_agent_replay.service.replays import ForkOutcome
 
-_COLOURS = {"diverged": "red", "different": "red", "incomplete": "yellow", "stopped": "yellow", "undecided": "yellow"}
+_COLOURS = {
+    "diverged": "red",
+    "different": "red",
+    "failed": "red",
+    "incomplete": "yellow",
+    "stopped": "yellow",
+    "undecided": "yellow",
+}
+_KEPT_ANSWERS = "That tells nothing of what the model would answer."
 _MAX_ITEMS = 5
 _MAX_TRACE_IDS = 3
 # In characters.
 _DIFF_CONTEXT = 50
 _MAX_DIFF_LENGTH = 300
 _MAX_OUTCOME_LENGTH = 160
+# Where an effect's input has its values.
+_SENT_FIELDS = ("body", "parameters", "many", "sql", "content")
 _WORD = re.compile(r"\w+|\W")
 
 
@@ -37,7 +47,7 @@ def describe(report: Report) -> str:
 
 
 def _report_lines(report: Report) -> Iterator[str]:
-    if report.verdict in ("forked", "stopped"):
+    if is_fork := report.verdict in ("forked", "stopped"):
         summary = f"{report.steps_matched} steps from the recording, {report.live_calls} from a live model"
     else:
         summary = f"{report.steps_matched} of {report.steps_recorded} steps matched"
@@ -56,7 +66,10 @@ def _report_lines(report: Report) -> Iterator[str]:
         yield "  " + click.style(one_line(_with_step(divergence.step, divergence.reason)), bold=True)
         yield from _divergence_lines(divergence)
     yield from _overflow_line(len(report.divergences), "  ")
+    if report.kept_answers:
+        yield f"  {counted(len(report.kept_answers), 'changed model request')} got the recorded answer. {_KEPT_ANSWERS}"
     notes = {
+        "would have happened": list(map(_effect_line, report.behaviour().effects)) if is_fork else [],
         "volatile": [_with_step(field["step"], field["path"]) for field in report.volatile],
         "history": _history_lines(report),
         "blocked": [f"{entry['kind']} {entry['target']}" for entry in report.blocked],
@@ -69,6 +82,16 @@ def _report_lines(report: Report) -> Iterator[str]:
     for label, lines in notes.items():
         yield from (f"  {click.style(label + ':', dim=True)} {one_line(line)}" for line in lines[:_MAX_ITEMS])
         yield from _overflow_line(len(lines), "  ")
+    if check := report.check:
+        yield f"  check {one_line(check.name)} {coloured(check.outcome)}: {one_line(check.message)}".removesuffix(": ")
+
+
+def _effect_line(effect: ReportedStep) -> str:
+    sent = effect.input
+    if isinstance(sent, dict) and effect.kind != "tool":
+        sent = next((sent[key] for key in _SENT_FIELDS if sent.get(key)), None if effect.kind == "http" else sent)
+    text = effect.name if sent is None else f"{effect.name} {json.dumps(sent, ensure_ascii=False, default=str)}"
+    return _with_step(effect.index, text[:_MAX_OUTCOME_LENGTH] + "…" * (len(text) > _MAX_OUTCOME_LENGTH))
 
 
 def _history_lines(report: Report) -> list[str]:
@@ -136,6 +159,13 @@ def describe_suite(reports: list[Report]) -> str:
     counts = Counter(report.verdict for report in reports)
     summary = ", ".join(f"{count:,} {coloured(verdict)}" for verdict, count in counts.most_common())
     lines = [f"otr: {counted(len(reports), 'run')}: {summary}"]
+    if checks := Counter(report.check.outcome for report in reports if report.check):
+        lines[0] += "; check: " + ", ".join(f"{count:,} {coloured(name)}" for name, count in checks.most_common())
+    failed = [(report.trace_id, report.check) for report in reports if report.check and report.check.message]
+    lines += [one_line(f"  {run} {check.outcome}: {check.message}") for run, check in failed[:_MAX_ITEMS]]
+    lines += _overflow_line(len(failed), "  ")
+    if any(report.kept_answers for report in reports):
+        lines.append(f"  Changed model requests got the recorded answers. {_KEPT_ANSWERS}")
     failures: dict[tuple[str, str], list[Report]] = {}
     for report in reports:
         if report.divergences:
@@ -171,14 +201,14 @@ def describe_forks(outcomes: "list[ForkOutcome]") -> str:
 
 
 def junit_xml(reports: list[Report]) -> str:
-    verdicts = Counter(report.verdict for report in reports)
-    counts = {"tests": str(len(reports)), "failures": str(verdicts["diverged"]), "errors": str(verdicts["incomplete"])}
+    statuses = Counter(report.exit_status for report in reports)
+    counts = {"tests": str(len(reports)), "failures": str(statuses[1]), "errors": str(statuses[3])}
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(root, "testsuite", counts, name="otr replay")
     for report in reports:
         case = ElementTree.SubElement(suite, "testcase", classname="otr.replay", name=printable(report.trace_id))
         if report.exit_status:
-            tag = "failure" if report.verdict == "diverged" else "error"
+            tag = "failure" if report.exit_status == 1 else "error"
             problem = ElementTree.SubElement(case, tag, message=report.verdict)
             problem.text = re.sub("[\ufffe\uffff]", "?", click.unstyle(describe(report)))  # XML forbids these two.
     return ElementTree.tostring(root, encoding="unicode") + "\n"

@@ -1,6 +1,6 @@
 """What to do with a call that has no recorded step: stop, or fork."""
 
-from otel_agent_replay.engine.decisions import Decision, GoLive, IncomingCall, RunBody, Stop, Stub
+from otel_agent_replay.engine.decisions import Answer, Decision, GoLive, IncomingCall, RunBody, Stop, Stub
 from otel_agent_replay.engine.matchers import Matcher
 from otel_agent_replay.model import journal as events
 from otel_agent_replay.model.plan import ForkPlan
@@ -36,7 +36,8 @@ class ForkPolicy:
             return None
         if self._fork.live_from is not None and step.index >= self._fork.live_from:
             return self._go_live(step)
-        if differences := self._fork.changed_prompts.get(step.index):
+        differences = self._fork.changed_prompts.get(step.index)
+        if differences and not self._fork.keeps_answers:
             return Stop(events.Mismatched("prompt_edited", step.kind, step.name, step.index, *differences), step)
         return None
 
@@ -54,14 +55,18 @@ class ForkPolicy:
         self.has_left_recording |= isinstance(decision, RunBody)
         return decision
 
-    def _substitute_model(self, call: IncomingCall, matcher: Matcher) -> GoLive | None:
+    def _substitute_model(self, call: IncomingCall, matcher: Matcher) -> Decision | None:
         """Go live, unless the call takes the place of a step that was to be replayed."""
-        if self._fork.live_from is None:
+        live_from, replaced = self._fork.live_from, matcher.next_chat(call)
+        if live_from is not None and (self._is_live or replaced is None or replaced.index >= live_from):
+            return self._go_live(replaced if matcher.is_chat(call) else None)
+        if not self._fork.keeps_answers or (step := matcher.replaced_model_step(call)) is None:
             return None
-        replaced = matcher.next_chat(call)
-        if replaced and replaced.index < self._fork.live_from and not self._is_live:
-            return None
-        return self._go_live(replaced if matcher.is_chat(call) else None)
+        decision = matcher.replay(call, step)
+        if not isinstance(decision, Answer):
+            return decision
+        self.has_left_recording = True
+        return decision._replace(events=[*decision.events, events.AnswerKept(step.index)])
 
     def _go_live(self, step: Step | None) -> GoLive:
         self._is_live = self.has_left_recording = True

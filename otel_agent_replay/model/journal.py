@@ -372,6 +372,12 @@ class WentLive(Event):
     step: int | None
 
 
+class AnswerKept(Event):
+    """In a fork, a changed model request got the answer of a recorded one."""
+
+    step: int
+
+
 class Stubbed(Event):
     """In a fork, a stub answered a tool call."""
 

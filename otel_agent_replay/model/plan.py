@@ -34,6 +34,8 @@ class ForkPlan:
     spool: str = ""
     # The step from which model calls go to the provider.
     live_from: int | None = None
+    # Whether a changed model request that is not live gets the recorded answer.
+    keeps_answers: bool = False
     # By tool name, the result of any call that the recording cannot answer.
     stubs: dict[str, Any] = field(default_factory=dict)
     # The steps whose answers the fork has set.

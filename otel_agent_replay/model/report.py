@@ -1,7 +1,11 @@
 """The report on a replay or a fork."""
 
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
+
+from otel_agent_replay.model.errors import IncompleteError
+from otel_agent_replay.model.run import Run
 
 Verdict = Literal["identical", "consistent", "forked", "stopped", "diverged", "incomplete"]
 
@@ -32,8 +36,43 @@ class OrderDifference(Divergence):
 
 
 @dataclass(slots=True)
+class ReportedStep:
+    """A call of today's code, with the plain values that `otr show --json` gives."""
+
+    # None for a change to a file, and for a tool call that only a model's messages show.
+    index: int | None
+    kind: str
+    name: str
+    input: Any
+    output: Any = None
+    error: Any = None
+
+
+@dataclass(slots=True)
+class Behaviour:
+    """What today's code did, in order."""
+
+    tool_calls: list[ReportedStep] = field(default_factory=list)
+    model_calls: list[ReportedStep] = field(default_factory=list)
+    effects: list[ReportedStep] = field(default_factory=list)
+    stdout: str = ""
+    result: Any = None
+
+
+@dataclass(slots=True)
+class CheckResult:
+    name: str
+    # `undecided` if the report is inconclusive, so that the check was not called.
+    outcome: Literal["passed", "failed", "undecided"]
+    message: str = ""
+
+
+@dataclass(slots=True)
 class Report:
-    """The verdict on a replay or a fork, and the reasons for it."""
+    """The verdict on a replay or a fork, the reasons for it, and what today's code did.
+
+    If the report is `inconclusive`, asking what the code did raises `OtrError`, so that no test passes vacuously.
+    """
 
     trace_id: str
     mode: Literal["code", "transcript"] = "code"
@@ -59,13 +98,56 @@ class Report:
     files_changed: list[str] = field(default_factory=list)
     # A sentence on what the sandbox did not prevent.
     stays_open: str = ""
+    # The recorded model steps whose answers a fork gave to changed requests.
+    kept_answers: list[int] = field(default_factory=list)
+    # Why the report does not show all that today's code would do, such as that the fork stopped. Empty if it does.
+    inconclusive: str = ""
+    check: CheckResult | None = None
+    # What today's code did, as a run. A fork's is its redacted recording, stored or not. A replay's is not redacted.
+    replayed: Run | None = field(default=None, repr=False, compare=False)
+    # Returns the same as plain values, as far as the replay got. It is a function because most replays never need it.
+    behaviour: Callable[[], Behaviour] = field(default=Behaviour, repr=False, compare=False)
+
+    def tool_calls(self, name: str | None = None) -> list[ReportedStep]:
+        """Return the calls of all tools and retrievers, or of the one with this name."""
+        return [step for step in self._whole_behaviour().tool_calls if name in (None, step.name)]
+
+    def model_calls(self) -> list[ReportedStep]:
+        return list(self._whole_behaviour().model_calls)
+
+    @property
+    def effects(self) -> list[ReportedStep]:
+        """The steps and the file changes that would have changed the world."""
+        return list(self._whole_behaviour().effects)
+
+    @property
+    def stdout(self) -> str:
+        return self._whole_behaviour().stdout
+
+    @property
+    def result(self) -> Any:
+        """What the entry function returned, or a request's response with its `status`, `headers` and `body`."""
+        return self._whole_behaviour().result
+
+    def _whole_behaviour(self) -> Behaviour:
+        __tracebackhide__ = True
+        if self.inconclusive:
+            reason = f"This replay ({self.verdict}) does not show all that today's code does: {self.inconclusive}."
+            raise IncompleteError("\n".join([reason, *self.warnings]))
+        return self.behaviour()
 
     @property
     def exit_status(self) -> int:
-        return {"diverged": 1, "incomplete": 3}.get(self.verdict, 0)
+        statuses = {"diverged": 1, "failed": 1, "incomplete": 3, "undecided": 3}
+        return statuses.get(self.verdict) or statuses.get(self.check.outcome if self.check else "", 0)
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        """Return the report as JSON. Prompts are left out, since each repeats the conversation."""
+        fields = asdict(replace(self, replayed=None))
+        del fields["replayed"], fields["behaviour"]
+        behaviour = self.behaviour()
+        answers = [replace(step, input=None) for step in behaviour.model_calls]
+        return fields | asdict(replace(behaviour, model_calls=answers))
 
 
 def exit_status_of(reports: list[Report]) -> int:

@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
@@ -37,7 +37,7 @@ _WORD = re.compile(r"\w+|\W")
 
 def replay_all(
     cases: Sequence[Case], options: ReplayOptions, jobs: int | None, *, warm: bool
-) -> Iterator[tuple[int, Report]]:
+) -> Generator[tuple[int, Report], None, None]:
     """Yield each case's position and report as it ends. With `warm`, a case that fails may be replayed twice."""
     jobs = jobs or os.cpu_count() or 1
     warm &= len(cases) >= _MIN_CASES_PER_WARM_WORKER * jobs

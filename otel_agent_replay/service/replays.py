@@ -2,33 +2,37 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from copy import deepcopy
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple, TypedDict
 
+from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.model import values
 from otel_agent_replay.model.errors import NoConsent, OtrError
 from otel_agent_replay.model.history import History
 from otel_agent_replay.model.loop import Loop
-from otel_agent_replay.model.report import Report
+from otel_agent_replay.model.report import Behaviour, Report
 from otel_agent_replay.model.run import Run
 from otel_agent_replay.providers import exchange
 from otel_agent_replay.redact import placeholders
+from otel_agent_replay.redact import runs as run_redaction
 from otel_agent_replay.redact.policy import Policy
 from otel_agent_replay.redact.redactor import Redactor
 from otel_agent_replay.redact.steps import redact_arguments
 from otel_agent_replay.runner import suites
-from otel_agent_replay.runner.forks.options import ForkOptions
+from otel_agent_replay.runner.forks.options import Assignments, ForkOptions
 from otel_agent_replay.runner.process import Starter
 from otel_agent_replay.runner.replay import ReplayOptions, replay
 from otel_agent_replay.service import history, repository
 from otel_agent_replay.service.context import Context
+from otel_agent_replay.service.report_checks import Check
 from otel_agent_replay.service.selection import RunFilter, RunId
 from otel_agent_replay.service.suite_loader import BatchingReader
 
-__all__ = ["ForkOptions", "ReplayOptions"]
+__all__ = ["Assignments", "ForkOptions", "ReplayOptions"]
 
 
 class ReplayInput(NamedTuple):
@@ -81,10 +85,11 @@ def _cases(reader: BatchingReader, run_ids: list[tuple[str, str]]) -> list[Case]
 
 
 class Replayer:
-    """Replays runs with one set of options. Every report that it returns is redacted."""
+    """Replays runs with one set of options. Every report that it returns is redacted, and has the result of `check`."""
 
-    def __init__(self, context: Context, options: ReplayOptions | None = None) -> None:
+    def __init__(self, context: Context, options: ReplayOptions | None = None, check: Check | None = None) -> None:
         self.context = context
+        self._check = check
         options = options or ReplayOptions()
         starter = Starter(has_stdin=options.break_at is not None)
         self._options = replace(
@@ -92,16 +97,43 @@ class Replayer:
         )
 
     def replay(self, replay_input: ReplayInput, fork: ForkOptions | None = None, *, quiet: bool = False) -> Report:
-        """Replay one run or, with `fork`, fork it and store the fork. `quiet` discards the agent's output."""
+        """Replay one run or, with `fork`, fork it. `quiet` discards the agent's output."""
         options = replace(self._options, starter=Starter(is_quiet=True)) if quiet else self._options
-        return self._replay(replay_input, fork, options)
+        self._try_check([replay_input], fork)
+        return self.checked(self._replay(replay_input, fork, options))
+
+    def recorded_report(self, run: Run) -> Report:
+        """Return a report on what the recorded run itself did. Nothing is started."""
+        report = Report(run.trace_id, verdict="identical", replayed=run)
+        report.behaviour = self._behaviour(run)
+        return report
+
+    def checked(self, report: Report) -> Report:
+        """Give the report the result of the check, if there is one."""
+        if self._check:
+            result = self._check.apply(report)
+            result.message = Redactor(replace(self.context.policy, detector="")).text(result.message)
+        return report
+
+    def _try_check(self, replay_inputs: Iterable[ReplayInput], fork: ForkOptions | None) -> None:
+        """Raise `BrokenCheck` for a faulty check before any live call is paid for."""
+        if self._check and fork and fork.live_from is not None:
+            for replay_input in replay_inputs:
+                self._check.apply(self.recorded_report(replay_input.run))
 
     def replay_suite(
-        self, cases: Sequence[Case], fork: ForkOptions | None, jobs: int | None, *, needs_consent_for_all: bool = True
+        self,
+        cases: Sequence[Case],
+        fork: ForkOptions | None,
+        jobs: int | None,
+        *,
+        needs_consent_for_all: bool = True,
+        keeps_behaviour: bool = True,
     ) -> Iterator[tuple[int, Report]]:
         """Yield each case's index and report, as it ends.
 
         A run that lacks consent stops the suite if `needs_consent_for_all`, and is otherwise reported as incomplete.
+        Without `keeps_behaviour`, a report forgets its run once it is checked, so that memory does not grow with them.
         """
 
         def replay_case(load: Callable[[], ReplayInput], options: ReplayOptions) -> Report:
@@ -113,7 +145,15 @@ class Replayer:
                 raise OtrError(str(refusal)) from None
 
         replays = [(trace_id, partial(replay_case, load)) for trace_id, load in cases]
-        return suites.replay_all(replays, self._options, jobs, warm=fork is None)
+        self._try_check(_loadable(cases), fork)
+        with closing(suites.replay_all(replays, self._options, jobs, warm=fork is None)) as reports:
+            for index, report in reports:
+                if report.verdict == "incomplete" and not report.inconclusive:  # It could not be loaded or started.
+                    report.inconclusive = report.divergences[0].reason
+                self.checked(report)
+                if not keeps_behaviour:
+                    report.replayed, report.behaviour = None, Behaviour
+                yield index, report
 
     def repeat_fork(
         self, replay_input: ReplayInput, fork: ForkOptions, count: int, on_done: Callable[[], None]
@@ -121,10 +161,11 @@ class Replayer:
         """Make a live fork `count` times, or until one fails. Returns the reports, and their outcomes by frequency."""
         reports: list[Report] = []
         options = self._options
+        self._try_check([replay_input], fork)
         for _ in range(count):
-            reports.append(self._replay(replay_input, fork, options))
+            reports.append(self.checked(self._replay(replay_input, fork, options)))
             on_done()
-            if reports[-1].exit_status:
+            if reports[-1].verdict == "incomplete":
                 break
             # Only the first fork asks for consent, and shows the agent's output.
             options = replace(options, consent=lambda _: True, starter=Starter(is_quiet=True))
@@ -143,7 +184,22 @@ class Replayer:
                 raise NoConsent(str(refusal).removesuffix("--yes.") + "yes=True.") from None
             raise
         _redact(report, policy)
+        if report.replayed:
+            report.behaviour = self._behaviour(report.replayed, is_redacted=fork is not None)
         return report
+
+    def _behaviour(self, run: Run, *, is_redacted: bool = True) -> Callable[[], Behaviour]:
+        @cache
+        def behaviour() -> Behaviour:
+            from otel_agent_replay.analysis.behaviour import behaviour_of
+
+            with scopes.muted():  # The caller may be an agent that is being recorded.
+                shown = run if is_redacted else deepcopy(run)
+                if not is_redacted:
+                    run_redaction.redact(_value_redactor(self.context.policy), [shown])
+                return behaviour_of(shown, self.context.settings.effects)
+
+        return behaviour
 
     def _dispatch(self, replay_input: ReplayInput, fork: ForkOptions | None, options: ReplayOptions) -> Report:
         run, loop, earlier = replay_input
@@ -162,17 +218,29 @@ class Replayer:
         return transcript.replay(run, loop, break_at=options.break_at)
 
 
+def _loadable(cases: Iterable[Case]) -> Iterator[ReplayInput]:
+    for _, load in cases:
+        with suppress(OtrError):  # The suite reports it.
+            yield load()
+
+
+def _value_redactor(policy: Policy) -> Redactor:
+    with suppress(OtrError):  # A replay does not need a custom detector installed.
+        return Redactor(policy.validate())
+    return Redactor(replace(policy, detector=""))
+
+
 def _redact(report: Report, policy: Policy) -> None:
     """Redact a report in place. It quotes what the agent did today, which has passed through no recorder."""
     # A custom detector is for the agent's values. It would misread our own sentences.
     redactor = value_redactor = Redactor(replace(policy, detector=""))
     if policy.detector and report.divergences:
-        with suppress(OtrError):  # A replay does not need the detector installed.
-            value_redactor = Redactor(policy.validate())
+        value_redactor = _value_redactor(policy)
     for divergence in report.divergences:
         divergence.reason = redactor.text(divergence.reason)
         divergence.expected = _redact_fields(value_redactor, divergence.expected)
         divergence.actual = _redact_fields(value_redactor, divergence.actual)
+    report.inconclusive = redactor.text(report.inconclusive)
     report.blocked = redactor.value(report.blocked)
     report.warnings = redactor.value(report.warnings)
     report.files_changed = redactor.value(report.files_changed)

@@ -83,6 +83,10 @@ class Matcher(ABC):
     def next_chat(self, call: IncomingCall) -> Step | None:
         """Return the unused chat step that was due where this model call is made."""
 
+    def replaced_model_step(self, call: IncomingCall) -> Step | None:
+        """Return the unused model step whose answer a changed request can keep."""
+        return self.next_chat(call)
+
     def is_chat(self, call: IncomingCall) -> bool:
         """Return whether this model call is a chat, as opposed to a request for embeddings."""
         return True

@@ -191,6 +191,11 @@ class WireMatcher(Matcher):
         chats = (step for step in self._unused_of_kind(call) if step.is_chat)
         return next((step for step in chats if not self._tree.is_within_skipped(step.parent)), None)
 
+    def replaced_model_step(self, call: IncomingCall) -> Step | None:
+        is_chat = self.is_chat(call)
+        steps = (step for step in self.unused_children(call.origin) if step.kind == "model" and not step.setup)
+        return next((step for step in steps if step.is_chat == is_chat), self.next_chat(call) if is_chat else None)
+
     def find_anywhere(self, call: IncomingCall) -> Step | None:
         return self._first_fitting(self._unused_namesakes(call), self._normalize(call))
 

@@ -3,9 +3,18 @@
 from collections.abc import Callable, Iterable, Set
 from dataclasses import replace
 
-from otel_agent_replay.engine.verdict import credentials, hints, history, library_files, rebuilt, recorded, volatile
+from otel_agent_replay.engine.verdict import (
+    credentials,
+    hints,
+    history,
+    library_files,
+    rebuilt,
+    recorded,
+    replayed,
+    volatile,
+)
 from otel_agent_replay.engine.verdict.evidence import Evidence, Facts, Mode, events_that_count
-from otel_agent_replay.model.journal import Blocked, Event, InputFileDiffers, Started, Stubbed, WentLive
+from otel_agent_replay.model.journal import AnswerKept, Blocked, Event, InputFileDiffers, Started, Stubbed, WentLive
 from otel_agent_replay.model.report import Divergence, Report, Verdict
 from otel_agent_replay.model.run import Run
 
@@ -47,6 +56,9 @@ def judge(run: Run, events: Iterable[Event], mode: Mode, facts: Facts | None = N
         warnings=evidence.warnings,
         changed=evidence.changed_hashes,
         files_changed=list(dict.fromkeys(file.path for file in evidence.of_type(InputFileDiffers))),
+        kept_answers=[kept.step for kept in evidence.of_type(AnswerKept)],
+        inconclusive=replayed.why_inconclusive(evidence),
+        replayed=None if mode.is_fork else replayed.as_run(evidence),
     )
 
 

@@ -17,13 +17,17 @@ from otel_agent_replay.model import native
 from otel_agent_replay.model.plan import ForkPlan
 from otel_agent_replay.model.report import Report
 from otel_agent_replay.model.run import Entry, Run
+from otel_agent_replay.model.span import Span
 from otel_agent_replay.project import settings, versions
+from otel_agent_replay.redact import runs as run_redaction
 from otel_agent_replay.redact.policy import Policy
+from otel_agent_replay.redact.redactor import Redactor
 from otel_agent_replay.runner.commands import Launch
 from otel_agent_replay.runner.forks import storing
 from otel_agent_replay.runner.forks.edits import EditedRun
 from otel_agent_replay.runner.forks.models import LiveFailure, LiveModels
 from otel_agent_replay.spool.reader import SpoolReader
+from otel_agent_replay.traces.runs import to_run
 
 
 class CodeFork:
@@ -53,7 +57,7 @@ class CodeFork:
             yield replace(self._edited.plan, spool=str(self._recording.spool.directory))
 
     def store(self, entry: Entry, status: int, report: Report, earlier_runs: list[Run]) -> None:
-        """Finish the recording and store it as a new run."""
+        """Finish the recording, add it to the report, and store it as a new run if that is wanted."""
         recording = self._recording
         recording.end(status, stopped=report.verdict != "forked" or not entry.whole_process)
         recording.spool.close()
@@ -65,9 +69,22 @@ class CodeFork:
         if entries:
             if links := [("turn", run.trace_id, run.span_id) for run in earlier_runs if run.span_id]:
                 native.write_history(entries[0], len(links), links)
-            storing.store(spans, self._store_path, self._policy, is_trusted=self._is_trusted)
-            report.fork_trace_id = entries[-1 if entry.kind == "command" else 0].trace_id
+            root = entries[-1 if entry.kind == "command" else 0]
+            if self._edited.fork_options.is_stored:
+                storing.store(spans, self._store_path, self._policy, is_trusted=self._is_trusted)
+                report.fork_trace_id = root.trace_id
+            report.replayed = self._read_run(spans, root)
+        else:
+            report.inconclusive = report.inconclusive or "the fork recorded no run"
         report.warnings += self._models.warnings if self._models else []
+
+    def _read_run(self, spans: list[Span], root: Span) -> Run:
+        """Return the fork as the store would give it."""
+        run = to_run(lambda trace_id: [s for s in spans if s.trace_id == trace_id], root.trace_id, root.span_id)
+        parent = self._edited.run
+        run.trusted, run.conversation_id, run.service = self._is_trusted, parent.conversation_id, parent.service
+        run_redaction.redact(Redactor(self._policy), [run])  # The sandbox knows none of the real secrets.
+        return run
 
 
 @contextmanager

@@ -58,6 +58,7 @@ class EditedRun:
 
 def apply(run: Run, fork_options: ForkOptions, run_tools: list[str]) -> EditedRun:
     plan = ForkPlan(live_from=fork_options.live_from, stubs={stub.name: stub.result for stub in fork_options.stubs})
+    plan.keeps_answers = fork_options.keep_answers
     edited = EditedRun(replace(run, steps=list(run.steps)), fork_options, plan)
     is_open_ended = not run.result and fork_options.live_from == last_step_index(run) + 1
     if fork_options.live_from is not None and not is_open_ended:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -13,6 +13,9 @@ from otel_agent_replay.redact import credentials
 
 # One key of `a.0.b`, `a[0].b` or `a["dotted.key"]`.
 _PATH_KEY = re.compile(r'\["([^"]+)"\]|([^.\[\]]+)')
+
+# The values of `--set` or `--stub`: as they are typed, or from Python by their targets.
+Assignments = Iterable[str] | Mapping[str, Any]
 
 
 class Edit(NamedTuple):
@@ -40,6 +43,9 @@ class ForkOptions:
     live_from: int | None = None
     model: str | None = None
     base_url: str | None = None
+    keep_answers: bool = False
+    # Whether the fork becomes a run in the store. Its report has the run in any case.
+    is_stored: bool = True
 
     def __post_init__(self) -> None:
         if self.live_from is None and (self.model or self.base_url):
@@ -50,16 +56,20 @@ class ForkOptions:
     @classmethod
     def parse(
         cls,
-        sets: Iterable[str] = (),
-        stubs: Iterable[str] = (),
+        sets: Assignments = (),
+        stubs: Assignments = (),
         live_from: int | None = None,
         model: str | None = None,
         base_url: str | None = None,
+        *,
+        keep_answers: bool = False,
+        is_stored: bool = True,
     ) -> Self:
-        return cls(list(map(_parse_edit, sets)), list(map(_parse_stub, stubs)), live_from, model, base_url)
+        edits, answers = list(map(_parse_edit, _as_texts(sets))), list(map(_parse_stub, _as_texts(stubs)))
+        return cls(edits, answers, live_from, model, base_url, keep_answers, is_stored)
 
     def __bool__(self) -> bool:
-        return bool(self.edits or self.stubs) or self.live_from is not None
+        return bool(self.edits or self.stubs or self.keep_answers) or self.live_from is not None
 
     def as_flags(self) -> list[str]:
         """Return the options as command-line flags, which is how a fork stores them."""
@@ -69,7 +79,19 @@ class ForkOptions:
             *(f"--set {edit.text}" for edit in self.edits),
             *(f"--stub {stub.text}" for stub in self.stubs),
             *(f"--{name} {value}" for name, value in single.items() if value),
+            *(["--keep-answers"] if self.keep_answers else []),
         ]
+
+
+def _as_texts(assignments: Assignments) -> Iterable[str]:
+    if isinstance(assignments, str):
+        return [assignments]
+    if not isinstance(assignments, Mapping):
+        return assignments
+    try:
+        return [f"{target}={json.dumps(value)}" for target, value in assignments.items()]
+    except (TypeError, ValueError) as error:
+        raise OtrError(f"The values of set= and stub= must be JSON: {error}.") from None
 
 
 def validate_url(url: str) -> None:

@@ -26,10 +26,13 @@ from otel_agent_replay.model.report import Report
 from otel_agent_replay.model.run import Function, Run, Step
 from otel_agent_replay.providers import exchange as exchanges
 from otel_agent_replay.providers import parts, replies, requests
+from otel_agent_replay.redact import runs as run_redaction
 from otel_agent_replay.redact.policy import Policy
+from otel_agent_replay.redact.redactor import Redactor
 from otel_agent_replay.runner.forks import storing
 from otel_agent_replay.runner.forks.edits import EditedRun
 from otel_agent_replay.runner.forks.models import LiveFailure, LiveModels
+from otel_agent_replay.traces.runs import to_rebuilt_run
 
 _MAX_LIVE_CALLS = 50
 
@@ -47,8 +50,11 @@ def fork(
     report = judge(edited.run, fork.run(), Mode.TRANSCRIPT_FORK)
     if fork.steps:
         spans = storing.transcript_spans(edited, fork.steps, policy, has_ended=report.verdict == "forked")
-        storing.store(spans, store_path, policy, is_trusted=False)
-        report.fork_trace_id = spans[0].trace_id
+        if edited.fork_options.is_stored:
+            storing.store(spans, store_path, policy, is_trusted=False)
+            report.fork_trace_id = spans[0].trace_id
+        report.replayed = to_rebuilt_run(spans, [], spans[0].trace_id, spans[0].span_id)
+        run_redaction.redact(Redactor(policy), [report.replayed])
     return report
 
 
