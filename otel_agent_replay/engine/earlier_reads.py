@@ -30,12 +30,12 @@ class EarlierReads:
 
     def ends_earlier_read(self, call: IncomingCall) -> bool:
         """Return whether the call may end a transaction that the recorded run never began."""
-        return _ends_transaction(call.kind, call.name) and call.origin.task in self._reading_tasks
+        return effects.ends_transaction(call.kind, call.name) and call.origin.task in self._reading_tasks
 
     def note_answer(self, call: IncomingCall, step: Step) -> None:
         if call.kind != "db" or step.setup or not self.steps:
             return
-        is_end = _ends_transaction(call.kind, call.name)
+        is_end = effects.ends_transaction(call.kind, call.name)
         if step.is_earlier and not is_end:
             self._reading_tasks.add(call.origin.task)
         elif step.is_earlier or not is_end:
@@ -53,7 +53,3 @@ def _is_other_post(step: Step) -> bool:
     except ValueError:
         return True
     return not any(word in body for word in (b"token", b"jwt"))
-
-
-def _ends_transaction(kind: str, name: str) -> bool:
-    return kind == "db" and name.startswith(("COMMIT", "ROLLBACK"))

@@ -51,7 +51,6 @@ _READING_OPERATION = lazy_regex.pattern(
     r"(connect|commit|rollback|begin|close|ping|auth|hello|client|select|info|h?exists|ttl|pttl|type|keys|watch"
     r"|subscribe|list|load|search|fetch|\w*(get\w*|len|card|scan|members?|range\w*|rank|score|count|vals|keys|index))\b"
 )
-_TRANSACTION_CONTROL = ("BEGIN", "START", "COMMIT", "ROLLBACK")
 # A `POST` that fetches an access token, by its URL and by its body.
 _TOKEN_URL = lazy_regex.pattern(r"(?i)[^?]*/(oauth2?|auth|authenticate|(access[-_]?)?token|login)/?(\?|$)")
 _TOKEN_GRANT = b"grant_type"
@@ -98,8 +97,12 @@ def is_cacheable_step(step: Step) -> bool:
     return is_cacheable(step.kind, step.name, step.function.input, b"")
 
 
+def ends_transaction(kind: str, name: str) -> bool:
+    return kind == "db" and name.startswith(("COMMIT", "ROLLBACK"))
+
+
 def is_transaction_control(kind: str, name: str) -> bool:
-    return kind == "db" and name.startswith(_TRANSACTION_CONTROL)
+    return ends_transaction(kind, name) or (kind == "db" and name.startswith(("BEGIN", "START")))
 
 
 def _query_writes(name: str, query: dict[str, Any]) -> bool:
