@@ -39,7 +39,7 @@ class Recorder(Boundary):
         run = spool.about["run"]
         self.process = Scope(RunHandle(run["id"], run["trace"]), run["id"], scopes.CHILD_PREFIX if is_child else "")
         self._on_exit = on_exit
-        self._pid = os.getpid()
+        self._pid, self._forked_at = os.getpid(), 0
         self._is_child = is_child
         self._print_lock = threading.RLock()
         self._variables: dict[str, str | None] = {}
@@ -66,6 +66,7 @@ class Recorder(Boundary):
     @suppress_errors
     def _before_fork(self) -> None:
         """The child may continue a deferred request, and its runs need what this process has read so far."""
+        self._forked_at = self.writer.now()
         self.writer.flush("")
         self.writer.commit()
 
@@ -73,12 +74,13 @@ class Recorder(Boundary):
     def after_fork(self) -> None:
         parent_pid, self._pid = self._pid, os.getpid()
         self._state.reset()
+        self._state.written_setup.clear()
         self._on_exit = None
         self._is_child = True
         self._print_lock = threading.RLock()
         self.writer.reset()
         self.writer.spool.after_fork()
-        self.writer.write({"type": "process", "forked_from": parent_pid}, always=True)
+        self.writer.write({"type": "process", "forked_from": parent_pid, "forked_at": self._forked_at}, always=True)
 
     def open(self, call: Call, scope: Scope) -> ActiveCall:
         if call.entry and scope.run.hosts_runs and hosted_call.is_own_run(call, scope):

@@ -12,7 +12,17 @@ from otel_agent_replay._agent.recorder import faults
 from otel_agent_replay.ingest.spools import outcomes, spans
 from otel_agent_replay.ingest.spools.spans import CommandState, RunState
 from otel_agent_replay.model.native import NumberedNote, SetupCall
-from otel_agent_replay.model.records import Begin, End, Lost, Notes, NoteSource, Record, SpoolMetadata, is_sampled
+from otel_agent_replay.model.records import (
+    Begin,
+    End,
+    Lost,
+    Notes,
+    NoteSource,
+    Process,
+    Record,
+    SpoolMetadata,
+    is_sampled,
+)
 from otel_agent_replay.model.run import AGENT_KINDS, RECEIVE, WEBSOCKET, Outcome
 from otel_agent_replay.model.span import Link, Span
 from otel_agent_replay.spool.frames import GAP
@@ -99,11 +109,14 @@ class Assembler:
                 command.provenance.update(record["facts"])
             case "process" if "forked_from" in record:
                 command.forked_from[pid] = record["forked_from"]
+                self._inherit_setup(record)
                 if len(command.prologues) > 1:
                     command.prologues.pop(pid, None)  # A worker that forks for each job comes to reuse pids.
-            case "process" if "command" in record:
-                command.pythons.setdefault(pid, record["command"])  # A launcher comes before what it execs.
-                command.provenance["packages"] = record["packages"]
+            case "process":
+                command.setup.pop(pid, None)  # It may have the pid of an earlier process.
+                if "command" in record:
+                    command.pythons.setdefault(pid, record["command"])  # A launcher comes before what it execs.
+                    command.provenance["packages"] = record["packages"]
             case "crash":
                 command.crash = record["error"]
                 self._runs[command.id].redacted |= record.get("redacted", False)
@@ -176,12 +189,19 @@ class Assembler:
             yield from self._emit_or_hold(begin["run"], [begin, end])
 
     def _remember_setup(self, begin: Begin, end: End) -> None:
-        setup = self._command.setup
+        setup = self._command.setup.setdefault(str(begin["pid"]), {})
         key = _encode_json([begin["kind"], begin["name"], begin["input"]])
         setup.pop(key, None)  # So that it moves to the end.
-        setup[key] = SetupCall(begin["kind"], begin["name"], begin["input"], end.get("output"), end.get("items", []))
+        call = SetupCall(begin["kind"], begin["name"], begin["input"], end.get("output"), end.get("items", []))
+        setup[key] = end["time"], call
         if len(setup) > _MAX_SETUP_CALLS:
             del setup[next(iter(setup))]
+
+    def _inherit_setup(self, child: Process) -> None:
+        """The parent's later calls may be ahead of the child's first record."""
+        setup, forked_at = self._command.setup, child.get("forked_at", 0)
+        parents = setup.get(str(child["forked_from"]), {})
+        setup[str(child["pid"])] = {key: (time, call) for key, (time, call) in parents.items() if time < forked_at}
 
     def _emit_or_hold(self, run_id: str, records: list[Pending]) -> Iterator[Span]:
         """Yield the spans of these records, or hold them until it is known whether their run is stored."""
@@ -266,6 +286,8 @@ class Assembler:
 
     def _close_dead_processes(self, alive: set[int]) -> Iterator[Span]:
         yield from self._close_abandoned(lambda begin: begin["pid"] not in alive)
+        for pid in self._command.setup.keys() - set(map(str, alive)):
+            del self._command.setup[pid]
         if self._command.id and not self._command.ended and not alive:
             yield from self._end_command(self._command.last_time, _KILLED, stopped=False)
 

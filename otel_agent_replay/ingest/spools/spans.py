@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from otel_agent_replay.ingest.spools import conventions, outcomes
 from otel_agent_replay.model import native
-from otel_agent_replay.model.native import Envelope, Role, RunInfo, Wait
+from otel_agent_replay.model.native import Envelope, Role, RunInfo, SetupCall, Wait
 from otel_agent_replay.model.records import Begin, End, SpoolMetadata, split_body
 from otel_agent_replay.model.run import RUN, Step, make_payload
 from otel_agent_replay.model.span import Link, Span
@@ -63,8 +63,8 @@ class CommandState:
     hosted: list[list[str]] = field(default_factory=list)
     acts_between_runs: bool = False
     serves_requests: bool = False
-    # The latest answer to each set-up call, for later runs that reuse the connection.
-    setup: dict[str, Sequence[Any]] = field(default_factory=dict)
+    # For later runs that reuse a connection: each of a process's set-up calls, with the time and its latest answer.
+    setup: dict[str, dict[str, tuple[int, SetupCall]]] = field(default_factory=dict)
 
 
 def _derived_id(*parts: object) -> str:
@@ -190,7 +190,7 @@ def entry_span(run: RunState, end: End, command: CommandState, about: SpoolMetad
     span.links = [Link(trace_id, span_id)]
     if history := end.get("history"):
         native.write_history(span, history["earlier_runs"], history["links"])
-    native.write_earlier_setup(span, list(command.setup.values()))
+    native.write_earlier_setup(span, [call for _, call in command.setup.get(str(begin["pid"]), {}).values()])
     if begin["entry"] == "request":
         conventions.describe_request(span)
     return span

@@ -126,6 +126,50 @@ def test_only_a_dead_processes_open_steps_are_closed_as_uncertain():
     assert [run.outcome, *(step.outcome for step in run.steps)] == ["uncertain"] * 3
 
 
+def setup_of(spans, run_id):
+    [root] = [span for span in spans if span.span_id == run_id]
+    return [(call.name, call.output) for call in native.read_earlier_setup(root)]
+
+
+def test_a_run_gets_the_setup_calls_of_its_process_and_of_its_parent_before_the_fork():
+    spool, sibling = Spool(), WORKER + 1
+    spool.step("before", setup=True)
+    forked_at = spool.records[-1]["time"] + 1
+    spool.step("after", setup=True)
+    for pid in (WORKER, sibling):
+        spool.add("process", pid, forked_from=MAIN, forked_at=forked_at)
+    for pid in (WORKER, sibling):
+        spool.begin("connect", pid, setup=True)
+        spool.end("connect", pid, output=pid)
+    for pid in (MAIN, WORKER, sibling):
+        spool.begin_run(f"run {pid}", f"{pid:032}", pid)
+        spool.end(f"run {pid}", pid)
+
+    spans = spool.spans()
+
+    assert setup_of(spans, f"run {MAIN}") == [("before", "BEFORE"), ("after", "AFTER")]
+    for pid in (WORKER, sibling):
+        assert setup_of(spans, f"run {pid}") == [("before", "BEFORE"), ("connect", pid)]
+
+
+@pytest.mark.parametrize("start", [{"forked_from": MAIN, "forked_at": 1}, {"packages": {}}])
+def test_a_process_gets_no_setup_call_of_an_earlier_one_with_its_pid(start):
+    spool = Spool()
+    spool.step("connect", WORKER, setup=True)
+    spool.add("process", WORKER, **start)
+    spool.begin_run("run", "a" * 32, WORKER)
+    spool.end("run", WORKER)
+    assert setup_of(spool.spans(), "run") == []
+
+
+def test_the_setup_calls_of_a_dead_process_are_not_carried():
+    spool, assembler = Spool(), Assembler(about(), [])
+    spool.step("kept", setup=True)
+    spool.step("dropped", WORKER, setup=True)
+    list(assembler.assemble(json_copy(spool.records), {RUNNER, MAIN}))
+    assert list(next(assembler.carry())["command"]["setup"]) == [str(MAIN)]
+
+
 def test_interleaved_processes_keep_their_own_runs_and_prologues():
     spool = Spool()
     spool.note("clock", "main", 1)
