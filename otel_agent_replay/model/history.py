@@ -7,9 +7,11 @@ from typing import Any, Literal
 from otel_agent_replay.model import lazy_regex
 from otel_agent_replay.model.run import AGENT_KINDS, Run
 
-# How a run relates to what it links to. `read`: a call whose answer it may have found in a cache. `turn`: a run whose
-# message it sent again. `conversation`: any other run or request with the same conversation or session id.
-Relation = Literal["read", "turn", "conversation"]
+# How a run relates to what it links to. `read`: a call whose answer it may have found in a cache. `possible read`: one
+# whose key it was not seen to receive as such, so that it may be another customer's. `turn`: a run whose message it
+# sent again. `conversation`: any other run or request with the same conversation or session id.
+Relation = Literal["read", "possible read", "turn", "conversation"]
+READ_RELATIONS = ("read", "possible read")
 HistoryChoice = Literal["auto", "none", "all"]
 # The recorder remembers this many earlier runs. A conversation that began before them is looked up in the store.
 REMEMBERED_RUNS = 10_000
@@ -32,6 +34,8 @@ class History:
     # Whether the store lacks a run whose message it sent again, or a read that it may have used.
     lacks_turn: bool = False
     lacks_read: bool = False
+    # The same for a possible read, which most exports lack.
+    lacks_possible_read: bool = False
     # What replays have shown: that it lacks other earlier runs, and that a divergence has nothing to do with them.
     lacks_runs: bool = False
     is_independent: bool = False

@@ -27,9 +27,9 @@ _WORD = re.compile(r"(?<![^ /:-])[A-Za-z0-9]+(?![^ /:-])")
 _MAX_WORDS = 4
 
 
-def load(reader: StoreReader, run: Run, choice: HistoryChoice = "auto") -> History:
-    """Add its earlier reads to a run, and return its conversation, or the earlier runs that `choice` asks for."""
-    return _load(reader, run, choice)[0]
+def load(reader: StoreReader, run: Run, export: HistoryChoice | None = None) -> History:
+    """Add its earlier reads to a run, and return its conversation. For a script, `export` chooses what it carries."""
+    return _load(reader, run, export)[0]
 
 
 def rows_of(reader: StoreReader, run_id: RunId, choice: HistoryChoice) -> list[Row]:
@@ -56,7 +56,7 @@ def _as_copy(row: Row) -> Row:
     return row | {"span_id": span_id, "parent_span_id": None, "attributes": json.dumps(fields), "texts": texts}
 
 
-def _load(reader: StoreReader, run: Run, choice: HistoryChoice) -> tuple[History, set[SpanId]]:
+def _load(reader: StoreReader, run: Run, export: HistoryChoice | None) -> tuple[History, set[SpanId]]:
     if run.entry is None or run.entry.whole_process or run.gaps:
         return History(), set()
 
@@ -79,14 +79,15 @@ def _load(reader: StoreReader, run: Run, choice: HistoryChoice) -> tuple[History
         return is_found
 
     with _reporting_damage(run):
-        loader = HistoryLoader(fetch, run)
+        loader = HistoryLoader(fetch, run, is_for_export=export in ("auto", "none"))
         history = History(count=native.earlier_run_count(loader.root))
-        if choice != "none":
+        if export != "none":
             history.runs, history.lacks_turn = loader.conversation(_forgotten_turns(reader, run, loader.root))
-        history.lacks_read = not loader.add_reads(run, loader.root)
+        lacking = loader.add_reads(run, loader.root)
+        history.lacks_read, history.lacks_possible_read = "read" in lacking, "possible read" in lacking
     _validated([run, *history.runs])
     history.load_more, history.look_up_read = load_more, look_up_read
-    if choice == "all":
+    if export == "all":
         history.runs = load_more(None)
     return history, loader.used
 

@@ -5,9 +5,10 @@ from typing import Any
 
 from otel_agent_replay.diff import calls
 from otel_agent_replay.model import native
-from otel_agent_replay.model.run import PROLOGUE, Run
+from otel_agent_replay.model.history import READ_RELATIONS
+from otel_agent_replay.model.run import PROLOGUE, Run, Step
 from otel_agent_replay.model.span import Span
-from otel_agent_replay.traces import native_runs
+from otel_agent_replay.traces import native_runs, quoted_reads
 
 # A trace id and a span id.
 SpanId = tuple[str, str]
@@ -16,9 +17,9 @@ _MAX_TURNS = 1_000
 
 
 class HistoryLoader:
-    def __init__(self, fetch: Callable[[set[str]], Iterable[Span]], run: Run) -> None:
-        """`fetch` returns the spans of some traces."""
-        self._fetch, self._run = fetch, run
+    def __init__(self, fetch: Callable[[set[str]], Iterable[Span]], run: Run, *, is_for_export: bool) -> None:
+        """`fetch` returns the spans of some traces. An export gets only those possible reads that a run quotes."""
+        self._fetch, self._run, self._is_for_export = fetch, run, is_for_export
         self._traces: dict[str, list[Span]] = {}
         self._spans: dict[SpanId, Span] = {}
         # The ids of the spans of the earlier runs and reads that were built.
@@ -52,7 +53,7 @@ class HistoryLoader:
         while turns and len(members) < _MAX_TURNS:
             links = [link for turn in turns for link in native.history_links(turn)]
             self._load(trace_id for _, trace_id, _ in links)
-            members |= {(trace_id, span_id) for relation, trace_id, span_id in links if relation != "read"}
+            members |= {(trace_id, span_id) for relation, trace_id, span_id in links if relation not in READ_RELATIONS}
             new = {(trace_id, span_id) for relation, trace_id, span_id in links if relation == "turn"} - followed
             followed |= new
             turns = [span for span in map(self._find, new) if span]
@@ -64,9 +65,7 @@ class HistoryLoader:
         span_ids = set(span_ids) - {(self.root.trace_id, self.root.span_id)}
         self._load(trace_id for trace_id, _ in span_ids)
         roots = [span for span in map(self._find, span_ids) if span and native.shares_process(span, self.root)]
-        self._load(
-            trace_id for root in roots for relation, trace_id, _ in native.history_links(root) if relation == "read"
-        )
+        self._load(trace_id for root in roots for trace_id, _ in _linked_reads(root))
         runs = []
         for root in sorted(roots, key=lambda span: span.start_ns):
             run = native_runs.build_earlier_run(self._spans_of, root)
@@ -79,16 +78,15 @@ class HistoryLoader:
                 self.used.update((span.trace_id, span.span_id) for span in spans)
         return runs
 
-    def add_reads(self, run: Run, root: Span) -> bool:
-        """Add the reads that a run links to as steps beside it. Return whether all are stored."""
-        linked = [
-            (trace_id, span_id) for relation, trace_id, span_id in native.history_links(root) if relation == "read"
-        ]
+    def add_reads(self, run: Run, root: Span) -> set[str]:
+        """Add the reads that a run links to as steps beside it. Return the relations of those that are not stored."""
+        linked = _linked_reads(root)
         self._load(trace_id for trace_id, _ in linked)
-        spans = [span for span in map(self._find, linked) if span]
-        for span in sorted(spans, key=lambda span: span.end_ns):
-            self._add_read(run, span)
-        return len(spans) == len(linked)
+        found = [(span, relation) for span_id, relation in linked.items() if (span := self._find(span_id))]
+        reads = [(_as_step(span), relation) for span, relation in sorted(found, key=lambda each: each[0].end_ns)]
+        for step in quoted_reads.select(run, reads) if self._is_for_export else (step for step, _ in reads):
+            self._add_read(run, step)
+        return {relation for span_id, relation in linked.items() if not self._find(span_id)}
 
     def add_equal_read(self, candidates: list[SpanId], call: dict[str, Any]) -> bool:
         """Add the first of these steps that equals a normalized call. Return False if none does, or the run has it."""
@@ -99,12 +97,22 @@ class HistoryLoader:
                     (step.trace_id, step.span_id) for step in self._run.steps
                 }
                 if is_new:
-                    self._add_read(self._run, span)
+                    self._add_read(self._run, _as_step(span))
                 return is_new
         return False
 
-    def _add_read(self, run: Run, span: Span) -> None:
-        step = native.read_step(span, run.steps[-1].index + 1 if run.steps else 1, PROLOGUE, in_run=False)
-        step.is_earlier, step.trace_id, step.task = True, span.trace_id, ""
+    def _add_read(self, run: Run, step: Step) -> None:
+        step.index = run.steps[-1].index + 1 if run.steps else 1
         run.steps.append(step)
-        self.used.add((span.trace_id, span.span_id))
+        self.used.add((step.trace_id, step.span_id))
+
+
+def _linked_reads(root: Span) -> dict[SpanId, str]:
+    links = native.history_links(root)
+    return {(trace_id, span_id): relation for relation, trace_id, span_id in links if relation in READ_RELATIONS}
+
+
+def _as_step(span: Span) -> Step:
+    step = native.read_step(span, 1, PROLOGUE, in_run=False)
+    step.is_earlier, step.trace_id, step.task = True, span.trace_id, ""
+    return step

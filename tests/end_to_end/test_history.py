@@ -1,6 +1,7 @@
 """A run replays although earlier requests had warmed its process's caches, or had left its conversation in memory."""
 
 import json
+import re
 import shutil
 import sqlite3
 import sys
@@ -12,7 +13,7 @@ from unittest import mock
 import pytest
 
 from otel_agent_replay.cli import reports
-from otel_agent_replay.service import replays
+from otel_agent_replay.service import replays, scripts, transfer
 from otel_agent_replay.service.selection import RunId
 from tests.conftest import running_provider
 from tests.support.contexts import context_for
@@ -59,6 +60,10 @@ def handle(path, fields):
         return ask("You are visitor " + "I" * len(visitors))
     if path == "/rate":
         return ask(f"The rate is {rate()}")
+    if path == "/welcome":
+        return ask(f"Welcome {customer(int(fields['guest']))}")
+    if path == "/admit":
+        return ask(f"Known: {bool(customer(int(fields.get('who') or fields['guest'])))}")
     if path == "/greet":
         return ask(f"Greet {customer(int(fields['who']))}")
     return chat(fields["session"], fields["who"], fields["text"])
@@ -122,17 +127,21 @@ def recorded(tmp_path_factory):
         set_up(project)
         with serving(project) as send:
             send("/profile?who=7001")
+            send("/visit", "visit 1")
             for number in range(7100, 7199):
                 send(f"/ticket?number={number}")
             send("/greet?who=7001", "viewed")
             send("/greet?who=7002", "cold")
             send("/greet?who=7002", "warm")
+            send("/admit", "admitted", who=7002, order=7001)
+            send("/admit", "unnamed", guest=7002, order=7001)
+            send("/welcome", "quoted", guest=7002, order=7001)
             ours, theirs = (json.loads(send("/sessions", new=1))["id"] for _ in range(2))
             send("/chat", "turn 1", session=ours, who=7003, text="My lamp is broken")
             send("/chat", "theirs", session=theirs, who=7004, text="A private matter")
             send("/chat", "turn 2", session=ours, who=7003, text="Zoë wants her money")
             send("/chat", "turn 3", session=ours, who=7003, text="Thank you")
-            for number in "123":
+            for number in "23":
                 send("/visit", f"visit {number}")
             send("/rate", "rate 1", session="rates")
             with sqlite3.connect(project.folder / "shop.db") as database:
@@ -171,7 +180,7 @@ def test_of_page_views_only_the_reads_that_a_run_may_need_are_stored(service):
     assert used(replay(service, "viewed", "identical"), "read")
     stored = service.otr("sql", "from spans", "--format", "json").stdout
     assert not [number for number in range(7100, 7199) if f"[{number}]" in stored]
-    assert len(service.runs()) == 12
+    assert len(service.runs()) == 15
 
 
 def test_a_conversation_is_replayed_first_from_the_request_that_opened_it(service):
@@ -228,6 +237,33 @@ def test_a_script_and_an_export_carry_the_history_and_no_other_conversation(serv
     assert len(service.runs()) == 4
     replay(service, "turn 3", "identical", yes=True)
     replay(service, "warm", "identical", yes=True)
+
+
+@pytest.mark.parametrize(
+    ("run", "choice", "customers", "verdict"),
+    [
+        ("visit 1", "auto", [], None),
+        ("admitted", "auto", ["7002"], "identical"),
+        ("quoted", "auto", ["7002"], "identical"),
+        ("unnamed", "auto", [], "incomplete"),
+        ("unnamed", "all", ["7001", "7002"], None),
+    ],
+)
+def test_only_the_rows_that_a_run_asked_for_or_quotes_leave_the_store(service, run, choice, customers, verdict):
+    context, run_id = context_for(service.store), RunId(trace_id(run))
+    export = transfer.export_run(context, run_id, "json", earlier=choice)[0].decode()
+    for text in (export, scripts.generate(context, run_id, earlier=choice).text):
+        assert sorted(set(re.findall(r"Customer(\d+)", text))) == customers
+    if verdict:
+        shutil.rmtree(service.store)
+        service.write("run.json", export)
+        service.otr("import", "run.json")
+        report = replay(service, run, verdict, yes=True)
+        assert all("--history all" in gap.reason for gap in report.divergences)
+
+
+def test_in_its_store_a_run_also_has_the_reads_that_an_export_leaves_out(service):
+    replay(service, "unnamed", "identical")
 
 
 def test_a_fork_and_its_replay_have_the_history(service):

@@ -27,8 +27,11 @@ def explain_failure(evidence: Evidence) -> None:
     history = evidence.facts.history
     if not evidence.divergences:
         return
-    if history.lacks_read and (miss := next(filter(is_read, evidence.of_type(Missed)), None)):
+    miss, causes = next(filter(is_read, evidence.of_type(Missed)), None), _CAUSES
+    if miss and (history.lacks_read or (history.lacks_possible_read and evidence.facts.is_unchanged)):
         reason = f"the run may have had {miss.name} from a cache, and the earlier read that filled it is not here"
+        if not history.lacks_read:
+            causes += ". An export has it only with --history all"
     elif history.lacks_turn:
         reason = "the run continues a conversation in its process's memory, and an earlier turn is not here"
     elif history.lacks_runs and evidence.facts.is_unchanged:
@@ -36,7 +39,7 @@ def explain_failure(evidence: Evidence) -> None:
     else:
         return
     first = evidence.divergences[0]
-    evidence.gaps.append(Divergence(first.step, f"{reason}. {_CAUSES}", first.expected, first.actual))
+    evidence.gaps.append(Divergence(first.step, f"{reason}. {causes}", first.expected, first.actual))
     evidence.divergences = []
 
 

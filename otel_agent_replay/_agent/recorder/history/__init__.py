@@ -9,9 +9,8 @@ from collections.abc import Callable, Iterator
 
 from otel_agent_replay._agent.recorder import faults
 from otel_agent_replay._agent.recorder.history.conversations import Conversations
-from otel_agent_replay._agent.recorder.history.reads import EarlierReads
+from otel_agent_replay._agent.recorder.history.reads import ReadIndex
 from otel_agent_replay._agent.recorder.history.requests import Request
-from otel_agent_replay.model.history import Relation
 from otel_agent_replay.model.records import End, HistoryLinks, Note, Record, is_sampled
 from otel_agent_replay.model.run import AGENT_KINDS
 from otel_agent_replay.spool import frames
@@ -25,7 +24,7 @@ class ProcessHistory:
         self._settings, self._write, self._write_note = settings, write, write_note
         self._lock = threading.RLock()
         self._requests: dict[str, Request] = {}
-        self._reads = EarlierReads()
+        self._reads = ReadIndex()
         self._conversations = Conversations()
         self._run_count = 0
 
@@ -85,7 +84,7 @@ def _take_unstored(run: Request) -> Iterator[tuple[Record, bytes] | Note]:
     pending, requests = [run], list[Request]()
     while pending:
         request = pending.pop()
-        for read in request.reads:
+        for read, _ in request.reads:
             if read.frames and not read.request.is_stored:
                 (begin, request_body), end = map(frames.parse, read.frames)
                 read.frames = ()
@@ -111,6 +110,6 @@ def _records_of(request: Request) -> Iterator[tuple[Record, bytes] | Note]:
 
 
 def _links(request: Request) -> HistoryLinks:
-    links: list[tuple[Relation, str, str]] = [("read", read.request.trace_id, read.span_id) for read in request.reads]
+    links = [(relation, read.request.trace_id, read.span_id) for read, relation in request.reads]
     links += [(relation, earlier.trace_id, earlier.id) for earlier, relation in request.earlier]
     return {"earlier_runs": request.earlier_runs, "links": links}

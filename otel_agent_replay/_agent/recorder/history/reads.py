@@ -5,14 +5,17 @@ relevant to a run that has received all the values that set the read apart from 
 """
 
 import re
+import sys
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
+from otel_agent_replay._agent.recorder.history.keys import Source, keys_of, names_of
 from otel_agent_replay._agent.recorder.history.requests import EarlierRead, Request, content_of, tokens_in
 from otel_agent_replay.model import effects
+from otel_agent_replay.model.history import Relation
 from otel_agent_replay.model.records import End
 from otel_agent_replay.model.run import HTTP_KINDS
 from otel_agent_replay.providers import noise
@@ -90,7 +93,7 @@ class _Site:
             yield from (read for read in latest if known.issuperset(read.needs))
 
 
-class EarlierReads:
+class ReadIndex:
     def __init__(self) -> None:
         self._sites: dict[str, _Site] = {}
         self._count = self._size = 0
@@ -118,6 +121,7 @@ class EarlierReads:
             return
         copy = () if request.is_stored or size > _MAX_READ_BYTES else (begin_frame, end_frame)
         received, is_control = tuple(tokens & request.known_tokens()), effects.is_transaction_control(kind, name)
+        arguments = call_input["url"].encode(errors="replace") + b" " + body if kind in HTTP_KINDS else text
         read = EarlierRead(
             request,
             end["id"],
@@ -125,8 +129,9 @@ class EarlierReads:
             copy,
             key,
             digest,
-            answer[:_ANSWER_BYTES],
+            (sys.intern(name), answer[:_ANSWER_BYTES]),
             received,
+            tuple(keys_of(name, arguments[:_MAX_TEXT_BYTES], received, request.sources())),
             request.client,
             is_control,
         )
@@ -152,14 +157,14 @@ class EarlierReads:
             fullest = max(self._sites.values(), key=lambda site: len(site.reads))
             self._remove(fullest, next(iter(fullest.reads)))
 
-    def relevant_to(self, run: Request) -> list[EarlierRead]:
+    def relevant_to(self, run: Request) -> list[tuple[EarlierRead, Relation]]:
         """Return the reads that a run did not make, and may have needed, as they were when it started."""
         relevant = {key: read for site in self._sites.values() for key, read in site.constants.items()}
         if keyed_sites := [site for site in self._sites.values() if site.by_token]:
             known, found = set(run.known_tokens()), list(relevant.values())
             for _ in range(_MAX_HOPS):
                 for read in found:
-                    known |= tokens_in(read.answer) if read.key not in run.own_reads else set()
+                    known |= tokens_in(read.answer[1]) if read.key not in run.own_reads else set()
                 found = []
                 for site in keyed_sites:
                     for read in islice(site.keyed_by(known), _MAX_LINKS_OF_SITE):
@@ -168,7 +173,33 @@ class EarlierReads:
                             found.append(read)
                 if not found:
                     break
-        return [earlier for read in relevant.values() if (earlier := _as_seen_by(run, read))]
+        reads = [earlier for read in relevant.values() if (earlier := _as_seen_by(run, read))]
+        unconfirmed = _unconfirmed(run, reads)
+        return [(read, "possible read" if read in unconfirmed else "read") for read in reads]
+
+
+def _unconfirmed(run: Request, reads: list[EarlierRead]) -> set[EarlierRead]:
+    """Return the reads whose keys reached the run only under other names, or through another such read."""
+    pending = {read for read in reads if read.needs or read.keys}
+    if not pending:
+        return pending
+    known, sources = set(run.known_tokens()), list(run.sources())
+    confirmed = [read for read in reads if read not in pending]
+    while pending:
+        sources += (read.answer for read in confirmed)
+        known.update(*(tokens_in(read.answer[1]) for read in confirmed))
+        if not (confirmed := [read for read in pending if _has_keys(read, known, sources)]):
+            break
+        pending.difference_update(confirmed)
+    return pending
+
+
+def _has_keys(read: EarlierRead, known: set[bytes], sources: list[Source]) -> bool:
+    return known.issuperset(read.needs) and all(
+        key.token in known and not (key.names and names_of(key.token, sources).isdisjoint(key.names))
+        for key in read.keys
+        if key.is_distinctive or key.token in read.needs
+    )
 
 
 def _as_seen_by(run: Request, read: EarlierRead) -> EarlierRead | None:

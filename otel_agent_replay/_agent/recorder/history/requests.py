@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from otel_agent_replay._agent.recorder.history.keys import Key, Source
 from otel_agent_replay.model.history import Relation
 from otel_agent_replay.model.records import Begin, End, Note, NoteSource
 from otel_agent_replay.model.run import AGENT_KINDS, HTTP_KINDS
@@ -47,9 +48,10 @@ class EarlierRead:
     frames: tuple[Frame, ...]
     key: int
     digest: int
-    answer: bytes
+    answer: Source
     # The tokens of the call that its request had received.
     received: tuple[bytes, ...]
+    keys: tuple[Key, ...]
     client: bytes
     is_control: bool
     # The read with another answer that this one replaced, for runs that had already started.
@@ -61,9 +63,9 @@ class EarlierRead:
 
 class Request:
     __slots__ = (
-        "_begin", "_input", "_kinds", "_texts", "_tokens", "context", "conversation_id", "earlier", "earlier_runs",
-        "end_ns", "frames", "has_copy", "has_failed", "id", "is_member", "is_run", "is_stored", "kind", "lookups",
-        "notes", "own_reads", "prompt", "reads", "size", "start_ns", "trace_id",
+        "_begin", "_input", "_open_steps", "_sources", "_tokenized", "_tokens", "context", "conversation_id", "earlier",
+        "earlier_runs", "end_ns", "frames", "has_copy", "has_failed", "id", "is_member", "is_run", "is_stored", "kind",
+        "lookups", "notes", "own_reads", "prompt", "reads", "size", "start_ns", "trace_id",
     )  # fmt: skip
 
     def __init__(self, begin: Begin, frame: Frame, earlier_runs: int) -> None:
@@ -73,7 +75,7 @@ class Request:
         self.conversation_id = begin["correlation"].get("conversation_id")
         self.is_run = self.is_stored = self.has_failed = False
         # What it links to.
-        self.reads: list[EarlierRead] = []
+        self.reads: list[tuple[EarlierRead, Relation]] = []
         self.earlier: list[tuple[Request, Relation]] = []
         # A copy of its records, for as long as it is not stored.
         self.frames: list[Frame] = []
@@ -90,8 +92,9 @@ class Request:
         self.context: list[bytes] = []
         self._begin = frame
         self._input: Any = None
-        self._kinds: dict[str, str] = {}
-        self._texts: list[bytes] = []
+        self._open_steps: dict[str, tuple[str, str]] = {}
+        self._sources: list[Source] = []
+        self._tokenized = 0
         self._tokens: set[bytes] | None = None
 
     @property
@@ -116,15 +119,26 @@ class Request:
     def known_tokens(self) -> set[bytes]:
         """Return the words and numbers that it has received so far, any of which it may have used as a cache's key."""
         if self._tokens is None:
-            self._tokens = tokens_in(self._input_text()) | {self.client}
-        while self._texts:
-            self._tokens |= tokens_in(self._texts.pop())
+            self._tokens = {self.client}
+            self._sources.append(("request", self._input_text()))
+        for _, text in self._sources[self._tokenized :]:
+            self._tokens |= tokens_in(text)
+        self._tokenized = len(self._sources)
         return self._tokens
+
+    def sources(self) -> list[Source]:
+        """Return the texts that its `known_tokens` come from."""
+        self.known_tokens()
+        return self._sources
 
     def _input_text(self) -> bytes:
         parts: Any = self.input
         if self.kind == "request":
-            headers = [value for name, value in parts.get("headers", ()) if name not in _PLAIN_HEADERS]
+            headers = [
+                f"{name}={value}" if name.endswith("id") else value
+                for name, value in parts.get("headers", ())
+                if name not in _PLAIN_HEADERS
+            ]
             parts = [parts.get("path"), parts.get("query"), headers, parts.get("body")]
         text = _IP_ADDRESS.sub(b"", frames.to_json(parts).encode()[:_MAX_TEXT_BYTES])
         for encoded in _BASE64_JSON.findall(text):  # A token's claims, or a session cookie.
@@ -145,7 +159,7 @@ class Request:
         self._keep(frame)
         if begin["setup"]:
             return
-        self._kinds[begin["id"]] = kind
+        self._open_steps[begin["id"]] = kind, begin["name"]
         is_embedding = kind == "model" and "embed" in begin["input"]["url"].lower()
         if kind in ("db", "http") or is_embedding:
             self.lookups[begin["id"]] = frame
@@ -155,12 +169,13 @@ class Request:
     def end_step(self, end: End, frame: Frame) -> None:
         self._keep(frame)
         self._note_failure(end, 400)
-        if kind := self._kinds.pop(end["id"], None):
+        if step := self._open_steps.pop(end["id"], None):
+            kind, name = step
             answer = content_of(frame, is_http=kind in HTTP_KINDS)
             if not self.prompt and len(self.context) < _MAX_TEXTS:
                 self.context.append(answer)
-            if len(self._texts) < _MAX_TEXTS:
-                self._texts.append(answer[:_MAX_TEXT_BYTES])
+            if len(self._sources) < _MAX_TEXTS:
+                self._sources.append((name, answer[:_MAX_TEXT_BYTES]))
 
     def end(self, end: End) -> None:
         self.end_ns = end["time"]
@@ -183,7 +198,8 @@ class Request:
 
     def release(self) -> None:
         """Free all that is needed only while it is in progress, and its copy unless that may yet be stored."""
-        self._begin = self._input = self._texts = self._kinds = self.context = self.lookups = self.own_reads = _NOTHING
+        self._begin = self._input = self._sources = self._open_steps = _NOTHING
+        self.context = self.lookups = self.own_reads = _NOTHING
         self._tokens, self.prompt, self.conversation_id = None, b"", None
         if self.is_stored or not self.has_copy:
             self.forget_copy()
