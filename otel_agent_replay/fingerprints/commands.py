@@ -79,8 +79,7 @@ def named_files(
     An untracked script counts only if the command may run it, since to `cat` or `grep` it is data.
     """
     listing = listing or SourcesByLanguage(root, frozenset)
-    command = arguments.get("command") or arguments.get("server") or []
-    words = [command] if isinstance(command, str) else [word for word in command if isinstance(word, str)]
+    words = _words_of(arguments)
     # An absolute path into the project is recorded from the root, and a relative one as it was given.
     directories = list(dict.fromkeys((root / str(arguments.get("folder", ".")), root)))
     line = " ".join(words)
@@ -106,13 +105,26 @@ def named_files(
     return sorted(files.union(filter(is_implied or is_source, implied)))
 
 
+def only_runs_git(arguments: dict[str, Any]) -> bool:
+    return languages.only_runs_git(_as_shell_code(_words_of(arguments)))
+
+
+def _words_of(arguments: dict[str, Any]) -> list[str]:
+    command = arguments.get("command") or arguments.get("server") or []
+    return [command] if isinstance(command, str) else [word for word in command if isinstance(word, str)]
+
+
 def _unknown_inputs(words: list[str], listing: SourcesByLanguage) -> Iterable[str]:
-    """Only a shell takes its arguments for commands. Python's `-c` takes a script."""
     line = " ".join(words)
     if _INLINE_SCRIPT.search(line):
         return languages.with_computed_import(line, "")
+    return listing.opened_by(_as_shell_code(words))
+
+
+def _as_shell_code(words: list[str]) -> str:
+    """Only a shell takes its arguments for commands."""
     is_shell_code = len(words) == 1 or (len(words) > 1 and words[0].endswith("sh"))
-    return listing.opened_by(line if is_shell_code else " ".join(re.sub(r"[\s;|&(`]", "_", word) for word in words))
+    return " ".join(words if is_shell_code else (re.sub(r"[\s;|&(`]", "_", word) for word in words))
 
 
 def _with_entered_directories(code: str, directories: list[Path]) -> list[Path]:

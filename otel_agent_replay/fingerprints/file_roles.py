@@ -16,8 +16,10 @@ PROMPT_AND_SETTINGS_SUFFIXES = _TEMPLATE_SUFFIXES.union(
 )
 AUTHORED_SUFFIXES = PROMPT_AND_SETTINGS_SUFFIXES | {".html", ".json", ".txt", ".xml"}
 
+_DOCUMENT_SUFFIXES = "md|mdx|rst|adoc|png|jpe?g|gif|svg|ico"
+_DOCUMENT = lazy_regex.pattern(rf"(?i)\.({_DOCUMENT_SUFFIXES})$|(^|/)docs?/")
 _FOR_PEOPLE = lazy_regex.pattern(
-    r"(?i)\.(md|mdx|rst|adoc|png|jpe?g|gif|svg|ico|pyi?|ipynb)$|(^|/)(docs?|\.github|\.circleci|\.vscode|\.idea)/"
+    rf"(?i)\.({_DOCUMENT_SUFFIXES}|pyi?|ipynb)$|(^|/)(docs?|\.github|\.circleci|\.vscode|\.idea)/"
     r"|(^|/)(readme|licen[cs]e|changelog|changes|notice|notes|todo|authors|codeowners|contributing)(\.txt)?$"
     r"|(^|/)(\.git\w+|\.[\w.-]*(ignore|-ci\.yml|commit-config\.yaml|editorconfig)|requirements[\w.-]*\.txt)$"
     r"|(^|/)((otr|pyproject|ruff)\.toml|(uv|poetry)\.lock|(mypy|pytest|tox)\.ini)$"
@@ -44,6 +46,10 @@ def may_be_used_by_program(file: str) -> bool:
     """Return False for documentation, Python code, and the settings of development tools."""
     is_prompt = file.endswith(".md") and is_named_as_prompt(file)
     return is_prompt or not (_FOR_PEOPLE.search(file) or paths.is_housekeeping(file))
+
+
+def is_document(file: str) -> bool:
+    return bool(_DOCUMENT.search(file))
 
 
 def is_test(name: str) -> bool:

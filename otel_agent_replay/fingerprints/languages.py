@@ -168,6 +168,12 @@ class SourcesByLanguage:
             yield from (os.path.relpath(os.path.join(parent, name), self._root) for name in names)
 
 
+def only_runs_git(shell_code: str) -> bool:
+    """Return whether shell code runs git, and otherwise only standard utilities."""
+    names = {os.path.basename(program) for _, program in _programs(shell_code)} - {""}
+    return "git" in names and names <= _STANDARD_PROGRAMS
+
+
 def _programs(shell_code: str) -> Iterator[tuple[str, str]]:
     """Yield each command in shell code, with its program."""
     for command in _COMMAND.findall(shell_code):

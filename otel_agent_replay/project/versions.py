@@ -5,7 +5,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-_SDKS = frozenset(
+from otel_agent_replay.project.distributions import Distributions
+
+SDKS = frozenset(
     """
     aiohttp anthropic asyncpg botocore google_adk google_genai httpx httpx2 langchain langchain_anthropic
     langchain_core langchain_openai langgraph litellm llama_index_core mcp openai openai_agents psycopg pydantic
@@ -15,14 +17,9 @@ _SDKS = frozenset(
 
 
 def installed() -> dict[str, str]:
-    """Return the versions of Python and the SDKs from directory names. `importlib.metadata` would slow every start."""
-    versions = {"python": sys.version.split()[0]}
-    for directory in filter(os.path.isdir, sys.path):
-        for name in os.listdir(directory):
-            package, _, version = name.removesuffix(".dist-info").partition("-")
-            if name.endswith(".dist-info") and package.lower() in _SDKS:
-                versions.setdefault(package.lower().replace("_", "-"), version)
-    return dict(sorted(versions.items()))
+    """Return the versions of Python and the SDKs."""
+    sdks = {name: version for name, version in Distributions().versions.items() if name.replace("-", "_") in SDKS}
+    return dict(sorted({"python": sys.version.split()[0], **sdks}.items()))
 
 
 def _git(root: Path, *arguments: str) -> bytes:

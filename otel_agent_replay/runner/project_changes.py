@@ -207,7 +207,9 @@ class ProjectChanges:
         noted = (reads.values for reads in self._run.reads if reads.source == NoteSource.UNTRACKED_CODE)
         untracked = {str(file) for lists in noted for listed in lists for file in listed}
         files -= self._run.sources.keys() | self._changed_by_run | untracked
-        return {file for file in files if commands.is_code(self.root / file) or file_roles.may_be_used_by_program(file)}
+        opened = files.intersection(file for step in self._run.steps for file in step.tracked_files)
+        code = {file for file in files if commands.is_code(self.root / file)}
+        return opened | code | set(filter(file_roles.may_be_used_by_program, files))
 
     def _missing_commit(self) -> str:
         """Return the recorded commit if the checkout lacks it, and differs in files that a command may have used."""

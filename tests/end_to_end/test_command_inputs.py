@@ -1,5 +1,7 @@
 """What a command depends on without naming it: the variables that it inherits, and sources that no script lists."""
 
+import sys
+
 import pytest
 
 from otel_agent_replay.fingerprints import commands
@@ -150,4 +152,29 @@ def test_data_that_only_a_program_opens_is_compared_with_how_the_run_found_and_l
     assert sorted(reason.split()[0] for reason in reasons) == ["fees.csv", "rates.csv"]
 
     project.run("sh", "-c", f"echo uncommitted >> fees.csv && rm -rf .git && echo .otr > .gitignore && {COMMIT}")
-    assert "git fetch origin" in replay(status=3).report["divergences"][0]["reason"]
+    opened, unknown = (divergence["reason"] for divergence in replay(status=3).report["divergences"])
+    assert opened.startswith("rates.csv") and "git fetch origin" in unknown
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs inotify")
+def test_a_command_uses_the_documents_that_it_was_seen_to_open(project, replay):
+    project.write("../bin/quote", "#!/bin/sh\ncat docs/terms.md; wc -c < logo.png")
+    (project.folder.parent / "bin/quote").chmod(0o755)
+    project.env["PATH"] += f":{project.folder.parent}/bin"
+    project.agent("""
+        import subprocess
+        for command in ("git diff", "quote", "find . -name '*.rst' | xargs cat"):
+            print(subprocess.check_output(command, shell=True))
+    """)
+    opened = ["docs/terms.md", "help/faq.rst", "logo.png"]
+    for name in (*opened, "README.md", "docs/setup.md"):
+        project.write(name, "3")
+    project.run("sh", "-c", f"{COMMIT} && touch -d 2020-01-01 README.md")  # So that git has to read it.
+    project.record()
+    project.write("README.md", "4")
+    project.write("docs/setup.md", "4")
+    assert replay().report["verdict"] == "identical"
+
+    for name in opened:
+        project.write(name, "4")
+    assert sorted(found["reason"].split()[0] for found in replay(status=3).report["divergences"]) == opened

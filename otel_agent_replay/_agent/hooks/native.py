@@ -100,8 +100,23 @@ CLIENTS: Table = {
 }
 
 
+# The packages that have loaded a shared library through ctypes.
+ctypes_users: set[str] = set()
+
+
 def install() -> None:
     intercept(CLIENTS, _report)
+    imports.after("ctypes", _install_ctypes)
+
+
+def _install_ctypes(ctypes: ModuleType) -> None:
+    @patching.patch(ctypes.CDLL, "__init__")
+    def load(original: Any, /, *args: Any, **kwargs: Any) -> None:
+        frame = patching.direct_caller()
+        while frame and frame.f_globals is vars(ctypes):
+            frame = frame.f_back
+        ctypes_users.add(str(frame and frame.f_globals.get("__name__")).partition(".")[0])
+        original(*args, **kwargs)
 
 
 def _report(library: str, _: object) -> None:

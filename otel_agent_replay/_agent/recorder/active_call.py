@@ -269,6 +269,7 @@ class RecordedCall(ActiveCall):
                 self._fingerprint = self._state.code.fingerprint(call)
             elif call.kind == "process" and "use" not in call.input:
                 self._state.code.command_started(self.scope, call.input, call.details)
+                self._state.code.watch_command(self.scope.for_step(self.id), call.input)
             elif call.kind == "process":
                 self._state.code.command_used(self.scope, call.input, call.input)
 
@@ -401,6 +402,7 @@ class RecordedCall(ActiveCall):
         if self.kind == "process":
             with scopes.muted():
                 self._state.held_reads.command_ended(self.id)
+                self._state.code.note_opened_files(self.id, has_ended=True)
         if self._starts_run:
             self._note_unfinished_tasks()
             background_tasks.release(self.body_scope.run)

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from otel_agent_replay._agent import handover
+from otel_agent_replay._agent.hooks import native
 from otel_agent_replay._agent.hooks.reads import file_kinds
 from otel_agent_replay._agent.recorder.keyed_digests import KeyedDigests
 from otel_agent_replay._agent.recorder.record_writer import RecordWriter
@@ -21,10 +22,14 @@ from otel_agent_replay.model.run import CHANGED_BY_RUN
 from otel_agent_replay.model.scope import Scope
 from otel_agent_replay.project import versions
 
+if TYPE_CHECKING:
+    from otel_agent_replay._agent.recorder.opened_files import OpenedFiles
+
 # A later run may use a tracked file through a cache, so all of a process's runs share the first ones read.
 _MAX_SHARED_FILES = 256
 # Of a command's files. A replay compares the others with the recorded commit.
 _MAX_COMMAND_FILES = 2000
+_MAX_OPENED_FILES = 100
 
 _SETTINGS_SUFFIXES = (".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".txt", ".csv", ".sql")
 _MAX_SETTINGS_FILE_BYTES = 2**18
@@ -51,6 +56,9 @@ class CodeTracker:
         self._noted_by_run: dict[str, dict[str, str]] = {}
         # By run id, the commit before its first command that may use any file.
         self._base_commits: dict[str, str] = {}
+        self._opened: OpenedFiles | None = None
+        # By step id, the scopes of the running commands whose files are watched.
+        self._watched: dict[str, Scope] = {}
         # Each with the number of files or modules that it was found for.
         self._constants: tuple[int, list[str]] = 0, []
         self._libraries: tuple[int, set[str]] = 0, set()
@@ -89,6 +97,11 @@ class CodeTracker:
         self._note(scope, self._shared_digests | modules)
 
     def tracked_file_read(self, scope: Scope, key: str) -> None:
+        if self._opened:
+            self._opened.exclude(key)
+        self._note_used(scope, key)
+
+    def _note_used(self, scope: Scope, key: str) -> None:
         digest = self._digest(key)
         if key in self._shared_digests or len(self._shared_digests) < _MAX_SHARED_FILES:
             self._shared_digests = self._shared_digests | {key: digest}  # A new dict, since threads may be reading.
@@ -108,11 +121,40 @@ class CodeTracker:
         )
         if self._listing.has_unknown_inputs and scope.run.id not in self._base_commits:
             self._base_commits[scope.run.id] = versions.resolve("HEAD", self._root)
-        if len(files) > _MAX_COMMAND_FILES:
-            uncommitted = set(versions.files_edited_since("HEAD", self._root, []))
-            files = files[:_MAX_COMMAND_FILES] + [key for key in files[_MAX_COMMAND_FILES:] if key in uncommitted]
+        for key in self._needing_digests(files, _MAX_COMMAND_FILES):
+            self._note_used(scope, key)
+
+    def _needing_digests(self, files: list[str], limit: int) -> list[str]:
+        uncommitted = set(versions.files_edited_since("HEAD", self._root, [])) if len(files) > limit else ()
+        return files[:limit] + [key for key in files[limit:] if key in uncommitted]
+
+    def watch_command(self, scope: Scope, step_input: dict[str, Any]) -> None:
+        """Watch which tracked files a command opens. `scope` is that of its step."""
+        if not self._tracked_files() or commands.only_runs_git(step_input):  # It opens any file that was touched.
+            return
+        if self._opened is None or self._opened.pid != os.getpid():
+            from otel_agent_replay._agent.recorder.opened_files import OpenedFiles
+
+            self._opened, self._watched = OpenedFiles(self._root, self._tracked_files()), {}
+        self._opened.start(scope.step)
+        self._watched[scope.step] = scope
+
+    def note_opened_files(self, step: str, *, has_ended: bool, run_scope: Scope | None = None) -> None:
+        """Note a command's files so far, in its own run or in a later one that it has lived to see."""
+        own_scope = self._watched.pop(step, None) if has_ended else self._watched.get(step)
+        if own_scope is None or self._opened is None or self._opened.pid != os.getpid():
+            return
+        if (opened := self._opened.take(step, has_ended=has_ended)) is None:
+            unseen = self._tracked_files() if self._listing.has_unknown_inputs else ()
+            opened = set(filter(file_roles.is_document, unseen))
+        # Our hooks in a Python command read the settings, and the agent may import a module at any time.
+        opened -= {"otr.toml", *(module.key for module in self._modules.by_path().values())}
+        files = sorted(filter(self._is_old, opened))
+        scope = (run_scope or own_scope).for_step(step)
         for key in files:
-            self.tracked_file_read(scope, key)
+            self._writer.note(scope, NoteSource.TRACKED_FILE, key, None)
+        if files:
+            self._note(scope, {key: self._digest(key) for key in self._needing_digests(files, _MAX_OPENED_FILES)})
 
     def command_used(self, scope: Scope, step_input: dict[str, Any], use: dict[str, Any]) -> None:
         for line in commands.sent_to_shell(step_input, [use]):
@@ -130,7 +172,7 @@ class CodeTracker:
         """Note the files that have changed since the process started, if unknown native code may have done that."""
         from otel_agent_replay._agent.recorder import native_writes
 
-        if self._native_libraries():
+        if self._native_libraries() or native_writes.loaded_unknown():
             for key in native_writes.changed_since(self._root, self._started_ns):
                 if not (is_changed_by_run(key, str(self._root / key)) or self._is_code(key)):
                     self._writer.note(scope, NoteSource.UNSEEN_CHANGE, key, None)
@@ -138,6 +180,9 @@ class CodeTracker:
     def run_ended(self, scope: Scope, is_changed_by_run: Callable[[str, str], bool]) -> None:
         """Note the loaded modules, and the files that the run itself changed, so that neither version is an edit."""
         self.note_project(scope)
+        for step, command in list(self._watched.items()):
+            if command.run is scope.run or command.run.is_process or command.run.ended:
+                self.note_opened_files(step, has_ended=False, run_scope=scope)
         if commit := self._base_commits.pop(scope.run.id, ""):
             self._note_program_inputs(scope, commit)
         if not self._writer.is_deferred(scope.run.id):
@@ -180,10 +225,11 @@ class CodeTracker:
     def _native_libraries(self) -> set[str]:
         from otel_agent_replay._agent.recorder import native_writes
 
-        if self._libraries[0] != (count := len(sys.modules)):
+        if self._libraries[0] != (count := len(sys.modules) + len(native.ctypes_users)):
             modules = self._modules.by_path().values()
-            imports = (name for module in modules if module.parsed for name in module.parsed.imports)
+            imports = {name for module in modules if module.parsed for name in module.parsed.imports}
             libraries = native_writes.native_libraries(imports)
+            libraries |= native_writes.depending_on(native_writes.loaded_unknown(), imports)
             with_sqlite = (Path(item.path) for item in modules if item.parsed and "sqlite3" in item.parsed.imports)
             if any(b"sqlite3.Connection(" in literals.content_of(path) for path in with_sqlite):
                 libraries.add("sqlite3")  # Only `connect` is hooked.
@@ -250,8 +296,10 @@ class CodeTracker:
         return frozenset(versions.untracked_files(self._root))
 
     def _is_old_code(self, key: str) -> bool:
+        return self._is_old(key) and (self._is_code(key) or file_roles.is_named_as_prompt_or_settings(key))
+
+    def _is_old(self, key: str) -> bool:
         try:
-            is_old = not os.path.isabs(key) and os.stat(self._root / key).st_ctime_ns <= self._started_ns
-            return is_old and (self._is_code(key) or file_roles.is_named_as_prompt_or_settings(key))
+            return not os.path.isabs(key) and os.stat(self._root / key).st_ctime_ns <= self._started_ns
         except (OSError, ValueError):
             return False

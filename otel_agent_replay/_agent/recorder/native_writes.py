@@ -1,18 +1,20 @@
-"""Finds the native libraries that the project imports, and the files that they may have written."""
+"""Finds the native libraries that the project uses, and the files that they may have written."""
 
 import os
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from otel_agent_replay._agent import hooks
 from otel_agent_replay._agent.hooks import native
 from otel_agent_replay.fingerprints import languages
-from otel_agent_replay.project import paths
+from otel_agent_replay.project import paths, versions
+from otel_agent_replay.project.distributions import Distributions
 
 # The search delays the agent's exit, so it ends early in a large checkout.
 _MAX_ENTRIES = 5000
@@ -24,9 +26,9 @@ _WRITE_THROUGH_PYTHON = frozenset(
     """
     Crypto Cryptodome PIL aiohttp asyncpg bcrypt black brotli bson cbor2 charset_normalizer cryptography fastavro
     frozenlist gevent google greenlet hiredis httptools jiter lz4 markupsafe matplotlib msgpack msgspec multidict nacl
-    numpy orjson ormsgpack pandas psutil psycopg pydantic pydantic_core pymongo rapidfuzz redis regex rpds ruamel scipy
-    simplejson sklearn sqlalchemy tiktoken tomli tornado ujson uuid_utils watchfiles websockets wrapt xxhash yaml yarl
-    zstandard
+    numpy orjson ormsgpack pandas propcache psutil psycopg pydantic pydantic_core pymongo rapidfuzz redis regex rpds
+    ruamel scipy simplejson sklearn sqlalchemy tiktoken tomli tornado ujson uuid_utils watchfiles websockets wrapt
+    xxhash yaml yarl zstandard
     """.split()
 )
 
@@ -46,6 +48,36 @@ def native_libraries(imports: Iterable[str]) -> set[str]:
             ):
                 libraries.add(package)
     return libraries
+
+
+def loaded_unknown() -> set[str]:
+    """Return the loaded packages whose native code may write files, whoever imported them."""
+    modules = list(sys.modules.items())
+    extensions = (name for name, module in modules if _is_extension(module) and _is_installed(module))
+    ctypes_users = (name for name in list(native.ctypes_users) if _is_installed(sys.modules.get(name)))
+    return _packages([*extensions, *ctypes_users]) - _known()
+
+
+def depending_on(natives: Set[str], imports: Iterable[str]) -> set[str]:
+    """Return the modules' packages that are or require one of the native ones, other than through a known library."""
+    known = _known()
+    loaded = (name for name in imports if _is_installed(sys.modules.get(name))) if natives else ()
+    if not (packages := _packages(loaded) - known):
+        return set()
+    installed = Distributions()
+
+    def is_followed(distribution: str) -> bool:
+        own = installed.packages_of(distribution)
+        return known.isdisjoint(own) and any(name in sys.modules for name in own)
+
+    provided = {name: map(installed.packages_of, installed.reached_from([name], is_followed)) for name in packages}
+    return {name for name in packages if not natives.isdisjoint({name}.union(*provided[name]))}
+
+
+def _known() -> set[str]:
+    """Return the packages whose writes are hooked or listed, or that make none."""
+    listed = _packages([*native.WRITERS, *native.CLIENTS, *hooks.watched_modules(), __name__])
+    return listed | _WRITE_THROUGH_PYTHON | versions.SDKS
 
 
 def unknown(libraries: set[str]) -> list[str]:
