@@ -9,11 +9,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from otel_agent_replay.model import attributes as names
-from otel_agent_replay.redact import builtin_rules, encoded, otlp, secrets
+from otel_agent_replay.redact import builtin_rules, otlp, secrets
 from otel_agent_replay.redact.policy import Policy
 from otel_agent_replay.redact.redactor import Redactor
 
 _CREDENTIAL_NAME = rf"(?i:{'|'.join(builtin_rules.STEMS)})(?:[_0-9A-Z-][\w-]*)?"
+# Printable text, and the header of a compressed stream, in base64, hexadecimal and base32.
+_ENCODED = (
+    r"(?:[CDI-Za-f][AC-HQS-Xgi-nwyz0-3][ABEFIJMNQRUVYZcdghklopstwx014589][\w+/-]){4}",
+    r"H4sI|[BRhx][+-]LC|fiw[g-j]|(?:e[AFJN]|[HXn3](?:gB|he|ic|ja)|4(?:A[Q-Za-f]|[X2][g-v]|n[A-P]))[\w+/-]{24}",
+    r"(?i:(?:[2-7][0-9a-f]){12}|(?:1f8b08|78(?:01|5e|9c|da))[0-9a-f]{20})",
+    # Any run of lower-case letters would be slow to search for.
+    r"[A-Z2-7]{20}|[2-7][g-z][a-z2-7]{18}|(?:[e-p][abefijmnqruvyz45]\w[c-hs-x][acegikmoqsuwy246]\w[b-dj-lr-tz23]\w){2}",
+)
 
 
 def _token_prefilters() -> Iterator[str]:
@@ -35,7 +43,7 @@ def _token_prefilters() -> Iterator[str]:
 _PREFILTERS = (
     *builtin_rules.TOKENS,
     builtin_rules.DOTTED_TOKENS,
-    encoded.BASE64_OF_TEXT,
+    *_ENCODED,
     *_token_prefilters(),
     f"[ +]{builtin_rules.FLAG}",
     builtin_rules.PGPASS_PORT,
@@ -46,7 +54,7 @@ _PREFILTERS = (
     r"(?i:insert[ +]into|(?:create|alter)[ +](?:user|role)|machine(?:\s|\+|\\+[nrt])[^\0]{1,60}login)",
     r"(?i:bearer|basic)[ +][\w.~+/-]{12}|PRIVATE[ +]KEY|[0-9]:AA[\w-]{30}|\.eyJ|headers?\.|metadata\.",
     r"""\\*/\\*/(?:[^\s/"]*@|[^\s"]*hook)""",
-    r"\\u00[2-7]|%[2-7][0-9a-fA-F]|data: ?\{|\x1f\x8b\x08",
+    r"\\u00[2-7]|%[2-7][0-9a-fA-F]|data: ?\{|\x1f\x8b\x08|x[\x01^\x9c\xda]",
 )
 # Arrow compiles the pattern at each call, which costs as much as running the full rules on this many bytes.
 _MIN_BYTES_TO_PREFILTER = 32 * 2**10

@@ -82,10 +82,10 @@ STEMS = (
     "cookie",
 )
 _ASSIGNMENT = r"""["']? {0,3}[:=>] {0,3}"""
-# A plural, as in `max_tokens`, is a count.
+# A plural, as in `max_tokens`, is a count. Each pattern starts with a literal, to which `re` can skip.
 _ASSIGNMENTS_BY_STEM = {
-    stem.partition("(")[0].encode(): lazy_regex.pattern(rf"((?>{stem})(?!s)[\w-]{{0,24}}+){_ASSIGNMENT}".encode())
-    for stem in STEMS
+    start.encode(): lazy_regex.pattern(rf"{start}((?>{bracket}{rest})(?!s)[\w-]{{0,24}}+){_ASSIGNMENT}".encode())
+    for start, bracket, rest in (stem.partition("(") for stem in STEMS)
 }
 _NAME_BEFORE = lazy_regex.pattern(r"(?<![\w-])[\w-]{1,60}+$", re.ASCII)
 _VALUE = lazy_regex.pattern(

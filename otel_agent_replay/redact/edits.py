@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from itertools import accumulate
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from otel_agent_replay.model import lazy_regex
 from otel_agent_replay.redact.credentials import PLACEHOLDER
@@ -113,6 +113,20 @@ def into_json_string(raw: str, edits: list[Edit], offset: int) -> list[Edit]:
     """Convert edits to a JSON string's value into edits to the document, where `raw` begins at `offset`."""
     mapped = decode_json_string(raw).to_source(edits) if edits else []
     return [(offset + start, offset + end, json.dumps(new)[1:-1]) for start, end, new in mapped]
+
+
+def escaped_like(source: str, edits: list[Edit]) -> list[Edit]:
+    """Escape the line breaks and signs in each edit's new text as they are in the text that it replaces."""
+
+    def escape(old: str, new: str) -> str:
+        if _PERCENT_ESCAPE.search(old):
+            return quote(new, safe="".join(sign for sign in "/+=" if sign in old), errors="surrogateescape")
+        for match in _ANY_ESCAPE.finditer(old) if "\n" in new else ():
+            if (character := _read_any(match[0])) in "\r\n" and character in new:
+                new = new.replace(character, match[0])
+        return new
+
+    return [(start, end, escape(source[start:end], new)) for start, end, new in edits]
 
 
 def decode_backslashes(text: str) -> Decoded:

@@ -1,4 +1,4 @@
-"""Application of a policy's rules to plain text, also through backslash escapes, URL encoding and base64."""
+"""Application of a policy's rules to plain text, also through escapes, encodings and compression."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -9,6 +9,7 @@ from typing import Any
 from otel_agent_replay.model import lazy_regex
 from otel_agent_replay.redact import (
     builtin_rules,
+    compressed,
     credentials,
     edits,
     encoded,
@@ -20,6 +21,7 @@ from otel_agent_replay.redact import (
 )
 from otel_agent_replay.redact.credentials import PLACEHOLDER
 from otel_agent_replay.redact.edits import Edit, Hit
+from otel_agent_replay.redact.encoded import Encoded, as_bytes, as_text
 from otel_agent_replay.redact.policy import Policy, find_pattern, run_detector
 
 # Placeholders, and the ids that tie a tool's result to its call or a trace together. Broad rules must not cut into
@@ -31,7 +33,8 @@ _PROTECTED = (
 # A name and a password in base64 follow these, in a header and in Docker's or npm's configuration.
 _BEFORE_LOGIN = lazy_regex.pattern(r"""(?i)(?:basic |auth["']? ?[:=] ?["']?)$""")
 _BUILT_IN_KINDS = ("secret", "token", names.POSSIBLE_SECRET)
-_MAX_BASE64_DEPTH = 2
+# Of encodings and compressions within each other.
+_MAX_DEPTH = 4
 _MAX_REMEMBERED = 1024
 _MAX_CLEAN_TEXTS = 4096
 # Of a secret that a caller presents.
@@ -48,7 +51,7 @@ class Finder:
         self._last_known = self._known()
         # The tables that the texts were searched for, and the hashes of the short texts and of the others.
         self._clean: tuple[Any, Any, set[int], set[int]] = None, None, set(), set()
-        self._transformed: tuple[list[Any], list[transformed.Secret]] = [None], []
+        self._transformed: tuple[list[Any], transformed.Search] = [None], transformed.Search([])
         self._patterns = {name: re.compile(pattern) for name, pattern in policy.patterns.items()}
         # A detector is slow, also on a text in which it finds something.
         self._cached_custom_hits = lru_cache(maxsize=512)(self._custom_hits)
@@ -109,7 +112,7 @@ class Finder:
         if not changes:
             return changes
         changes = edits.merge_overlaps(changes)
-        return unescaped.to_source(changes) if unescaped else changes
+        return edits.escaped_like(text, unescaped.to_source(changes) if unescaped else changes)
 
     def may_find(self, document: str, *, is_stream: bool = False) -> bool:
         """Check a whole document cheaply, so that most are never parsed.
@@ -168,7 +171,6 @@ class Finder:
         for values in (secrets.from_environment, secrets.issued, secrets.sent):
             if any(map(text.__contains__, values.known)):
                 yield from self._redact_known(values, text)
-        in_base64: list[tuple[bool, Edit]] = []
         long_words = all_words = list(builtin_rules.long_words(text, len(text)))
         if len(text) > builtin_rules.MAX_WORD_LENGTH:
             long_words = [(start, end) for start, end in all_words if end - start <= builtin_rules.MAX_WORD_LENGTH]
@@ -177,15 +179,16 @@ class Finder:
         for word in long_words:
             if self.policy.secrets and (tokens := builtin_rules.find_tokens(text, *word)):
                 yield from self._redact_hits(text, tokens, remember=False)
-            for base64 in encoded.find_base64(text, *word) if depth < _MAX_BASE64_DEPTH else ():
-                in_base64 += self._in_base64(text, base64, broadly, depth, is_login)
+        transformations, in_encoded = self._transformations(), []
+        if all_words and depth < _MAX_DEPTH:
+            found = encoded.find(text, all_words, transformations.needles)
+            in_encoded = self._in_encoded(found, broadly, depth, is_login)
         # Of two edits with one span the first wins, and one that only redacts a name must not displace a secret's.
-        yield from (edit for is_secret, edit in in_base64 if is_secret)
+        yield from (edit for is_secret, edit in in_encoded if is_secret)
         if self.policy.secrets:
             yield from self._redact_hits(text, builtin_rules.find_by_context(text), remember=True)
-        yield from (edit for is_secret, edit in in_base64 if not is_secret)
-        if all_words and (transformable := self._transformable()):
-            yield from transformed.find(text, all_words, transformable)
+        yield from (edit for is_secret, edit in in_encoded if not is_secret)
+        yield from transformations.find(text, all_words)
         broad_edits: list[Edit] = []
         if broadly:
             for find in self._personal:
@@ -200,15 +203,19 @@ class Finder:
             protected = _protected_mask(text)
             yield from (edit for edit in broad_edits if protected.find(1, edit[0], edit[1]) < 0)
 
-    def _transformable(self) -> list[transformed.Secret]:
-        """Return the secrets whose transformations are searched for: the environment's, and the latest tokens."""
-        tables = [secrets.from_environment.known, secrets.issued.known, secrets.sent.known]
-        tables_before, searched = self._transformed
+    def _transformations(self) -> transformed.Search:
+        tables = [
+            secrets.from_environment.known,
+            secrets.issued.known,
+            secrets.sent.known,
+            secrets.short_passwords.known,
+        ]
+        tables_before, search = self._transformed
         if not all(map(is_, tables, tables_before)):
-            entries = [*tables[0].values(), *(entry for table in tables[1:] for entry in list(table.values())[-4:])]
-            searched = transformed.searchable(entry for entry in entries if self.policy.allow.isdisjoint(entry))
-            self._transformed = tables, searched
-        return searched
+            entries = (entry for table in tables for entry in table.values())
+            search = transformed.Search([entry for entry in entries if self.policy.allow.isdisjoint(entry)])
+            self._transformed = tables, search
+        return search
 
     def _redact_known(self, values: secrets.KnownValues, text: str) -> Iterator[Edit]:
         for start, end, kind, value in values.find(text):
@@ -222,25 +229,55 @@ class Finder:
             hits += run_detector(self.policy.detector, self.policy.directory, text)
         return hits
 
-    def _in_base64(
-        self, text: str, base64: tuple[int, int, str], broadly: bool, depth: int, is_login: bool
-    ) -> Iterator[tuple[bool, Edit]]:
-        """Yield any edit that re-encodes base64 with the placeholder inside, as a replayed agent would.
+    def _in_encoded(
+        self, candidates: Iterable[Encoded], broadly: bool, depth: int, is_login: bool
+    ) -> list[tuple[bool, Edit]]:
+        """Return the edits that encode data again with placeholders inside, as a replayed agent would.
 
-        It is paired with whether it redacts a secret.
+        Each is paired with whether it redacts a secret.
         """
-        start, end, inner = base64
-        changes = self.find(inner, broadly=broadly, depth=depth + 1)
-        is_secret = bool(changes and self.find(inner, broadly=False, depth=depth + 1))
-        follows_name = _BEFORE_LOGIN.search(text, max(start - 12, 0), start)
-        if self.policy.secrets and (is_login or follows_name) and ":" in inner[:-1]:
-            password = [(inner.index(":") + 1, len(inner), "secret")]
-            changes = edits.merge_overlaps([*changes, *self._redact_hits(inner, password, remember=True)])
-            is_secret = True
-            if not changes and _is_redacted_login(inner):  # No other rule may replace it whole, since it must decode.
-                yield True, (start, end, text[start:end])
-        if changes:
-            yield is_secret, (start, end, encoded.encode_base64_like(text[start:end], edits.apply(inner, changes)))
+        changes: dict[tuple[int, str], tuple[bool, Edit]] = {}
+        for found in candidates:
+            text, start, data = found.text, found.start, found.data
+            if not depth:
+                compressed.allow_for(len(data))
+            try:
+                clean = self._in_data(data, broadly, depth + 1)
+                is_secret = clean != data and self._in_data(data, False, depth + 1) != data
+            except ValueError:
+                clean, is_secret = b"", True
+            follows_name = is_login or _BEFORE_LOGIN.search(text, max(start - 12, 0), start)
+            if self.policy.secrets and follows_name and b":" in clean[:-1] and encoded.is_text(data):
+                clean, is_secret = as_bytes(self._redact_login(as_text(data), broadly, depth + 1)), True
+                if clean == data and _is_redacted_login(as_text(data)):  # It must decode, so no rule may replace it.
+                    changes[start, found.codec.name] = True, (start, found.end, text[start : found.end])
+            if clean != data:
+                # Content that cannot be searched, or that has secrets at two alignments, is replaced whole.
+                is_whole = not clean or (start, found.codec.name) in changes
+                end = found.end
+                new = placeholders.make("secret", text[start:end]) if is_whole else found.encode(clean)
+                changes[start, found.codec.name] = is_secret, (start, end, new)
+        return list(changes.values())
+
+    def _in_data(self, data: bytes, broadly: bool, depth: int) -> bytes:
+        """Return decoded data, redacted. Raise ValueError if it cannot be searched."""
+        if (start := compressed.find(data)) >= 0 and depth <= _MAX_DEPTH:
+            inner = compressed.redact(data[start:], lambda window: self._in_data(window, broadly, depth + 1))
+            data = data[:start] + inner
+            if not start and not encoded.is_text(data):
+                return data
+        if not encoded.is_text(data):
+            # Its printable parts are far quicker to search, and most have no secret.
+            has_needle = any(needle in data for needle in self._transformations().needles)
+            if not (has_needle or self.find(encoded.strings_in(data).decode(), broadly=False, depth=depth)):
+                return data
+            broadly = False
+        text = as_text(data)
+        return as_bytes(edits.apply(text, self.find(text, broadly=broadly, depth=depth)))
+
+    def _redact_login(self, login: str, broadly: bool, depth: int) -> str:
+        password = self._redact_hits(login, [(login.find(":") + 1, len(login), "secret")], remember=True)
+        return edits.apply(login, edits.merge_overlaps([*self.find(login, broadly=broadly, depth=depth), *password]))
 
 
 def _is_redacted_login(login: str) -> bool:

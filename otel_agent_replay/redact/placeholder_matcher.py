@@ -15,7 +15,7 @@ from urllib.parse import unquote, unquote_plus
 
 from otel_agent_replay.model import lazy_regex
 from otel_agent_replay.model.values import TAG
-from otel_agent_replay.redact import credentials, edits, encoded, names, personal, placeholders
+from otel_agent_replay.redact import compressed, credentials, edits, encoded, names, personal, placeholders
 from otel_agent_replay.redact.credentials import PLACEHOLDER
 from otel_agent_replay.redact.encoded import as_text, bytes_in
 
@@ -81,6 +81,8 @@ class PlaceholderMatcher:
         if not isinstance(recorded, dict):
             return repr(recorded) == repr(actual)
         if (old := bytes_in(recorded)) is not None and (new := bytes_in(actual)) is not None:
+            if PLACEHOLDER.encode() in (content := compressed.expand(old)):
+                old, new = content, compressed.expand(new)
             return self._matches(as_text(old), as_text(new))
         if recorded.get(TAG) in ("set", "frozenset", "dict") and recorded.get(TAG) == actual.get(TAG):
             return self._match_in_any_order(recorded["value"], list(actual["value"]))
@@ -216,8 +218,8 @@ class _Cursor:
 
 
 def _unwrap(text: str) -> str:
-    """Decode base64, and strip the shell quotes that a value may need but its placeholder never does."""
-    return _QUOTED.sub(r"\1", encoded.expand_base64(text))
+    """Decode what is encoded, and strip the shell quotes that a value may need but its placeholder never does."""
+    return _QUOTED.sub(r"\1", encoded.expand(text))
 
 
 def _as_field(value: Any, other: Any) -> Any:

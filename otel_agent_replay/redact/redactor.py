@@ -5,7 +5,6 @@ Documents are edited in place rather than serialized again, so everything else k
 
 import json
 import re
-import zlib
 from collections.abc import Iterator
 from itertools import pairwise
 from operator import is_
@@ -14,9 +13,9 @@ from typing import Any
 from otel_agent_replay.model import lazy_regex
 from otel_agent_replay.model.call import BODY_LIMIT
 from otel_agent_replay.model.values import TAG
-from otel_agent_replay.redact import credentials, edits, names, payloads, sql
+from otel_agent_replay.redact import compressed, credentials, edits, names, payloads, placeholders, sql
 from otel_agent_replay.redact.edits import Edit
-from otel_agent_replay.redact.encoded import as_bytes, as_text, bytes_in, with_bytes
+from otel_agent_replay.redact.encoded import as_bytes, as_text, bytes_in, is_text, with_bytes
 from otel_agent_replay.redact.finder import Finder
 from otel_agent_replay.redact.policy import Policy, matches_field_path
 
@@ -38,7 +37,6 @@ _SCALARS_WITH_CLASS = ("enum", "text", "numpy", "opaque")
 _DESCRIPTIONS = (TAG, "class", "unset")
 _FORM_FIELD = lazy_regex.pattern(rb'(?s)(.{0,200}?form-data; name="([\w.-]+)"\r\n(?:[^\r\n]+\r\n)*\r\n)([^\r\n]+)')
 _MAX_NESTING = 8
-_MAX_INFLATION_RATIO = 200
 
 
 _STRING_CONTENT = r'((?>[^"\\]++|\\.)*+)'
@@ -78,8 +76,8 @@ class Redactor:
         return text
 
     def data(self, data: bytes, depth: int = 0) -> bytes:
-        if data.startswith(b"\x1f\x8b\x08") and depth < 2:
-            return self._gzipped(data, depth)
+        if depth < 2 and compressed.starts_at(data) and not is_text(data):
+            return self._compressed(data, depth)
         if data.startswith(b"--") and not depth:  # A form, some of whose parts may be files.
             parts = data.split(b"\r\n--")
             clean = [self._form_part(part) for part in parts]
@@ -95,13 +93,13 @@ class Redactor:
                 part = field[1] + as_bytes(self.finder.redact(names.kind_of(name), value))
         return self.data(part, 1)
 
-    def _gzipped(self, data: bytes, depth: int) -> bytes:
+    def _compressed(self, data: bytes, depth: int) -> bytes:
+        if not depth:
+            compressed.allow_for(len(data))
         try:
-            inner = zlib.decompressobj(31).decompress(data, min(BODY_LIMIT, _MAX_INFLATION_RATIO * len(data)))
-        except zlib.error:
-            return self.data(data, 2)
-        clean = self.data(inner, depth + 1)
-        return data if clean is inner else zlib.compress(clean, wbits=31)
+            return compressed.redact(data, lambda window: self.data(window, depth + 1), BODY_LIMIT)
+        except ValueError:  # What cannot be searched is not kept.
+            return placeholders.make("secret", as_text(data)).encode()
 
     def value(self, value: Any, keys: Keys = ()) -> Any:
         """Redact typed JSON or an attribute's value."""

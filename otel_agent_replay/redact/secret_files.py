@@ -150,7 +150,7 @@ def _is_secret(name: str, value: str) -> bool:
         return False
     if value == "~" or _TAG.match(value) or (names.is_path(value) and "/" in value):
         return False
-    if name.endswith("auth") and any(encoded.find_base64(value, 0, len(value))):
+    if name.endswith("auth") and any(found.codec is encoded.BASE64 for found in encoded.find(value)):
         return False  # A base64 login: only its password is redacted, so that it still decodes.
     if names.is_password(name):
         return True

@@ -243,7 +243,7 @@ def _is_derived(name: str, value: str) -> bool:
         return True
     if names.is_password(name) and _DIGEST.fullmatch(value):
         return True
-    plain = encoded.expand_base64(value)
+    plain = encoded.expand(value)
     return credentials.PLACEHOLDER in plain or any(any(values.find(plain)) for values in (from_environment, issued))
 
 
@@ -271,7 +271,7 @@ def redact_constant(text: str) -> str:
 
 
 def is_ambient(credential: str) -> bool:
-    return any(value in encoded.expand_base64(credential) for value in tuple(ambient))
+    return any(value in encoded.expand(credential) for value in tuple(ambient))
 
 
 def redact_url(address: str) -> str:

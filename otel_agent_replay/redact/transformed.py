@@ -1,22 +1,19 @@
-"""Known secrets that the agent has transformed: into hexadecimal or base64, reversed, or cut short.
+"""Known secrets that the agent has reversed or cut short, or encoded although they are too short to be decoded.
 
 Each is replaced by its placeholder, transformed alike, which is what a replayed agent makes.
 """
 
-import binascii
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 
 from otel_agent_replay.model import lazy_regex
-from otel_agent_replay.redact import builtin_rules, names, payloads, placeholders
+from otel_agent_replay.redact import builtin_rules, credentials, encoded, names, placeholders, words
 from otel_agent_replay.redact.edits import Edit
-from otel_agent_replay.redact.encoded import as_bytes
+from otel_agent_replay.redact.encoded import MIN_TEXT_LENGTH
 
-_BASE64_LINES = lazy_regex.pattern(r"[\w+/-]++(?>\r?\n[\w+/-]++)*+=*+", re.ASCII)
 _WORD = lazy_regex.pattern(r"[\w+/.-]*", re.ASCII)
-_FROM_URL_SAFE, _TO_URL_SAFE = str.maketrans("-_", "+/"), str.maketrans("+/", "-_")
-_MIN_LENGTH, _MIN_PREFIX_LENGTH = 12, 16
+_MIN_PREFIX_LENGTH, _MIN_ENCODED_LENGTH = 16, 6
 
 
 class Secret:
@@ -24,22 +21,16 @@ class Secret:
 
     def __init__(self, kind: str, value: str) -> None:
         self.kind, self.value = kind, value
-        self._data = value.encode(errors="replace")
         random_part = builtin_rules.without_claims(value)
         # Less than half of a token is of no use, and tokens of one vendor or issuer begin alike.
         prefix = value[: max(_MIN_PREFIX_LENGTH, len(value) - len(random_part) // 2)]
         self._prefix = prefix if names.looks_like_token(prefix) else ""
-        middle = self._data[(len(self._data) - _MIN_LENGTH) // 2 :][:_MIN_LENGTH]
-        self._in_base64 = [binascii.b2a_base64(middle[shift : shift + 9], newline=False).decode() for shift in range(3)]
-        others = middle.hex(), middle.hex().upper(), value[::-1], self._prefix
-        words = (max(_WORD.findall(other), key=len)[: 2 * _MIN_LENGTH] for other in others)
-        self.hints = [*self._in_base64, *(word.translate(_FROM_URL_SAFE) for word in words if len(word) >= _MIN_LENGTH)]
+        hints = (max(_WORD.findall(form), key=len)[: 2 * MIN_TEXT_LENGTH] for form in (value[::-1], self._prefix))
+        self.hints = [hint for hint in hints if len(hint) >= MIN_TEXT_LENGTH]
 
     def find(self, text: str) -> Iterator[Edit]:
         placeholder = placeholders.make(self.kind, self.value)
-        old, new = self._data.hex(), placeholder.encode().hex()
-        for form, replacement in ((old, new), (old.upper(), new.upper()), (self.value[::-1], placeholder[::-1])):
-            yield from ((*match.span(), replacement) for match in re.finditer(re.escape(form), text))
+        yield from ((*match.span(), placeholder[::-1]) for match in re.finditer(re.escape(self.value[::-1]), text))
         for match in re.finditer(re.escape(self._prefix), text) if self._prefix else ():
             start = match.start()
             pairs = enumerate(zip(text[start : start + len(self.value)] + "\0", self.value, strict=False))
@@ -47,48 +38,39 @@ class Secret:
             if length < len(self.value) and not text[start + length : start + length + 1].isalnum():
                 yield start, start + length, placeholder[:length]
 
-    def is_in_base64(self, compact: str) -> bool:
-        return any(hint in compact for hint in self._in_base64)
 
-    def redact(self, data: bytes) -> bytes:
-        return data.replace(self._data, as_bytes(placeholders.make(self.kind, self.value)))
-
-
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=512)
 def _secret(kind: str, value: str) -> Secret:
     return Secret(kind, value)
 
 
-def searchable(entries: Iterable[tuple[str, str]]) -> list[Secret]:
-    """Return those of the known kinds and values that are long enough to recognise in another form."""
-    return [_secret(kind, value) for kind, value in dict.fromkeys(entries) if len(value) >= _MIN_LENGTH]
+class Search:
+    """The search for some known kinds and values."""
 
+    def __init__(self, entries: list[tuple[str, str]]) -> None:
+        known = [_secret(kind, value) for kind, value in dict.fromkeys(entries) if len(value) >= MIN_TEXT_LENGTH]
+        self._by_hint: dict[str, list[Secret]] = {}
+        for secret in known:
+            for hint in secret.hints:
+                self._by_hint.setdefault(hint, []).append(secret)
+        # What `encoded.find` would not take for text.
+        self.needles = [secret.value.encode(errors="replace") for secret in known if not secret.value.isascii()]
+        # Only settings, of which a replayed agent has the placeholder. It could not be matched with any other.
+        self._short = {
+            codec.encode(value.encode(errors="replace")): (kind, value, codec)
+            for kind, value in entries
+            if _MIN_ENCODED_LENGTH <= len(value) < MIN_TEXT_LENGTH
+            and value in credentials.known_values
+            and not (value.isdigit() or words.is_word(value))
+            for codec in encoded.CODECS
+        }
 
-def find(text: str, long_words: list[tuple[int, int]], secrets: list[Secret]) -> Iterator[Edit]:
-    compact = "".join(text[start:end] for start, end in long_words).translate(_FROM_URL_SAFE)
-    suspects = [secret for secret in secrets if any(hint in compact for hint in secret.hints)]
-    for secret in suspects:
-        yield from secret.find(text)
-    if encoded := [secret for secret in suspects if secret.is_in_base64(compact)]:
-        for match in _BASE64_LINES.finditer(text):
-            if len(match[0]) >= _MIN_PREFIX_LENGTH and (clean := _redact_base64(match[0], encoded)):
-                yield *match.span(), clean
-
-
-def _redact_base64(text: str, secrets: list[Secret]) -> str:
-    """Return base64 with the secrets in it redacted, or "" if it has none. Other letters may precede it."""
-    lines = text.split()
-    compact = "".join(lines)
-    for start in range(4):
-        digits = compact[start:].rstrip("=")
-        clean = data = payloads.decode_base64(digits if len(digits) % 4 != 1 else digits[:-1])
-        for secret in secrets:
-            clean = secret.redact(clean)
-        if clean != data:
-            new = compact[:start] + binascii.b2a_base64(clean, newline=False).decode()
-            new = new.translate(_TO_URL_SAFE) if "-" in digits or "_" in digits else new
-            new = new.rstrip("=") if len(digits) % 4 and not text.endswith("=") else new
-            width = max(map(len, lines)) if len(lines) > 1 else len(new)
-            newline = "\r\n" if "\r" in text else "\n"
-            return newline.join(new[offset : offset + width] for offset in range(0, len(new), width))
-    return ""
+    def find(self, text: str, long_words: list[tuple[int, int]]) -> Iterator[Edit]:
+        for form in filter(text.__contains__, self._short):
+            kind, value, codec = self._short[form]
+            new = codec.encode(placeholders.make(kind, value).encode())
+            yield from ((*match.span(), new) for match in re.finditer(rf"(?<![^\W_]){re.escape(form)}(?![^\W_])", text))
+        compact = "".join([text[start:end] for start, end in long_words])
+        for hint in filter(compact.__contains__, self._by_hint) if compact else ():
+            for secret in self._by_hint[hint]:
+                yield from secret.find(text)

@@ -3,10 +3,12 @@
 Each figure is CPU time, the least of its rounds. `recording.py` and `ingest.py` measure the whole, redaction included.
 """
 
+import base64
 import json
 import random
 import sys
 import time
+import zlib
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
@@ -30,6 +32,14 @@ UNITS = (
     *("-----BEGIN PRIVATE KEY-----", "-----BEGIN PRIVATE KEY-----\n-", "CASE-", "otr-redacted-"),
     *(" -p", "mysql -p'", "insert into '", "a:5432:", "machine a ", "key_", "pat", "pscale_pw_1/"),
     *(f"{KEY} ", "ada@example.com ", "&key=a1b2c3d4e5f6g7h8", "aGVsbG8gd29ybGQgYWdhaW4h "),
+    *(
+        "41",
+        "IFAUCQKB",
+        "V",
+        "QUJD" * 19 + "\n",
+        "H4sIAAAAAAAA",
+        base64.b64encode(zlib.compress(bytes(2**20))).decode() + " ",
+    ),
 )
 
 

@@ -1,7 +1,10 @@
 """Made-up secrets, each with its surroundings. They are put together here so that no scanner takes them for real."""
 
 import base64
+import gzip
 import json
+import random
+import zlib
 from urllib.parse import quote, quote_plus
 
 RANDOM = "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"
@@ -78,4 +81,32 @@ WRAPPINGS = {
     "form": lambda text: f"q={quote_plus(text)}&page=2",
     "query in a sentence": lambda text: f"It asked for /find?q={quote_plus(text)} twice",
     "base64": lambda text: base64.b64encode(f"This is it: {text}".encode()).decode(),
+}
+
+NOISE = random.Random(0).randbytes(3000)
+PROSE = " ".join(f"order {number * 7919 % 10007}" for number in range(200))
+
+
+def b64(data):
+    return base64.b64encode(data).decode()
+
+
+ENCODINGS = {
+    "base64": b64,
+    "wrapped": lambda data: base64.encodebytes(data).decode(),
+    "wrapped in a repr": lambda data: repr(base64.encodebytes(data)),
+    "in a path": lambda data: f"/v1/log/{b64(data)}",
+    "base32": lambda data: base64.b32encode(data).decode(),
+    "lower base32": lambda data: "id" + base64.b32encode(data).decode().lower(),
+    "hexadecimal": lambda data: f"0x{data.hex()}",
+    "upper hexadecimal": lambda data: data.hex().upper(),
+    "twice": lambda data: b64(json.dumps({"data": data.hex()}).encode()),
+}
+CONTENTS = {
+    "alone": str.encode,
+    "text": lambda key: f"{PROSE} {key} é".encode(),
+    "binary": lambda key: NOISE[:101] + f"\0{key}\0".encode() + NOISE,
+    "gzip": lambda key: gzip.compress(f"{PROSE} {key} {PROSE}".encode(), mtime=7),
+    "zlib": lambda key: zlib.compress(json.dumps({"note": PROSE, "text": f"use\n{key}"}).encode()),
+    "fast zlib in a frame": lambda key: b"\0\1\2\3" + zlib.compress(f"{key} {PROSE}".encode(), 1) + b"\0signed",
 }

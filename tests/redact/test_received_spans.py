@@ -11,7 +11,7 @@ from otel_agent_replay.ingest.redaction import IngestRedactor
 from otel_agent_replay.redact import otlp
 from otel_agent_replay.redact.policy import Policy
 from otel_agent_replay.redact.redactor import Redactor
-from tests.redact.samples import RANDOM, SECRETS, TOKEN, WRAPPINGS
+from tests.redact.samples import CONTENTS, ENCODINGS, RANDOM, SECRETS, TOKEN, WRAPPINGS
 from tests.redact.searching import assert_absent, everything
 from tests.support import captures
 from tests.support.server import otr_serve
@@ -59,6 +59,7 @@ def test_every_part_of_a_span_and_a_log_record_over_the_network(tmp_path, monkey
 
 def test_the_prefilter_skips_nothing_that_the_full_rules_find():
     texts = [wrap(around.replace("*", secret)) for around, secret in SECRETS for wrap in WRAPPINGS.values()]
+    texts += [f"Use {encode(content(TOKEN))}" for encode in ENCODINGS.values() for content in CONTENTS.values()]
     quick, close = (traces(*({"attributes": pairs({"text": text})} for text in texts * 2)) for _ in range(2))
 
     IngestRedactor(Policy()).redact(quick)

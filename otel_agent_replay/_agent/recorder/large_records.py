@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate, chain, pairwise
 from typing import Any, cast
 
-from otel_agent_replay._agent.recorder import items, windows
+from otel_agent_replay._agent.recorder import items, long_streams
 from otel_agent_replay._agent.recorder.items import ItemBuffer
 from otel_agent_replay.model import values
 from otel_agent_replay.model.blob import Blob, chunks_of
@@ -17,7 +17,7 @@ from otel_agent_replay.model.buffer import Buffer
 from otel_agent_replay.model.records import Begin, End, Note, Notes
 from otel_agent_replay.model.values import TAG
 from otel_agent_replay.providers import aws_events, compression, wire
-from otel_agent_replay.redact import steps
+from otel_agent_replay.redact import compressed, encoded, steps, windows
 from otel_agent_replay.redact.encoded import as_bytes, as_text
 from otel_agent_replay.redact.redactor import Redactor
 from otel_agent_replay.redact.steps import MAX_INFLATED_BYTES, WINDOW_BITS
@@ -30,7 +30,6 @@ _WHOLE_BINARY_BYTES = 128 * 2**10
 # Compression shrinks content at most a thousandfold.
 _SURELY_SMALL_BYTES = _WHOLE_BYTES // 1000
 _NOT_ASCII = bytes(range(128, 256))
-_GZIP_MAGIC = b"\x1f\x8b\x08"
 
 ReadChunks = Callable[[], Iterator[bytes]]
 
@@ -41,7 +40,7 @@ def is_large(record: Begin | End, body: bytes | Buffer) -> bool:
     start = body[:4096] if isinstance(body, bytes) else next(body.chunks(0, 4096))
     encoding = _header(record, "content-encoding")
     is_long = len(body) > _whole_limit(start)
-    if not (is_long or encoding or start.startswith(_GZIP_MAGIC)):
+    if not (is_long or encoding or _is_compressed(start)):
         return False
     if aws_events.CONTENT_TYPE in _header(record, "content-type"):  # A model's event stream, which has its own rules.
         return False
@@ -131,8 +130,7 @@ def _redact_http(redactor: Redactor, record: Begin | End, body: bytes | Buffer) 
 
 
 def _redact(redactor: Redactor, read: ReadChunks, redact_window: windows.Redact) -> Iterator[bytes] | None:
-    """Return the redacted content, or None if it needs no change. A gzip file is redacted inside."""
-    is_gzip = next(read(), b"").startswith(_GZIP_MAGIC)
+    """Return the redacted content, or None if it needs no change. A compressed file is redacted inside."""
     first = next(_inflate(read()), b"")
     start = first.lstrip(b" \t\r\n" + codecs.BOM_UTF8)[:1]
     # A user's rules name fields of JSON, or would hit its numbers and keys if it were read as plain text.
@@ -143,7 +141,15 @@ def _redact(redactor: Redactor, read: ReadChunks, redact_window: windows.Redact)
         return [b"".join(_inflate(read()))] if is_whole else windows.text_segments(_inflate(read()))
 
     clean = windows.redact(segments, redact_window)
-    return _compress(clean, WINDOW_BITS["gzip"]) if clean and is_gzip else clean
+    if not is_whole:
+        content = Buffer().extend(clean) if clean else None
+        long_streams.check(content.chunks if content else lambda: _inflate(read()), redactor.data)
+        clean = content.chunks() if content else None
+    return compressed.Stream(read()).compress(clean) if clean and _is_compressed(next(read(), b"")) else clean
+
+
+def _is_compressed(first_chunk: bytes) -> bool:
+    return compressed.starts_at(first_chunk) and not encoded.is_text(first_chunk)
 
 
 def _whole_limit(first_chunk: bytes) -> int:
@@ -169,9 +175,12 @@ def _decode(chunks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
 
 
 def _inflate(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Return the content of a gzip file, or else the chunks unchanged."""
+    """Return the content of a gzip or zlib file, or else the chunks unchanged."""
     first = next(chunks, b"")
-    return _decode(chain([first], chunks), "gzip") if first.startswith(_GZIP_MAGIC) else chain([first], chunks)
+    if not _is_compressed(first):
+        return chain([first], chunks)
+    stream = compressed.Stream(chain([first], chunks))
+    return _decode(chain(stream.content(), stream.rest()), "")
 
 
 def _compress(chunks: Iterable[bytes], window_bits: int) -> Iterator[bytes]:

@@ -117,7 +117,7 @@ class _Comparison:
         evidence = self._evidence
         if evidence.entry.kind != "request" or not isinstance(request := evidence.entry.input, dict):
             return
-        presented = encoded.expand_base64(repr([request.get("headers"), request.get("query")]))
+        presented = encoded.expand(repr([request.get("headers"), request.get("query")]))
         checks = [check for in_step in recorded_checks(evidence.run).values() for check in in_step]
         checked = " ".join(check.key for check in checks)
         keys = _compared_unseen(request, checks)

@@ -6,6 +6,7 @@ import json
 import random
 import resource
 import threading
+import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import pairwise
 
@@ -13,13 +14,13 @@ import httpx
 import pytest
 
 from otel_agent_replay._agent.hooks.services import requests
-from otel_agent_replay._agent.recorder import large_records, windows
+from otel_agent_replay._agent.recorder import large_records
 from otel_agent_replay._agent.recorder.items import ItemBuffer
 from otel_agent_replay.model import values
 from otel_agent_replay.model.blob import Blob, chunks_of
 from otel_agent_replay.model.buffer import Buffer
 from otel_agent_replay.model.records import Note
-from otel_agent_replay.redact import steps
+from otel_agent_replay.redact import steps, windows
 from otel_agent_replay.redact.policy import Policy
 from otel_agent_replay.redact.redactor import Redactor
 
@@ -28,6 +29,7 @@ PEM = "\n".join(
     ["-----BEGIN PRIVATE KEY-----", *["MIIEvQIBADANBgkqhkiG9w0BAQEFAASC" * 2] * 8, "-----END PRIVATE KEY-----"]
 )
 PROSE = "A plain line, with a café in it.\n"
+NUMBERS = " ".join(str(number * 7919 % 10007) for number in range(5000))
 
 
 @pytest.fixture(autouse=True)
@@ -120,6 +122,26 @@ def test_compressed_content_is_redacted_inside_or_kept_byte_for_byte(headers):
     assert serialized(response(clean, **headers), clean) == (response(clean, **headers), clean)
     _, content = serialized(response(with_secret, **headers), with_secret)
     assert gzip.decompress(content) == text + redactor().data(KEY.encode())
+
+
+def test_a_zlib_file_is_redacted_inside():
+    def content(key):
+        return zlib.compress(f"{NUMBERS} {key}".encode())
+
+    assert serialized(response(content(KEY)), content(KEY))[1] == content(redactor().text(KEY))
+
+
+@pytest.mark.parametrize(
+    "encode",
+    [base64.b64encode, base64.b32encode, lambda data: json.dumps(base64.encodebytes(data).decode()).encode()],
+    ids=["base64", "base32", "wrapped in JSON"],
+)
+def test_encoded_compressed_text_across_many_windows_is_kept_only_if_it_has_no_secret(encode):
+    clean, with_secret = (b"log: " + encode(gzip.compress(f"{NUMBERS} {end}".encode())) for end in ("", KEY))
+
+    assert serialized(response(clean), clean) == (response(clean), clean)
+    with pytest.raises(ValueError, match="a secret lies in compressed text"):
+        serialized(response(with_secret), with_secret)
 
 
 @pytest.mark.parametrize("encoding", ["aws-chunked", "gzip"])

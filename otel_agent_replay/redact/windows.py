@@ -11,16 +11,20 @@ _WINDOW_BYTES = 128 * 2**10
 _MAX_SEGMENTS_PAST_A_WINDOW = 40
 # The ends of an event, a line, a JSON string and a word.
 _SEPARATORS = (b"\n\n", b"\r\n\r\n", b"\n", b'",', b" ", b",")
-_BASE64 = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/-_"
+BASE64 = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/-_"
 
 Redact = Callable[[bytes], bytes]
 
 
 def redact(segments: Callable[[], Iterable[bytes]], redact_window: Redact) -> Iterator[bytes] | None:
     """Return the redacted stream, or None if it needs no change. Raise ValueError if it cannot be cut safely."""
-    # All of it is read first: a secret that only a later window reveals is then redacted in earlier ones too.
-    changes = [clean != window for window, clean in _windows(segments(), redact_window)]
-    return (clean for _, clean in _windows(segments(), redact_window)) if any(changes) else None
+    is_unchanged = is_clean(segments(), redact_window)
+    return None if is_unchanged else (clean for _, clean in _windows(segments(), redact_window))
+
+
+def is_clean(segments: Iterable[bytes], redact_window: Redact) -> bool:
+    # All of it is read: a secret that only a later window reveals is then redacted in earlier ones too.
+    return not sum(clean != window for window, clean in _windows(segments, redact_window))
 
 
 def _windows(segments: Iterable[bytes], redact_window: Redact) -> Iterator[tuple[bytes, bytes]]:
@@ -73,6 +77,6 @@ def _end_of_segment(data: bytearray) -> int:
         if (offset := data.rfind(separator, _SEGMENT_BYTES // 2, _SEGMENT_BYTES)) >= 0:
             return offset + len(separator)
     # A long run of base64 is cut at multiples of four from its start, so that each part can be decoded.
-    end = len(data[:_SEGMENT_BYTES].rstrip(_BASE64)) or _SEGMENT_BYTES
+    end = len(data[:_SEGMENT_BYTES].rstrip(BASE64)) or _SEGMENT_BYTES
     character_starts = (offset for offset in range(end, max(end - 4, 0), -1) if data[offset] & 0xC0 != 0x80)
     return next(character_starts, end)  # Never inside a UTF-8 character.
