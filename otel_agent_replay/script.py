@@ -2,12 +2,13 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import TracebackType
-from typing import Any
+from typing import Any, ClassVar
 
 import click
 
@@ -15,8 +16,7 @@ from otel_agent_replay.cli import reports, terminal
 from otel_agent_replay.cli.options import context_option
 from otel_agent_replay.cli.replay_session import ReplaySession, replay_options
 from otel_agent_replay.model.errors import NoConsent, OtrError, ReplayFailed
-from otel_agent_replay.model.history import History, HistoryChoice
-from otel_agent_replay.model.loop import Loop
+from otel_agent_replay.model.history import HistoryChoice
 from otel_agent_replay.model.report import Report
 from otel_agent_replay.model.validation import validate_run
 from otel_agent_replay.service import scripts
@@ -63,30 +63,76 @@ __all__ = [
     "user",
 ]
 
+_UPDATE_HELP = "Fork from where it diverges, and write that into this file. It is live, except with --keep-answers."
+
+
+class _SuiteFork:
+    """The fork that pytest's options ask of every script's test. It is written only with `update`."""
+
+    active: ClassVar["_SuiteFork | None"] = None
+
+    def __init__(
+        self, *, update: bool, keep_answers: bool, stub: list[str], model: str | None, base_url: str | None
+    ) -> None:
+        self.update = update
+        self.is_live = update and not keep_answers
+        if (model or base_url) and not self.is_live:
+            raise OtrError("--otr-model and --otr-base-url are for --otr-update without --otr-keep-answers.")
+        live_from = 1 if self.is_live else None
+        self.options = ForkOptions.parse(
+            (), stub, live_from, model, base_url, keep_answers=keep_answers, is_stored=False
+        )
+        # What the tests have accepted or refused, until pytest takes it.
+        self.messages: list[str] = []
+
 
 class _Replayable:
     """Makes the runs in a script's file a test, and a command."""
 
     _file: Path
     _conversation: str | None = None
+    # What an update in this process has written, which later tests then replay.
+    _updated: ReplayInput | None = None
+
+    def _parts(self) -> "Sequence[_SingleRun]":
+        raise NotImplementedError
 
     def _replay_inputs(self) -> list[ReplayInput]:
-        raise NotImplementedError
+        return [part._updated or part._replay_input() for part in self._parts()]
 
     def check(self, command: Sequence[str] = (), *, tools: Sequence[str] = ()) -> None:
         """Replay, and fail as a test does unless all matches. `command` and `tools` are `-- COMMAND` and `--tool`."""
         __tracebackhide__ = True
-        for replay_input in self._replay_inputs():
-            report = self._replay(replay_input, ReplayOptions(list(command), list(tools)))
-            description = click.unstyle(reports.describe(report))
-            if report.exit_status:
-                raise ReplayFailed(description)
-            click.echo(description, err=True)
+        with self._replayer(ReplayOptions(list(command), list(tools))) as replayer:
+            if _SuiteFork.active:
+                self._check_fork(replayer, _SuiteFork.active)
+                return
+            for replay_input in self._replay_inputs():
+                report = replayer.replay(replay_input)
+                if report.exit_status:
+                    raise ReplayFailed(_describe(report))
+                click.echo(_describe(report), err=True)
 
-    def _replay(self, replay_input: ReplayInput, options: ReplayOptions, fork: ForkOptions | None = None) -> Report:
+    def _check_fork(self, replayer: Replayer, fork: _SuiteFork) -> None:
+        from otel_agent_replay.service import script_updates
+
+        __tracebackhide__ = True
+        update = script_updates.Updater(replayer, fork.options, fork.is_live).plan(self._file, self._replay_inputs())
+        if fork.update:
+            script_updates.write(update, self._conversation)
+            for part, replay_input in zip(self._parts(), update.replay_inputs, strict=True):
+                part._updated = replay_input
+        if update.accepted or update.refusal:
+            fork.messages.append(update.describe(is_written=fork.update))
+        if update.refusal:
+            raise ReplayFailed(f"{_describe(update.reports[-1])}\n{update.describe()}")
+        click.echo("\n".join(map(_describe, update.reports)), err=True)
+
+    @contextmanager
+    def _replayer(self, options: ReplayOptions) -> Iterator[Replayer]:
         context = Context(Caller("script"), os.devnull, Path.cwd())  # It uses no store, so $OTR_STORE must not matter.
         try:
-            return Replayer(context, replace(options, script_directory=self._file.parent)).replay(replay_input, fork)
+            yield Replayer(context, replace(options, script_directory=self._file.parent))
         except NoConsent as refusal:
             raise NoConsent(f"{refusal} As a test: read {self._file.name}, then delete `received=True`.") from None
 
@@ -94,7 +140,7 @@ class _Replayable:
         """Replay, with the options and the exit status of `otr replay`."""
 
         @click.command(help="Replay the runs in this file.")
-        @click.option("--update", is_flag=True, help="Fork live from where it diverges, and write that into this file.")
+        @click.option("--update", is_flag=True, help=_UPDATE_HELP)
         @context_option(Caller("script"))
         @replay_options
         def command(update: bool, context: Context, **options: Any) -> None:
@@ -111,9 +157,6 @@ class _Replayable:
 
 
 class _SingleRun(_Replayable, scripts.BaseBuilder):
-    _loop: Loop | None = None
-    _history: History | None = None
-
     def __init__(
         self,
         *,
@@ -121,12 +164,14 @@ class _SingleRun(_Replayable, scripts.BaseBuilder):
         trace_id: str,
         name: str,
         received: bool = False,
+        bookkeeping: str = "",
         forked_from: str | None = None,
         recorded_with: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(_calling_script(), format, trace_id, name, recorded_with or {})
         self._run.trusted = not received
         self._run.forked_from = forked_from
+        self._bookkeeping = bookkeeping
 
     def replay(
         self,
@@ -145,31 +190,37 @@ class _SingleRun(_Replayable, scripts.BaseBuilder):
         """Replay or fork, as `otr.replay` does, and return the report for a test to assert on. Nothing is stored."""
         fork = ForkOptions.parse(set, stub, live_from, model, base_url, keep_answers=keep_answers, is_stored=False)
         options = ReplayOptions(list(command), list(tools), list(run_tools), history=history)
-        report = self._replay(self._replay_inputs()[0], options, fork or None)
-        click.echo(click.unstyle(reports.describe(report)), err=True)
+        with self._replayer(options) as replayer:
+            report = replayer.replay(self._replay_inputs()[0], fork or None)
+        click.echo(_describe(report), err=True)
         return report
 
-    def _replay_inputs(self) -> list[ReplayInput]:
-        if self._loop is None and (self._run.entry is None or not self._run.entry.command):
-            raise OtrError(f"{self._file} does not say how the run starts. Add run.starts(command=[...]).")
-        if not self._run.trusted:
-            validate_run(self._run)
-        return [ReplayInput(self._run, self._loop, self._history and replace(self._history))]
+    def _parts(self) -> "Sequence[_SingleRun]":
+        return [self]
+
+    def _replay_input(self) -> ReplayInput:
+        raise NotImplementedError
 
 
 class Script(_SingleRun, scripts.ScriptBuilder):
-    """A run that otr recorded, with the command that starts it."""
+    """A run that otr recorded, with the command that starts it. `bookkeeping` names a file beside the script."""
 
-    def after(self, *earlier: "Script", of: int = 0) -> None:
-        """State the runs to replay first. Its process had started `of` runs before it."""
-        self._history = History([script._run for script in earlier], of)
-        self._run.trusted &= all(script._run.trusted for script in earlier)
+    def _replay_input(self) -> ReplayInput:
+        run, history = self._build(self._bookkeeping)
+        if run.entry is None or not run.entry.command:
+            raise OtrError(f"{self._file} does not say how the run starts. Add run.starts(command=[...]).")
+        if not run.trusted:
+            validate_run(run)
+        return ReplayInput(run, history=history)
 
 
 class Transcript(_SingleRun, scripts.TranscriptBuilder):
     """A run that another instrumentation reported, with the loop that was rebuilt from it."""
 
-    _loop: Loop
+    def _replay_input(self) -> ReplayInput:
+        if not self._run.trusted:
+            validate_run(self._run)
+        return ReplayInput(self._run, self._loop)
 
 
 class Conversation(_Replayable):
@@ -183,8 +234,12 @@ class Conversation(_Replayable):
     def add(self, run: Script | Transcript) -> None:
         self._runs.append(run)
 
-    def _replay_inputs(self) -> list[ReplayInput]:
-        return [replay_input for run in self._runs for replay_input in run._replay_inputs()]
+    def _parts(self) -> Sequence[_SingleRun]:
+        return self._runs
+
+
+def _describe(report: Report) -> str:
+    return click.unstyle(reports.describe(report))
 
 
 def _calling_script() -> Path:

@@ -11,7 +11,7 @@ from click import option
 
 from otel_agent_replay.cli import reports as formats
 from otel_agent_replay.cli.options import Command, history_option
-from otel_agent_replay.cli.terminal import print_message, progress_bar
+from otel_agent_replay.cli.terminal import progress_bar
 from otel_agent_replay.model.errors import OtrError
 from otel_agent_replay.model.report import Report, exit_status_of
 from otel_agent_replay.service import outputs, report_checks
@@ -74,8 +74,9 @@ class ReplaySession:
             if not file.absolute().parent.is_dir():
                 raise OtrError(f"Cannot write {file}: the directory {file.parent} does not exist. Create it first.")
         live_from = options["live_from"]
-        if update:  # The real step may be known only later, and --model and --base-url are refused without one.
-            live_from = live_from or 1
+        self._from_divergence = update and live_from is None and not options["keep_answers"]
+        if self._from_divergence:  # The real step is known only later, and --model and --base-url need one.
+            live_from = 1
         fork = ForkOptions.parse(
             options["sets"],
             options["stubs"],
@@ -129,22 +130,19 @@ class ReplaySession:
         self._exit(reports, [report.to_json() for report in reports])
 
     def update_script(self, file: Path, replay_inputs: list[ReplayInput], conversation: str | None) -> NoReturn:
-        from otel_agent_replay.service import scripts
+        from otel_agent_replay.service import script_updates
 
         assert self.fork is not None
-        from_divergence = self._options["live_from"] is None
-        reports, failure = scripts.update(
-            self._replayer, file, replay_inputs, conversation, self.fork, _print_report, from_divergence=from_divergence
-        )
-        if failure:
-            print_message(f"{file.name} is as it was, since {failure}.")
-        elif any(report.fork_trace_id for report in reports):
-            print_message(f"Updated {file.name}. Read the change before you commit it.")
-        else:
-            print_message(f"{file.name} passes as it is.")
-        if failure or conversation is None:
-            self._exit(reports, reports[-1].to_json())
-        self._exit(reports, [report.to_json() for report in reports])
+        has_other_command = bool(self._options["agent_command"])
+        updater = script_updates.Updater(self._replayer, self.fork, self._from_divergence, has_other_command)
+        update = updater.plan(file, replay_inputs)
+        for report in update.reports:
+            _print_report(report)
+        script_updates.write(update, conversation)
+        click.echo(f"otr: {update.describe()}", err=True)
+        if update.refusal or conversation is None:
+            self._exit(update.reports, update.reports[-1].to_json())
+        self._exit(update.reports, [report.to_json() for report in update.reports])
 
     def _exit(self, reports: list[Report], report_json: Any) -> NoReturn:
         if file := self._options["report_file"]:

@@ -1,4 +1,4 @@
-"""Binary content of a script, which is stored in a directory beside it."""
+"""The files in the directory beside a script: its binary content and its bookkeeping."""
 
 import base64
 import hashlib
@@ -8,13 +8,41 @@ from pathlib import Path
 from typing import Any
 
 from otel_agent_replay.codegen.literals import Invocation, non_empty, source
+from otel_agent_replay.model.errors import OtrError
 
 _MAX_INLINE_BYTES = 120
 _BASE64 = re.compile(r"(data:([\w/+.-]+);base64,)?([A-Za-z0-9+/]{400,}={0,2})")
+_DIGEST_LENGTH = 12
+_NAMED_BY_DIGEST = re.compile(rf"[0-9a-f]{{{_DIGEST_LENGTH}}}\.\w+")
+_BOOKKEEPING = re.compile(r"(run|earlier)(-\d+)?\.json")
 
 
 def directory_of(script: Path) -> Path:
     return script.with_suffix(".files")
+
+
+def is_generated(name: str) -> bool:
+    return bool(_NAMED_BY_DIGEST.fullmatch(name) or _BOOKKEEPING.fullmatch(name))
+
+
+def read(script: Path, name: str, *, checks_digest: bool = True) -> bytes:
+    path = directory_of(script) / name
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise OtrError(
+            f"Cannot read {path}: {error.strerror}. Keep that directory beside the script, under the script's name."
+        ) from None
+    if not (checks_digest and _NAMED_BY_DIGEST.fullmatch(name)):
+        return content
+    for version in content, content.replace(b"\r\n", b"\n"):  # Git may have taken it for text.
+        if name.startswith(_digest(version)):
+            return version
+    raise OtrError(f"{path} is not the recorded content. Restore it, or give other content a name of your own.")
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:_DIGEST_LENGTH]
 
 
 class Attachments:
@@ -26,7 +54,7 @@ class Attachments:
         return source(self._extract(value), prefix=f"{variable} = " if variable else "")
 
     def _add(self, content: bytes, mime_type: str | None = None) -> str:
-        name = hashlib.sha256(content).hexdigest()[:12] + (mimetypes.guess_extension(mime_type or "") or ".bin")
+        name = _digest(content) + (mimetypes.guess_extension(mime_type or "") or ".bin")
         self.files[name] = content
         return name
 

@@ -1,17 +1,17 @@
-"""The statements of a script, which build its `Run`. Stored scripts rely on the signatures."""
+"""What the statements of a script do to its `Run`. Stored scripts rely on the signatures."""
 
 import base64
 import gzip
 from collections.abc import Sequence
-from functools import partialmethod
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
-from otel_agent_replay.codegen import attachments, bodies
+from otel_agent_replay.codegen import attachments, bodies, replies
 from otel_agent_replay.model.attributes import FORMAT_VERSION
 from otel_agent_replay.model.errors import OtrError
 from otel_agent_replay.model.run import (
+    HTTP_KINDS,
     RUN,
     Entry,
     FileChange,
@@ -47,6 +47,11 @@ def Error(cls: str, arguments: list[Any], **state: Any) -> Encoded:
     return Encoded({TAG: "error", "class": cls, "value": encode(arguments), **encode(state)})
 
 
+def require_rising(file: Path, previous: int | None, index: int) -> None:
+    if previous is not None and previous >= index:
+        raise OtrError(f"In {file}, step {index} follows step {previous}. Numbers must rise.")
+
+
 class BaseBuilder:
     """The statements that both kinds of script have."""
 
@@ -68,6 +73,8 @@ class BaseBuilder:
         task: str = "",
         rerun: bool = False,
         setup: bool = False,
+        effects: bool = False,
+        library: str = "",
         beside_the_run: bool = False,
         earlier: str = "",
         missing: str = "",
@@ -77,15 +84,13 @@ class BaseBuilder:
         unhooked: Sequence[str] = (),
         details: Any = None,
     ) -> None:
-        if self._run.steps and self._run.steps[-1].index >= step.index:
-            raise OtrError(
-                f"In {self._file}, step {step.index} follows step {self._run.steps[-1].index}. Numbers must rise."
-            )
+        require_rising(self._file, self._run.steps[-1].index if self._run.steps else None, step.index)
         step.error = encode(raises)
         step.outcome = outcome or ("ok" if raises is None else "error")
         step.unfinished = unfinished or (None if raises is None else "waiting")
         step.parent, step.task, step.seconds = inside, task, seconds
         step.reruns, step.setup, step.in_run = rerun, setup, not beside_the_run
+        step.effects, step.library = effects, library
         step.is_earlier, step.trace_id = bool(earlier), earlier
         step.fidelity, step.fidelity_reason = "missing" if missing else "exact", missing
         step.fingerprint, step.details = fingerprint, encode(details)
@@ -95,17 +100,25 @@ class BaseBuilder:
         self._run.steps.append(step)
 
     def file(self, name: str) -> bytes:
-        path = attachments.directory_of(self._file) / name
-        try:
-            return path.read_bytes()
-        except OSError as error:
-            raise OtrError(f"Cannot read {path}: {error.strerror}. Keep that directory beside the script.") from None
+        return attachments.read(self._file, name, checks_digest=self._run.format > 1)
 
     def base64(self, name: str, prefix: str = "") -> str:
         return prefix + base64.b64encode(self.file(name)).decode()
 
 
-class ScriptBuilder(BaseBuilder):
+class RunBuilder(BaseBuilder):
+    """Builds a run that otr recorded."""
+
+    @property
+    def run(self) -> Run:
+        return self._run
+
+    def step(self, kind: Kind, index: int, name: str, /, **keywords: Any) -> None:
+        if kind in HTTP_KINDS:
+            self._exchange(kind, index, name, **keywords)
+        else:
+            self._function(kind, index, name, **keywords)
+
     def starts(self, *, input: Any = None, at: float = 0.0, **fields: Any) -> None:
         """State the command and the time, and for a function's or a request's run its `kind` and `input`."""
         self._run.started_at = at
@@ -130,7 +143,8 @@ class ScriptBuilder(BaseBuilder):
         keys: list[dict[str, str]] | None = None,
         credentials: list[str] | None = None,
         response: Any = b"",
-        status: int | tuple[int, str] = (200, "OK"),
+        reply: Any = None,
+        status: int | Sequence[Any] = (200, "OK"),
         headers: Any = (),
         style: str = "",
         chunks: list[int] | None = None,
@@ -152,7 +166,7 @@ class ScriptBuilder(BaseBuilder):
             for pair in header_pairs:
                 if pair[0].lower() == "content-length":
                     pair[1] = str(sum(map(len, pieces)))
-        code, reason = status if isinstance(status, tuple) else (status, "")
+        code, reason = (status, "") if isinstance(status, int) else status
         call = HttpRequest(method=method, url=url, headers=request_headers or {})
         if keys:
             call["keys"] = keys
@@ -164,21 +178,12 @@ class ScriptBuilder(BaseBuilder):
             step.name = exchange.name
         http.response = ResponseHead(status=code, reason=reason, headers=header_pairs)
         http.chunks = list(filter(None, pieces))
+        if reply is not None:
+            step.payload = replies.with_reply(http, reply)
         self._add(step, **options)
 
-    model = partialmethod(_exchange, "model")
-    http = partialmethod(_exchange, "http")
-    tool = partialmethod(_function, "tool")
-    retrieval = partialmethod(_function, "retrieval")
-    db = partialmethod(_function, "db")
-    process = partialmethod(_function, "process")
-    human = partialmethod(_function, "human")
-    agent = partialmethod(_function, "agent")
-    state = partialmethod(_function, "state")
-    decision = partialmethod(_function, "decision")
-
     def reads(
-        self, source: str, site: str, values: list[Any], *, inside: int = RUN, task: str = "", incidental: bool = False
+        self, source: str, site: str, values: Any, *, inside: int = RUN, task: str = "", incidental: bool = False
     ) -> None:
         self._run.reads.append(Reads(source, site, encode(values), inside, task, incidental))
 

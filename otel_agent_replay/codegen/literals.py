@@ -2,6 +2,7 @@
 
 import base64
 import math
+import unicodedata
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +10,8 @@ from otel_agent_replay.model.values import TAG
 
 WIDTH = 120
 _INDENT = "    "
+# More numbers than this share their lines, although a formatter would give each its own.
+_MAX_NUMBERS = 20
 _BRACKETS: dict[type, str] = {list: "[]", tuple: "()"}
 
 
@@ -89,19 +92,29 @@ def one_line(value: Any) -> str:
 def source(value: Any, depth: int = 0, prefix: str = "") -> str:
     """Format a value, on one line if it fits. A long line of text is never broken, so that it can be searched for."""
     indent, line = _INDENT * depth, prefix + one_line(value)
-    if len(indent) + len(line) < WIDTH:
+    if _fits(indent + line + "," * bool(depth)):
         return indent + line
     if isinstance(value, str) and "\n" in value[:-1]:
         lines = [f"{indent}{_INDENT}{_string(text)}" for text in value.splitlines(keepends=True)]
         return "\n".join([f"{indent}{prefix}(", *lines, f"{indent})"])
     if (parts := _container_parts(value)) is None:
-        return indent + line
+        is_parenthesized = not depth and _fits(alone := _INDENT + one_line(value))
+        return f"{prefix}(\n{alone}\n)" if is_parenthesized else indent + line
     opening, items, closing = parts
-    if isinstance(value, list) and all(isinstance(item, int | float) for item in value):
+    if isinstance(value, list) and len(value) > _MAX_NUMBERS and all(isinstance(item, int | float) for item in value):
         lines = _wrap_words([f"{one_line(item)}," for item in value], indent + _INDENT)
+    elif isinstance(value, Invocation) and _fits(arguments := indent + _INDENT + line[len(prefix + opening) : -1]):
+        lines = [arguments]
     else:
         lines = [source(item, depth + 1, item_prefix) + "," for item_prefix, item in items]
     return "\n".join([f"{indent}{prefix}{opening}", *lines, f"{indent}{closing}"])
+
+
+def _fits(line: str) -> bool:
+    """Return whether a line is within the width, as ruff measures it."""
+    if len(line) > WIDTH or line.isascii():
+        return len(line) <= WIDTH
+    return len(line) + sum(unicodedata.east_asian_width(character) in "FW" for character in line) <= WIDTH
 
 
 def _wrap_words(words: list[str], indent: str) -> list[str]:

@@ -51,16 +51,22 @@ Check = Callable[[Any], None]
 
 def validate_run(run: Run) -> None:
     """Raise `InvalidRunError`, naming the step and the field, unless the run has the shapes that `model.run` states."""
+    if damage := find_damage(run):
+        raise InvalidRunError(
+            f"The received run {run.trace_id} is damaged: {damage}. `otr sql` shows its spans as they came."
+        )
+
+
+def find_damage(run: Run) -> str:
+    """Return the first field that has the wrong shape and what is wrong with it, or "" if there is none."""
     try:
         _check_for(Run)(run)
         _check_each(_check_step, enumerate(run.steps), "steps")
         _check_references(run)
         _check_run(run)
     except _Invalid as invalid:
-        raise InvalidRunError(
-            f"The received run {run.trace_id} is damaged: {_describe_path(run, invalid.path)} {invalid.problem}. "
-            "`otr sql` shows its spans as they came."
-        ) from None
+        return f"{_describe_path(run, invalid.path)} {invalid.problem}"
+    return ""
 
 
 def _describe_path(run: Run, path: tuple[str | int, ...]) -> str:

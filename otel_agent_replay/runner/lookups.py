@@ -111,6 +111,9 @@ class RecordedLookups:
         return file in self._written or PurePosixPath(file).name in self._commands_text
 
     def _is_replay_script(self, path: PurePosixPath) -> bool:
+        """Return whether a file is a replay script, or is in the directory beside one."""
+        if path.parent.suffix == ".files":
+            path = path.parent.with_suffix(".py")
         if path.suffix != ".py" or not (self._root / path).is_file():
             return False
         with (self._root / path).open("rb") as file:

@@ -27,7 +27,8 @@ _DATA_SUFFIXES = """
     arrow avro bin csv dat duckdb faiss feather gguf h5 json jsonl ndjson npy npz onnx orc parquet pb pt pth safetensors
     so sql tsv txt wasm xls xlsx xml
 """.split()
-_DATA_FILES = [*(f"*.{suffix}" for suffix in _DATA_SUFFIXES), ":!*requirements*"]
+# A replay script's bookkeeping is no data of the agent's.
+_DATA_FILES = [*(f"*.{suffix}" for suffix in _DATA_SUFFIXES), ":!*requirements*", ":!*.files/*.json"]
 _DOTENV_FILES = ["*.env", "*.env.*", *(f":!*.{suffix}" for suffix in ("example", "sample", "template"))]
 _DOTENV_ASSIGNMENT = re.compile(r"^\s*(?:export\s+)?(\w+)\s*=[ \t]*(.*?)(?:[ \t]+#.*|[ \t]*)$", re.MULTILINE)
 _SIGNING = re.compile(rb"\b(hmac|hashlib|jwt|jose|jwcrypto|authlib|itsdangerous|cryptography|Crypto|nacl|rsa|ecdsa)\b")

@@ -177,7 +177,7 @@ class Explorer:
     def script(self, caller: Caller, run_id: RunId) -> tuple[str, scripts.RenderedScript]:
         """Return the run's trace id and its replay script."""
         run = self._open_run(run_id).run
-        script = scripts.render([run])
+        script = scripts.render([run], embeds_bookkeeping=True)
         self._audit(caller, "script", run.trace_ids)
         return run.trace_id, script
 

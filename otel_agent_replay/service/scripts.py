@@ -1,17 +1,19 @@
-"""Generates, validates and updates replay scripts. It also exports the vocabulary in which they are written."""
+"""Generates and saves replay scripts. It also exports the vocabulary in which they are written."""
 
+import codecs
 import io
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from otel_agent_replay.analysis import transcript
-from otel_agent_replay.codegen import attachments, transcript_writer, writer
+from otel_agent_replay.codegen import attachments, bookkeeping, transcript_writer, writer
 from otel_agent_replay.codegen.bodies import Each, Last, Split, Stream
-from otel_agent_replay.codegen.builder import BaseBuilder, Error, Object, ScriptBuilder, Typed
-from otel_agent_replay.codegen.literals import Invocation, Name, source
+from otel_agent_replay.codegen.builder import BaseBuilder, Error, Object, Typed
+from otel_agent_replay.codegen.literals import Invocation, source
+from otel_agent_replay.codegen.statements import ScriptBuilder
 from otel_agent_replay.codegen.transcript_builder import (
     Model,
     Text,
@@ -27,7 +29,6 @@ from otel_agent_replay.codegen.transcript_builder import (
 from otel_agent_replay.engine.blockers import replay_blockers
 from otel_agent_replay.model.errors import IncompleteError, OtrError
 from otel_agent_replay.model.history import History, HistoryChoice
-from otel_agent_replay.model.report import Report
 from otel_agent_replay.model.run import Run
 from otel_agent_replay.project import secure_files
 from otel_agent_replay.redact import runs as run_redaction
@@ -35,16 +36,13 @@ from otel_agent_replay.redact.redactor import Redactor
 from otel_agent_replay.service import history, repository
 from otel_agent_replay.service.context import Context
 from otel_agent_replay.service.selection import RunFilter, RunId
-
-if TYPE_CHECKING:  # Generating a script needs no runner.
-    from otel_agent_replay.service.replays import ForkOptions, Replayer, ReplayInput
+from otel_agent_replay.store.reader import StoreReader
 
 __all__ = [
     "BaseBuilder", "Each", "Error", "Last", "Model", "Object", "ScriptBuilder", "Split", "Stream", "Text",
     "TranscriptBuilder", "Typed", "assistant", "call", "instructions", "response", "system", "tool", "user",
 ]  # fmt: skip
 
-_EARLIER_RUN = "# An earlier run of the process. It is replayed first for what it leaves in memory, and is not judged."
 _FOOTER = """
 
 def test_replay():
@@ -59,7 +57,7 @@ if __name__ == "__main__":
 @dataclass(slots=True)
 class RenderedScript:
     text: str
-    # Binary content, by file name.
+    # The files of the directory beside it, by name.
     attachments: dict[str, bytes]
     # The commands that it starts on the word of a received run.
     received_commands: list[list[str]]
@@ -74,13 +72,30 @@ def generate(
     earlier: HistoryChoice = "auto",
 ) -> RenderedScript:
     """Return the script of one stored run, or of a conversation. `redact` holds the values of `--redact`."""
-    redactor = Redactor(context.policy.stricter(list(redact))) if redact else None
+    redactor = redactor_for(context, redact)
     reader = repository.open_store(context)
     run_ids = repository.find_runs(reader, selection)
     context.audit("script", trace_ids=[trace_id for trace_id, _ in run_ids])
     runs = [repository.read(reader, *ids) for ids in run_ids]
-    histories = [history.load(reader, run, earlier) for run in runs]
     conversation = selection.conversation if isinstance(selection, RunFilter) else None
+    return render_stored(reader, runs, conversation, redactor, earlier, trust=trust)
+
+
+def redactor_for(context: Context, redact: Sequence[str]) -> Redactor | None:
+    return Redactor(context.policy.stricter(list(redact))) if redact else None
+
+
+def render_stored(
+    reader: StoreReader,
+    runs: list[Run],
+    conversation: str | None,
+    redactor: Redactor | None,
+    earlier: HistoryChoice,
+    *,
+    trust: bool,
+) -> RenderedScript:
+    """Write runs as one script, with their history from the store."""
+    histories = [history.load(reader, run, earlier) for run in runs]
     if redactor:
         run_redaction.redact(redactor, [*runs, *(run for each in histories for run in each.runs)])
         conversation = redactor.value(conversation)
@@ -88,42 +103,54 @@ def generate(
 
 
 def render(
-    runs: list[Run], conversation: str | None = None, histories: Sequence[History | None] = (), *, trust: bool = False
+    runs: list[Run],
+    conversation: str | None = None,
+    histories: Sequence[History | None] = (),
+    *,
+    trust: bool = False,
+    embeds_bookkeeping: bool = False,
 ) -> RenderedScript:
-    """Write runs as one script. A received run is marked as such, and so needs consent, unless `trust` is true."""
+    """Write runs as one script. A received run is marked as such, and so needs consent, unless `trust` is true.
+
+    `embeds_bookkeeping` is for a download, which is simpler as one file.
+    """
     files = attachments.Attachments()
     imports: set[str] = set()
 
-    def body_of(run: Run) -> str:
-        if blockers := replay_blockers(run):
-            reasons = "; ".join(blocker.reason for blocker in blockers)
-            raise IncompleteError(f"No script can replay run {run.trace_id}: {reasons}")
-        marked = replace(run, trusted=run.trusted or trust)
-        try:
-            if run.entry:
-                body = writer.ScriptWriter(marked, run.entry, files).text()
+    # By its content, the file of each earlier run, which several runs may share.
+    earlier_files: dict[bytes, str] = {}
+
+    def file_of(earlier: Run) -> str:
+        _require_replayable(earlier)
+        content = bookkeeping.dump(writer.as_bookkeeping(earlier))
+        name = earlier_files.setdefault(content, f"earlier-{len(earlier_files) + 1}.json")
+        files.files[name] = content
+        return name
+
+    def body_of(run: Run, history: History, bookkeeping_name: str) -> str:
+        _require_replayable(run)
+        marked = replace(run, trusted=trust or all(each.trusted for each in (run, *history.runs)))
+        if run.entry:
+            script_writer = writer.ScriptWriter(marked, files, "" if embeds_bookkeeping else bookkeeping_name)
+            body, kept = script_writer.text(), script_writer.bookkeeping
+            if history.runs or history.count:
+                kept["history"] = {"runs": list(map(file_of, history.runs)), "of": history.count}
+            if embeds_bookkeeping:
+                body += "\n\n" + source(Invocation("run.bookkeeping", [kept]))
             else:
-                body = transcript_writer.TranscriptWriter(marked, transcript.plan(marked), files).text()
-        except RecursionError:
-            raise OtrError(f"Run {run.trace_id} has a value that is nested too deeply for a script.") from None
+                files.files[bookkeeping_name] = bookkeeping.dump(kept)
+        else:
+            body = transcript_writer.TranscriptWriter(marked, transcript.plan(marked), files).text()
         helpers = writer.HELPERS if run.entry else transcript_writer.HELPERS
         imports.update(name for name in helpers if re.search(rf"(?<![\w.]){name}\(", body))
         return body
 
-    # By their ids, the variable and the statements of each earlier run, which several runs may share.
-    earlier: dict[tuple[str, str], tuple[str, str]] = {}
-
-    def variable_of(run: Run) -> Name:
-        if (key := (run.trace_id, f"{run.span_id}{run.started_at}")) not in earlier:
-            name = f"earlier_{len(earlier) + 1}"
-            earlier[key] = name, f"{_EARLIER_RUN}\n{body_of(run)}\n{name} = run"
-        return Name(earlier[key][0])
-
-    bodies = list(map(body_of, runs))
-    for position, before in enumerate(histories):
-        if before and (before.runs or before.count):
-            after = Invocation("run.after", list(map(variable_of, before.runs)), {"of": before.count})
-            bodies[position] += f"\n{source(after)}"
+    bodies = []
+    for number, (run, before) in enumerate(zip_longest(runs, histories), 1):
+        try:
+            bodies.append(body_of(run, before or History(), "run.json" if len(runs) == 1 else f"run-{number}.json"))
+        except RecursionError:
+            raise OtrError(f"Run {run.trace_id} has a value that is nested too deeply for a script.") from None
     if conversation is not None:
         imports.add("Conversation")
         bodies = [f"# Run {number} of {len(runs)}\n{body}\nruns.add(run)" for number, body in enumerate(bodies, 1)]
@@ -132,24 +159,50 @@ def render(
     header += f"\nfrom otel_agent_replay.script import {', '.join(sorted(imports))}"
     footer = _FOOTER.format(name="run" if conversation is None else "runs")
     received_commands = [run.entry.command for run in runs if run.entry and not run.trusted]
-    return RenderedScript(
-        "\n\n".join([header, *(text for _, text in earlier.values()), *bodies]) + f"\n{footer}",
-        files.files,
-        received_commands,
-    )
+    return RenderedScript("\n\n".join([header, *bodies]) + f"\n{footer}", files.files, received_commands)
+
+
+def _require_replayable(run: Run) -> None:
+    if blockers := replay_blockers(run):
+        reasons = "; ".join(blocker.reason for blocker in blockers)
+        raise IncompleteError(f"No script can replay run {run.trace_id}: {reasons}")
 
 
 def save(script: RenderedScript, file: Path) -> Path | None:
     """Write a script. Returns the directory of its attachments, if it has any."""
     directory = attachments.directory_of(file)
     try:
-        secure_files.write(file, script.text.encode())
-        for name, content in script.attachments.items():
+        if file.is_dir():
+            raise OtrError(f"{file} is a directory. Give -o a file, or choose the runs with --where.")
+        if script.attachments:
             directory.mkdir(mode=0o700, exist_ok=True)
-            secure_files.write(directory / name, content)
+        for name, content in script.attachments.items():
+            if not _has_content(directory / name, content):
+                secure_files.write(directory / name, content)
+        secure_files.write(file, script.text.encode())
+        for path in directory.glob("*"):  # An earlier version's content may have been redacted since.
+            is_used = path.name in script.attachments or path.name in script.text
+            if attachments.is_generated(path.name) and not is_used:
+                path.unlink()
     except OSError as error:
         raise OtrError(f"Cannot write {error.filename}: {error.strerror}. Give -o another file.") from None
     return directory if script.attachments else None
+
+
+def is_saved(script: RenderedScript, file: Path, *, allow_missing: bool = False) -> bool:
+    """Return whether the files hold what `save` would write."""
+    contents = {attachments.directory_of(file) / name: content for name, content in script.attachments.items()}
+    contents[file] = script.text.encode()
+    return all(_has_content(path, contents[path]) or (allow_missing and not path.exists()) for path in contents)
+
+
+def _has_content(path: Path, content: bytes) -> bool:
+    """Line ends and a byte-order mark, which git or an editor may have added, do not count."""
+    try:
+        saved = path.read_bytes()
+    except OSError:
+        return False
+    return content in (saved, saved.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n"))
 
 
 def to_zip(script: RenderedScript, file: Path) -> bytes:
@@ -162,50 +215,3 @@ def to_zip(script: RenderedScript, file: Path) -> bytes:
         for name, content in script.attachments.items():
             archive.writestr(str(attachments.directory_of(file) / name), content)
     return buffer.getvalue()
-
-
-def update(
-    replayer: "Replayer",
-    file: Path,
-    replay_inputs: "list[ReplayInput]",
-    conversation: str | None,
-    fork: "ForkOptions",
-    on_fork: Callable[[Report], None],
-    *,
-    from_divergence: bool,
-) -> tuple[list[Report], str | None]:
-    """Rewrite a script from forks of its runs. Returns the reports and, if a fork failed and nothing changed, why.
-
-    With `from_divergence`, each fork goes live where a replay first diverges, and a run that passes stays as it is.
-    """
-    runs: list[Run] = []
-    reports: list[Report] = []
-    for replay_input in replay_inputs:
-        options = fork
-        if from_divergence:
-            report = replayer.replay(replay_input, quiet=True)
-            if not report.exit_status and not (fork.edits or fork.stubs):
-                runs.append(replay_input.run)
-                reports.append(report)
-                continue
-            if steps := [divergence.step for divergence in report.divergences if divergence.step]:
-                options = replace(fork, live_from=min(steps))
-            else:  # Only the result differs, so no model needs to be asked.
-                options = replace(fork, live_from=None, model=None, base_url=None)
-        report = replayer.replay(replay_input, options)
-        reports.append(report)
-        on_fork(report)
-        if report.verdict != "forked":
-            report.verdict = "incomplete"
-            return reports, "the fork did not run to its end"
-        runs.append(repository.load(replayer.context, RunId(report.fork_trace_id)))
-        if _failed_model_calls(runs[-1]) > _failed_model_calls(replay_input.run):
-            report.verdict = "incomplete"
-            return reports, "a live model's call failed"
-    if any(report.fork_trace_id for report in reports):
-        save(render(runs, conversation, [each.history for each in replay_inputs]), file)
-    return reports, None
-
-
-def _failed_model_calls(run: Run) -> int:
-    return sum(step.kind == "model" and step.outcome != "ok" for step in run.steps)

@@ -16,7 +16,7 @@ def test_a_script_reads_well_runs_under_pytest_without_the_store_and_obeys_edits
     shutil.rmtree(project.store)
 
     assert text.count("You are a refund agent.") == text.count("Fetch an order by its id.") == 1
-    assert f'"content": "{answer}"' in text
+    assert f'reply="{answer}"' in text
     project.env["PYTHONDONTWRITEBYTECODE"] = "1"
     assert "1 passed" in project.run(sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "test_refund.py").stdout
 
@@ -38,7 +38,7 @@ def test_a_streamed_answer_is_whole_in_the_script_and_an_edit_of_it_is_streamed(
     """)
     answer = project.record().stdout.strip()
 
-    assert f'Split("{answer}", 9)' in project.script()
+    assert f'reply="{answer}"' in project.script()
     project.edit("replay_test.py", answer, "Nothing is refunded today.")
     assert project.replay_script().stdout == "Nothing is refunded today.\n"
 
@@ -65,7 +65,7 @@ def test_a_mistake_in_a_script_is_bad_input_and_no_divergence(project):
     project.edit("replay_test.py", "format=2", "format=99")
     assert "newer version" in project.replay_script(status=2).stderr
     project.edit("replay_test.py", "format=99", "format=2")
-    project.edit("replay_test.py", "response=", "reponse=")
+    project.edit("replay_test.py", "reply=", "reponse=")
     assert "reponse" in project.replay_script(status=2).stderr
 
 

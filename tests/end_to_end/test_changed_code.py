@@ -264,7 +264,8 @@ def test_a_recording_without_fingerprints_is_identical_only_on_its_commit(projec
     project.agent(SHOP)
     commit(project)
     project.record()
-    project.write("replay_test.py", re.sub(r'fingerprint="\w+",?', "", project.script()))
+    for fingerprint in set(re.findall(r'"fingerprint": "\w+"', project.script())):
+        project.edit("replay_test.files/run.json", fingerprint, '"fingerprint": ""')
 
     assert project.replay_script().report["verdict"] == "identical"
     project.edit("money.py", "100", "10000")

@@ -62,8 +62,8 @@ def test_a_library_gets_its_recorded_clock_draws_and_temporary_names(project, re
 def test_an_unrecorded_clock_read_gets_the_time_of_the_recording(project):
     project.agent("print(ask('Hello'))")
     project.record()
-    started = re.search(r"\bat=([\d.]+)", project.script())[1]
-    project.edit("replay_test.py", started, "1000000000.0")
+    started = re.search(r'"at": ([\d.]+)', project.script())[1]
+    project.edit("replay_test.files/run.json", started, "1000000000.0")
     project.agent("""
         import datetime, library, time
         print(ask('Hello'))

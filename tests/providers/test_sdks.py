@@ -129,7 +129,7 @@ def test_an_sdks_calls_are_read_replayed_and_edited(project, sdk):
     assert (replayed.stdout, replayed.report["verdict"]) == (recorded.stdout, "identical")
 
     answer = recorded.stdout.splitlines()[-1]
-    assert re.search(rf'Split\(\s*"{re.escape(answer)}"', script)
+    assert re.search(rf'reply=\[?\s*"{re.escape(answer)}"', script)
     project.edit("replay_test.py", f'"{answer}"', f'"{EDITED}"', 1)
     assert project.replay_script(status=1).stdout.splitlines()[-1] == EDITED
 

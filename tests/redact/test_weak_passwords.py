@@ -102,7 +102,7 @@ def test_no_digest_of_a_source_file_confirms_a_guess_of_its_password(project):
 
     assert_absent(sources.digest_file(project.folder / "settings.py").split("/"), everything(project.store) + first)
     assert sources.digest_file(project.folder / "agent.py") in first
-    fingerprints = [set(re.findall(r"fingerprint=\S+", script)) for script in (first, project.script())]
+    fingerprints = [set(re.findall(r'"fingerprint": \S+', script)) for script in (first, project.script())]
     assert fingerprints[0] and fingerprints[0].isdisjoint(fingerprints[1])
 
 

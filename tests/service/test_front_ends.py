@@ -2,6 +2,7 @@
 
 import html
 import json
+import re
 import runpy
 import subprocess
 import sys
@@ -15,7 +16,7 @@ import otel_agent_replay as otr
 from otel_agent_replay.governance import audit
 from otel_agent_replay.ingest.spools.delivery import encode
 from otel_agent_replay.model import attributes as names
-from otel_agent_replay.model.errors import NoConsent, ReplayFailed
+from otel_agent_replay.model.errors import NoConsent, OtrError, ReplayFailed
 from otel_agent_replay.model.validation import InvalidRunError
 from otel_agent_replay.service import preview
 from otel_agent_replay.store.index import updater
@@ -121,7 +122,8 @@ def test_a_received_run_is_audited_alike_needs_consent_and_is_then_identical(cli
     assert "Ready to replay" in client.get(f"/runs/{RECEIVED}").text
     assert "only with consent" in client.get(f"/runs/{RECEIVED}?tab=replay").text
     client.get(f"/compare?run={RECEIVED}&run={RECEIVED}").raise_for_status()
-    assert client.get(f"/runs/{RECEIVED}/script").text == Path("script.py").read_text()
+    statements = re.search(r"^run\.starts\(.*^run\.ends\(", Path("script.py").read_text(), re.DOTALL | re.MULTILINE)[0]
+    assert statements in client.get(f"/runs/{RECEIVED}/script").text
     client.get("/sql", params={"q": query}).raise_for_status()
     otr.Store().sql(query)
 
@@ -180,7 +182,7 @@ def test_a_damaged_run_gives_the_same_error(cli, client):
 def test_a_damaged_script_of_a_received_run_gives_that_error_too(cli):
     cli("script", "--trace-id", RECEIVED, "-o", "script.py")
     edit("script.py", '"agent.py"]', "5]")
-    with pytest.raises(InvalidRunError, match=r"is damaged: `entry\.(python_)?command\.1` must be"):
+    with pytest.raises(OtrError, match=r"script\.py.*: `entry\.(python_)?command\.1` must be"):
         load_script().check()
 
 

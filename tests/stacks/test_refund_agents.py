@@ -1,6 +1,6 @@
 """The same unchanged agent on every stack."""
 
-import ast
+import json
 import re
 
 import pytest
@@ -61,8 +61,8 @@ def test_llama_index_gathers_results_in_the_recorded_order_whichever_finishes_fi
     judge(project, PROGRAMS / "agents" / "llama_index_agent.py")
     pair = [step["index"] for step in project.show()["steps"] if step["name"] in ("get_policy", "lookup_order")]
     script = project.script()
-    order = re.search(r"run\.in_order\((.*?)\)", script, re.DOTALL)[1]
-    swapped = [sum(pair) - turn if turn in pair else turn for turn in ast.literal_eval(order.strip().rstrip(","))]
-    project.edit("replay_test.py", order, repr(swapped))
+    order = re.search(r'"order": \[.*', script)[0]
+    swapped = [sum(pair) - turn if turn in pair else turn for turn in json.loads(f"{{{order}}}")["order"]]
+    project.edit("replay_test.files/run.json", order, f'"order": {json.dumps(swapped)}')
 
     assert project.replay_script().report["verdict"] == "identical"

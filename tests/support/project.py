@@ -123,8 +123,10 @@ class Project:
         assert self.files() == files, "the replay changed files"
 
     def script(self, *flags, name="replay_test.py"):
+        """Returns its text followed by that of its bookkeeping, so that a search covers all that would be shared."""
         self.otr("script", *(flags or ["--last"]), "-o", name)
-        return (self.folder / name).read_text(encoding="utf-8")
+        files = self.folder / name, *sorted((self.folder / name).with_suffix(".files").glob("*.json"))
+        return "".join(file.read_text(encoding="utf-8") for file in files)
 
     def round_trip(self, *flags, replay=None, **options):
         """Records agent.py, and holds its replay to the same output. `replay` stands in for `self.replay`."""

@@ -117,7 +117,8 @@ def test_one_command_records_a_script_again_and_the_change_is_small(refunded):
         'request = {"model"',
         'messages += [{"role": "user", "content": "Sign off."}] * (len(messages) > 6)\n        request = {"model"',
     )
-    old = refunded.script()
+    refunded.script()
+    old = (refunded.folder / "replay_test.py").read_text(encoding="utf-8")
     refunded.replay_script(status=1)
 
     refunded.provider.give("down", {}, 500)
