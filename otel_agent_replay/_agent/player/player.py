@@ -113,7 +113,7 @@ class Player(Boundary):
         if isinstance(decision, Answer) and isinstance(decision.content, Step) and decision.content.is_earlier:
             call.setup = True  # Like a connection's set-up, it has no place in the run's order.
         if decision.step and decision.step.index == self._plan.break_at:
-            self._enter_debugger(decision.step)
+            self._enter_debugger(decision.step, call)
         playback.report(decision.events)
         match decision:
             case Answer(content=Step() as step, skipped=skipped):
@@ -164,12 +164,12 @@ class Player(Boundary):
             unchecked.body_scope = scope
         return unchecked
 
-    def _enter_debugger(self, step: Step) -> None:
+    def _enter_debugger(self, step: Step, call: Call) -> None:
         from otel_agent_replay._agent.player import debugger
 
         self.playback.output.release_all()
         with scopes.muted(), schedule.IdleTimer.paused():
-            if not debugger.stop_at(step):
+            if not debugger.stop_at(step, call):
                 self.playback.stop(events.Incomplete(step.index, "the debugger was quit"))
 
     def read(self, read: Read, scope: Scope, perform: Callable[[], T]) -> T:
