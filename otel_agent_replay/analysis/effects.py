@@ -6,7 +6,7 @@ from typing import Any
 from otel_agent_replay.analysis.json_view import step_as_json
 from otel_agent_replay.analysis.provenance.links import Links
 from otel_agent_replay.model.effects import file_changes, kind_of
-from otel_agent_replay.model.run import Run
+from otel_agent_replay.model.run import Function, Run, Step
 from otel_agent_replay.model.tree import Tree
 
 _FILE_READS = ("file", "listing", "entries")
@@ -14,7 +14,20 @@ _FILE_READS = ("file", "listing", "entries")
 
 def effect_kinds(run: Run, effect_tools: Collection[str]) -> dict[int, str]:
     """Return the kind of effect of each step that has one. `effect_tools` names further tools with effects."""
-    return {step.index: kind for step in run.steps if step.in_run and (kind := kind_of(step, effect_tools))}
+    steps = (step for step in run.steps if step.in_run and not is_in_memory(step))
+    return {step.index: kind for step in steps if (kind := kind_of(step, effect_tools))}
+
+
+def is_in_memory(step: Step) -> bool:
+    """Return whether a step used a database that ends with the process, so that its writes are no effects."""
+    if step.name.startswith(("ATTACH", "VACUUM")):  # These reach a file from any database.
+        return False
+    match step.kind, step.payload, step.details:
+        case "db", Function(input={"in": ":memory:"}) | Function(output={"in_memory": True}), _:
+            return True
+        case "db", _, {"database": ":memory:"}:
+            return True
+    return False
 
 
 def read_only_tools(run: Run, effect_tools: Collection[str]) -> set[int]:
@@ -28,8 +41,8 @@ def read_only_tools(run: Run, effect_tools: Collection[str]) -> set[int]:
     return set() if run.unhooked else {index for index in reading - writing if tree[index].kind == "tool"}
 
 
-def list_effects(run: Run, links: Links, effect_tools: Collection[str]) -> list[dict[str, Any]]:
-    tree = Tree(run.steps)
+def list_effects(run: Run, effect_tools: Collection[str]) -> list[dict[str, Any]]:
+    links, tree = Links(run), Tree(run.steps)
     step_effects = [
         {"effect": kind, "step": step_as_json(tree[index]), **_causes(run, links, tree, index)}
         for index, kind in effect_kinds(run, effect_tools).items()

@@ -8,7 +8,6 @@ from itertools import chain
 from typing import Any
 
 from otel_agent_replay.analysis import effects, json_view, routine
-from otel_agent_replay.analysis.provenance.links import Links
 from otel_agent_replay.analysis.provenance.origins import Origin as Origin
 from otel_agent_replay.analysis.provenance.origins import Origins
 from otel_agent_replay.engine.blockers import Treatment, first_unanswerable_step, replay_blockers, treatment
@@ -97,19 +96,15 @@ class RunView:
 
     def effects(self) -> list[dict[str, Any]]:
         """Return each external effect, with the model answer, decisions and approvals that led to it."""
-        return effects.list_effects(self.run, self._links, self._effect_tools)
+        return effects.list_effects(self.run, self._effect_tools)
 
-    def origins(self, step: Step) -> list[Origin]:
-        """Return where each value of a step's input came from."""
-        return self._origins.of_input(step)
-
-    @cached_property
-    def _links(self) -> Links:
-        return Links(self.run)
+    def origins(self, step: Step, *, from_end: bool = False) -> Iterator[Origin]:
+        """Yield where each value of a step's input came from."""
+        return self._origins.of_input(step, from_end=from_end)
 
     @cached_property
     def _origins(self) -> Origins:
-        return Origins(self.run, self._links)
+        return Origins(self.run)
 
     def changed_files(self) -> list[tuple[str, str]]:
         """Return each distinct action and path."""

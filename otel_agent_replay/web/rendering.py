@@ -16,6 +16,7 @@ from starlette.responses import Response
 from otel_agent_replay.model.errors import OtrError
 from otel_agent_replay.model.text import counted
 from otel_agent_replay.service.explorer import Explorer, RunNotFound
+from otel_agent_replay.service.preview import short_json
 from otel_agent_replay.web import content
 
 
@@ -126,6 +127,7 @@ _templates.filters |= {
     "json": json.dumps,
     "message_text": content.message_text,
     "number": _number,
+    "short_json": short_json,
     "short_number": _short_number,
     "timestamp": _timestamp,
     "with_code": _with_code,

@@ -16,8 +16,9 @@ from click.testing import CliRunner
 
 from otel_agent_replay.analysis import effects, json_view, transcript
 from otel_agent_replay.analysis.json_view import run_as_json
+from otel_agent_replay.analysis.provenance.origins import Origins
 from otel_agent_replay.cli import main, reports, run_text
-from otel_agent_replay.cli.commands import diff
+from otel_agent_replay.cli.commands import diff, why
 from otel_agent_replay.model import attributes as names
 from otel_agent_replay.model.errors import OtrError
 from otel_agent_replay.model.report import Divergence, Report
@@ -65,6 +66,7 @@ def terminal_views(run, honest):
     """Each view apart, since one may refuse a run that another shows."""
     yield lambda: run_text.tree_lines(run_as_json(run))
     yield lambda: run_text.effect_lines(effects.list_effects(run, ()))
+    yield lambda: [line for step in run.steps for origin in Origins(run).of_input(step) for line in why._lines(origin)]
     yield lambda: diff._lines(comparisons.compare(honest, run, None))
     for step in (step for step in run.steps if step not in honest.steps):
         yield lambda step=step: run_text.step_lines(json_view.step_in_context(run, step))

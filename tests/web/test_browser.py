@@ -97,6 +97,13 @@ def test_by_keyboard_alone_two_runs_are_picked_and_compared(page, ids):
     expect(page.locator("#first")).to_contain_text("Order B-7 arrived broken.")
 
 
+def test_a_value_leads_to_the_step_that_first_held_it(page, ids):
+    page.goto(f"/runs/{ids['refund']}?step=7")
+    page.locator("#origins li", has_text="A-1001").get_by_role("link", name="step 1").click()
+
+    expect_step(page, 1, "chat gpt-4o-mini")
+
+
 def test_an_edit_gives_a_fork_command_to_copy(page, ids):
     page.goto(f"/runs/{ids['refund']}?step=4")
     press(page, "2")

@@ -77,23 +77,21 @@ class Origin:
 class Origins:
     """The origins of one run's values. Each place is indexed once, when it is first searched."""
 
-    def __init__(self, run: Run, links: Links) -> None:
-        self._run, self._links, self._tree = run, links, Tree(run.steps)
+    def __init__(self, run: Run) -> None:
+        self._run, self._links, self._tree = run, Links(run), Tree(run.steps)
         self._steps = [step for step in run.steps if step.in_run]
-        self._turns = {turn.step.index: turn for turn in links.turns}
+        self._turns = {turn.step.index: turn for turn in self._links.turns}
         self._sides: dict[int, tuple[Place, Place]] = {}
         self._inner: dict[int, Index[Holder]] = {}
 
-    def of_input(self, step: Step) -> list[Origin]:
-        """Return the origin of each scalar in a step's input, and of the parts of a text that have their own."""
-        origins = []
-        for holder in self._input(step).holders(with_keys=False):
-            if holder.path[0] == "input":
-                chain = self._chain(holder, holder.value, search.field_name(holder.path))
-                origins.append(self._origin(_format_path(holder.path), holder.value, chain))
-                if isinstance(holder.value, str) and not (chain and _is_data(chain[-1].place)):
-                    origins += self._parts_of_text(holder, chain[-1].place if chain else None)
-        return origins
+    def of_input(self, step: Step, *, from_end: bool = False) -> Iterator[Origin]:
+        """Yield the origin of each scalar in a step's input, and of the parts of a text that have their own."""
+        holders = [holder for holder in self._input(step).holders(with_keys=False) if holder.path[0] == "input"]
+        for holder in reversed(holders) if from_end else holders:
+            chain = self._chain(holder, holder.value, search.field_name(holder.path))
+            yield self._origin(_format_path(holder.path), holder.value, chain)
+            if isinstance(holder.value, str) and not (chain and _is_data(chain[-1].place)):
+                yield from self._parts_of_text(holder, chain[-1].place if chain else None)
 
     def _parts_of_text(self, holder: Holder, author: Place | None) -> Iterator[Origin]:
         """Yield the passages that a text quotes, and then the numbers and ids in the rest of it."""
@@ -216,7 +214,7 @@ class Origins:
     def _sides_of(self, step: Step) -> tuple[Place, Place]:
         if step.index not in self._sides:
             turn = self._turns.get(step.index)
-            self._sides[step.index] = places.of_turn(turn) if turn else places.of_step(step)
+            self._sides.setdefault(step.index, places.of_turn(turn) if turn else places.of_step(step))
         return self._sides[step.index]
 
 

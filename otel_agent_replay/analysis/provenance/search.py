@@ -92,7 +92,10 @@ def sentences(text: str) -> Iterator[tuple[int, int]]:
 
 def identifiers(text: str) -> Iterator[tuple[int, int]]:
     """Yield the start and the end of each distinctive number, id, date and address in a text."""
-    return (match.span() for match in _TOKEN.finditer(text) if _is_identifier(match[0]) and is_distinctive(match[0]))
+    for match in _TOKEN.finditer(text):
+        is_host = text.endswith("://", 0, match.start())
+        if _is_identifier(match[0]) and is_distinctive(match[0]) and not is_host:
+            yield match.span()
 
 
 def field_name(path: Path) -> str:

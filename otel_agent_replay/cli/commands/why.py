@@ -28,7 +28,7 @@ def command(run: str | None, index: int, as_json: bool, context: Context, **sele
         raise click.UsageError("Name the run once: as RUN, or with --trace-id.")
     view = runs.show(context, select_run(selection | {"trace_id": run or selection["trace_id"]}))
     step = numbered_step(view.run, index)
-    origins = view.origins(step)
+    origins = list(view.origins(step))
     if as_json:
         click.echo(strict_json([origin.to_json() for origin in origins]))
     elif origins:

@@ -5,6 +5,7 @@ Step 0 stands for the run as a whole, and step 3.1 for the first derived tool ca
 
 import json
 import re
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from otel_agent_replay.web.rendering import download, explorer_of, int_parameter
 from otel_agent_replay.web.shell_commands import RunCommands
 
 _MESSAGES_PER_PAGE = 60
+_MAX_ORIGINS = 40
 _MAX_EDITABLE_LENGTH = 100_000
 _DERIVED_CALL = re.compile(r"([0-9]{1,9})\.([1-9][0-9]{0,8})")
 
@@ -132,6 +134,10 @@ def _pane_values(request: Request, view: LinkedRun, step: Step | None) -> dict[s
         "commands": RunCommands(explorer.context, view),
         "findings": explorer.checker.latest().findings_for(view.row),
     }
+    if step and not values["tab"]:
+        # The newest of a prompt's values are at its end.
+        origins = list(islice(view.origins(step, from_end=step.is_chat), _MAX_ORIGINS + 1))
+        values |= {"origins": origins[:_MAX_ORIGINS], "has_more_origins": len(origins) > _MAX_ORIGINS}
     if step and tab == "replay":
         values["draft"] = _draft(step, details)
     elif step and tab != "raw" and "request_model" in details:

@@ -5,7 +5,6 @@ import json
 import pytest
 
 from otel_agent_replay.analysis.provenance import search
-from otel_agent_replay.analysis.provenance.links import Links
 from otel_agent_replay.analysis.provenance.origins import Origins
 from otel_agent_replay.model.run import Entry, Reads
 from otel_agent_replay.script import call, response, system, tool, user
@@ -14,7 +13,7 @@ from tests.support import captures, loops
 
 def origins(run, index=None):
     step = run.steps[index - 1 if index else -1]
-    return {origin.path: origin for origin in Origins(run, Links(run)).of_input(step)}
+    return {origin.path: origin for origin in Origins(run).of_input(step)}
 
 
 def sources(run, index=None):
@@ -175,7 +174,7 @@ def test_a_tool_that_no_hook_saw_is_known_by_the_prompt():
 @pytest.mark.parametrize("name", captures.COMPLETE)
 def test_another_instrumentations_order_id_leads_to_the_first_prompt(name):
     for run in captures.runs(name):
-        tracer = Origins(run, Links(run))
+        tracer = Origins(run)
         found = [origin for step in run.steps for origin in tracer.of_input(step)]
         assert found
         for origin in found:

@@ -50,7 +50,7 @@ def test_effects_come_with_what_led_to_them(refunded):
     assert "POST /refunds" in text and "under 500" in text and "/orders/" not in text
 
 
-def test_only_statements_that_write_are_effects(project):
+def test_only_statements_that_write_outside_the_process_are_effects(project):
     project.write("otr.toml", 'effects = ["notify"]')
     project.agent("""
         import sqlite3
@@ -60,6 +60,7 @@ def test_only_statements_that_write_are_effects(project):
         db.execute("/* why */ insert into paid values (1)")
         db.execute("select 'update' from paid").fetchall()
         db.commit()
+        sqlite3.connect(":memory:").execute("create table scratch (amount)")
         notify()
     """)
     project.record("--tool", "agent:notify")
@@ -78,3 +79,25 @@ def test_why_traces_a_refund_to_the_prompt_and_the_model(refunded):
     assert (amount["source_step"], amount["source_path"]) == (6, "output[0].parts[0].arguments.amount")
     text = refunded.otr("why", refunded.show("--last")["trace_id"], "--step", "6").stdout
     assert "from step 3, the response of GET /orders/A-1001 (output.body.total)\n  through step 2's result" in text
+
+
+def test_pdb_shows_the_arguments_of_a_tool_that_a_framework_calls(project):
+    project.agent('''
+        from langchain_core.tools import tool
+
+        @tool
+        def lookup_order(order: str) -> str:
+            """Look an order up."""
+            return "delivered"
+
+        def main(customer):
+            status = lookup_order.invoke({"order": "A-" + "1"})
+            print(status)
+
+        main("zoe")
+    ''')
+    project.record()
+    result = project.replay("--break", "1", stdin="args\nup\np customer\ndown\nnext\np status * 2\nc\n")
+    for shown in ("lookup_order()\n-> @tool", "order = 'A-1'", "'zoe'", "'delivereddelivered'"):
+        assert shown in result.stderr
+    assert result.report["verdict"] == "identical"

@@ -113,6 +113,15 @@ def _describe_store_call(operation: str, arguments: State) -> Call:
     return statements.call("langgraph", operation, "store", fields, setup=operation == "CREATE")
 
 
+def _is_in_memory(owner: Any) -> bool:
+    """Return whether a checkpointer or a store ends with the process. A subclass may write anywhere."""
+    session = getattr(getattr(owner, "conn", None), "_otr_session", None)
+    if getattr(session, "address", None) == {"database": ":memory:"}:
+        return True
+    has_file = hasattr(getattr(owner, "storage", None), "filename")
+    return type(owner).__module__ in ("langgraph.checkpoint.memory", "langgraph.store.memory") and not has_file
+
+
 def _serialize(owner: Any, value: Any) -> Any:
     kind = type(value).__name__
     if kind == "CheckpointTuple":
@@ -165,9 +174,10 @@ def _hook_method(cls: type, name: str, describe: Callable[[State], Call]) -> Non
         def call() -> Call:
             return describe(dict([*signature.bind(owner, *args, **kwargs).arguments.items()][1:]))
 
-        return RoundTrip(
-            call, lambda live: {"result": _serialize(owner, live)}, lambda output: _restore(owner, output["result"])
-        )
+        def serialize(live: Any) -> State:
+            return {"result": _serialize(owner, live)} | ({"in_memory": True} if _is_in_memory(owner) else {})
+
+        return RoundTrip(call, serialize, lambda output: _restore(owner, output["result"]))
 
     is_async = inspect.iscoroutinefunction(method)
     dispatch: Any = Session.dispatch_async if is_async else Session.dispatch

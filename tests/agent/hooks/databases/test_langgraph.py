@@ -108,3 +108,20 @@ def test_memory_that_earlier_requests_filled(project):
     project.record()
     last = project.sql("select trace_id from runs where name like '%handle%' order by started_at desc")[0]
     assert project.replay("--trace-id", last["trace_id"]).report["verdict"] == "identical"
+
+
+def test_saves_are_effects_only_if_they_outlive_the_process(project):
+    project.agent("""
+        from langgraph.checkpoint.memory import InMemorySaver
+        from langgraph.checkpoint.sqlite import SqliteSaver
+        from langgraph.store.memory import InMemoryStore
+
+        InMemoryStore().put(("facts",), "tier", {"is": "gold"})
+        InMemorySaver().delete_thread("in a dict")
+        for place in (":memory:", "threads.db"):
+            with SqliteSaver.from_conn_string(place) as saver:
+                saver.setup()
+                saver.delete_thread(place)
+    """)
+    project.record()
+    assert [effect["step"]["input"]["thread_id"] for effect in project.show("--last", "--effects")] == ["threads.db"]
