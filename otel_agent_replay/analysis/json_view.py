@@ -26,6 +26,7 @@ def run_as_json(run: Run) -> dict[str, Any]:
         "service": run.service,
         "forked_from": run.forked_from,
         "changes": run.changes,
+        "stop": run.stop,
         "status": run.outcome,
         "entry": entry,
         "fidelity": run.fidelity,

@@ -18,8 +18,12 @@ def is_routine(step: Step) -> bool:
     """Return whether a step is routine whoever made it."""
     if step.outcome != "ok":
         return False
-    is_housekeeping = step.kind == "db" and (step.name.endswith(" checkpoint") or _HOUSEKEEPING.match(step.name))
+    is_housekeeping = step.kind == "db" and (is_checkpoint(step) or _HOUSEKEEPING.match(step.name))
     return step.setup or bool(is_housekeeping) or _is_read_of_output(step)
+
+
+def is_checkpoint(step: Step) -> bool:
+    return step.kind == "db" and step.name.endswith(" checkpoint") and not _sql_of(step)
 
 
 def _is_read_of_output(step: Step) -> bool:

@@ -38,6 +38,8 @@ def tree_lines(run: dict[str, Any], hidden: Collection[int] = ()) -> Iterator[st
         yield f"conversation: {as_text(run['conversation_id'])}"
     if run["forked_from"]:
         yield f"fork of {as_text(run['forked_from'])}: {as_text(' '.join(run['changes']))[:300]}"
+    if run["stop"]:
+        yield f"stopped: {one_line(run['stop']['reason'])}"
     if len(run["trace_ids"]) > 1:
         yield f"joined from {len(run['trace_ids'])} traces"
     yield from (f"incomplete: {as_text(gap)}" for gap in run["gaps"])

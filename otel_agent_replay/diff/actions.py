@@ -22,6 +22,10 @@ class Observed:
     readers: Collection[int] = ()
     # The thread or task that made each step.
     tasks: Mapping[int, object] = field(default_factory=dict)
+    # Connections, checkpoints and libraries' bookkeeping.
+    routine: Collection[int] = ()
+    # The steps of the other run that this fork has edited.
+    edits: Collection[int] = ()
 
 
 @dataclass(slots=True)

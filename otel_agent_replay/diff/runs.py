@@ -2,17 +2,15 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
-from otel_agent_replay.diff import actions, conversations, fields, messages, noise
+from otel_agent_replay.diff import actions, conversations, fields, messages, noise, stops
 from otel_agent_replay.diff.actions import Actions, Observed
 from otel_agent_replay.diff.alignment import Pair, align
+from otel_agent_replay.diff.changes import Bearing, Change, first_difference
 from otel_agent_replay.diff.noise import JsonView
 from otel_agent_replay.diff.prose import Judgement, TextComparer
-
-# What a change affects, from least to most significant.
-Bearing = Literal["order", "path", "conclusion"]
 
 _SUMMARIES = {
     None: "nothing differs",
@@ -22,6 +20,7 @@ _SUMMARIES = {
     "path": "the same conclusion, by another path",
     "conclusion": "another conclusion",
     "doubt": "it cannot be told whether the conclusion is the same",
+    "stopped": "a fork that stopped has no conclusion",
 }
 # Tools that a provider runs itself, and that only read. Any other, such as a remote MCP server's, may act.
 _HOSTED_READS = ("web_search", "web_fetch", "file_search", "tool_search", "code_")
@@ -30,19 +29,6 @@ _DOUBTFUL_ENDINGS = {
     "other calls": "the model asks for other calls, and nothing shows that they only read",
     "files": "the runs changed other files",
 }
-
-
-@dataclass(slots=True)
-class Change:
-    change: Literal["added", "dropped", "moved", "changed"]
-    bears_on: Bearing
-    # The step's index in each run. Both are None for a change in how the runs ended.
-    steps: tuple[int | None, int | None]
-    kind: str
-    name: str
-    expected: dict[str, Any] = field(default_factory=dict)
-    actual: dict[str, Any] = field(default_factory=dict)
-    messages: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass(slots=True)
@@ -65,17 +51,61 @@ def compare(first: JsonView, second: JsonView, observed: tuple[Observed, Observe
     if first["entry"] is None or second["entry"] is None:  # Another instrumentation sees less than we do.
         runs = _comparable_outline(runs[0]), _comparable_outline(runs[1])
     pairs = align(runs[0]["steps"], runs[1]["steps"])
+    stopped = [stops.has_stopped(run) for run in runs]
+    # These answers are compared with the runs' endings, and a fork that stopped has none.
+    last_answers = [None if any(stopped) else _last_answer(run)[0] for run in runs]
+    edited = {
+        pair.indexes for pair in pairs if pair.indexes[0] in observed[1].edits or pair.indexes[1] in observed[0].edits
+    }
     reported: set[str] = set()
-    last_answers = [_last_answer(run)[0] for run in runs]
-    changes = [change for pair in pairs for change in _step_changes(pair, run_actions, last_answers, reported)]
-    judgement = Judgement("equivalent", "exact")
+    changes = [
+        change
+        for pair in stops.reached(pairs, stopped)
+        for change in _step_changes(pair, run_actions, last_answers, reported, is_edited=pair.indexes in edited)
+    ]
+    for change in changes:
+        is_routine = (
+            index is None or index in side.routine for index, side in zip(change.steps, observed, strict=True)
+        )
+        change.is_routine = all(is_routine) and change.steps not in edited
+    changes.sort(key=lambda change: change.is_routine)
+    if any(stopped):
+        judgement, endings = stops.explain(runs, pairs, stopped)
+    else:
+        judgement = _judge_steps(changes, pairs, run_actions, observed)
+        judgement, endings = _judge_endings(runs, judgement, compare_text)
+    changes = sorted(changes + endings, key=lambda change: change.is_routine)
+    kind = "stopped" if any(stopped) else _difference_kind(judgement, changes, is_raw_same)
+    return Diff(
+        judgement.verdict if kind else "identical",
+        kind,
+        _SUMMARIES[kind],
+        judgement.method,
+        judgement.reason,
+        first_difference(changes, runs, edited),
+        changes,
+        [pair.indexes for pair in pairs],
+    )
+
+
+def _judge_steps(
+    changes: list[Change], pairs: list[Pair], run_actions: tuple[Actions, Actions], observed: tuple[Observed, Observed]
+) -> Judgement:
     if action := next((change for change in changes if change.bears_on == "conclusion"), None):
-        judgement = Judgement("different", "exact", f"{action.name}, which may have side effects, is {action.change}")
-    elif possible_action := next((change for change in changes if _is_possible_action(change, run_actions)), None):
+        return Judgement("different", "exact", f"{action.name}, which may have side effects, is {action.change}")
+    if possible_action := next((change for change in changes if _is_possible_action(change, run_actions)), None):
         reason = f"{possible_action.name} is {possible_action.change}, and nothing shows that it only reads"
-        judgement = Judgement("undecided", "exact", reason)
-    elif names := next(actions.reordered(pairs, run_actions[0], observed), None):
-        judgement = Judgement("undecided", "exact", f"{' and '.join(names)} may have side effects, and changed order")
+        return Judgement("undecided", "exact", reason)
+    if names := next(actions.reordered(pairs, run_actions[0], observed), None):
+        return Judgement("undecided", "exact", f"{' and '.join(names)} may have side effects, and changed order")
+    return Judgement("equivalent", "exact")
+
+
+def _judge_endings(
+    runs: tuple[JsonView, JsonView], judgement: Judgement, compare_text: TextComparer
+) -> tuple[Judgement, list[Change]]:
+    """Return the final judgement, given that of the steps, and the changes in how the runs ended."""
+    changes = []
     for name, expected, actual in _ending_differences(*runs):
         if judgement.verdict != "different":
             ending_judgement = _judge_ending(name, expected, actual, compare_text)
@@ -83,26 +113,15 @@ def compare(first: JsonView, second: JsonView, observed: tuple[Observed, Observe
                 judgement = ending_judgement
         differences = fields.differences({name: expected}, {name: actual})
         changes.append(Change("changed", "conclusion", (None, None), "end", name, *differences))
-    if judgement.verdict == "equivalent" and "missing" in (first["fidelity"], second["fidelity"]):
+    if judgement.verdict == "equivalent" and any(run["fidelity"] == "missing" for run in runs):
         judgement = Judgement("undecided", "exact", "a run lacks some of its content")
-    kind = _difference_kind(judgement, changes, is_raw_same)
-    first_difference = next((change for change in changes if change.bears_on != "order"), next(iter(changes), None))
-    return Diff(
-        judgement.verdict if kind else "identical",
-        kind,
-        _SUMMARIES[kind],
-        judgement.method,
-        judgement.reason,
-        first_difference,
-        changes,
-        [pair.indexes for pair in pairs],
-    )
+    return judgement, changes
 
 
 def _is_possible_action(change: Change, run_actions: tuple[Actions, Actions]) -> bool:
     """Return whether a tool that may have effects got other arguments. Another result alone has an external cause."""
-    is_other_call = any(path.startswith("input") for path in change.expected | change.actual)
-    return is_other_call and (change.steps[0] in run_actions[0].possible or change.steps[1] in run_actions[1].possible)
+    is_possible = change.steps[0] in run_actions[0].possible or change.steps[1] in run_actions[1].possible
+    return is_possible and change.is_other_call
 
 
 def _judge_ending(name: str, expected: Any, actual: Any, compare_text: TextComparer) -> Judgement:
@@ -135,7 +154,12 @@ def _comparable_outline(run: JsonView) -> JsonView:
 
 
 def _step_changes(
-    pair: Pair, run_actions: tuple[Actions, Actions], last_answers: list[int | None], reported: set[str]
+    pair: Pair,
+    run_actions: tuple[Actions, Actions],
+    last_answers: list[int | None],
+    reported: set[str],
+    *,
+    is_edited: bool,
 ) -> Iterator[Change]:
     numbers = pair.indexes
     step = pair.first or pair.second
@@ -150,7 +174,9 @@ def _step_changes(
     if pair.is_moved:
         yield Change("moved", "order", numbers, step["kind"], step["name"])
     is_last = list(numbers) == last_answers
-    differences = fields.differences(_comparable_fields(pair.first, is_last), _comparable_fields(pair.second, is_last))
+    differences = fields.differences(
+        *(_comparable_fields(side, is_last, is_edited) for side in (pair.first, pair.second))
+    )
     change = Change("changed", bearing, numbers, step["kind"], step["name"], *differences)
     if "request_model" in step:
         for message_change in conversations.changes(_external_messages(pair.first), _external_messages(pair.second)):
@@ -174,11 +200,13 @@ def _reply(step: JsonView) -> dict[str, Any]:
     return {"text": text, "calls": sorted(calls, key=lambda call: json.dumps(call, sort_keys=True))}
 
 
-def _comparable_fields(step: JsonView, is_last: bool) -> dict[str, Any]:
+def _comparable_fields(step: JsonView, is_last: bool, is_edited: bool) -> dict[str, Any]:
     view = {"outcome": step["outcome"], "error": noise.mask_timestamps(step["error"])}
     if "request_model" in step:
         view["model"] = step["response_model"] or step["request_model"]
         view["tools"] = sorted(str(tool.get("name")) for tool in step["tools"]) or None
+        if is_edited and (_reply(step)["calls"] or not is_last):
+            return view | {"output": _reply(step)}
         # Tool calls are compared at the tools' steps, and the last answer with the run's ending.
         return view | {"output": {} if is_last or _reply(step)["calls"] else {"text": _reply(step)["text"]}}
     if step["kind"] == "agent":

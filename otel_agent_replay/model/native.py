@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, cast
 
 from otel_agent_replay.model import attributes as names
 from otel_agent_replay.model.records import payload_parts, split_body
-from otel_agent_replay.model.run import HTTP_KINDS, RECEIVE, RUN, Function, Kind, Step, make_payload
+from otel_agent_replay.model.run import HTTP_KINDS, RECEIVE, RUN, ForkStop, Function, Kind, Step, make_payload
 from otel_agent_replay.model.span import Link, Span
 
 # An `entry` is the root of a run. A `process` is a command that only hosted runs. A `history` span
@@ -19,6 +19,7 @@ from otel_agent_replay.model.span import Link, Span
 # stands for the root of a run that is still open.
 Role = Literal["entry", "snapshot", "step", "prologue", "notes", "process", "history"]
 
+_FORK_STOP = "agent_replay.fork.stop"
 # The attributes that hold JSON content, by the name of the part.
 _JSON_PARTS = {
     "input": names.INPUT,
@@ -28,6 +29,7 @@ _JSON_PARTS = {
     "sent": names.REQUEST_SENT,
     "correlation": names.CORRELATION,
     "changes": names.FORK_CHANGES,
+    "stop": _FORK_STOP,
     "notes": names.NOTES,
     "entry": names.ENTRY,
     "environment": names.ENVIRONMENT,
@@ -291,12 +293,23 @@ def shares_process(earlier: Span, root: Span) -> bool:
     return is_root and (earlier.links[0] == root.links[0] or names.FORK_PARENT in root.attributes)
 
 
-def read_fork(root: Span) -> tuple[str | None, list[str]]:
-    """Return the trace id of a fork's parent and the options that made the fork, or `None, []` for any other run."""
+def read_fork(root: Span) -> tuple[str | None, list[str], ForkStop | None]:
+    """Return the trace id of a fork's parent, the options that made the fork, and why it stopped, if it did."""
     parent = root.attributes.get(names.FORK_PARENT)
     if not isinstance(parent, str):
-        return None, []
-    return parent, list(map(str, _read_json(root, names.FORK_CHANGES, [])))
+        return None, [], None
+    return parent, list(map(str, _read_json(root, names.FORK_CHANGES, []))), _read_json(root, _FORK_STOP)
+
+
+def is_stopped_fork(root: Span) -> bool:
+    return names.FORK_PARENT in root.attributes and _FORK_STOP in root.attributes
+
+
+def write_stop(root: Span, stop: ForkStop) -> None:
+    """Mark a fork's root as `cancelled`. To stop is no failure."""
+    root.attributes |= {_FORK_STOP: to_json(stop), names.OUTCOME: "cancelled"}
+    root.attributes.pop("error.type", None)
+    root.status, root.status_message = "unset", ""
 
 
 def is_from_newer_version(root: Span) -> bool:

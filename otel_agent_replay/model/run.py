@@ -318,6 +318,17 @@ class RunResult(TypedDict, total=False):
     answer: TypedJson
 
 
+class ForkStop(TypedDict):
+    """Why a fork did not run to its end."""
+
+    # The nearest step of the fork's parent.
+    step: int | None
+    reason: str
+    # By path, the fields in which that step's request and the fork's differ.
+    expected: dict[str, Any]
+    actual: dict[str, Any]
+
+
 @dataclass(slots=True)
 class Run:
     """One execution of an agent: how it started, its steps, what it read and how it ended."""
@@ -331,6 +342,7 @@ class Run:
     # For a fork: its parent's trace id, and the options that made it.
     forked_from: str | None = None
     changes: list[str] = field(default_factory=list)
+    stop: ForkStop | None = None
     # When it started, in seconds since the epoch. 0 if that is not known.
     started_at: float = 0.0
     entry: Entry | None = None

@@ -7,11 +7,11 @@ from otel_agent_replay.model import native
 from otel_agent_replay.model.native import NumberedNote
 from otel_agent_replay.model.records import NoteSource, payload_parts
 from otel_agent_replay.model.run import Http, Run, Step, make_payload
-from otel_agent_replay.redact import steps
+from otel_agent_replay.redact import divergences, steps
 from otel_agent_replay.redact.redactor import Redactor
 
 _STEP_PARTS = ("name", "error", "details", "reconciled", "fidelity_reason")
-_RUN_PARTS = ("notes", "entry", "environment", "earlier_setup")
+_RUN_PARTS = ("notes", "entry", "environment", "earlier_setup", "stop")
 
 
 def redact(redactor: Redactor, runs: list[Run]) -> None:
@@ -36,6 +36,7 @@ def _redact_run(redactor: Redactor, run: Run) -> None:
     if "yielded" in run.result:
         run.result["yielded"] = steps.redact_items(redactor, run.result["yielded"])
     _redact_fields(redactor, run, "conversation_id", "changes", "result")
+    run.stop = run.stop and divergences.redact_stop(redactor, run.stop)
     run.name = steps.redact_name(redactor, run.name)
     run.environment = steps.redact_environment(redactor, run.environment)
     if entry := run.entry:
@@ -73,6 +74,8 @@ def redact_attributes(redactor: Redactor, attributes: dict[str, Any]) -> dict[st
     clean = steps.redact_parts(redactor, step_parts, is_http=native.is_http(attributes))
     if "notes" in parts:
         clean["notes"] = list(map(list, steps.redact_notes(redactor, list(map(NumberedNote._make, parts["notes"])))))
+    if "stop" in parts:
+        clean["stop"] = divergences.redact_stop(redactor, parts["stop"])
     if "entry" in parts:
         clean["entry"] = steps.redact_entry(redactor, parts["entry"])
     if "environment" in parts:

@@ -145,7 +145,7 @@ class _RunBuilder:
         run.name, run.outcome, run.fidelity = step.name, step.outcome, step.fidelity
         run.format, run.environment, run.provenance = info.format, info.environment, info.provenance
         run.started_at = root.start_ns // 10**6 / 1000
-        run.forked_from, run.changes = native.read_fork(root)
+        run.forked_from, run.changes, run.stop = native.read_fork(root)
         if info.entry["kind"] == "command":
             run.entry = Entry(**info.entry, name=run.name)
             run.result = _process_result(step)

@@ -6,10 +6,11 @@ import pytest
 
 from otel_agent_replay.diff import prose
 from otel_agent_replay.model.messages import Exchange, Prompt, Reply
-from otel_agent_replay.model.run import Entry, Function, Reads, Run, Step, make_payload
+from otel_agent_replay.model.run import Entry, ForkStop, Function, Reads, Run, Step, make_payload
 from otel_agent_replay.script import assistant, call, system, user
 from otel_agent_replay.service import comparisons
 from tests.diff.measure import pairs
+from tests.support import loops
 
 LOOK, POLICY = ("lookup_order", {"id": 1}, {"total": 5}), ("get_policy", {}, "30 days")
 REFUND = "issue_refund", {"amount": 5}, {"id": "re_0123456789abcdef01"}
@@ -119,6 +120,74 @@ def test_an_id_that_the_agent_acts_on_is_no_noise():
     for earlier in ([], [listed]):
         runs = (run(*earlier, ("issue_refund", {"order": order}, None)) for order in (first_id, second_id))
         assert comparisons.compare(*runs, None).verdict == "different"
+
+
+def hosted(total, *, is_connected=False, outcome="ok"):
+    """An agent that saves a checkpoint, looks an order up and refunds it."""
+    steps = [
+        ("agent", "graph", Function(), {"outcome": outcome}),
+        *[("db", "CONNECT (set-up)", Function({"database": "shop"}), {"setup": True})] * (not is_connected),
+        ("db", "SAVE checkpoint", Function({"thread_id": total}), {}),
+        ("tool", "lookup_order", Function({}, total), {}),
+        ("tool", "issue_refund", Function({"amount": total}), {}),
+    ]
+    steps = [
+        Step(index, kind, name, payload, parent=min(index - 1, 1), **more)
+        for index, (kind, name, payload, more) in enumerate(steps, 1)
+    ]
+    return Run("ab" * 16, entry=Entry(), steps=steps)
+
+
+def test_the_first_difference_is_no_agent_connection_or_checkpoint():
+    diff = comparisons.compare(hosted(55), hosted(35, is_connected=True, outcome="error"), None)
+    assert (diff.first_difference.name, diff.reason.split(",")[0]) == ("lookup_order", "issue_refund")
+    assert [change.name for change in diff.changes if change.is_routine] == ["CONNECT (set-up)", "SAVE checkpoint"]
+
+    diff = comparisons.compare(hosted(55), hosted(55, is_connected=True), None)
+    assert (diff.verdict, diff.first_difference) == ("equivalent", None)
+
+
+def fork_of(parent, fork, *changes, stop=None):
+    fork.trace_id, fork.forked_from, fork.changes = "cd" * 16, parent.trace_id, list(changes)
+    if stop:
+        fork.stop, fork.outcome = stop, "cancelled"
+    return fork
+
+
+def test_the_first_difference_of_a_fork_is_its_edit():
+    def looking_up(total):
+        steps = [
+            Step(1, "tool", "lookup_order", Function({}, total)),
+            Step(2, "db", "SELECT orders", Function({"sql": "select total"}, [total]), parent=1),
+        ]
+        return Run("ab" * 16, entry=Entry(), steps=steps)
+
+    fork = fork_of(looking_up(5), looking_up(50), "--set 2.output=[50]")
+    assert comparisons.compare(looking_up(5), fork, None).first_difference.steps == (2, 2)
+
+    parent, fork = loops.refund(), loops.refund()
+    fork.steps[3].exchange.reply.messages[0]["parts"][0]["arguments"]["amount"] = 5
+    fork.steps[4].function.input["amount"] = 5
+    first = comparisons.compare(parent, fork_of(parent, fork, "--set 4.output.0.parts.0.arguments.amount=5"), None)
+    assert (first.first_difference.steps, first.first_difference.actual) == (
+        (4, 4),
+        {"output.calls[0].arguments.amount": 5},
+    )
+
+
+def test_a_fork_that_stopped_is_undecided_and_shows_the_changed_request():
+    stop = ForkStop(step=5, reason="never recorded", expected={"input.amount": 55}, actual={"input.amount": 35})
+    parent = hosted(55)
+    fork = fork_of(parent, hosted(35, outcome="cancelled"), "--set 4.output=35", stop=stop)
+    del fork.steps[-1]
+
+    def shown(diff):
+        assert (diff.verdict, diff.kind, diff.first_difference.name) == ("undecided", "stopped", "lookup_order")
+        return [(change.steps, change.expected, change.actual) for change in diff.changes if not change.is_routine][1:]
+
+    assert shown(comparisons.compare(parent, fork, None)) == [((5, None), stop["expected"], stop["actual"])]
+    assert shown(comparisons.compare(fork, parent, None)) == [((None, 5), stop["actual"], stop["expected"])]
+    assert comparisons.compare(fork, fork, None).verdict == "undecided"
 
 
 def test_messages_are_added_dropped_or_changed():

@@ -44,6 +44,16 @@ def test_the_tree_has_each_step_at_its_depth(client, ids):
     assert "12 steps, 2 effects" in words(page)
 
 
+def test_a_step_says_where_its_input_came_from(client, ids):
+    response = pane(client, ids["refund"], 10)
+
+    assert 'body.order_id "A-1001" From the command line' in words(response)
+    assert "from the model The model came up with it in step 6" in words(response)
+    links = re.findall(r"\?step=(\d+)", response.text.partition('id="origins"')[2])
+    assert links == ["1", "6", "6", "7", "6", "7"]
+    assert f"{json.dumps(MARKUP[:40])[:-1]}" in words(pane(client, ids["awkward"], 3)).partition("came from")[2]
+
+
 def test_a_model_step_marks_what_is_new_and_links_its_tool_calls(client, ids):
     response = pane(client, ids["refund"], 6)
 
@@ -246,6 +256,8 @@ def test_a_comparison_opens_at_the_first_difference(client, ids):
     first = re.search(r'id="first">(.*?)</section>', page.text, re.S)[1]
     assert re.findall(r"\?step=(\d+)", first) == ["2", "2"]
     assert re.findall("<mark>(.*?)</mark>", first)[1:] == ["lost"]
+    assert "A fork that stopped has no conclusion undecided" in words(page)
+    assert re.search(r"The fork got no further stopped body\.messages\[3\]\.content .* lost", words(page))
     assert "Nothing differs identical" in words(client.get(f"/compare?run={ids['refund']}&run={ids['refund']}"))
 
 

@@ -40,7 +40,7 @@ def _lines(diff: Diff) -> Iterator[str]:
         yield click.style("\nFirst difference", bold=True)
         yield from _change_lines(diff.first_difference)
     if others := [change for change in diff.changes if change is not diff.first_difference]:
-        yield click.style("\nOthers", bold=True)
+        yield click.style("\nOthers" if diff.first_difference else "\nRoutine steps", bold=True)
     for change in others[:_MAX_CHANGES]:
         yield from _change_lines(change)
     if len(others) > _MAX_CHANGES:

@@ -292,16 +292,17 @@ class Assembler:
             yield from self._end_command(self._command.last_time, _KILLED, stopped=False)
 
     def _close_abandoned(self, is_dead: Callable[[PendingBegin | PendingCommand], bool]) -> Iterator[Span]:
-        """End the open steps and runs of dead processes as `uncertain`."""
+        """End the open steps and runs of dead processes as `uncertain`. In a fork, none can have had an effect."""
+        outcome: Outcome = "cancelled" if "fork" in self._about else "uncertain"
 
-        def uncertain(begin: PendingBegin | PendingCommand) -> PendingEnd:
+        def cut_short(begin: PendingBegin | PendingCommand) -> PendingEnd:
             time = max(self._command.last_time, begin["time"])
-            return {"type": "end", "id": begin["id"], "outcome": "uncertain", "unfinished": "waiting", "time": time}
+            return {"type": "end", "id": begin["id"], "outcome": outcome, "unfinished": "waiting", "time": time}
 
         for begin in [begin for begin in self._open.values() if is_dead(begin)]:
-            yield from self._end_step(uncertain(begin))
+            yield from self._end_step(cut_short(begin))
         for run in [run for key, run in self._runs.items() if key != self._command.id and is_dead(run.begin)]:
-            yield from self._end_run((run.provisional_end or uncertain(run.begin)) | {"time": self._command.last_time})
+            yield from self._end_run((run.provisional_end or cut_short(run.begin)) | {"time": self._command.last_time})
 
 
 def _exit_outcome(status: int | None, *, stopped: bool) -> Outcome:

@@ -70,6 +70,7 @@ class CodeFork:
             if links := [("turn", run.trace_id, run.span_id) for run in earlier_runs if run.span_id]:
                 native.write_history(entries[0], len(links), links)
             root = entries[-1 if entry.kind == "command" else 0]
+            storing.mark_if_stopped(root, report, self._policy)
             if self._edited.fork_options.is_stored:
                 storing.store(spans, self._store_path, self._policy, is_trusted=self._is_trusted)
                 report.fork_trace_id = root.trace_id

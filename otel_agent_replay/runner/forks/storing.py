@@ -8,11 +8,12 @@ from pathlib import Path
 
 from otel_agent_replay.ingest.spools import conventions
 from otel_agent_replay.model import attributes as names
-from otel_agent_replay.model import values
+from otel_agent_replay.model import native, values
 from otel_agent_replay.model.records import new_span_id, new_trace_id
-from otel_agent_replay.model.run import Run, Step
+from otel_agent_replay.model.report import Divergence, Report
+from otel_agent_replay.model.run import ForkStop, Run, Step
 from otel_agent_replay.model.span import Span
-from otel_agent_replay.redact import otlp
+from otel_agent_replay.redact import divergences, otlp
 from otel_agent_replay.redact.policy import Policy
 from otel_agent_replay.redact.redactor import Redactor
 from otel_agent_replay.runner.forks.edits import EditedRun
@@ -21,6 +22,19 @@ from otel_agent_replay.runner.forks.edits import EditedRun
 def attributes(edited: EditedRun, policy: Policy) -> dict[str, str]:
     changes = json.dumps(Redactor(policy).value(edited.fork_options.as_flags()))
     return {names.FORK_PARENT: edited.run.trace_id, names.FORK_CHANGES: changes}
+
+
+def mark_if_stopped(root: Span, report: Report, policy: Policy) -> None:
+    """Note on a fork's root why it did not run to its end, with the request that had no answer."""
+    if report.verdict == "forked":
+        return
+    first = next(iter(report.divergences), Divergence(None, f"it is {report.verdict}"))
+    expected, actual = (
+        side if isinstance(side, dict) else {} if side is None else {"value": side}
+        for side in (first.expected, first.actual)
+    )
+    stop = ForkStop(step=first.step, reason=first.reason, expected=expected, actual=actual)
+    native.write_stop(root, divergences.redact_stop(Redactor(policy), stop))
 
 
 def resource(parent: Run) -> dict[str, str]:
@@ -38,7 +52,7 @@ def store(spans: list[Span], store_path: Path, policy: Policy, *, is_trusted: bo
         writer.append(request, "local" if is_trusted else "received")
 
 
-def transcript_spans(edited: EditedRun, steps: list[Step], policy: Policy, *, has_ended: bool) -> list[Span]:
+def transcript_spans(edited: EditedRun, steps: list[Step], policy: Policy, report: Report) -> list[Span]:
     """Return a transcript's fork as spans in the GenAI conventions, the root first.
 
     A fork of the agent's code is recorded through a spool instead, since it has exact requests and an entry.
@@ -47,8 +61,8 @@ def transcript_spans(edited: EditedRun, steps: list[Step], policy: Policy, *, ha
     root = Span(trace_id, new_span_id(), None, "", start_ns, start_ns + len(steps) + 1, resource=resource(parent))
     conventions.describe_agent(root, parent.name)
     root.name = parent.name
-    root.status = "unset" if has_ended else "error"
     root.attributes |= attributes(edited, policy)
+    mark_if_stopped(root, report, policy)
     if parent.conversation_id:
         root.attributes["gen_ai.conversation.id"] = parent.conversation_id
     spans = [root]

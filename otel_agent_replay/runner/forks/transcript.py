@@ -49,7 +49,7 @@ def fork(
     fork = _TranscriptFork(edited, loop or transcript.plan(parent), models)
     report = judge(edited.run, fork.run(), Mode.TRANSCRIPT_FORK)
     if fork.steps:
-        spans = storing.transcript_spans(edited, fork.steps, policy, has_ended=report.verdict == "forked")
+        spans = storing.transcript_spans(edited, fork.steps, policy, report)
         if edited.fork_options.is_stored:
             storing.store(spans, store_path, policy, is_trusted=False)
             report.fork_trace_id = spans[0].trace_id

@@ -20,7 +20,7 @@ def assemble(traces: list[Trace], nodes: list[Node]) -> Run:
     steps = [_step(node, numbers) for node in nodes]
     has_failed = nodes[-1].has_failed if traces[0].is_lone_call else root.status == "error"
     gaps = _gaps(nodes, traces)
-    forked_from, changes = native.read_fork(root)
+    forked_from, changes, stop = native.read_fork(root)
     return Run(
         trace_id=root.trace_id,
         name=root.name,
@@ -29,10 +29,11 @@ def assemble(traces: list[Trace], nodes: list[Node]) -> Run:
         conversation_id=next(filter(None, (trace.conversation_id for trace in traces)), None),
         forked_from=forked_from,
         changes=changes,
+        stop=stop,
         started_at=root.start_ns // 10**6 / 1000,
         steps=steps,
-        result={} if has_failed else _result(nodes, root_agent),
-        outcome="error" if has_failed else "ok",
+        result={} if has_failed or stop else _result(nodes, root_agent),
+        outcome="cancelled" if native.is_stopped_fork(root) else "error" if has_failed else "ok",
         gaps=gaps,
         fidelity="missing" if gaps else worst_fidelity(step.fidelity for step in steps),
     )

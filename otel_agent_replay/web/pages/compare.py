@@ -48,18 +48,24 @@ def compare_page(request: Request) -> Response:
 
 def _pairings(diff: Diff) -> list[Pairing]:
     changes_by_steps: dict[StepPair, list[Change]] = {}
-    for change in diff.changes:
+    for change in _shown_changes(diff):
         changes_by_steps.setdefault(change.steps, []).append(change)
     detailed = {*list(changes_by_steps)[:_MAX_DETAILED_PAIRINGS], _RUN_END}
     pairings = []
     for steps in [*diff.alignment, _RUN_END]:
         changes = changes_by_steps.get(steps, [])
-        first, second = _values_by_path([change for change in changes if change.change == "changed"])
+        first, second = _values_by_path([change for change in changes if change.change in ("changed", "stopped")])
         paths = list(first | second)
         fields = [_field(path, first, second) for path in paths[:_MAX_FIELDS]] if steps in detailed else []
         is_first_difference = any(change is diff.first_difference for change in changes)
         pairings.append(Pairing(steps, changes, is_first_difference, fields, len(paths) - len(fields)))
     return pairings
+
+
+def _shown_changes(diff: Diff) -> list[Change]:
+    """Leave out the routine steps, unless they write or nothing else differs."""
+    changes = [change for change in diff.changes if not change.is_routine or change.bears_on == "conclusion"]
+    return changes or diff.changes
 
 
 def _values_by_path(changes: list[Change]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -7,7 +7,7 @@ from otel_agent_replay.redact.policy import Policy
 from otel_agent_replay.runner.forks.fork import fork
 from otel_agent_replay.runner.forks.options import ForkOptions
 from otel_agent_replay.runner.replay import ReplayOptions
-from otel_agent_replay.service import repository
+from otel_agent_replay.service import comparisons, repository
 from otel_agent_replay.service.selection import RunId
 from tests.support import captures
 from tests.support.contexts import context_for
@@ -38,6 +38,18 @@ def test_a_stored_fork_has_call_ids_of_its_own(run, tmp_path):
     last_prompt = stored.steps[-1].exchange.prompt
     assert {part["id"] for message in last_prompt.messages for part in message["parts"] if "id" in part} == new_ids
     assert transcript.replay(stored).verdict == "consistent"
+
+
+def test_a_fork_that_stopped_is_cancelled_and_undecided(run, tmp_path):
+    report = fork(run, ReplayOptions(), ForkOptions.parse(['3.output="No refunds."']), tmp_path, Policy())
+
+    context = context_for(tmp_path)
+    stored = repository.load(context, RunId(report.fork_trace_id))
+    [row] = repository.fetch_rows(repository.open_store(context), "select status from runs")
+    diff = comparisons.compare(run, stored, None)
+    assert (row["status"], stored.outcome, diff.verdict) == ("cancelled", "cancelled", "undecided")
+    assert [(change.change, change.steps) for change in diff.changes] == [("changed", (3, 3)), ("stopped", (4, None))]
+    assert "No refunds." in diff.changes[1].actual.values()
 
 
 @pytest.mark.parametrize(("stubs", "step", "reason"), [([], None, "--stub 'notify=JSON'"), (["notify=1"], 6, "prompt")])
