@@ -5,9 +5,9 @@ import mmap
 import os
 import struct
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, NamedTuple
 
 from otel_agent_replay.model.buffer import BLOCK_BYTES, Buffer
 from otel_agent_replay.model.records import Lost
@@ -74,33 +74,48 @@ def read(path: Path, *, with_gaps: bool = False) -> Iterator[Any]:
             last_end = end
 
 
-def overwrite(file: BinaryIO, end: int, edit: Callable[[bytes], bytes], overlap: int) -> None:
-    """Edit the frames that start before `end` in place, block by block, and correct their checksums.
+class StoredFrame(NamedTuple):
+    """A frame in a file, which is read in blocks."""
 
-    `edit` keeps a block's length. Blocks overlap, so that it sees any text of up to `overlap` bytes whole.
-    """
-    descriptor, offset = file.fileno(), 0
-    while offset < end and len(header := os.pread(descriptor, _HEADER.size, offset)) == _HEADER.size:
-        magic, text_size, body_size, checksum = _HEADER.unpack(header)
-        start, stop = offset + _HEADER.size, offset + _HEADER.size + text_size + body_size
-        if magic != _MAGIC:
-            return
-        is_intact = None
-        for position in range(start, stop, BLOCK_BYTES):
-            block = os.pread(descriptor, min(BLOCK_BYTES + overlap, stop - position), position)
-            if (edited := edit(block)) != block:
-                is_intact = _checksum(descriptor, start, stop) == checksum if is_intact is None else is_intact
-                os.pwrite(descriptor, edited, position)
-        if is_intact:
-            os.pwrite(descriptor, _HEADER.pack(magic, text_size, body_size, _checksum(descriptor, start, stop)), offset)
-        offset = stop
+    descriptor: int
+    start: int
+    text_size: int
+    body_size: int
+    checksum: int
+
+    @property
+    def end(self) -> int:
+        return self.start + _HEADER.size + self.text_size + self.body_size
+
+    def text(self) -> Iterator[bytes]:
+        return read_range(self.descriptor, self.start + _HEADER.size, self.end - self.body_size)
+
+    def body(self) -> Iterator[bytes]:
+        return read_range(self.descriptor, self.end - self.body_size, self.end)
+
+    def is_intact(self) -> bool:
+        checksum = 0
+        for block in read_range(self.descriptor, self.start + _HEADER.size, self.end):
+            checksum = zlib.crc32(block, checksum)
+        return checksum == self.checksum
 
 
-def _checksum(descriptor: int, start: int, stop: int) -> int:
-    checksum = 0
-    for position in range(start, stop, BLOCK_BYTES):
-        checksum = zlib.crc32(os.pread(descriptor, min(BLOCK_BYTES, stop - position), position), checksum)
-    return checksum
+def read_range(descriptor: int, start: int, end: int) -> Iterator[bytes]:
+    return (os.pread(descriptor, min(BLOCK_BYTES, end - offset), offset) for offset in range(start, end, BLOCK_BYTES))
+
+
+def locate(descriptor: int, offset: int) -> Iterator[StoredFrame]:
+    """Like `scan`, in little memory however large a frame is."""
+    size = os.fstat(descriptor).st_size
+    while len(header := os.pread(descriptor, _HEADER.size, offset)) == _HEADER.size:
+        magic, *fields = _HEADER.unpack(header)
+        stored = StoredFrame(descriptor, offset, *fields)
+        if magic == _MAGIC and stored.text_size and stored.end <= size and stored.is_intact():
+            yield stored
+            offset = stored.end
+        else:
+            skipped = os.pread(descriptor, BLOCK_BYTES, offset + 1).find(_MAGIC)
+            offset += 1 + (skipped if skipped >= 0 else BLOCK_BYTES - len(_MAGIC))
 
 
 def scan(data: mmap.mmap, offset: int = 0) -> Iterator[tuple[int, int, bytes, bytes]]:

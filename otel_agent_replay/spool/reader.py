@@ -12,7 +12,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 from otel_agent_replay.model.attributes import FORMAT_VERSION
 from otel_agent_replay.model.records import Begin, Command, End, Record, SpoolMetadata
-from otel_agent_replay.spool import frames
+from otel_agent_replay.spool import frames, holds
 
 _log = logging.getLogger(__name__)
 
@@ -96,7 +96,7 @@ def is_locked(path: Path) -> bool:
 class Batch:
     """The records of one sealed file, and the state that the previous batch carried over."""
 
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, *, waits: bool) -> None:
         self._directory = directory
         self._carried = directory / "carried"
         # Find the ended processes before sealing, so that all their records are in this batch.
@@ -108,15 +108,22 @@ class Batch:
         self._sealed = directory / f"{self._number}.sealed"
         # A reader failed on this file before, so newer records may be waiting behind it.
         self.is_retry = self._sealed.exists()
+        self._is_held = False
         if not self.is_retry:
             with suppress(FileNotFoundError), (directory / "current").open("rb") as current:
                 fcntl.flock(current, fcntl.LOCK_EX)
-                os.rename(current.name, self._sealed)
+                # Under the lock, since a process adds its hold before it writes.
+                self._is_held = waits and holds.should_wait(directory, self.alive)
+                if not self._is_held:
+                    os.rename(current.name, self._sealed)
+                    holds.stop_waiting(directory)
             self.alive |= {int(alive_file.stem) for alive_file in directory.glob("*.alive")} - self._alive_files.keys()
 
     @property
     def has_work(self) -> bool:
         """Whether there are new records, or a process has ended."""
+        if self._is_held:
+            return False
         return self._sealed.exists() or not self.alive or bool(self._alive_files.keys() - self.alive)
 
     def carried(self) -> Iterator[Carried]:
@@ -137,6 +144,7 @@ class Batch:
         if not self.is_retry:
             for pid in self._alive_files.keys() - self.alive:
                 self._alive_files[pid].unlink(missing_ok=True)
+                holds.remove(self._directory, pid)
 
 
 class SpoolReader:
@@ -162,8 +170,11 @@ class SpoolReader:
         return total
 
     @contextmanager
-    def batch(self) -> Iterator[Batch | None]:
-        """Lock out other readers and yield the next batch, or None if another reader has finished this spool."""
+    def batch(self, *, waits: bool = False) -> Iterator[Batch | None]:
+        """Lock out other readers and yield the next batch, or None if another reader has finished this spool.
+
+        With `waits`, the batch has no work while an open run holds the spool.
+        """
         about = self.directory / "about.json"
         try:
             file = about.open("rb")
@@ -172,4 +183,4 @@ class SpoolReader:
             return
         with file:
             fcntl.flock(file, fcntl.LOCK_EX)
-            yield Batch(self.directory) if about.exists() else None
+            yield Batch(self.directory, waits=waits) if about.exists() else None

@@ -82,7 +82,7 @@ class SpoolWriter:
     def has_room(self, size: int) -> bool:
         """Whether all the waiting spools of this store, and `size` more, are within the limit."""
         if self._uncounted >= _RECOUNT_BYTES or (self.used + size > self._limit and self._is_count_stale()):
-            self.used = _total_size(self.directory.parent)
+            self.used = total_size(self.directory.parent)
             self._uncounted, self._counted_at = 0, time.monotonic()
         return self.used + size <= self._limit
 
@@ -119,7 +119,7 @@ def _is_same_file(descriptor: int, path: str) -> bool:
         return False
 
 
-def _total_size(spools: Path) -> int:
+def total_size(spools: Path) -> int:
     total = 0
     for directory, _, names in os.walk(spools):
         for name in names:

@@ -47,7 +47,7 @@ def is_large(record: Begin | End, body: bytes | Buffer) -> bool:
     if is_long:
         return True
     try:
-        return _is_longer(_inflate(_decode(chunks_of(body), encoding)), _WHOLE_BYTES)
+        return _is_longer(content_of(record, chunks_of(body)), _WHOLE_BYTES)
     except ValueError:
         return False
 
@@ -79,6 +79,16 @@ def serialize_note(redactor: Redactor, note: Note, pid: int) -> Buffer:
     record: Notes = {"type": "notes", "pid": pid, "redacted": redacted, "notes": [empty_note]}
     before_value = frames.to_json(record).removesuffix("null]]}").encode()
     return Buffer().extend(chain([before_value], _as_json(content or blob.chunks(), blob.is_text), [b"]]}"]))
+
+
+def redact_blob(redactor: Redactor, blob: Blob) -> Iterator[bytes]:
+    """Yield a blob, redacted, as JSON. Raise ValueError if it cannot be redacted."""
+    return _as_json(_redact(redactor, blob.chunks, redactor.data) or blob.chunks(), blob.is_text)
+
+
+def content_of(record: Begin | End, body: Iterator[bytes]) -> Iterator[bytes]:
+    """Yield a body, decompressed. Raise ValueError where the rest cannot be decoded."""
+    return _inflate(_decode(body, _header(record, "content-encoding")))
 
 
 def without_content(record: Begin | End, reason: str) -> Begin | End:

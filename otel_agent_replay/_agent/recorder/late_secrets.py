@@ -2,78 +2,79 @@
 
 import fcntl
 import json
-import mmap
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache, partial
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any, BinaryIO
+from urllib.parse import quote, quote_plus
 
-from otel_agent_replay._agent.recorder import large_records
+from otel_agent_replay._agent.recorder import frame_contents, large_records, long_frames
+from otel_agent_replay.model.buffer import BLOCK_BYTES, Buffer
 from otel_agent_replay.model.records import Note
-from otel_agent_replay.providers import wire
-from otel_agent_replay.redact import steps, words
-from otel_agent_replay.redact.credentials import PLACEHOLDER
-from otel_agent_replay.redact.encoded import as_bytes, as_text
+from otel_agent_replay.redact import steps
 from otel_agent_replay.redact.redactor import Redactor
 from otel_agent_replay.spool import frames
+from otel_agent_replay.spool.frames import Frame, StoredFrame
 
-# Only the end of the spool is redacted again, so that time and memory are bounded. Before it, a secret is masked.
+# The end of the spool, which is always searched, and is indexed for that.
 _MAX_WINDOW_BYTES = 8 * 2**20
-_MAX_SEARCHED_BYTES = 64 * 2**20
-# How much a process reads to mask secrets. A service may identify one in every request.
-_MAX_MASKED_BYTES = 2**30
-# Redacting a larger record at once would take too much memory.
-_MAX_RECORD_BYTES = 2**20
+# Searching for this many needles costs as much as decoding.
+_NEEDLES_PER_PASS = 64
+_MIN_CUT_LENGTH = 16
+# How much a process reads before that window. A service may identify a secret in every request.
+_MAX_EARLY_BYTES = 2**29
+# Parsing more JSON at once would take too much memory.
+_MAX_TEXT_BYTES = 2**20
 # A shorter word is not indexed, so a secret that has no longer one is searched for in every record.
 _LONG_WORD = re.compile(rb"[\w+/=.-]{12,}")
 
-_RedactFrame = Callable[[bytes, bytes], bytes]
-_masked_bytes = 0
+_early_bytes = 0
 
 
 def redact(directory: Path, redactor: Redactor, secrets: list[str], replacements: dict[str, str]) -> None:
-    """If the records that no reader has claimed hold one of the secrets, redact them again from there on.
+    """Redact those records again that no reader has claimed, and that hold one of the secrets.
 
     `replacements` are for whole strings in notes.
     """
     path = directory / "current"
-    needles = {form.encode(errors="replace") for secret in secrets for form in (secret, json.dumps(secret)[1:-1])}
+    needles = {form.encode(errors="replace") for secret in secrets for form in _spellings(secret)}
     with suppress(FileNotFoundError), path.open("r+b") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         try:
-            if (status := os.fstat(file.fileno())).st_size and os.path.samestat(status, path.stat()):
-                window = min(_MAX_WINDOW_BYTES, _MAX_SEARCHED_BYTES // len(needles))
-                earliest = max(status.st_size - window, 0)
-                if earliest and not replacements:
-                    _mask(file, earliest, secrets)
-                redact_frame = partial(_redacted_frame, redactor, replacements, secrets)
-                _rewrite(file, earliest, redact_frame, needles, _index_of(path))
+            if os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                holders = _holders(file.fileno(), needles, _index_of(path))
+                _rewrite(file, holders, partial(_redacted_frame, redactor, replacements, secrets))
         finally:
             fcntl.flock(file, fcntl.LOCK_UN)
 
 
-def _pattern_of(secrets: list[str]) -> re.Pattern[bytes]:
-    """Return a pattern for the secrets in a frame's bytes. It matches no name or number of the frame's own JSON."""
-    forms = {form for secret in secrets if not secret.isdigit() for form in (secret, json.dumps(secret)[1:-1])}
-    choices = (re.escape(form.encode(errors="replace")) for form in sorted(forms, key=len, reverse=True))
-    return re.compile(rb'(?:%b)(?!\w|":)' % (b"|".join(choices) or b"(?!)"))
+def _spellings(secret: str) -> list[str]:
+    in_json = json.dumps(secret)[1:-1]
+    data = secret.encode(errors="replace")
+    escaped = [in_json, json.dumps(in_json)[1:-1], secret.replace("/", "\\/"), quote(data), quote_plus(data)]
+    return [secret[: max(_MIN_CUT_LENGTH, len(secret) // 2)], secret[::-1], *escaped]
 
 
-def _mask(file: BinaryIO, end: int, secrets: list[str]) -> None:
-    """Overwrite the secrets in the frames that start before `end`. Those are too much to move, so lengths are kept."""
-    global _masked_bytes
-    if _masked_bytes + end > _MAX_MASKED_BYTES:
-        return
-    _masked_bytes += end
-    pattern = _pattern_of([secret for secret in secrets if not words.is_word(secret)])
-
-    def mask(match: re.Match[bytes]) -> bytes:
-        return PLACEHOLDER.encode().ljust(len(match[0]), b"-")[: len(match[0])]
-
-    frames.overwrite(file, end, partial(pattern.sub, mask), overlap=2 * max(map(len, secrets)))
+def _holders(descriptor: int, needles: set[bytes], index: "_WordIndex") -> Iterator[StoredFrame]:
+    global _early_bytes
+    passes = 1 + len(needles) // _NEEDLES_PER_PASS
+    window = max(os.fstat(descriptor).st_size - _MAX_WINDOW_BYTES // passes, 0)
+    early: Iterable[StoredFrame] = ()
+    if window and _early_bytes < _MAX_EARLY_BYTES:
+        _early_bytes += window * passes
+        early = takewhile(lambda frame: frame.start < window, frames.locate(descriptor, 0))
+    latest = frames.locate(descriptor, window) if index.may_hold(descriptor, needles) else ()
+    has_found = False
+    for frame in chain(early, latest):
+        # What follows a secret may hold something that was made from it, such as its digest.
+        may_follow = has_found and frame.start >= window and frame.end - frame.start <= _MAX_TEXT_BYTES
+        if may_follow or any(any(map(block.__contains__, needles)) for block in frame_contents.of(frame)):
+            has_found = True
+            yield frame
 
 
 class _WordIndex:
@@ -91,28 +92,34 @@ class _WordIndex:
         self._joined = bytearray()
         self._indexed_bytes = 0
         # The last indexed frame. If it is no longer in its place, the file was replaced or rewritten.
-        self._start = self._end = 0
-        self._digest = hash(b"")
+        self._last: StoredFrame | None = None
 
-    def may_hold(self, data: mmap.mmap, needles: set[bytes]) -> bool:
+    def may_hold(self, descriptor: int, needles: set[bytes]) -> bool:
         """Return False only if no record in the window holds one of the needles."""
         if self._is_first_search:  # Most processes search only once, and need no index.
             self._is_first_search = False
             return True
-        self._update(data)
+        if not self._update(descriptor):
+            return True
         return any(all(word in self._joined for word in _LONG_WORD.findall(needle)) for needle in needles)
 
-    def _update(self, data: mmap.mmap) -> None:
-        if self._indexed_bytes > 2 * _MAX_WINDOW_BYTES or hash(data[self._start : self._end]) != self._digest:
+    def _update(self, descriptor: int) -> bool:
+        """Index the new frames. Return False if they decode to too many words."""
+        last = self._last and self._last._replace(descriptor=descriptor)
+        if self._indexed_bytes > 2 * _MAX_WINDOW_BYTES or (last and not last.is_intact()):
             self._clear()
-        for start, end, text, body in frames.scan(data, max(self._end, len(data) - _MAX_WINDOW_BYTES)):
-            content = text + b"\n" + _decompressed(text, body)
-            new_words = set(_LONG_WORD.findall(content)) - self._words
-            self._words |= new_words
-            self._joined += b"\n".join([*new_words, b""])
-            self._indexed_bytes += end - start
-            self._start, self._end = start, end
-        self._digest = hash(data[self._start : self._end])
+        start = max(self._last.end if self._last else 0, os.fstat(descriptor).st_size - _MAX_WINDOW_BYTES)
+        for frame in frames.locate(descriptor, start):
+            for block in frame_contents.of(frame):
+                new_words = set(_LONG_WORD.findall(block)) - self._words
+                self._words |= new_words
+                self._joined += b"\n".join([*new_words, b""])
+                if len(self._joined) > 3 * _MAX_WINDOW_BYTES:
+                    self._clear()
+                    return False
+            self._indexed_bytes += frame.end - frame.start
+            self._last = frame
+        return True
 
 
 @cache
@@ -120,80 +127,47 @@ def _index_of(path: Path) -> _WordIndex:
     return _WordIndex()
 
 
-def _rewrite(file: BinaryIO, earliest: int, redact_frame: _RedactFrame, needles: set[bytes], index: _WordIndex) -> None:
-    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        if not index.may_hold(data, needles):
-            return
-        holders = (start for start, _, text, body in frames.scan(data, earliest) if _holds(text, body, needles))
-        if (first := next(holders, None)) is None:
-            return
-        tail = b"".join(_redacted_tail(redact_frame, data, first))
-        size = len(data)
-    file.seek(size)
-    file.write(bytes(max(first + len(tail) - size, 0)))  # A full disk fails here, before any record is touched.
+def _rewrite(file: BinaryIO, holders: Iterator[StoredFrame], redact_frame: Callable[[StoredFrame], Frame]) -> None:
+    if (first := next(holders, None)) is None:
+        return
+    descriptor, tail, offset = file.fileno(), Buffer(), first.start
+    for frame in chain([first], holders):
+        tail.extend(frames.read_range(descriptor, offset, frame.start))  # With any damage, which a reader must report.
+        tail.extend(frames.chunks(redact_frame(frame)))
+        offset = frame.end
+    size = file.seek(0, os.SEEK_END)
+    tail.extend(frames.read_range(descriptor, offset, size))
+    blocks = tail.chunks()
+    # A full disk fails here, before any record is touched.
+    start = next(blocks)
+    file.writelines(bytes(min(left, BLOCK_BYTES)) for left in range(first.start + len(tail) - size, 0, -BLOCK_BYTES))
     file.flush()
-    file.seek(first)
-    file.write(tail)
+    file.seek(first.start)
+    file.writelines(chain([start], blocks))
     file.truncate()
     file.flush()
 
 
-def _holds(text: bytes, body: bytes, needles: set[bytes]) -> bool:
-    body = _decompressed(text, body)
-    return any(needle in text or needle in body for needle in needles)
-
-
-def _decompressed(text: bytes, body: bytes) -> bytes:
-    if body and b"content-encoding" in text.lower():
-        record = json.loads(text)
-        if record.get("output") and not _is_large(record, body):
-            with suppress(ValueError):
-                body = wire.decompress(body, wire.header(record["output"]["headers"], "content-encoding"))
-    return body
-
-
-def _is_large(record: Any, body: bytes) -> bool:
-    return record["type"] in ("begin", "end") and large_records.is_large(record, body)
-
-
-def _redacted_tail(redact_frame: _RedactFrame, data: mmap.mmap, offset: int) -> Iterator[bytes]:
-    for start, end, text, body in frames.scan(data, offset):
-        yield data[offset:start]  # Damage stays, so that a reader still reports it.
-        yield redact_frame(text, body)
-        offset = end
-    yield data[offset:]
-
-
-def _redacted_frame(
-    redactor: Redactor, replacements: dict[str, str], secrets: list[str], text: bytes, body: bytes
-) -> bytes:
-    if len(text) > _MAX_RECORD_BYTES:
-        return _redacted_long_text(redactor, [] if replacements else secrets, text, body)
+def _redacted_frame(redactor: Redactor, replacements: dict[str, str], secrets: list[str], frame: StoredFrame) -> Frame:
+    if frame.text_size > _MAX_TEXT_BYTES:
+        return long_frames.redact(redactor, frame, secrets)
+    text, body = b"".join(frame.text()), Buffer().extend(frame.body()).compact()
     record = json.loads(text)
     if record["type"] == "notes":
         for old, new in replacements.items():
             text = text.replace(json.dumps(old).encode(), json.dumps(new).encode())
-        record = json.loads(text)
-        notes = list(map(Note._make, record["notes"]))
-        clean = steps.redact_notes(redactor, notes)
-        runs = {old.run for old, new in zip(notes, clean, strict=True) if old is not new}
-        record |= {"notes": clean, "redacted": [*runs.union(record.get("redacted", ()))]}
-    elif _is_large(record, body):
-        return b"".join(frames.chunks(frames.frame(*large_records.serialize(redactor, record, body))))
-    else:
-        record, body = steps.redact_record(redactor, record, body)
-    return frames.pack({**record, "body": body})
+        return [frames.pack(_redacted_notes(redactor, json.loads(text)))]
+    if record["type"] in ("begin", "end") and large_records.is_large(record, body):
+        try:
+            return frames.frame(*large_records.serialize(redactor, record, body))
+        except ValueError as error:  # Content that cannot be redacted is never stored.
+            record, body = large_records.without_content(record, str(error)), b""
+    record, content = steps.redact_record(redactor, record, bytes(body))
+    return [frames.pack({**record, "body": content})]
 
 
-def _redacted_long_text(redactor: Redactor, secrets: list[str], text: bytes, body: bytes) -> bytes:
-    """Replace only the new secrets in a record that is too long for the rules."""
-
-    def placeholder(match: re.Match[bytes]) -> bytes:
-        is_part = text[match.start() - 1 : match.start()].isalnum() and text[match.start() - 2] != ord("\\")
-        return match[0] if is_part else as_bytes(redactor.text(as_text(match[0])))
-
-    if (clean := _pattern_of(secrets).sub(placeholder, text)) == text:
-        return b"".join(frames.chunks(frames.frame(text, body)))
-    record = json.loads(clean)
-    redacted = list({note[0] for note in record["notes"]}) if record["type"] == "notes" else True
-    return frames.pack({**record, "redacted": redacted, "body": body})
+def _redacted_notes(redactor: Redactor, record: dict[str, Any]) -> dict[str, Any]:
+    notes = list(map(Note._make, record["notes"]))
+    clean = steps.redact_notes(redactor, notes)
+    runs = {old.run for old, new in zip(notes, clean, strict=True) if old is not new}
+    return record | {"notes": clean, "redacted": [*runs.union(record.get("redacted", ()))]}

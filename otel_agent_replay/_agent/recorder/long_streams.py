@@ -10,7 +10,14 @@ _ESCAPES = {b"\\r": b"", b"\\n": b"\n", b"\\/": b"/", b"%2B": b"+", b"%2F": b"/"
 
 
 def check(read: Callable[[], Iterable[bytes]], redact_window: windows.Redact) -> None:
-    """Raise ValueError if a stream that continues past its segment holds a secret."""
+    """Raise ValueError if one of the streams holds a secret."""
+    for stream in find(read):
+        if not windows.is_clean(windows.text_segments(stream.content()), compressed.budgeted(redact_window)):
+            raise ValueError("a secret lies in compressed text that is too long to redact")
+
+
+def find(read: Callable[[], Iterable[bytes]]) -> Iterator[compressed.Stream]:
+    """Yield each stream that may continue past its segment."""
     content, offset = None, 0
     for segment in windows.text_segments(_unescaped(read())):
         offset += len(segment)
@@ -19,17 +26,20 @@ def check(read: Callable[[], Iterable[bytes]], redact_window: windows.Redact) ->
             if found.digits_end == len(last_run) and (start := compressed.find(found.data)) >= 0:
                 content = content or Buffer().extend(_unescaped(read()))
                 data = _decoded(found.codec, chain([found.digits[found.skipped :].encode()], content.chunks(offset)))
-                stream = compressed.Stream(chain([next(data)[start:]], data))
-                if not windows.is_clean(windows.text_segments(stream.content()), compressed.budgeted(redact_window)):
-                    raise ValueError("a secret lies in compressed text that is too long to redact")
+                yield compressed.Stream(chain([next(data)[start:]], data))
+
+
+def unescape(data: bytes) -> bytes:
+    """Undo the escapes that JSON or a URL may put in encoded text."""
+    for escape, character in _ESCAPES.items():
+        data = data.replace(escape, character)
+    return data
 
 
 def _unescaped(chunks: Iterable[bytes]) -> Iterator[bytes]:
     pending = b""
     for chunk in chunks:
-        pending += chunk
-        for escape, character in _ESCAPES.items():
-            pending = pending.replace(escape, character)
+        pending = unescape(pending + chunk)
         yield pending[:-2]
         pending = pending[-2:]
     yield pending

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from otel_agent_replay._agent.recorder import faults, large_records
+from otel_agent_replay._agent.recorder.open_runs import OpenRuns
 from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.model.blob import Blob
 from otel_agent_replay.model.buffer import MEMORY_BYTES, Buffer
@@ -61,6 +62,7 @@ class RecordWriter:
         self._deferred: dict[str, list[Frame]] = {}
         self._deferred_bytes = 0
         self._has_seen_request = False
+        self._open_runs = OpenRuns(self.spool.directory)
         self.history: ProcessHistory | None = None
 
     def start_history(self) -> None:
@@ -120,12 +122,15 @@ class RecordWriter:
             if self.history and run_id:
                 self.history.add_record(record, frame, run_id)
             with self._lock:
+                if record["type"] == "begin":
+                    self._open_runs.begin(record, run_id, is_deferred=run_id in self._deferred)
                 self._queue_notes(record["id"] if record["type"] == "end" else "")
                 is_queued = self._queue(frame, run_id, always=always)
                 # Other runs' notes can wait for the next record that is not deferred.
                 is_written = (run_id in self._deferred or self._write_queued()) and is_queued
                 if self._redactor.finder.has_learned_secret():  # At once: the process may be killed, or the spool sent.
                     self._redact_new_secrets()
+                self._open_runs.written(record, is_lost=not is_written)
             self._supervise()
             return is_written
 
@@ -184,6 +189,8 @@ class RecordWriter:
             self._queue_notes(run_id)
             is_deferred = run_id in self._deferred
             self._take_deferred(run_id)
+            if is_deferred:
+                self._open_runs.close(run_id)
             self._write_queued()
             return is_deferred
 

@@ -41,7 +41,7 @@ class Forwarder:
     def waiting(self) -> list[SpoolReader]:
         return reader.waiting_for(self._store_path, self._endpoint)
 
-    def forward(self, spool: SpoolReader) -> None:
+    def forward(self, spool: SpoolReader, *, waits: bool = False) -> None:
         """Send a whole spool. Raise `OSError` if the endpoint does not acknowledge it; the spool is then kept."""
         unreachable = spool.directory / "unreachable"  # Tells an exiting agent not to wait, and why.
         try:
@@ -49,7 +49,7 @@ class Forwarder:
                 raise ConnectionError(self._failure)
             if self._export is None or self._failure:
                 _check_listening(self._endpoint)
-            self._deliver(spool)
+            self._deliver(spool, waits)
         except OSError as error:
             self._failure = error.strerror or str(error)
             if not 0 < self._throttled_until - time.monotonic() <= _SHORT_DELAY_SECONDS:
@@ -59,7 +59,7 @@ class Forwarder:
         self._failure = ""
         unreachable.unlink(missing_ok=True)
 
-    def _deliver(self, spool: SpoolReader) -> None:
+    def _deliver(self, spool: SpoolReader, waits: bool) -> None:
         from otel_agent_replay.ingest.spools import delivery, exporters
 
         export = self._export = self._export or exporters.connect(self._endpoint)
@@ -83,7 +83,7 @@ class Forwarder:
                 oversize.send_split(rest, send, warn)
 
         try:
-            delivery.deliver(spool, send_unacknowledged)
+            delivery.deliver(spool, send_unacknowledged, waits=waits)
         except exporters.Retryable as error:
             self._throttled_until = time.monotonic() + min(max(error.delay, 0.1), _MAX_THROTTLE_SECONDS)
             raise
@@ -97,7 +97,7 @@ class Forwarder:
             failures = 0
             for spool in spools:
                 try:
-                    self.forward(spool)
+                    self.forward(spool, waits=True)
                 except OSError:
                     failures += 1
             if not failures:

@@ -13,7 +13,8 @@ _REQUEST_BYTES = 32 * 2**20
 _log = logging.getLogger(__name__)
 
 
-def ingest_spools(store_path: Path) -> None:
+def ingest_spools(store_path: Path, *, waits: bool = False) -> None:
+    """`waits` is as in `deliver`, for a caller that runs in the background."""
     if not (spools := reader.waiting_for(store_path, None)):
         return
     if not os.access(store_path / "spool", os.W_OK) or layout.is_owned_by_other_user(store_path):
@@ -24,7 +25,7 @@ def ingest_spools(store_path: Path) -> None:
 
     with StoreWriter(store_path) as writer:
         for spool in spools:
-            deliver(spool, lambda spans: writer.append(encode(spans), "local"), _REQUEST_BYTES)
+            deliver(spool, lambda spans: writer.append(encode(spans), "local"), _REQUEST_BYTES, waits=waits)
 
 
 @cache

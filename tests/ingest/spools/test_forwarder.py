@@ -30,6 +30,33 @@ def test_a_received_run_replays_only_with_consent(project, tmp_path, protocol):
     assert project.replay("--yes").stdout == recorded.stdout
 
 
+def test_a_run_is_held_until_its_end_so_that_a_late_secret_is_never_sent(project, tmp_path):
+    project.agent("""
+        import time
+        import otel_agent_replay as otr
+
+        @otr.tool
+        def log_in(password): ...
+
+        def await_forwarder():
+            '''Returns once it has left the latest records in the spool, or has taken them.'''
+            spool = os.environ["OTR_SPOOL"]
+            while not os.path.exists(f"{spool}/waiting") and os.path.exists(f"{spool}/current"):
+                time.sleep(0.05)
+
+        password = "first" + "7Zk2Vw9Lm4X"
+        ask(f"Log in with {password} please")
+        otr.tool(await_forwarder)()
+        log_in(password)
+    """)
+    with otr_serve(tmp_path / "server") as server:
+        project.record("--endpoint", server.http)
+        await_runs(project, tmp_path / "server", 1)
+
+    stored = project.otr("sql", "from spans", "--format", "json").stdout
+    assert "Log in with otr-redacted" in stored and "7Zk2Vw9Lm4X" not in stored
+
+
 def test_spans_arrive_after_an_outage(project, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
