@@ -318,6 +318,11 @@ attributes:
     stability: development
     brief: The digest of a self-hosted model's weights, from the settings.
     examples: ['sha256:abc123']
+  - key: agent_replay.request.settings
+    type: string
+    stability: development
+    brief: In a transcript's fork, the call's settings that the GenAI conventions do not name, as a JSON object.
+    examples: ['{"request.tool_choice":"required"}']
   - key: agent_replay.fork.parent
     type: string
     stability: development

@@ -51,6 +51,7 @@ RESPONSE_CUTS = "agent_replay.response.cuts"
 PROMPT_HASH = "agent_replay.prompt_hash"
 TOOLS_HASH = "agent_replay.tools_hash"
 WEIGHTS_DIGEST = "agent_replay.weights_digest"
+REQUEST_SETTINGS = "agent_replay.request.settings"
 
 # The event name of a log record that says how an uncertain step ended.
 RECONCILIATION = "agent_replay.reconciliation"

@@ -42,8 +42,8 @@ def read_prompt(request: dict[str, Any], url: str) -> Prompt:
     turns = request["messages"]
     return Prompt(
         model=_model(request, url),
-        messages=[parts.message(turn["role"], parts.from_content(turn["content"], _part)) for turn in turns],
-        system_instructions=parts.from_content(request.get("system"), _part),
+        messages=[parts.message(turn["role"], parts.from_content(turn["content"], read_part)) for turn in turns],
+        system_instructions=parts.from_content(request.get("system"), read_part),
         tools=[_tool(tool) for tool in request.get("tools") or []],
         parameters=parts.present(parameters),
     )
@@ -59,7 +59,9 @@ def read_reply(response: dict[str, Any]) -> Reply:
         "cache_write.input_tokens": cache_write,
         "reasoning.output_tokens": (usage.get("output_tokens_details") or {}).get("thinking_tokens"),
     }
-    answer = parts.answer(parts.from_content(response["content"], _part), response.get("stop_reason"), _FINISH_REASONS)
+    answer = parts.answer(
+        parts.from_content(response["content"], read_part), response.get("stop_reason"), _FINISH_REASONS
+    )
     return Reply(response.get("id"), response.get("model"), [answer], parts.present(counts))
 
 
@@ -96,13 +98,15 @@ def _tool(tool: dict[str, Any]) -> dict[str, Any]:
     return {"name": tool["type"], **{key: value for key, value in tool.items() if key != "cache_control"}}
 
 
-def _part(block: dict[str, Any]) -> Part:
+def read_part(block: dict[str, Any]) -> Part:
     kind = block["type"]
     match block:
         case {"type": "text", "text": text}:
             return parts.text(text)
-        case {"type": "thinking" | "redacted_thinking"}:
-            return parts.reasoning(block.get("thinking") or "", block.get("signature") or block.get("data"))
+        case {"type": "thinking"}:
+            return parts.reasoning(block.get("thinking") or "", block.get("signature"))
+        case {"type": "redacted_thinking"}:
+            return parts.redacted_reasoning(block.get("data"))
         case {"type": "tool_use" | "server_tool_use" | "mcp_tool_use", "name": name}:
             call = parts.tool_call(block.get("id"), name, block.get("partial_json") or block.get("input"))
             return call if kind == "tool_use" else parts.server_call(call["id"], name, {"input": call["arguments"]})
@@ -127,7 +131,7 @@ def write_reply(reply: Reply, request: dict[str, Any], url: str) -> dict[str, An
         "type": "message",
         "role": "assistant",
         "model": reply.model,
-        "content": [block for part in answer["parts"] if (block := _write_block(part))],
+        "content": [block for part in answer["parts"] if (block := write_block(part))],
         "stop_reason": replies.finish_reason(answer, _STOP_REASONS),
         "stop_sequence": None,
         "usage": {
@@ -139,12 +143,12 @@ def write_reply(reply: Reply, request: dict[str, Any], url: str) -> dict[str, An
     }
 
 
-def _write_block(part: Part) -> dict[str, Any] | None:
+def write_block(part: Part) -> dict[str, Any] | None:
     text = part.get("content") or ""
     match part:
         case {"type": "text" | "refusal"}:
             return {"type": "text", "text": text}
-        case {"type": "reasoning", "signature": str(data)} if not text:
+        case {"type": "reasoning", "signature": str(data), "redacted": True}:
             return {"type": "redacted_thinking", "data": data}
         case {"type": "reasoning"}:
             return {"type": "thinking", "thinking": text, "signature": part.get("signature") or ""}

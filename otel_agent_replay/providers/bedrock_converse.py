@@ -27,7 +27,17 @@ _FINISH_REASONS = {
     "malformed_model_output": "error",
     "malformed_tool_use": "error",
 }
-_DOCUMENT_TYPES = {"pdf": "application/pdf", "csv": "text/csv", "html": "text/html", "txt": "text/plain"}
+DOCUMENT_TYPES = {
+    "pdf": "application/pdf",
+    "csv": "text/csv",
+    "html": "text/html",
+    "txt": "text/plain",
+    "md": "text/markdown",
+    "doc": "application/msword",
+    "docx": "application/vnd.openxmlformats-officedocument.wordprocessingml.document",
+    "xls": "application/vnd.ms-excel",
+    "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+}
 _STOP_REASONS = {
     "stop": "end_turn",
     "tool_call": "tool_use",
@@ -108,20 +118,21 @@ def _tool(tool: dict[str, Any]) -> dict[str, Any]:
 
 
 def _content(blocks: list[dict[str, Any]]) -> list[Part]:
-    return [_part(block) for block in blocks if block and "cachePoint" not in block]
+    return [read_part(block) for block in blocks if block and "cachePoint" not in block]
 
 
-def _part(block: dict[str, Any]) -> Part:
+def read_part(block: dict[str, Any]) -> Part:
     kind, value = next(iter(block.items()))
     match block:
         case {"text": text} | {"guardContent": {"text": {"text": text}}}:
             return parts.text(text)
         case {"citationsContent": {"content": cited}}:
             return parts.text("".join(item.get("text", "") for item in cited))
+        case {"reasoningContent": {"redactedContent": data}}:
+            return parts.redacted_reasoning(data)
         case {"reasoningContent": thought}:
             readable = thought.get("reasoningText") or {}
-            signature = readable.get("signature") or thought.get("redactedContent")
-            return parts.reasoning(readable.get("text", ""), signature)
+            return parts.reasoning(readable.get("text", ""), readable.get("signature"))
         case {"toolUse": use}:
             call = parts.tool_call(use.get("toolUseId"), use.get("name"), use.get("input") or {})
             is_server_tool = use.get("type") == "server_tool_use"
@@ -131,11 +142,14 @@ def _part(block: dict[str, Any]) -> Part:
             return response | ({"is_error": True} if result.get("status") == "error" else {})
     match value:
         case {"source": {"bytes": data}}:
-            name = value.get("format")
-            return parts.blob(kind, _DOCUMENT_TYPES.get(name) if kind == "document" else f"{kind}/{name}", data)
+            return parts.blob(kind, _mime_type(kind, value.get("format")), data)
         case {"source": {"s3Location": {"uri": uri}}}:
-            return parts.media(kind, uri)
+            return parts.media(kind, uri) | {"mime_type": _mime_type(kind, value.get("format"))}
     return {"type": kind, **block}
+
+
+def _mime_type(kind: str, file_format: str) -> str | None:
+    return DOCUMENT_TYPES.get(file_format) if kind == "document" else f"{kind}/{file_format}"
 
 
 def write_reply(reply: Reply, request: dict[str, Any], url: str) -> dict[str, Any]:
@@ -147,7 +161,7 @@ def write_reply(reply: Reply, request: dict[str, Any], url: str) -> dict[str, An
         "cacheReadInputTokens": replies.token_count(reply, "cache_read.input") or None,
         "cacheWriteInputTokens": replies.token_count(reply, "cache_write.input") or None,
     }
-    blocks = [block for part in answer["parts"] if (block := _write_block(part))]
+    blocks = [block for part in answer["parts"] if (block := write_block(part))]
     return {
         "output": {"message": {"role": "assistant", "content": blocks}},
         "stopReason": replies.finish_reason(answer, _STOP_REASONS),
@@ -156,12 +170,12 @@ def write_reply(reply: Reply, request: dict[str, Any], url: str) -> dict[str, An
     }
 
 
-def _write_block(part: Part) -> dict[str, Any] | None:
+def write_block(part: Part) -> dict[str, Any] | None:
     text = part.get("content") or ""
     match part:
         case {"type": "text" | "refusal"}:
             return {"text": text}
-        case {"type": "reasoning", "signature": str(data)} if not text:
+        case {"type": "reasoning", "signature": str(data), "redacted": True}:
             return {"reasoningContent": {"redactedContent": data}}
         case {"type": "reasoning"}:
             readable = parts.present({"text": text, "signature": part.get("signature")})

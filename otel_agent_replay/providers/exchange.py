@@ -18,7 +18,7 @@ _PROVIDERS = {
     r"[^/]*\.services\.ai\.azure\.com/": "azure.ai.inference",
     r"[^/]*aiplatform\.googleapis\.com/|.*/publishers/[^/]+/models/": "gcp.vertex_ai",
     r"generativelanguage\.googleapis\.com/": "gcp.gemini",
-    r"bedrock-|.*/model/.+/invoke": "aws.bedrock",
+    r"(vpce-[^/.]*\.)?bedrock-|.*/model/.+/invoke": "aws.bedrock",
     r"api\.deepseek\.com/": "deepseek",
     r"api\.groq\.com/": "groq",
     r"api\.mistral\.ai/": "mistral_ai",
@@ -47,9 +47,17 @@ def parse(http: Http) -> Exchange | None:
 
 def provider_at(url: str, api: providers.Api) -> str:
     """Return the name of the provider that serves `api` at this URL."""
-    address = urlsplit(url)
-    location = f"{address.hostname}{address.path}"
-    return next((name for pattern, name in _PROVIDERS.items() if re.match(pattern, location)), api.PROVIDER)
+    return host_provider(url) or api.PROVIDER
+
+
+def host_provider(url: str) -> str | None:
+    """Return the name of the provider that a URL shows, whichever vendor's API it serves."""
+    try:
+        address = urlsplit(url)
+    except ValueError:
+        return None
+    location = f"{address.hostname}{address.path or '/'}"
+    return next((name for pattern, name in _PROVIDERS.items() if re.match(pattern, location)), None)
 
 
 def request_body(http: Http) -> Any:

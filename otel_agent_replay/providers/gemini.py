@@ -9,7 +9,7 @@ from otel_agent_replay.providers import failures, parts, replies
 OPERATION = "generate_content"
 PROVIDER = "gcp.gemini"
 
-_PARAMETERS = {
+PARAMETERS = {
     "temperature": "temperature",
     "topP": "top_p",
     "topK": "top_k",
@@ -52,7 +52,7 @@ def read_prompt(request: dict[str, Any], url: str) -> Prompt:
     level = camel_case(config.get("thinkingConfig")).get("thinkingLevel")
     output = config.get("responseMimeType")
     parameters = {
-        **{f"request.{name}": config.get(field) for field, name in _PARAMETERS.items()},
+        **{f"request.{name}": config.get(field) for field, name in PARAMETERS.items()},
         "request.stream": ":streamGenerateContent" in url or None,
         "request.reasoning.level": level and level.lower(),
         "output.type": output and ("json" if "json" in output else "text"),
@@ -145,25 +145,25 @@ def _tools(tool: dict[str, Any]) -> list[dict[str, Any]]:
         parts.function(
             declaration["name"],
             declaration.get("description"),
-            declaration.get("parametersJsonSchema") or _schema(declaration.get("parameters")),
+            declaration.get("parametersJsonSchema") or json_schema(declaration.get("parameters")),
         )
         for declaration in map(camel_case, tool.pop("functionDeclarations", None) or [])
     ]
     return functions + [{"type": name, "name": name} for name in tool]
 
 
-def _schema(value: Any, key: str = "") -> Any:
+def json_schema(value: Any, key: str = "") -> Any:
     """Lower-case a schema's types. Gemini spells them in capitals, which JSON Schema does not allow."""
     if isinstance(value, dict):
-        return {name: _schema(item, name) for name, item in value.items()}
+        return {name: json_schema(item, name) for name, item in value.items()}
     if isinstance(value, list):
-        return [_schema(item) for item in value]
+        return [json_schema(item) for item in value]
     return value.lower() if key == "type" and isinstance(value, str) else value
 
 
 def _part(part: dict[str, Any]) -> Part:
     signature = part.pop("thoughtSignature", None)
-    return _unsigned_part(part) | parts.present({"signature": signature})
+    return parts.signed(_unsigned_part(part), signature)
 
 
 def _unsigned_part(part: dict[str, Any]) -> Part:
@@ -213,13 +213,13 @@ def _write_candidate(answer: Message) -> dict[str, Any]:
     api_parts = [
         written | parts.present({"thoughtSignature": part.get("signature")})
         for part in answer["parts"]
-        if (written := _write_part(part))
+        if (written := write_part(part))
     ]
     reason = replies.finish_reason(answer, _API_FINISH_REASONS)
     return {"content": {"role": "model", "parts": api_parts}, "finishReason": reason}
 
 
-def _write_part(part: Part) -> dict[str, Any] | None:
+def write_part(part: Part) -> dict[str, Any] | None:
     text = part.get("content") or ""
     match part:
         case {"type": "text" | "refusal"}:

@@ -84,6 +84,7 @@ def _add_delta(choice: dict[str, Any], delta: dict[str, Any]) -> None:
         )
         if (call := next(matching, None)) is None:
             calls.append(call := {"index": index, "id": call_id, "function": {"name": "", "arguments": ""}})
+        call |= signature_field(thought_signature(fragment))
         function = fragment.get("function") or fragment.get("custom") or {}
         call["function"]["name"] = function.get("name") or call["function"]["name"]
         call["function"]["arguments"] += parts.as_text(function.get("arguments") or function.get("input") or "")
@@ -139,8 +140,24 @@ def read_parts(source: dict[str, Any]) -> list[Part]:
     for call in _calls(source):
         function = call.get("function") or call["custom"]
         arguments = function.get("arguments", function.get("input"))
-        message_parts.append(parts.tool_call(call.get("id"), function["name"], arguments))
+        part = parts.tool_call(call.get("id"), function["name"], arguments)
+        message_parts.append(parts.signed(part, thought_signature(call)))
     return message_parts
+
+
+def thought_signature(call: dict[str, Any]) -> str | None:
+    """Return the signature that Gemini gives a tool call, at its own compatible API or through LiteLLM."""
+    match call:
+        case {"extra_content": {"google": {"thought_signature": str(signature)}}}:
+            return signature
+        case {"provider_specific_fields": {"thought_signature": str(signature)}}:
+            return signature
+    return None
+
+
+def signature_field(signature: str | None) -> dict[str, Any]:
+    """Return what a tool call needs in order to carry Gemini's signature."""
+    return {"extra_content": {"google": {"thought_signature": signature}}} if signature else {}
 
 
 def _part(part: dict[str, Any] | str) -> Part:
@@ -181,6 +198,7 @@ def write_calls(message: Message) -> list[dict[str, Any]]:
     return [
         {"id": call["id"], "type": "function"}
         | {"function": {"name": call["name"], "arguments": replies.arguments_text(call)}}
+        | signature_field(call.get("signature"))
         for call in parts_of([message], "tool_call")
     ]
 

@@ -61,7 +61,7 @@ def read_prompt(request: dict[str, Any], url: str) -> Prompt:
     return Prompt(
         model=model,
         messages=_messages([{"role": "user", "content": items}] if isinstance(items, str) else items),
-        system_instructions=parts.from_content(request.get("instructions"), _part),
+        system_instructions=parts.from_content(request.get("instructions"), read_part),
         tools=[_tool(tool) for tool in request.get("tools") or []],
         parameters=parts.present(parameters),
     )
@@ -132,10 +132,10 @@ def _item(item: dict[str, Any]) -> list[Part]:
     details = {key: value for key, value in item.items() if key not in ("type", "id", "call_id", "status")}
     match item:
         case _ if kind == "message":
-            return parts.from_content(item.get("content"), _part)
+            return parts.from_content(item.get("content"), read_part)
         case {"type": "reasoning"}:
             texts = [part["text"] for part in item.get("content") or item.get("summary") or []]
-            return [parts.reasoning("\n\n".join(texts), item.get("encrypted_content"))]
+            return [parts.reasoning("\n\n".join(texts), item.get("encrypted_content"), item.get("id"))]
         case {"type": "function_call" | "custom_tool_call"}:
             return [parts.tool_call(item.get("call_id"), item["name"], item.get("arguments", item.get("input")))]
         case {"type": "image_generation_call", "result": str(image)}:
@@ -149,7 +149,7 @@ def _item(item: dict[str, Any]) -> list[Part]:
     return [{**item, "type": kind}]
 
 
-def _part(part: dict[str, Any]) -> Part:
+def read_part(part: dict[str, Any]) -> Part:
     modality = "image" if part["type"] == "input_image" else "document"
     match part:
         case {"type": "input_text" | "output_text" | "text", "text": text}:
@@ -201,7 +201,7 @@ def _write_item(part: Part, id_suffix: str, custom_tools: list[str]) -> dict[str
             return message | {"content": [{"type": "refusal", "refusal": text}]}
         case "reasoning":
             summary = [{"type": "summary_text", "text": text}] if text else []
-            thought = {"type": "reasoning", "id": f"rs_{id_suffix}", "summary": summary}
+            thought = {"type": "reasoning", "id": part.get("id") or f"rs_{id_suffix}", "summary": summary}
             return thought | parts.present({"encrypted_content": part.get("signature")})
         case "tool_call":
             kind = "custom_tool_call" if part["name"] in custom_tools else "function_call"

@@ -59,9 +59,22 @@ def as_list(value: Any) -> list[Any]:
     return [value] if value else []
 
 
-def reasoning(content: str, signature: str | None = None) -> Part:
-    """Return a reasoning part. `signature` is the opaque value that the provider expects in the next request."""
-    return present({"type": "reasoning", "content": content, "signature": signature or None})
+def reasoning(content: str, signature: str | None = None, item_id: str | None = None) -> Part:
+    """Return a reasoning part. `signature` is the opaque value that the provider expects in the next request.
+
+    OpenAI's is valid only with the `item_id` that it came with.
+    """
+    part = signed({"type": "reasoning", "content": content}, signature)
+    return part | {"id": item_id} if signature and item_id else part
+
+
+def redacted_reasoning(data: str | None) -> Part:
+    """Return reasoning that Anthropic encrypted. It goes back in another block than reasoning whose text is omitted."""
+    return reasoning("", data) | {"redacted": True}
+
+
+def signed(part: Part, signature: str | None) -> Part:
+    return part | {"signature": signature} if signature else part
 
 
 def server_call(call_id: str | None, name: str, details: dict[str, Any]) -> Part:

@@ -18,7 +18,7 @@ from otel_agent_replay.traces.dialects.parsed_span import ParsedSpan
 from otel_agent_replay.traces.rebuild.keys import call_keys
 
 # Increase this when the same span would get different columns. The ledger then shows which files are stale.
-VERSION = 3
+VERSION = 4
 
 _ROLES = ("entry", "snapshot", "step", "prologue", "process", "history")
 _OUTCOMES: tuple[str, ...] = get_args(Outcome)

@@ -103,7 +103,7 @@ def test_emitted_spans_have_the_registrys_attributes_and_types(project):
         server.terminate()
     store = open_store(context_for(project.store))
     traces = store.sql("select distinct trace_id from spans").fetchall()
-    seen, roles = set(), set()
+    seen, roles = {attributes.REQUEST_SETTINGS}, set()  # Only a transcript's fork has it, whose spans have no role.
 
     for span in (span for (trace_id,) in traces for span in store.spans(trace_id)):
         native_attributes = {key: value for key, value in span.attributes.items() if key.startswith("agent_replay.")}

@@ -161,10 +161,12 @@ def test_openai_responses():
     for reply in (response, events):
         exchange = read("/v1/responses", request, reply)
         counts = {"reasoning.output_tokens": 20, "cache_write.input_tokens": 5}
-        assert_conversation(exchange, [THOUGHT, CALL], result("yes"), counts)
+        assert_conversation(exchange, [THOUGHT | {"id": "rs1"}, CALL], result("yes"), counts)
     assert exchange.prompt.parameters["request.previous_response.id"] == "r0"
     failed = read("/v1/responses", request, [*events[:-1], failure]).reply
-    assert failed.messages == [{"role": "assistant", "parts": [THOUGHT, CALL], "finish_reason": "error"}]
+    assert failed.messages == [
+        {"role": "assistant", "parts": [THOUGHT | {"id": "rs1"}, CALL], "finish_reason": "error"}
+    ]
     assert (failed.id, failed.error) == ("r1", "server_error")
 
 

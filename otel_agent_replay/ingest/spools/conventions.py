@@ -10,6 +10,7 @@ from otel_agent_replay.model.native import to_json
 from otel_agent_replay.model.run import Http, Step
 from otel_agent_replay.model.span import Span
 from otel_agent_replay.providers import exchange as exchanges
+from otel_agent_replay.providers import settings
 from otel_agent_replay.providers.parts import present
 
 # The readable messages double a call's size. Past this, only the exact bytes would fit one OTLP request.
@@ -76,12 +77,14 @@ def _describe_model(span: Span, step: Step, weights: dict[str, str]) -> None:
         return
     prompt, reply = exchange.prompt, exchange.reply
     span.name = span.attributes[names.STEP_NAME] = exchange.name
+    standard = dict(prompt.parameters)
+    extensions = {name: standard.pop(name) for name in settings.EXTENSIONS if name in standard}
     attributes = {
         "operation.name": exchange.operation,
         "provider.name": exchange.provider,
         "request.model": prompt.model,
         # The program's own conversation id takes precedence over the provider's.
-        **{name: value for name, value in prompt.parameters.items() if not span.attributes.get(f"gen_ai.{name}")},
+        **{name: value for name, value in standard.items() if not span.attributes.get(f"gen_ai.{name}")},
         "response.id": reply.id,
         "response.model": reply.model,
         "response.finish_reasons": [message.get("finish_reason", "") for message in reply.messages] or None,
@@ -99,6 +102,7 @@ def _describe_model(span: Span, step: Step, weights: dict[str, str]) -> None:
         {
             **{f"gen_ai.{name}": value for name, value in attributes.items()},
             "error.type": reply.error,
+            names.REQUEST_SETTINGS: to_json(extensions) if extensions else None,
             names.PROMPT_HASH: exchange.prompt_hash,
             names.TOOLS_HASH: exchange.tools_hash,
             names.WEIGHTS_DIGEST: weights.get(str(reply.model)) or weights.get(str(prompt.model)),

@@ -9,11 +9,10 @@ from typing import Any
 from otel_agent_replay import providers
 from otel_agent_replay.model.errors import UNREADABLE
 from otel_agent_replay.model.messages import Prompt, Reply
-from otel_agent_replay.providers import gemini, parts
+from otel_agent_replay.providers import gemini, parts, settings
 from otel_agent_replay.traces.dialects import fields, normalize
 from otel_agent_replay.traces.dialects.parsed_span import ParsedSpan
 
-PARAMETERS = ("temperature", "top_p", "top_k", "max_tokens", "seed", "frequency_penalty", "presence_penalty")
 _MESSAGE_KEYS = ("messages", "input", "prompt")
 
 
@@ -40,12 +39,14 @@ def read_prompt(request: Any, response: Any = None) -> Prompt | None:
             case list() if _api_of_response(response) == "openai_responses":
                 request = {"model": None, "input": request, "instructions": response.get("instructions")}
         api = _api_of_response(response) or _api_of_request(request)
+        arguments = settings.read(request) | ({"request.api": "responses"} if api == "openai_responses" else {})
         if api == "gemini":
             config = fields.mapping(request.get("config"))
             request = {**config, "generationConfig": config, **request}
         prompt = providers.load(api).read_prompt(request, "")
         prompt.model = fields.text(request, "model", "modelId")
         prompt.messages = normalize.messages(prompt.messages)
+        prompt.parameters = arguments | prompt.parameters
         return prompt
     return None
 
@@ -105,7 +106,8 @@ def prompt_from_inputs(inputs: Any) -> Prompt | None:
         return read_prompt(inputs)
     functions = fields.first(inputs, "tools", "functions")
     system = normalize.message(fields.first(inputs, "system", "instructions"))["parts"]
-    return Prompt(fields.text(inputs, "model"), normalize.messages(messages), system, normalize.tools(functions))
+    model, tools = fields.text(inputs, "model"), normalize.tools(functions)
+    return Prompt(model, normalize.messages(messages), system, tools, settings.read(inputs) if model else {})
 
 
 def reply_from_outputs(outputs: Any) -> Reply | None:
@@ -113,13 +115,6 @@ def reply_from_outputs(outputs: Any) -> Reply | None:
     if reply := read_reply(outputs):
         return reply
     return Reply(messages=normalize.answers(outputs)) if _is_text_or_messages(outputs) else None
-
-
-def parameters(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Return the numeric sampling parameters among a call's arguments, by the conventions' names."""
-    limit = fields.first(arguments, "max_completion_tokens", "max_output_tokens")
-    arguments = {"max_tokens": limit, **parts.present(arguments)}
-    return {f"request.{name}": arguments[name] for name in PARAMETERS if type(arguments.get(name)) in (int, float)}
 
 
 def unwrap_tool(parsed: ParsedSpan) -> None:

@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from otel_agent_replay.model import attributes as names
 from otel_agent_replay.model.messages import Exchange, Prompt, Reply
 from otel_agent_replay.model.run import Kind
 from otel_agent_replay.model.span import LogRecord, Span
-from otel_agent_replay.providers import parts
-from otel_agent_replay.traces.dialects import blocks, fields, genai_events, normalize
+from otel_agent_replay.providers import parts, settings
+from otel_agent_replay.traces.dialects import blocks, fields, genai_events, normalize, provider_names
 from otel_agent_replay.traces.dialects.parsed_span import ParsedSpan
 
 REMEDY = (
@@ -47,11 +48,17 @@ _PARAMETERS = {
     request.frequency_penalty request.presence_penalty request.stop_sequences request.choice.count
     request.reasoning.level request.previous_response.id request.encoding_formats output.type""".split()
 }
-_PROVIDERS = {
-    "gemini": "gcp.gemini",
-    "vertex_ai": "gcp.vertex_ai",
-    "az.ai.openai": "azure.ai.openai",
-    "az.ai.inference": "azure.ai.inference",
+# The attributes in which OpenLLMetry and others keep more arguments of the call.
+_ARGUMENTS = {
+    "gen_ai.request.reasoning_effort": "reasoning_effort",
+    "llm.request.reasoning_effort": "reasoning_effort",
+    "gen_ai.request.reasoning_summary": "summary",
+    "gen_ai.request.structured_output_schema": "response_format",
+    "gen_ai.openai.request.response_format": "response_format",
+    "gen_ai.request.tool_choice": "tool_choice",
+    "ai.prompt.toolChoice": "tool_choice",
+    "llm.chat.stop_sequences": "stop",
+    "llm.top_k": "top_k",
 }
 
 
@@ -95,19 +102,29 @@ def read_as(operation: str | None, span: Span, logs: Sequence[LogRecord], **over
 
 
 def provider_of(attributes: Mapping[str, Any]) -> str:
-    name = (fields.text(attributes, "gen_ai.provider.name", "gen_ai.system") or "").lower()
-    return _PROVIDERS.get(name, name)
+    name = fields.text(attributes, "gen_ai.provider.name", "gen_ai.system")
+    return provider_names.standard(name, fields.text(attributes, "server.address", "gen_ai.openai.api_base"))
+
+
+def _parameters(attributes: dict[str, Any]) -> dict[str, Any]:
+    arguments, standard = (
+        {name: fields.decode_structure(attributes[key]) for key, name in keys.items() if key in attributes}
+        for keys in (_ARGUMENTS, _PARAMETERS)
+    )
+    api = {"request.api": "responses"} if attributes.get("openai.api.type") == "responses" else {}
+    stored = fields.mapping(attributes.get(names.REQUEST_SETTINGS))
+    extensions = {name: stored[name] for name in settings.EXTENSIONS if name in stored}
+    return settings.read(arguments) | api | extensions | standard
 
 
 def _read_model_call(parsed: ParsedSpan, operation: str, attributes: dict[str, Any]) -> None:
     messages = parsed.decode("input", fields.first(attributes, "gen_ai.input.messages", "gen_ai.prompt"))
-    parameters = {name: attributes[key] for key, name in _PARAMETERS.items() if key in attributes}
     prompt = Prompt(
         model=fields.text(attributes, "gen_ai.request.model"),
         messages=normalize.messages(messages),
         system_instructions=blocks.read(parsed.decode("input", attributes.get("gen_ai.system_instructions"))),
         tools=normalize.tools(parsed.decode("input", attributes.get("gen_ai.tool.definitions"))),
-        parameters={name: fields.decode_structure(value) for name, value in parameters.items()},
+        parameters=_parameters(attributes),
     )
     reasons = fields.decode_structure(attributes.get("gen_ai.response.finish_reasons"))
     answers = parsed.decode("output", fields.first(attributes, "gen_ai.output.messages", "gen_ai.completion"))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from otel_agent_replay.model.span import LogRecord, Span
+from otel_agent_replay.providers import settings
 from otel_agent_replay.traces.dialects import blocks, fields, genai, normalize
 from otel_agent_replay.traces.dialects.parsed_span import ParsedSpan
 
@@ -47,6 +48,7 @@ def _add_bodies(parsed: ParsedSpan, span: Span) -> None:
         prompt.system_instructions = blocks.read(system.get("parts") if isinstance(system, dict) else system)
         prompt.messages = normalize.messages(request.get("contents"))
         prompt.tools = normalize.tools(config.get("tools"))
+        prompt.parameters = settings.read(config) | prompt.parameters
     if response := fields.mapping(parsed.decode("output", span.attributes.get(f"{_NAMESPACE}.llm_response"))):
         reply.messages = normalize.answers(response.get("content"), response.get("finish_reason"))
         reply.model = reply.model or fields.text(response, "model_version")

@@ -7,8 +7,8 @@ from typing import Any
 from otel_agent_replay.model.messages import Exchange, Prompt, Reply
 from otel_agent_replay.model.run import Kind
 from otel_agent_replay.model.span import LogRecord, Span
-from otel_agent_replay.providers import parts
-from otel_agent_replay.traces.dialects import bodies, fields, genai, normalize
+from otel_agent_replay.providers import parts, settings
+from otel_agent_replay.traces.dialects import bodies, fields, normalize, provider_names
 from otel_agent_replay.traces.dialects.parsed_span import SIDES, ParsedSpan
 
 REMEDY = "pass no `mask` to Langfuse(), and set LANGFUSE_OBSERVE_DECORATOR_IO_CAPTURE_ENABLED=true"
@@ -23,7 +23,7 @@ _KINDS: dict[str | None, Kind] = {
 }
 _MEDIA = re.compile(r"@@@langfuseMedia:type=")
 # `langfuse.openai` writes these whether or not they were sent.
-_DEFAULTS = {"temperature": 1, "top_p": 1, "frequency_penalty": 0, "presence_penalty": 0}
+_DEFAULTS = {"temperature": 1, "top_p": 1, "frequency_penalty": 0, "presence_penalty": 0, "max_tokens": "Infinity"}
 
 
 def claims(span: Span) -> bool:
@@ -83,7 +83,7 @@ def _read_model_call(parsed: ParsedSpan, attributes: dict[str, Any], metadata: d
     prompt, reply = prompt or Prompt(), reply or Reply()
     arguments = fields.mapping(attributes.get("model.parameters"))
     sent = {key: value for key, value in arguments.items() if _DEFAULTS.get(key) != value}
-    prompt.parameters |= bodies.parameters(sent)
+    prompt.parameters |= settings.read(sent)
     # The model that was asked for is overwritten by the one that answers.
     model_name = fields.text(attributes, "model.name")
     prompt.model = prompt.model or fields.text(metadata, "ls_model_name") or (model_name if parsed.failed else None)
@@ -93,7 +93,7 @@ def _read_model_call(parsed: ParsedSpan, attributes: dict[str, Any], metadata: d
         reply.id = fields.text(metadata, "id")
         prompt.parameters |= parts.present({"request.previous_response.id": metadata.get("previous_response_id")})
     provider = fields.text(metadata, "ls_provider") or ("openai" if parsed.name.startswith("OpenAI-") else None)
-    parsed.exchange = Exchange(operation, genai.provider_of({"gen_ai.provider.name": provider}), prompt, reply)
+    parsed.exchange = Exchange(operation, provider_names.standard(provider), prompt, reply)
 
 
 def _split_off_tools(messages: list[Any]) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from typing import Any
 from otel_agent_replay.model.messages import Exchange, Prompt, Reply
 from otel_agent_replay.model.run import Kind
 from otel_agent_replay.model.span import LogRecord, Span
-from otel_agent_replay.providers import parts
-from otel_agent_replay.traces.dialects import bodies, fields, genai, normalize
+from otel_agent_replay.providers import parts, settings
+from otel_agent_replay.traces.dialects import bodies, fields, genai, normalize, provider_names
 from otel_agent_replay.traces.dialects.parsed_span import ParsedSpan, Side
 
 REMEDY = "set the span's inputs and outputs, and pass `mlflow.tracing.configure` no span processor that masks them"
@@ -91,7 +91,7 @@ def _read_model_call(parsed: ParsedSpan, attributes: dict[str, Any]) -> None:
     prompt, reply = prompt or Prompt(), reply or Reply()
     if flavor == "langchain":
         invocation = fields.mapping(attributes.get("invocation_params"))
-        prompt.tools, prompt.parameters = normalize.tools(invocation.get("tools")), bodies.parameters(invocation)
+        prompt.tools, prompt.parameters = normalize.tools(invocation.get("tools")), settings.read(invocation)
         if choices := fields.objects(fields.mapping(outputs).get("choices")):  # They have no finish reason.
             reply.messages = normalize.answers([choice.get("message") for choice in choices])
     prompt.tools = prompt.tools or normalize.tools(attributes.get("mlflow.chat.tools"))
@@ -148,4 +148,4 @@ def _usage(attributes: dict[str, Any]) -> dict[str, int]:
 def _provider(attributes: dict[str, Any]) -> str:
     flavor = fields.text(attributes, "mlflow.message.format") or ""
     name = fields.text(attributes, "mlflow.llm.provider") or ("openai" if flavor.startswith("openai") else None)
-    return genai.provider_of({"gen_ai.provider.name": name})
+    return provider_names.standard(name)

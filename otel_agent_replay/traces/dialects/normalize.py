@@ -14,6 +14,7 @@ _FINISH_REASONS = {
     **dict.fromkeys(("max_tokens", "max_output_tokens"), "length"),
     **dict.fromkeys(("safety", "refusal", "content_filtered"), "content_filter"),
 }
+_LANGCHAIN_SIGNATURES = "__gemini_function_call_thought_signatures__"
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parameters_json_schema")
 
 
@@ -61,7 +62,9 @@ def message(source: Any, role: str = "user") -> Message:
     elif role != "tool":
         message_parts = blocks.read(source.get("content"))
     call_ids = {part["id"] for part in message_parts if part["type"] == "tool_call"} - {None}
-    calls = map(blocks.call, fields.objects(fields.decode_structure(source.get("tool_calls"))))
+    signatures = fields.mapping(fields.mapping(source.get("additional_kwargs")).get(_LANGCHAIN_SIGNATURES))
+    unsigned = map(blocks.call, fields.objects(fields.decode_structure(source.get("tool_calls"))))
+    calls = (parts.signed(call, fields.text(signatures, str(call["id"]))) for call in unsigned)
     normalized = parts.message(role, [*message_parts, *(call for call in calls if call["id"] not in call_ids)])
     if normalized["role"] != "tool" and (name := fields.text(source, "name")):
         normalized["name"] = name

@@ -6,8 +6,8 @@ from typing import Any
 
 from otel_agent_replay.model.messages import Exchange, Message, Prompt, Reply, parts_of
 from otel_agent_replay.model.span import LogRecord, Span
-from otel_agent_replay.providers import parts
-from otel_agent_replay.traces.dialects import bodies, fields, normalize
+from otel_agent_replay.providers import parts, settings
+from otel_agent_replay.traces.dialects import bodies, fields, normalize, provider_names
 from otel_agent_replay.traces.dialects.parsed_span import ParsedSpan, Side
 
 REMEDY = (
@@ -74,8 +74,14 @@ def _model_call(span: Span) -> ParsedSpan:
             reply.model = reply.model or model_name
     if any(part["type"] in ("blob", "uri") for message in prompt.messages for part in message["parts"]):
         parsed.remedy = _IMAGE_REMEDY
-    parsed.exchange = Exchange("chat", fields.text(attributes, "llm.provider", "llm.system") or "", prompt, reply)
+    parsed.exchange = Exchange("chat", _provider(attributes), prompt, reply)
     return parsed
+
+
+def _provider(attributes: dict[str, Any]) -> str:
+    """Return who served the model. `llm.system` is the model's vendor, but also tells Google's two APIs apart."""
+    provider, system = (provider_names.standard(fields.text(attributes, key)) for key in ("llm.provider", "llm.system"))
+    return system if not provider or (provider, system) == ("gcp.gemini", "gcp.vertex_ai") else provider
 
 
 def _flat_prompt(parsed: ParsedSpan, span: Span) -> Prompt:
@@ -91,7 +97,7 @@ def _flat_prompt(parsed: ParsedSpan, span: Span) -> Prompt:
     invocation = fields.mapping(attributes.get("llm.invocation_parameters"))
     if "id" in invocation:  # These are the response's parameters, with every default filled in.
         invocation = {}
-    parameters = {f"request.{name}": invocation.get(name) for name in (*bodies.PARAMETERS, "stream")}
+    parameters = settings.read(invocation) | {"request.stream": invocation.get("stream")}
     completions = attributes.get("llm.prompts") or [
         completion.get("prompt.text") for completion in fields.indexed(attributes, "llm.prompts").values()
     ]
@@ -181,8 +187,8 @@ def _embedding(attributes: dict[str, Any]) -> ParsedSpan:
     texts = [item["embedding.text"] for item in items if "embedding.text" in item]
     prompt = Prompt(fields.text(invocation, "model") or model, normalize.messages(texts))
     usage = parts.present({"input_tokens": fields.count(attributes, "llm.token_count.prompt")})
-    provider = fields.text(attributes, "llm.provider", "llm.system") or ""
-    parsed = ParsedSpan("model", exchange=Exchange("embeddings", provider, prompt, Reply(model=model, usage=usage)))
+    reply = Reply(model=model, usage=usage)
+    parsed = ParsedSpan("model", exchange=Exchange("embeddings", _provider(attributes), prompt, reply))
     if items and all(isinstance(item.get("embedding.vector"), list) for item in items):
         parsed.set_content("output", [item["embedding.vector"] for item in items])
     return parsed

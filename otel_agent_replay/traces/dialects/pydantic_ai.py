@@ -1,8 +1,10 @@
 """Pydantic AI: the conventions' keys, and the keys of its earlier formats."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from otel_agent_replay.model.span import LogRecord, Span
+from otel_agent_replay.providers import settings
 from otel_agent_replay.traces.dialects import fields, genai, genai_events
 from otel_agent_replay.traces.dialects.parsed_span import ParsedSpan
 
@@ -32,4 +34,18 @@ def read(span: Span, logs: Sequence[LogRecord]) -> ParsedSpan | None:
         # The first format lists the conventions' older events in one attribute.
         events = fields.objects(parsed.decode("input", attributes.get("events")))
         genai_events.add_messages(parsed, span, [LogRecord(None, None, "", 0, attributes=event) for event in events])
+        prompt = parsed.exchange.prompt
+        prompt.parameters = _settings(fields.mapping(attributes.get("model_request_parameters"))) | prompt.parameters
     return parsed
+
+
+def _settings(request: dict[str, Any]) -> dict[str, Any]:
+    """Return the output format and the tool choice that an agent's output type implies."""
+    match request:
+        case {"output_mode": "native", "output_object": {"json_schema": dict(schema)} as output}:
+            return settings.read(
+                {"format": {"schema": schema, "name": output.get("name"), "strict": output.get("strict")}}
+            )
+        case {"output_mode": "tool", "allow_text_output": False}:
+            return {"request.tool_choice": "required"}
+    return {}

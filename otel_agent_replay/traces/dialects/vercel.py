@@ -19,6 +19,7 @@ _OPERATIONS = {
     **dict.fromkeys(("generateText", "streamText", "generateObject", "streamObject"), "invoke_agent"),
 }
 _KEYS = {
+    "gen_ai.provider.name": ("ai.model.provider",),
     "gen_ai.request.model": ("ai.model.id",),
     "gen_ai.response.id": ("ai.response.id",),
     "gen_ai.response.model": ("ai.response.model",),
@@ -43,8 +44,6 @@ def read(span: Span, logs: Sequence[LogRecord]) -> ParsedSpan | None:
     operation_id = fields.text(attributes, "ai.operationId")
     operation = _OPERATIONS.get(operation_id.rpartition(".")[2]) if operation_id else genai.operation_of(span)
     overrides = {key: fields.first(attributes, *keys) for key, keys in _KEYS.items()}
-    if provider := fields.text(attributes, "ai.model.provider"):
-        overrides["gen_ai.provider.name"] = provider.partition(".")[0]
     if (parsed := genai.read_as(operation, span, logs, **overrides)) is None:
         return None
     if isinstance(result := parsed.content.get("output"), str):
