@@ -21,6 +21,7 @@ from otel_agent_replay.model.tree import Tree
 from otel_agent_replay.providers import exchange, noise, parts, requests
 from otel_agent_replay.runner import http_client
 from otel_agent_replay.runner.forks import keys
+from otel_agent_replay.runner.forks.endpoints import Endpoint
 from otel_agent_replay.runner.forks.options import validate_url
 from otel_agent_replay.service import repository
 from otel_agent_replay.service.context import Context
@@ -98,16 +99,17 @@ def model_judge(model: str, base_url: str | None) -> TextComparer:
         api = "anthropic" if model.startswith("claude") else "openai"
         name = model
     url = (base_url or keys.provider(api).base_url).rstrip("/")
+    endpoint = Endpoint(api, "anthropic_messages" if api == "anthropic" else "openai_chat", url)
     key = keys.headers(url, api, if_unset="" if base_url else "The judge needs a key")
 
     def ask(first: str, second: str) -> Judgement:
         answers = json.dumps({"first": first, "second": second}, ensure_ascii=False)
         question = parts.message("user", [parts.text(answers)])
-        path, headers, body = requests.request(api, Prompt(name, [question], [parts.text(_JUDGE_PROMPT)]))
-        call = HttpRequest(method="POST", url=url + path, headers={})
+        body, _ = requests.write(endpoint.api, api, Prompt(name, [question], [parts.text(_JUDGE_PROMPT)]))
+        call = HttpRequest(method="POST", url=endpoint.url(name), headers={})
         sent = json.dumps(body).encode()
         try:
-            answer = http_client.post(call["url"], headers | key, sent)
+            answer = http_client.post(call["url"], endpoint.headers | key, sent)
         except ConnectionError as error:
             return Judgement("undecided", f"judge {name}", str(error))
         head = ResponseHead(status=answer.status, reason=answer.reason, headers=list(map(list, answer.headers)))

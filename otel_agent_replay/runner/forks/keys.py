@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from otel_agent_replay.model.errors import OtrError
 from otel_agent_replay.model.run import Run
 from otel_agent_replay.redact.credentials import PLACEHOLDER
+from otel_agent_replay.runner.forks import aws
 
 # The variable for a server that has no key of its own.
 _FALLBACK_VARIABLE = "OTR_API_KEY"
@@ -22,10 +23,15 @@ class Key:
     header: str = "authorization"
     scheme: str = "Bearer"
 
-    def as_header(self) -> dict[str, str]:
-        """Return the header, or an empty dict if the variable is not set."""
+    def headers(self, url: str, body: bytes) -> dict[str, str]:
+        """Return the headers that authenticate a request, or an empty dict if the key is not set."""
+        if self == _AWS_SIGNATURE:
+            return aws.signature_headers(url, body)
         value = os.environ.get(self.variable, "").strip()
         return {self.header: f"{self.scheme} {value}".lstrip()} if value else {}
+
+
+_AWS_SIGNATURE = Key(aws.CREDENTIALS, scheme="AWS4-HMAC-SHA256")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +42,8 @@ class Provider:
     header: str = "authorization"
     # In the form that its SDK takes.
     base_url: str = ""
+    # Tried after the variables, and sent in a form of their own.
+    other_keys: tuple[Key, ...] = ()
 
     def key(self, variable: str) -> Key:
         return Key(variable, self.header, "Bearer" if self.header == "authorization" else "")
@@ -57,12 +65,21 @@ _PROVIDERS = {
     "gcp.gemini": _GEMINI,
     "gcp.gen_ai": _GEMINI,
     "azure.ai.openai": Provider(
-        ("AZURE_OPENAI_API_KEY",), r"[\w-]+\.(openai|cognitiveservices)\.azure\.com", "api-key"
+        ("AZURE_OPENAI_API_KEY",),
+        r"[\w-]+\.(openai|cognitiveservices)\.azure\.com",
+        "api-key",
+        other_keys=(Key("AZURE_OPENAI_AD_TOKEN"),),
     ),
-    "aws.bedrock": Provider(
-        ("AWS_BEARER_TOKEN_BEDROCK",), r"bedrock-runtime(-fips)?\.[a-z]{2}(-[a-z]+)+-\d\.amazonaws\.com"
+    "azure.ai.inference": Provider(
+        ("AZURE_OPENAI_API_KEY",),
+        r"[\w-]+\.services\.ai\.azure\.com",
+        "api-key",
+        other_keys=(Key("AZURE_OPENAI_AD_TOKEN"), Key("ANTHROPIC_FOUNDRY_API_KEY", "x-api-key", "")),
     ),
-    "cohere": Provider(("CO_API_KEY", "COHERE_API_KEY"), r"api\.cohere\.(com|ai)"),
+    "aws.bedrock": Provider(("AWS_BEARER_TOKEN_BEDROCK",), aws.HOSTS, other_keys=(_AWS_SIGNATURE,)),
+    "cohere": Provider(
+        ("CO_API_KEY", "COHERE_API_KEY"), r"api\.cohere\.(com|ai)", base_url="https://api.cohere.ai/compatibility/v1"
+    ),
     "ollama": Provider(("OLLAMA_API_KEY",), r"ollama\.com"),
     "deepseek": Provider(("DEEPSEEK_API_KEY",), r"api\.deepseek\.com", base_url="https://api.deepseek.com"),
     "groq": Provider(("GROQ_API_KEY",), r"api\.groq\.com", base_url="https://api.groq.com/openai/v1"),
@@ -73,6 +90,11 @@ _PROVIDERS = {
 
 def provider(name: str) -> Provider:
     return _PROVIDERS.get(name or "openai", Provider(()))
+
+
+def owner(url: str) -> str | None:
+    """Return the name of the provider that runs a URL's host, if its keys may go there."""
+    return next((name for name, known in _PROVIDERS.items() if known.serves(url)), None)
 
 
 def origin(url: str) -> str:
@@ -87,30 +109,47 @@ def recorded(run: Run) -> dict[str, list[Key]]:
     for step in run.steps:
         if step.kind != "model" or step.exchange:
             continue
-        for key in (Key(**fields) for fields in step.http.request.get("keys", ())):
+        request = step.http.request
+        if "x-amz-date" in request["headers"]:
+            by_origin[origin(request["url"])] = {_AWS_SIGNATURE.header: _AWS_SIGNATURE}
+            continue
+        for key in (Key(**fields) for fields in request.get("keys", ())):
             if key.variable in run.environment or f"{PLACEHOLDER}-{key.variable}-" in placeholders:
-                by_origin.setdefault(origin(step.http.request["url"]), {})[key.header] = key
+                by_origin.setdefault(origin(request["url"]), {})[key.header] = key
     return {server: list(by_header.values()) for server, by_header in by_origin.items()}
 
 
-def headers(url: str, provider_name: str, recorded_keys: Sequence[Key] = (), *, if_unset: str = "") -> dict[str, str]:
+def headers(
+    url: str, provider_name: str, recorded_keys: Sequence[Key] = (), *, body: bytes = b"", if_unset: str = ""
+) -> dict[str, str]:
     """Return the headers for the best keys that may be sent to this URL. If none is set, raise any `if_unset` message.
 
     Best are the keys that the recording sent there, then the usual variables of the provider that runs the host, then
     the fallback. `provider_name` only decides how a key is sent, since any server may implement a provider's API.
     """
     api = provider(provider_name)
-    owner = next((known for known in (api, *_PROVIDERS.values()) if known.serves(url)), Provider(()))
-    usual = [[api.key(variable)] for variable in owner.variables]
+    if api is _GEMINI and "/openai/" in url:  # Its OpenAI-compatible API takes the key as OpenAI does.
+        api = provider("openai")
+    host = _PROVIDERS.get(owner(url) or "", Provider(()))
+    usual = [[key] for key in (*map(api.key, host.variables), *host.other_keys)]
     fallback = api.key(_FALLBACK_VARIABLE)
-    if len(recorded_keys) == 1:
+    if len(recorded_keys) == 1 and _AWS_SIGNATURE not in recorded_keys:
         fallback = replace(recorded_keys[0], variable=_FALLBACK_VARIABLE)
     choices = [recorded_keys, *usual, [fallback]]
     for keys in choices:
-        if key_headers := {name: value for key in keys for name, value in key.as_header().items()}:
+        if key_headers := {name: value for key in keys for name, value in key.headers(url, body).items()}:
             return key_headers
     is_keyless = provider_name == "ollama" and not recorded_keys and not usual
     if if_unset and not is_keyless:
         variables = " or ".join(dict.fromkeys(key.variable for keys in choices for key in keys))
         raise OtrError(f"{if_unset}. Set {variables}, or give --base-url for a server that needs none.")
     return {}
+
+
+def without_secrets(text: bytes, key_headers: dict[str, str]) -> bytes:
+    """Replace the credentials of these headers in a server's response."""
+    for name, value in key_headers.items():
+        if name != "x-amz-date":
+            for secret in (value.rpartition(" ")[2], *re.findall(r"Credential=(\w+)", value)):
+                text = text.replace(secret.encode(errors="replace"), PLACEHOLDER.encode())
+    return text

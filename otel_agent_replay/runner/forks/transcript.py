@@ -4,7 +4,6 @@ It follows the inferred loop while the replies are the recorded ones. After that
 agent: it answers each call in a reply, appends the results, and asks the model again.
 """
 
-import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,14 +17,12 @@ from otel_agent_replay.engine.matchers.transcript import TranscriptMatcher
 from otel_agent_replay.engine.policies import ForkPolicy
 from otel_agent_replay.engine.verdict import Mode, judge
 from otel_agent_replay.model import values
-from otel_agent_replay.model.errors import OtrError
 from otel_agent_replay.model.journal import Diverged, Event, Incomplete, Started, Warned
 from otel_agent_replay.model.loop import Loop
 from otel_agent_replay.model.messages import Exchange, Message, Part, Prompt, parts_of
 from otel_agent_replay.model.report import Report
 from otel_agent_replay.model.run import Function, Run, Step
-from otel_agent_replay.providers import exchange as exchanges
-from otel_agent_replay.providers import parts, replies, requests
+from otel_agent_replay.providers import parts, replies
 from otel_agent_replay.redact import runs as run_redaction
 from otel_agent_replay.redact.policy import Policy
 from otel_agent_replay.redact.redactor import Redactor
@@ -105,7 +102,7 @@ class _TranscriptFork:
         while True:
             match decision:
                 case GoLive():
-                    exchange = self._ask_live(first.exchange.provider, prompt, decision)
+                    exchange = self._ask_live(first.exchange, prompt, decision)
                     is_recorded = False
                 case Answer(content=Step(index=index, exchange=Exchange() as exchange)):
                     is_recorded = index not in self._edited.plan.changed_answers
@@ -137,26 +134,14 @@ class _TranscriptFork:
         self.steps.append(step)
         return parts.tool_response(call["id"], values.plain(step.error or step.function.output))
 
-    def _ask_live(self, provider: str, prompt: Prompt, decision: GoLive) -> Exchange:
+    def _ask_live(self, recorded: Exchange, prompt: Prompt, decision: GoLive) -> Exchange:
         assert self._models is not None
-        if "request.previous_response.id" in prompt.parameters:
-            raise OtrError("The provider kept this conversation's history. Give the agent's command after `--`.")
         if self._live_calls >= _MAX_LIVE_CALLS:
             raise _Stopped(Diverged(None, f"the model has not finished after {_MAX_LIVE_CALLS} live calls"))
         self._live_calls += 1
         self._events += decision.events
         index = decision.step.index if decision.step else None
-        recorded_models = (step.exchange.reply.model for step in self._chats if step.exchange)
-        model = prompt.model or next(filter(None, recorded_models), None)
-        path, headers, body = requests.request(provider, replace(prompt, model=model))
-        url = self._models.base_url(provider) + path
         try:
-            call = self._models.ask(url, headers, json.dumps(body).encode(), index, is_final=True)
+            return self._models.ask_prompt(recorded, prompt, index)
         except LiveFailure as failure:
             raise _Stopped(Incomplete(index, str(failure))) from None
-        exchange = exchanges.parse(call)
-        if exchange is None or exchange.reply.error or not exchange.reply.messages:
-            assert call.response is not None
-            text = b"".join(call.chunks)[:300].decode(errors="replace")
-            raise _Stopped(Incomplete(index, f"the model answered {call.response['status']}: {text}"))
-        return exchange
