@@ -66,7 +66,7 @@ def merge(existing: str, generated: str) -> str:
         if tag == "equal":
             texts |= {id(block): block.lead + block.text for block in olds}
             continue
-        anchor = replaced[old_start if olds else max(old_start - 1, 0)]
+        anchor = replaced[max(old_start - 1, 0)]
         for block in statements[new_start:new_end]:
             position = next((n for n, each in enumerate(olds) if each.role == block.role), None)
             if position is not None:

@@ -186,7 +186,9 @@ def _content(step: Step) -> dict[str, Any]:
 def _answer(step: Step) -> dict[str, Any]:
     answer: dict[str, Any]
     if isinstance(http := step.payload, Http):
-        answer = {"status": http.response and http.response["status"], "response": exchanges.response_body(http).hex()}
+        # A script gives a status also to a call that got no answer.
+        head = http.response if http.chunks or step.outcome == "ok" else None
+        answer = {"status": head and head["status"], "response": exchanges.response_body(http).hex()}
     else:
         answer = {"result": calls.sort_unordered(step.function.output), "items": step.function.items}
     return answer | {"raises": step.error}
