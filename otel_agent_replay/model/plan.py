@@ -52,6 +52,8 @@ class ProbePlan:
     seed: str
     # Whether libraries, too, get the recorded readings of the monotonic clocks. If not, all readings are live.
     has_recorded_durations: bool = True
+    # Present once probes have found the volatile values: by step, their recorded tokens. Nothing else may then differ.
+    volatile: dict[int, list[str]] | None = None
 
 
 @dataclass(slots=True)

@@ -2,16 +2,29 @@
 
 import secrets
 import sys
+from typing import Any
 
 from otel_agent_replay.engine.verdict import Attempt, probing
 from otel_agent_replay.model import journal as events
+from otel_agent_replay.model.plan import ProbePlan
 
 
 def run(first: Attempt, start: probing.StartProbe, *, is_quiet: bool) -> Attempt:
     """Return the attempt whose report counts."""
+    return probing.explain(first, start, _begin(is_quiet))
+
+
+def way_past(
+    first: Attempt, start: probing.StartProbe, *, is_quiet: bool
+) -> tuple[ProbePlan, list[dict[str, Any]]] | None:
+    return probing.way_past(first, start, _begin(is_quiet))
+
+
+def _begin(is_quiet: bool) -> str:
+    """Announce the probes, and return their seed."""
     if not is_quiet:
         print("otr: a value differs, so replaying again to see whether it is volatile", file=sys.stderr, flush=True)
-    return probing.explain(first, start, secrets.token_hex(8))
+    return secrets.token_hex(8)
 
 
 def print_rest(first: Attempt, final: Attempt) -> None:

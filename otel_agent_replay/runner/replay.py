@@ -81,11 +81,14 @@ def replay(run: Run, options: ReplayOptions, fork: "CodeFork | None" = None) -> 
     agent = _Agent(run, entry, mode, launch, options, tool_warnings)
     earlier_runs = history.first_choice(options.earlier, options.history)
     first = agent.start(earlier_runs, fork=fork)
-    if mode is not Mode.CODE or options.break_at is not None or not first.report.exit_status:
+    is_quiet = options.starter.is_quiet
+    if fork:
+        final = _carry_on(first, agent, fork, options) if mode is Mode.CODE_FORK else first
+        fork.store(final.report)
+        return final.report
+    if mode is not Mode.CODE or not first.report.exit_status:
         return first.report
     from otel_agent_replay.runner import probes
-
-    is_quiet = options.starter.is_quiet
 
     def probed(attempt: Attempt) -> Attempt:
         if not volatile.may_be_volatile(attempt.report):
@@ -98,12 +101,40 @@ def replay(run: Run, options: ReplayOptions, fork: "CodeFork | None" = None) -> 
             print(f"otr: it differs, so replaying again with other history ({history_text})", file=sys.stderr)
         return probed(agent.start(runs))
 
+    if options.break_at is not None:
+        debugged = first if _has_reached(first, options.break_at) else _carry_on(first, agent, None, options)
+        return (debugged if debugged.report.verdict == "incomplete" else probed(first)).report
     final = probed(first)
     if final.report.exit_status and options.history == "auto":
         final = history.widen(final, options.earlier, start_after)
     if not is_quiet and not final.report.exit_status:
         probes.print_rest(first, final)
     return final.report
+
+
+def _carry_on(first: Attempt, agent: "_Agent", fork: "CodeFork | None", options: ReplayOptions) -> Attempt:
+    """If a fork, or a replay on its way to the debugger, stopped at a volatile value, start it again to get past it."""
+    if not volatile.may_be_volatile(first.report):
+        return first
+    from otel_agent_replay.runner import probes
+
+    earlier_runs, is_quiet = list(first.facts.earlier_runs), options.starter.is_quiet
+    way = probes.way_past(
+        first, lambda plan: agent.start(earlier_runs, plan, fork and fork.offline()), is_quiet=is_quiet
+    )
+    if way is None:
+        return first
+    debugs = options.break_at is not None and not _has_reached(first, options.break_at)
+    again = agent.start(earlier_runs, way[0], fork, debugs=debugs)
+    again.report.volatile = way[1]
+    again.report.live_calls += first.report.live_calls
+    if not (is_quiet or debugs):
+        probes.print_rest(first, again)
+    return again
+
+
+def _has_reached(attempt: Attempt, step: int) -> bool:
+    return any(isinstance(event, events.Matched) and event.step == step for event in attempt.journal)
 
 
 class _Agent:
@@ -123,7 +154,15 @@ class _Agent:
         self._project = ProjectChanges(run, launch.root)
         self._start_count = 0
 
-    def start(self, earlier_runs: list[Run], probe: ProbePlan | None = None, fork: "CodeFork | None" = None) -> Attempt:
+    def start(
+        self,
+        earlier_runs: list[Run],
+        probe: ProbePlan | None = None,
+        fork: "CodeFork | None" = None,
+        *,
+        debugs: bool = False,
+    ) -> Attempt:
+        """Only the first start, and one that `debugs`, shows the agent's output and opens the debugger."""
         run, entry, launch, options = self._run, self._entry, self._launch, self._options
         with options.starter.sandboxed(launch, options.isolation) as (directory, sandbox):
             if not self._start_count:
@@ -131,7 +170,8 @@ class _Agent:
             plan = _make_plan(run, entry, options, sandbox, self._project)
             plan.probe, plan.earlier_runs = probe, earlier_runs
             idle_seconds = settings.load(launch.root).idle_seconds
-            start = Start(entry.hash_seed, idle_seconds, self._start_count, len(earlier_runs))
+            start = Start(entry.hash_seed, idle_seconds, 0 if debugs else self._start_count, len(earlier_runs))
+            plan.break_at = None if start.probe_number else options.break_at
             self._start_count += 1
             with fork.recording(launch, entry, directory) if fork else nullcontext() as plan.fork:
                 replay_files.save_plan(directory, plan)
@@ -148,12 +188,12 @@ class _Agent:
                 )
             facts = self._project.facts(journal, status, plan.fork)
             facts.earlier_runs, facts.history = earlier_runs, options.earlier
-            facts.is_probe = probe is not None
+            facts.is_probe = probe is not None and probe.volatile is None
             facts.is_unchanged &= not (plan.has_other_inputs or (probe and self._project.has_unseen_data_changed()))
             attempt = Attempt(plan.run, journal, self._mode, facts)
             attempt.report.isolation, attempt.report.stays_open = sandbox.level, sandbox.stays_open
             if fork:
-                fork.store(entry, status, attempt.report, earlier_runs)
+                fork.finish(entry, status, attempt.report, earlier_runs)
         attempt.report.changed |= self._project.changed_versions(started.packages or {})
         return attempt
 
@@ -208,7 +248,6 @@ def _make_plan(run: Run, entry: Entry, options: ReplayOptions, sandbox: Sandbox,
         has_other_inputs=has_other_arguments or (has_tools and project.has_unseen_data_changed()),
         stale_files=list(project.stale_files),
         absent_variables=sorted(project.absent_variables),
-        break_at=options.break_at,
         lists_imports=options.starter.wants_imports,
         key=placeholders.key_for_replay(),
     )

@@ -22,13 +22,14 @@ _MIN_ID_LENGTH = 8
 class LenientMatcher(WireMatcher):
     """Also matches a step that differs only in tokens of the same form, and reports the difference.
 
-    A new id then stands for the recorded one: in later calls, and in the answers that repeat it.
+    A new id then stands for the recorded one: in later calls, and in the answers that repeat it. If the plan says
+    which tokens are volatile, only those may differ, and they are not reported. Without a probe, none may.
     """
-
-    is_lenient = True
 
     def __init__(self, plan: ReplayPlan, changed_code: ChangedCode, directories: dict[str, str]) -> None:
         super().__init__(plan, changed_code, directories)
+        self._volatile = plan.probe.volatile if plan.probe else {}
+        self.is_lenient = self._volatile is None
         self._new_ids: dict[str, str] = {}
         self._differences: list[events.Event] = []
 
@@ -40,7 +41,8 @@ class LenientMatcher(WireMatcher):
             differences = self.placeholders.trial().drop_explained(*differences)
             if not any(differences):
                 break
-            if (changed := tokens.between(*differences)) is not None:
+            changed = tokens.between(*differences)
+            if changed is not None and (self.is_lenient or self.is_volatile(step.index, *differences)):
                 is_next = position == 0 and step.task == call.origin.task
                 similar.append((len(changed), step.index, step, differences, changed))
                 if is_next:
@@ -48,11 +50,18 @@ class LenientMatcher(WireMatcher):
         fitting = super().find_unequal(call, normalized)
         return self._accept(*min(similar)[2:]) if similar and not fitting else fitting
 
+    def is_volatile(self, step: int, expected: dict[str, Any], actual: dict[str, Any]) -> bool:
+        known = (self._volatile or {}).get(step)
+        changed = tokens.between(expected, actual) if known else None
+        return bool(known and changed and all(token[0] in known for token in changed))
+
     def _candidates(self, call: IncomingCall) -> Iterator[Step]:
-        return (step for step in self.unused_children(call.origin) if step.kind == call.kind)
+        steps = () if self._volatile == {} else self.unused_children(call.origin)
+        return (step for step in steps if step.kind == call.kind)
 
     def _accept(self, step: Step, differences: tuple[Any, Any], changed: list[tokens.Token]) -> Step:
-        self._differences.append(events.ValuesDiffer(step.index, *differences))
+        if self.is_lenient:
+            self._differences.append(events.ValuesDiffer(step.index, *differences))
         for recorded, new in changed:
             if len(recorded) == len(new) >= _MIN_ID_LENGTH and "." not in new and recorded not in self._new_ids:
                 self._new_ids[recorded] = new

@@ -1,7 +1,9 @@
 """Decides which probes a mismatch needs, and which of its differences they excuse."""
 
 import re
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from otel_agent_replay.diff import tokens
 from otel_agent_replay.engine.verdict import Attempt, volatile
@@ -23,18 +25,55 @@ _ANSWERING_KINDS = ("model", "http", "db", "human")
 def explain(first: Attempt, start: StartProbe, seed: str) -> Attempt:
     """Return a probe, judged without its volatile values, or else `first`."""
     probes = [start(ProbePlan(seed))]
+    excused = _find_volatile(first, probes, start, seed)
+    return first if excused is None else _conclude(first, probes, excused)
+
+
+def way_past(first: Attempt, start: StartProbe, seed: str) -> tuple[ProbePlan, list[dict[str, Any]]] | None:
+    """Return the plan with which another start gets past the volatile value at which `first` stopped, and those fields.
+
+    Returns None if it stopped for another reason. This is for a fork or a debugger, which must see each real change.
+    """
+    probes = [start(ProbePlan(seed))]
+    stopped_at, probed = (_places(volatile.differing_fields(each.report.divergences)) for each in (first, probes[0]))
+    # Probes are offline, so what they do not repeat of a live fork may be the model's doing. Else it is a duration.
+    durations = stopped_at - probed
+    if (durations and first.report.live_calls) or (excused := _find_volatile(first, probes, start, seed)) is None:
+        return None
+    if not stopped_at <= durations | _places(excused):
+        return None
+    known: defaultdict[int, set[str]] = defaultdict(set)
+    for probe in probes:
+        for field, texts in volatile.differing_fields(probe.report.divergences).items():
+            if field in excused and field.step:
+                known[field.step].update(token[0] for token in tokens.align(texts) or ())
+    plan = ProbePlan(f"{seed}past", volatile={step: sorted(texts) for step, texts in known.items()})
+    return plan, _as_json(durations | _places(excused))
+
+
+def _places(fields: Iterable[volatile.Field]) -> set[tuple[int | None, str]]:
+    return {(field.step, field.path) for field in fields}
+
+
+def _as_json(places: set[tuple[int | None, str]]) -> list[dict[str, Any]]:
+    ordered = sorted(places, key=lambda place: (not place[0], place[0] or 0, place[1]))
+    return [{"step": step, "path": path} for step, path in ordered]
+
+
+def _find_volatile(first: Attempt, probes: list[Attempt], start: StartProbe, seed: str) -> set[volatile.Field] | None:
+    """Add as many probes to the first as are needed. Returns None if no value can be excused."""
     if volatile.is_repeated(first.report, probes[0].report):
-        return first
+        return None
     if first.facts.is_unchanged and probes[0].facts.is_unchanged:
         findings = _probe_unchanged_code(probes, start, seed)
     elif new_source := next((event for event in probes[0].journal if isinstance(event, events.NewSource)), None):
         first.report.warnings.append(
             f"no value counts as volatile, since {new_source.site} now draws on {new_source.source}."
         )
-        return first
+        return None
     else:
         findings = _probe_changed_code(first, probes, start, seed)
-    return _conclude(first, probes, findings.volatile)
+    return findings.volatile
 
 
 def _conclude(first: Attempt, probes: list[Attempt], excused: set[volatile.Field]) -> Attempt:
@@ -43,15 +82,12 @@ def _conclude(first: Attempt, probes: list[Attempt], excused: set[volatile.Field
     failed = next((probe for probe in probes if probe.report.exit_status), None)
     # A difference that only the first replay had is a duration, since probes get the recorded ones.
     first_fields = volatile.differing_fields(first.report.divergences)
-    probed = {(field.step, field.path) for field in excused}
+    probed = _places(excused)
     durations = {field: texts for field, texts in first_fields.items() if (field.step, field.path) not in probed}
     if not failed and not all(tokens.differ_in_numerals(*texts) for texts in durations.values()):
         return first
     result = failed or probes[0]
-    fields = probed if failed else probed | {(field.step, field.path) for field in durations}
-    result.report.volatile = [
-        {"step": step, "path": path} for step, path in sorted(fields, key=lambda key: (not key[0], key[0] or 0, key[1]))
-    ]
+    result.report.volatile = _as_json(probed if failed else probed | _places(durations))
     if result.report.verdict == "identical":
         result.report.verdict = "consistent"
     return result

@@ -37,7 +37,8 @@ class Findings:
 
 def may_be_volatile(report: Report) -> bool:
     """Return whether a replay diverged only in values that have the form of the recorded ones."""
-    if report.verdict != "diverged" or not all(isinstance(item, ValueDifference) for item in report.divergences):
+    differs_in_values = all(isinstance(item, ValueDifference) for item in report.divergences)
+    if report.verdict not in ("diverged", "stopped") or not differs_in_values:
         return False
     return all(
         path != "exit_status" and (tokens.differ_in_numerals(*texts) or tokens.align(texts) is not None)

@@ -36,6 +36,16 @@ class CodeFork:
     ) -> None:
         self._policy = policy
         self._edited, self._models, self._store_path, self._is_trusted = edited, models, store_path, is_trusted
+        # Those of the latest start, with its run's root.
+        self._spans: list[Span] = []
+        self._root: Span | None = None
+
+    def offline(self) -> "CodeFork":
+        """Return the same fork with recorded answers in place of live ones, for a probe."""
+        plan = self._edited.plan
+        if plan.live_from is not None:
+            plan = replace(plan, live_from=None, keeps_answers=True, changed_prompts={})
+        return CodeFork(replace(self._edited, plan=plan), None, self._store_path, self._policy, self._is_trusted)
 
     @contextmanager
     def recording(self, launch: Launch, entry: Entry, directory: Path) -> Iterator[ForkPlan]:
@@ -56,8 +66,8 @@ class CodeFork:
         with _serve_live_calls(directory / SOCKET, self._models):
             yield replace(self._edited.plan, spool=str(self._recording.spool.directory))
 
-    def store(self, entry: Entry, status: int, report: Report, earlier_runs: list[Run]) -> None:
-        """Finish the recording, add it to the report, and store it as a new run if that is wanted."""
+    def finish(self, entry: Entry, status: int, report: Report, earlier_runs: list[Run]) -> None:
+        """Finish the recording of one start of the agent."""
         recording = self._recording
         recording.end(status, stopped=report.verdict != "forked" or not entry.whole_process)
         recording.spool.close()
@@ -66,15 +76,18 @@ class CodeFork:
             assert batch is not None
             spans = list(Assembler(spool.about, []).assemble(batch.records(), set()))
         entries = [span for span in spans if span.attributes[names.ROLE] == "entry"]
-        if entries:
-            if links := [("turn", run.trace_id, run.span_id) for run in earlier_runs if run.span_id]:
-                native.write_history(entries[0], len(links), links)
-            root = entries[-1 if entry.kind == "command" else 0]
+        self._spans, self._root = spans, entries[-1 if entry.kind == "command" else 0] if entries else None
+        if entries and (links := [("turn", run.trace_id, run.span_id) for run in earlier_runs if run.span_id]):
+            native.write_history(entries[0], len(links), links)
+
+    def store(self, report: Report) -> None:
+        """Add the latest recording to its report, and store it as a new run if that is wanted."""
+        if root := self._root:
             storing.mark_if_stopped(root, report, self._policy)
             if self._edited.fork_options.is_stored:
-                storing.store(spans, self._store_path, self._policy, is_trusted=self._is_trusted)
+                storing.store(self._spans, self._store_path, self._policy, is_trusted=self._is_trusted)
                 report.fork_trace_id = root.trace_id
-            report.replayed = self._read_run(spans, root)
+            report.replayed = self._read_run(self._spans, root)
         else:
             report.inconclusive = report.inconclusive or "the fork recorded no run"
         report.warnings += self._models.warnings if self._models else []
