@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -10,13 +11,16 @@ from otel_agent_replay.analysis.effects import effect_kinds
 from otel_agent_replay.analysis.json_view import run_as_json
 from otel_agent_replay.model import values
 from otel_agent_replay.model.report import Behaviour, ReportedStep
-from otel_agent_replay.model.run import BY_LIBRARY, FileChange, Run
+from otel_agent_replay.model.run import BY_LIBRARY, PROLOGUE, FileChange, Run
 from otel_agent_replay.model.tree import Tree
 from otel_agent_replay.providers import noise
 
 
 def behaviour_of(run: Run, effect_tools: Collection[str] = ()) -> Behaviour:
     """`effect_tools` names further tools with effects."""
+    is_whole_process = bool(run.entry and run.entry.whole_process)
+    if is_whole_process:  # What the program does around its entry function counts, as it does for the verdict.
+        run = replace(run, steps=[replace(step, in_run=not step.is_earlier) for step in run.steps])
     view = run_as_json(run)
     steps = {step["index"]: _reported(step) for step in view["steps"]}
     # Indexes are those of the recording, so they do not always give the order in which today's code made its calls.
@@ -25,7 +29,7 @@ def behaviour_of(run: Run, effect_tools: Collection[str] = ()) -> Behaviour:
     tools += [(positions[call["model_step"]], _reported(call)) for call in view["derived_tool_calls"]]
     effects = [(positions[index], steps[index]) for index in _innermost_effects(run, effect_tools)]
     for change in run.file_changes:
-        if change.step >= 0 and not change.action.startswith(BY_LIBRARY):
+        if (is_whole_process or change.step != PROLOGUE) and not change.action.startswith(BY_LIBRARY):
             effects.append((max(positions.get(change.after, -1), positions.get(change.step, -1)), _as_step(change)))
     stdout = view["result"].pop("stdout")
     return Behaviour(

@@ -28,6 +28,7 @@ _COLOURS = {
 }
 _KEPT_ANSWERS = "That tells nothing of what the model would answer."
 _MAX_ITEMS = 5
+_MAX_EFFECTS = 20
 _MAX_TRACE_IDS = 3
 # In characters.
 _DIFF_CONTEXT = 50
@@ -66,10 +67,17 @@ def _report_lines(report: Report) -> Iterator[str]:
         yield "  " + click.style(one_line(_with_step(divergence.step, divergence.reason)), bold=True)
         yield from _divergence_lines(divergence)
     yield from _overflow_line(len(report.divergences), "  ")
+    if report.next_flag:
+        yield f"  To carry on, add: {one_line(report.next_flag)}"
+        if report.next_flag.startswith("--stub"):
+            yield "  The value is an example. Give the answer that this call should get."
     if report.kept_answers:
         yield f"  {counted(len(report.kept_answers), 'changed model request')} got the recorded answer. {_KEPT_ANSWERS}"
+    effects = report.behaviour().effects if is_fork else []
+    for effect in effects[:_MAX_EFFECTS]:
+        yield f"  {click.style('would have happened:', dim=True)} {one_line(_effect_line(effect))}"
+    yield from _overflow_line(len(effects), "  ", _MAX_EFFECTS)
     notes = {
-        "would have happened": list(map(_effect_line, report.behaviour().effects)) if is_fork else [],
         "volatile": [_with_step(field["step"], field["path"]) for field in report.volatile],
         "history": _history_lines(report),
         "blocked": [f"{entry['kind']} {entry['target']}" for entry in report.blocked],
@@ -107,9 +115,9 @@ def _with_step(step: int | None, text: str) -> str:
     return text if step is None else f"step {step}: {text}"
 
 
-def _overflow_line(count: int, indent: str) -> Iterator[str]:
-    if count > _MAX_ITEMS:
-        yield f"{indent}and {count - _MAX_ITEMS} more; --report FILE has them all"
+def _overflow_line(count: int, indent: str, shown: int = _MAX_ITEMS) -> Iterator[str]:
+    if count > shown:
+        yield f"{indent}and {count - shown} more; --report FILE has them all"
 
 
 def _divergence_lines(divergence: Divergence) -> Iterator[str]:

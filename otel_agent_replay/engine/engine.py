@@ -83,7 +83,11 @@ class Engine:
         if any(differences):
             differences = self.matcher.placeholders.unexplained(*differences)
         findings = self.matcher.take_findings()
-        if any(differences):
+        if not any(differences) or self.matcher.is_volatile(step, *differences):
+            return findings
+        if field == "stdin" and self.on_miss.accepts_input(step, self.matcher):
+            findings.append(events.Acknowledged(step))
+        else:
             findings.append(events.ValuesDiffer(step, *differences, part=field, stops=not self.matcher.is_lenient))
         return findings
 

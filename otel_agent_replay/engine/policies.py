@@ -22,9 +22,13 @@ class StopPolicy:
         """Decide on a call that matches no unused step."""
         return None
 
+    def accepts_input(self, step: int, matcher: Matcher) -> bool:
+        """Return whether a command's recorded answers stand, although it is given other standard input."""
+        return False
+
 
 class ForkPolicy:
-    """Sends model calls to the provider from a chosen step on, and answers tools with stubs. Tools never go live."""
+    """Sends model calls to the provider from a chosen step on. Any other call gets a stub or an acknowledgement."""
 
     def __init__(self, fork: ForkPlan) -> None:
         self.has_left_recording = False
@@ -36,8 +40,7 @@ class ForkPolicy:
             return None
         if self._fork.live_from is not None and step.index >= self._fork.live_from:
             return self._go_live(step)
-        differences = self._fork.changed_prompts.get(step.index)
-        if differences and not self._fork.keeps_answers:
+        if differences := self._fork.changed_prompts.get(step.index):
             return Stop(events.Mismatched("prompt_edited", step.kind, step.name, step.index, *differences), step)
         return None
 
@@ -48,12 +51,29 @@ class ForkPolicy:
             return self._substitute_model(call, matcher)
         if step := matcher.find_anywhere(call):
             return matcher.replay(call, step)
-        if call.kind in FUNCTION_KINDS and call.name in self._fork.stubs:
-            self.has_left_recording = True
-            return Stub(self._fork.stubs[call.name], events=[events.Stubbed(call.name)])
-        decision = matcher.miss_in_fork(call)
-        self.has_left_recording |= isinstance(decision, RunBody)
+        decision = self._stub(call, matcher) or matcher.miss_in_fork(call)
+        self.has_left_recording |= isinstance(decision, Answer | RunBody | Stub)
         return decision
+
+    def _stub(self, call: IncomingCall, matcher: Matcher) -> Decision | None:
+        from otel_agent_replay.engine.forks import stubs  # Only a fork needs it.
+
+        name = stubs.name_of(call.name, stubs.statement_of(call))
+        if name not in self._fork.stubs or call.kind not in ("http", "db", *FUNCTION_KINDS):
+            return None
+        if call.kind in FUNCTION_KINDS:
+            return Stub(self._fork.stubs[name], events=[events.Stubbed(name)])
+        try:
+            return Answer(stubs.as_step(call, self._fork.stubs[name], matcher.run.steps), events=[events.Stubbed(name)])
+        except stubs.InvalidStub as error:
+            return Stop(events.Incomplete(None, f"the stub of {name} does not fit its call: {error}"))
+
+    def accepts_input(self, step: int, matcher: Matcher) -> bool:
+        from otel_agent_replay.engine.forks import acknowledgements
+
+        is_write = any(other.index == step and acknowledgements.may_serve(other) for other in matcher.run.steps)
+        self.has_left_recording |= is_write
+        return is_write
 
     def _substitute_model(self, call: IncomingCall, matcher: Matcher) -> Decision | None:
         """Go live, unless the call takes the place of a step that was to be replayed."""

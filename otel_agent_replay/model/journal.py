@@ -378,8 +378,16 @@ class AnswerKept(Event):
     step: int
 
 
+class Acknowledged(Event):
+    """In a fork, a write got the acknowledgement of a recorded one that had other values."""
+
+    step: int
+    # The fields of that answer which hold numbers that may have been computed from the recorded values.
+    doubtful: Sequence[str] = ()
+
+
 class Stubbed(Event):
-    """In a fork, a stub answered a tool call."""
+    """In a fork, a stub answered a call."""
 
     name: str
 

@@ -102,6 +102,8 @@ class Report:
     kept_answers: list[int] = field(default_factory=list)
     # Why the report does not show all that today's code would do, such as that the fork stopped. Empty if it does.
     inconclusive: str = ""
+    # For a fork that stopped: the flag that would carry it on, quoted for a shell.
+    next_flag: str = ""
     check: CheckResult | None = None
     # What today's code did, as a run. A fork's is its redacted recording, stored or not. A replay's is not redacted.
     replayed: Run | None = field(default=None, repr=False, compare=False)
@@ -133,7 +135,8 @@ class Report:
         __tracebackhide__ = True
         if self.inconclusive:
             reason = f"This replay ({self.verdict}) does not show all that today's code does: {self.inconclusive}."
-            raise IncompleteError("\n".join([reason, *self.warnings]))
+            remedy = f" To carry it on, give the option {self.next_flag}" if self.next_flag else ""
+            raise IncompleteError(reason + remedy)
         return self.behaviour()
 
     @property

@@ -241,6 +241,7 @@ def _redact(report: Report, policy: Policy) -> None:
         divergence.expected = _redact_fields(value_redactor, divergence.expected)
         divergence.actual = _redact_fields(value_redactor, divergence.actual)
     report.inconclusive = redactor.text(report.inconclusive)
+    report.next_flag = redactor.text(report.next_flag)
     report.blocked = redactor.value(report.blocked)
     report.warnings = redactor.value(report.warnings)
     report.files_changed = redactor.value(report.files_changed)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from otel_agent_replay.engine.changed_code import ChangedCode
 from otel_agent_replay.engine.decisions import IncomingCall, Origin
 from otel_agent_replay.engine.engine import Engine
+from otel_agent_replay.engine.matchers.forking import ForkingMatcher
 from otel_agent_replay.engine.matchers.semantic import SemanticMatcher
 from otel_agent_replay.engine.matchers.wire import WireMatcher
 from otel_agent_replay.engine.policies import ForkPolicy, StopPolicy
@@ -67,7 +68,8 @@ def plan_of(steps, entry=None, reads=(), **fields):
 
 def wire_engine(*steps, has_changed=False, call_sites=(), **fields):
     plan = plan_of(steps, **fields)
-    matcher = WireMatcher(plan, ChangedCode(plan, Runtime(has_changed)), {PROJECT_DIRECTORY: plan.root})
+    matcher_type = ForkingMatcher if plan.fork else WireMatcher
+    matcher = matcher_type(plan, ChangedCode(plan, Runtime(has_changed)), {PROJECT_DIRECTORY: plan.root})
     return Engine(plan.run, matcher, policy_of(plan), lambda: set(call_sites))
 
 

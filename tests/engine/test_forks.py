@@ -64,7 +64,7 @@ def test_a_stub_answers_only_what_was_not_recorded(fork):
 
 
 def test_tools_and_requests_never_go_live(fork):
-    engine = fork(live_from=1, stubs={"POST": 200})
+    engine = fork(live_from=1)
 
     assert decide(engine, chat("Other."), OTHER_LOOKUP, tool("refund"), post({})) == ["GoLive 1", *["Stop"] * 3]
 

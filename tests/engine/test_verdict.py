@@ -153,7 +153,8 @@ class TestCode:
         assert_finding(replay(cut_short, missed(tool(1))), "incomplete", "the recording ends before look")
 
     def test_a_missed_command_does_not_stop_the_replay(self):
-        report = replay(recording(tool(1)), events.Missed("process", "rm", {"process": "rm"}), *matched(1))
+        missed = events.Missed("process", "rm", {"process": "rm", "arguments": {}})
+        report = replay(recording(tool(1)), missed, *matched(1))
         assert (report.verdict, report.steps_matched) == ("diverged", 1)
 
     def test_refused_access_diverges_unless_the_run_had_unhooked_traffic(self):
@@ -371,7 +372,7 @@ class TestForks:
     def test_a_missed_tool_stops_a_fork_even_past_the_end_of_the_recording(self):
         report = replay(recording(result={}, outcome="uncertain"), missed(tool(1)), mode=Mode.CODE_FORK)
         assert report.verdict == "stopped"
-        assert has_warning(report, "--stub 'look=JSON'")
+        assert report.next_flag == "--stub look=null"
 
     @pytest.mark.parametrize("mode", [Mode.CODE_FORK, Mode.REBUILT_FORK])
     def test_edits_that_changed_nothing_are_named(self, mode):
@@ -379,7 +380,7 @@ class TestForks:
         report = replay(recording(tool(1), tool(2)), *matched(1), events.Stubbed("used"), mode=mode, fork=fork)
         assert report.warnings == [
             "step 2 was never reached, so setting it changed nothing.",
-            "the stub of idle was not needed.",
+            "the stub of idle was not used: no call of that name lacked an answer.",
         ]
 
 

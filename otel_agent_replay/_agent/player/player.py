@@ -85,6 +85,10 @@ class Player(Boundary):
     def _create_matcher(self) -> Matcher:
         if not self._plan.is_rebuilt:
             directories = machine.directories(Path(self._plan.root))
+            if self._plan.fork:
+                from otel_agent_replay.engine.matchers.forking import ForkingMatcher
+
+                return ForkingMatcher(self._plan, self._code, directories)
             if not self._plan.probe:
                 return WireMatcher(self._plan, self._code, directories)
             from otel_agent_replay.engine.matchers.lenient import LenientMatcher

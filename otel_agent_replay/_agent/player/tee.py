@@ -13,6 +13,7 @@ from otel_agent_replay._agent.recorder.recorder import Recorder
 from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.model.call import Call
 from otel_agent_replay.model.checks import Check
+from otel_agent_replay.model.journal import Acknowledged
 from otel_agent_replay.model.run import Delivery, FileChange
 from otel_agent_replay.model.scope import Scope
 from otel_agent_replay.model.values import Encoded
@@ -50,6 +51,8 @@ class Tee(Boundary):
         if not played.performs:
             to_record.rerun = False
         answer = played.decision if isinstance(played, Answered) else None
+        if answer and call.kind == "tool" and any(isinstance(event, Acknowledged) for event in answer.events):
+            to_record.effects = True
         if answer and answer.fingerprint is not None:
             to_record.code = None
         recorded = self._recorder.record(to_record, scope)
@@ -143,6 +146,9 @@ class _TeedCall(ActiveCall):
         super().__init__(call, scope, recorded.id)
         self._played = played
         self._recorded = recorded
+        self._is_command = call.kind == "process"
+        # A command's recorded use, whose standard input `verify` is about to give as it is today.
+        self._held_use: dict[str, Any] | None = None
         self.performs = played.performs
         self.recorded_call = played.recorded_call
         self.rerun_command = played.rerun_command
@@ -177,12 +183,23 @@ class _TeedCall(ActiveCall):
     def _record(self, phase: Phase, value: Any) -> Any:
         if isinstance(self._played, Live) and value is not END:
             self._recorded.was_sent_as(self._played.sent)
-        self._recorded._on_result(phase, value)
+        if self._is_command and phase == "reading" and isinstance(value, dict):
+            self._held_use = value
+        else:
+            self._recorded._on_result(phase, value)
         return value
 
+    def _record_held_use(self, **sent: Any) -> None:
+        if (use := self._held_use) is not None:
+            self._held_use = None
+            self._recorded._on_result("reading", use | sent)
+
     def verify(self, field: str, recorded: Any, actual: Any) -> None:
+        if field == "stdin":
+            self._record_held_use(**({} if actual == recorded else {field: actual}))
         self._played.verify(field, recorded, actual)
 
     def close(self, *, complete: bool = False) -> None:
+        self._record_held_use()
         self._recorded.close(complete=complete)
         self._played.close(complete=complete)

@@ -4,13 +4,14 @@
 |---|---|---|
 | `wire` | Our own | Requests and typed arguments, without transport noise (`diff.calls`) |
 | `lenient` | The same, in a probe | The same, apart from tokens of one form (`diff.tokens`) |
+| `forking` | The same, in a fork | As `wire`, and then finds the step that a changed call replaces |
 | `semantic` | Another instrumentation's trace | Prompts (`diff.prompts`) and arguments (`diff.arguments`) |
 | `transcript` | The same, without the agent's code | What the inferred loop builds, with the step it is built for |
 """
 
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from otel_agent_replay.engine.decisions import Decision, IncomingCall
 from otel_agent_replay.engine.relocation import Relocation
@@ -37,6 +38,7 @@ class Matcher(ABC):
 
     def __init__(self, run: Run, directories: dict[str, str] | None = None) -> None:
         """`directories` are the replay's, as `Relocation` takes them."""
+        self.run = run
         self.relocation = Relocation(run, directories or {})
         # The indexes of the steps that are used up.
         self.used: set[int] = set()
@@ -60,6 +62,10 @@ class Matcher(ABC):
         """Return whether a step equals the call, used or not. Only asked if `covers_process`."""
         return False
 
+    def is_volatile(self, step: int, expected: dict[str, Any], actual: dict[str, Any]) -> bool:
+        """Return whether probes have shown that these fields of a step differ by themselves."""
+        return False
+
     def bypassed_tools(self) -> list[str]:
         """Return the recorded tools that the agent has run without any hook seeing them."""
         return []
@@ -79,9 +85,9 @@ class Matcher(ABC):
 
     # The remaining methods are for a fork, when a call repeats no unused step.
 
-    @abstractmethod
     def next_chat(self, call: IncomingCall) -> Step | None:
         """Return the unused chat step that was due where this model call is made."""
+        return None
 
     def replaced_model_step(self, call: IncomingCall) -> Step | None:
         """Return the unused model step whose answer a changed request can keep."""

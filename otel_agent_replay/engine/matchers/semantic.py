@@ -67,7 +67,7 @@ class SemanticMatcher(Matcher):
     def may_substitute(self, call: IncomingCall) -> bool:
         if request := _parse_request(call):
             return not request.is_embeddings
-        return call.kind in _TOOL_KINDS and not self._must_run(call)
+        return call.kind in ("http", "db") or (call.kind in _TOOL_KINDS and not self._must_run(call))
 
     def next_chat(self, call: IncomingCall) -> Step | None:
         return next((step for step in self._models.unused.values() if step.is_chat), None)

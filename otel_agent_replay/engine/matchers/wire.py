@@ -3,22 +3,19 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from otel_agent_replay.diff import calls
 from otel_agent_replay.engine.changed_code import ChangedCode
 from otel_agent_replay.engine.decisions import Answer, Decision, IncomingCall, Origin, RunBody, Stop
 from otel_agent_replay.engine.earlier_reads import EarlierReads
-from otel_agent_replay.engine.matchers import HANDOFF, STRUCTURAL_KINDS, Matcher
+from otel_agent_replay.engine.matchers import Matcher
 from otel_agent_replay.model import journal as events
 from otel_agent_replay.model import values
 from otel_agent_replay.model.plan import ReplayPlan
 from otel_agent_replay.model.run import HTTP_KINDS, STALE, Http, Step
 from otel_agent_replay.model.tree import FUNCTION_KINDS
 from otel_agent_replay.providers import noise
-
-if TYPE_CHECKING:
-    from otel_agent_replay.engine.matchers.model_steps import ModelRequest
 
 NormalizedCall = dict[str, Any]
 
@@ -33,7 +30,6 @@ class WireMatcher(Matcher):
 
     def __init__(self, plan: ReplayPlan, changed_code: ChangedCode, directories: dict[str, str]) -> None:
         super().__init__(plan.run, directories)
-        self._run = plan.run
         self._run_tools = plan.run_tools
         self._edited = plan.fork.changed_answers if plan.fork else []
         self._code = changed_code
@@ -135,7 +131,7 @@ class WireMatcher(Matcher):
         obstacle = self._code.obstacle(step, call) if status == "changed" else ""
         findings = self._compare_details(step, call)
         # A fork may have answered for a tool that would otherwise run.
-        is_requested = step.name in self._run_tools or (call.rerun and not is_edited and not self._run.forked_from)
+        is_requested = step.name in self._run_tools or (call.rerun and not is_edited and not self.run.forked_from)
         if (is_requested and step.kind in FUNCTION_KINDS) or (status == "changed" and not obstacle):
             return RunBody("checked_in_turn", step.index, step, [*findings, events.Matched(step.index, ran=True)])
         skipped = list(self._tree.descendants(step.index))
@@ -178,47 +174,6 @@ class WireMatcher(Matcher):
         blocked = [events.Blocked("network", call.target)] if call.kind in HTTP_KINDS else []
         return Stop(missed, events=blocked, only_refuses=call.kind == "process")
 
-    def may_substitute(self, call: IncomingCall) -> bool:
-        if call.kind not in ("model", *FUNCTION_KINDS, *STRUCTURAL_KINDS) or self._find_setup(self._normalize(call)):
-            return False
-        return call.kind != "model" or _parse_request(call) is not None
-
-    def is_chat(self, call: IncomingCall) -> bool:
-        request = _parse_request(call)
-        return request is not None and not request.is_embeddings
-
-    def next_chat(self, call: IncomingCall) -> Step | None:
-        chats = (step for step in self._unused_of_kind(call) if step.is_chat)
-        return next((step for step in chats if not self._tree.is_within_skipped(step.parent)), None)
-
-    def replaced_model_step(self, call: IncomingCall) -> Step | None:
-        is_chat = self.is_chat(call)
-        steps = (step for step in self.unused_children(call.origin) if step.kind == "model" and not step.setup)
-        return next((step for step in steps if step.is_chat == is_chat), self.next_chat(call) if is_chat else None)
-
-    def find_anywhere(self, call: IncomingCall) -> Step | None:
-        return self._first_fitting(self._unused_namesakes(call), self._normalize(call))
-
-    def miss_in_fork(self, call: IncomingCall) -> RunBody | None:
-        """Run the body of a call that only steers the agent, is a sub-agent, or is named by `--run-tool`."""
-        is_sub_agent = any(step.name == call.name and self._tree.asks_a_model(step) for step in self._run.steps)
-        is_steering = call.rerun and (call.kind == "human" or HANDOFF.match(call.name))
-        if not (call.kind in STRUCTURAL_KINDS or is_sub_agent or is_steering or call.name in self._run_tools):
-            return None
-        namesakes = self._unused_namesakes(call)
-        if not namesakes or call.kind in ("state", "decision"):
-            return RunBody("unchecked", call.origin.parent)
-        self.use(namesakes[0])  # The body finds the children of the step that it replaces.
-        return RunBody("unchecked", namesakes[0].index)
-
-    def _unused_of_kind(self, call: IncomingCall) -> list[Step]:
-        """Return the unused steps of the call's kind, those of its own parent and task first."""
-        unused = (step for step in self._run.steps if step.kind == call.kind and step.index not in self.used)
-        return sorted(unused, key=lambda step: (step.parent != call.origin.parent, step.task != call.origin.task))
-
-    def _unused_namesakes(self, call: IncomingCall) -> list[Step]:
-        return [step for step in self._unused_of_kind(call) if step.name == call.name]
-
 
 def _why_unanswerable(step: Step, call: IncomingCall) -> str:
     if step.fidelity == "missing" or call.missing:
@@ -226,9 +181,3 @@ def _why_unanswerable(step: Step, call: IncomingCall) -> str:
     if step.kind == "db" and values.has_opaque([step.function.output, step.function.items]):
         return f"step {step.index} gave a value of a type that could not be recorded"
     return ""
-
-
-def _parse_request(call: IncomingCall) -> "ModelRequest | None":
-    from otel_agent_replay.engine.matchers import model_steps  # It loads the providers, which only a fork needs.
-
-    return model_steps.parse_request(call)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from otel_agent_replay.engine.verdict import (
     credentials,
+    forks,
     hints,
     history,
     library_files,
@@ -14,7 +15,7 @@ from otel_agent_replay.engine.verdict import (
     volatile,
 )
 from otel_agent_replay.engine.verdict.evidence import Evidence, Facts, Mode, events_that_count
-from otel_agent_replay.model.journal import AnswerKept, Blocked, Event, InputFileDiffers, Started, Stubbed, WentLive
+from otel_agent_replay.model.journal import AnswerKept, Blocked, Event, InputFileDiffers, Started, WentLive
 from otel_agent_replay.model.report import Divergence, Report, Verdict
 from otel_agent_replay.model.run import Run
 
@@ -36,7 +37,9 @@ def judge(run: Run, events: Iterable[Event], mode: Mode, facts: Facts | None = N
 
     verdict = _verdict(evidence)
     if verdict == "forked":
-        _warn_of_unused_edits(evidence)
+        forks.warn_of_what_was_unused(evidence)
+    if verdict in ("forked", "stopped"):
+        forks.warn_of_unused_stubs(evidence)
     gaps, divergences = evidence.gaps, evidence.divergences
     blocked = dict.fromkeys((event.kind, event.target) for event in evidence.of_type(Blocked))
     matched = _count_matched(evidence)
@@ -57,6 +60,7 @@ def judge(run: Run, events: Iterable[Event], mode: Mode, facts: Facts | None = N
         changed=evidence.changed_hashes,
         files_changed=list(dict.fromkeys(file.path for file in evidence.of_type(InputFileDiffers))),
         kept_answers=[kept.step for kept in evidence.of_type(AnswerKept)],
+        next_flag=forks.next_flag(evidence) if verdict == "stopped" else "",
         inconclusive=replayed.why_inconclusive(evidence),
         replayed=None if mode.is_fork else replayed.as_run(evidence),
     )
@@ -99,37 +103,12 @@ def _count_matched(evidence: Evidence) -> int:
         return len(evidence.matched)
     if evidence.mode.is_rebuilt:
         return len(evidence.run.steps) - len(rebuilt.unaccounted_steps(evidence))
-    return sum(evidence.tree[index].in_run for index in evidence.used)
+    return sum(evidence.tree[index].in_run for index in evidence.used.keys() | evidence.acknowledged)
 
 
 def _excuse_volatile_fields(evidence: Evidence) -> None:
     if evidence.facts.volatile:
         evidence.divergences = volatile.without(evidence.divergences, evidence.facts.volatile)
-
-
-def _check_fork_ending(evidence: Evidence) -> None:
-    """Check that a fork ran to its end. Its results are expected to differ, and are not compared."""
-    if evidence.has_ended_early():
-        return
-    status = evidence.facts.exit_status
-    if not evidence.has_entered:
-        evidence.divergences.append(recorded.entry_not_reached(evidence))
-    elif status and evidence.entry.whole_process:
-        evidence.warnings.append(f"the agent ended with status {status}.")
-
-
-def _warn_of_stale_results(evidence: Evidence) -> None:
-    """Warn of recorded results that may be out of date. A fork proves nothing, so they do not fail it."""
-    evidence.warnings += [f"{stale.reason}." for stale in recorded.stale_results(evidence)]
-
-
-def _warn_of_unused_edits(evidence: Evidence) -> None:
-    for index in evidence.facts.fork.changed_answers:
-        if index not in evidence.used:
-            evidence.warnings.append(f"step {index} was never reached, so setting it changed nothing.")
-    for name in evidence.facts.fork.stubs:
-        if Stubbed(name) not in evidence.of_type(Stubbed):
-            evidence.warnings.append(f"the stub of {name} was not needed.")
 
 
 def _check_transcript_ending(evidence: Evidence) -> None:
@@ -158,9 +137,9 @@ _CHECKS: dict[Mode, list[Callable[[Evidence], None]]] = {
         history.check_proof,
         hints.add,
     ],
-    Mode.CODE_FORK: [recorded.check_steps_used_twice, _check_fork_ending, _warn_of_stale_results],
+    Mode.CODE_FORK: [recorded.check_steps_used_twice, forks.check_ending, forks.warn_of_stale_results],
     Mode.REBUILT: [recorded.check_steps_used_twice, rebuilt.check_ending, rebuilt.report_tools],
-    Mode.REBUILT_FORK: [recorded.check_steps_used_twice, _check_fork_ending, rebuilt.report_tools],
+    Mode.REBUILT_FORK: [recorded.check_steps_used_twice, forks.check_ending, rebuilt.report_tools],
     Mode.TRANSCRIPT: [_check_transcript_ending],
     Mode.TRANSCRIPT_FORK: [],
 }

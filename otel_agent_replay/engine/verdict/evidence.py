@@ -16,7 +16,7 @@ from otel_agent_replay.model.journal import Event
 from otel_agent_replay.model.plan import ForkPlan
 from otel_agent_replay.model.report import Divergence, ValueDifference
 from otel_agent_replay.model.run import Entry, FileChange, Run, Step
-from otel_agent_replay.model.tree import FUNCTION_KINDS, Tree
+from otel_agent_replay.model.tree import Tree
 
 E = TypeVar("E", bound=Event)
 
@@ -169,6 +169,7 @@ class Evidence:
         # Steps. `matched` is in the replay's order, and `used` also counts the steps inside skipped bodies.
         self.matched: list[Step] = []
         self.used: Counter[int] = Counter()
+        self.acknowledged: set[int] = set()
         self.ran: set[int] = set()
         self.results: dict[int, dict[str, Any]] = {}
         # The tools that no hook intercepted, each with its MODULE:FUNCTION if that was found.
@@ -187,6 +188,8 @@ class Evidence:
                 self.used.update([event.step, *event.skipped])
                 if event.ran:
                     self.ran.add(event.step)
+            case events.Acknowledged():
+                self.acknowledged.add(event.step)
             case events.BodyEnded():
                 self.results[event.step] = event.result
             case events.FileChanged():
@@ -276,15 +279,13 @@ class Evidence:
         self.gaps.append(Divergence(due.index if due else None, reason))
 
     def _add_miss(self, miss: events.Missed) -> None:
-        if self.mode.is_fork and miss.kind in FUNCTION_KINDS:
-            self.warnings.append(f"tools never go live. To answer this call, add --stub '{miss.name}=JSON'.")
         if not self.mode.is_fork and not self.has_recorded_end and not self.unused_steps():
             self.gaps.append(Divergence(None, f"the recording ends before {miss.name}: the run was cut short"))
             return
         if self.gaps:  # The miss follows from what the recording lacks.
             return
         replaced = {live.step for live in self.of_type(events.WentLive) if live.step is not None}
-        divergence = misses.explain(self.run, miss, self.used.keys() | replaced)
+        divergence = misses.explain(self.run, miss, self.used.keys() | replaced | self.acknowledged)
         nearest = None if divergence.step is None else self.tree[divergence.step]
         if nearest and nearest.fidelity == "missing":
             reason = f"step {nearest.index} was not recorded whole: {nearest.fidelity_reason}"

@@ -17,6 +17,7 @@ __all__ = [
     "describe_error",
     "distrust",
     "encode",
+    "encode_like",
     "has_opaque",
     "plain",
     "without_opaque_fields",
@@ -41,6 +42,18 @@ def without_opaque_fields(value: Any) -> Any:
     if value.get(TAG) == "object" and isinstance(plain(value.get("base")), str | int | float):
         return value | {"value": {name: field for name, field in value["value"].items() if not has_opaque(field)}}
     return {key: without_opaque_fields(item) for key, item in value.items()}
+
+
+def encode_like(old: Any, new: Any) -> Any:
+    """Encode plain JSON with the type of the typed JSON `old`, where it can have that type."""
+    tag = old.get(TAG) if isinstance(old, dict) else None
+    if tag in ("text", "date", "datetime", "time") and type(new) in (str, int, float):
+        return old | {"value": str(new)}
+    if tag == "enum" or (tag in ("tuple", "set", "frozenset") and isinstance(new, list)):
+        return old | {"value": encode(new)}
+    if tag == "object" and isinstance(new, dict) and "base" not in old:
+        return old | {"value": old["value"] | {key: encode_like(old["value"].get(key), new[key]) for key in new}}
+    return encode(new)
 
 
 def describe_error(error: dict[str, Any]) -> tuple[str, str]:

@@ -20,7 +20,6 @@ from otel_agent_replay.providers import exchange as exchanges
 from otel_agent_replay.providers import parts, responses
 from otel_agent_replay.runner.forks.options import ForkOptions
 
-_TEXT_TAGS = ("text", "date", "datetime", "time")
 _MAX_CHOICES_SHOWN = 30
 
 
@@ -207,7 +206,7 @@ def _with_value(typed: Any, path: list[str], new: Any, location: str) -> Any:
     Paths follow the value as `otr show` prints it, and types are preserved.
     """
     if not path:
-        return _encode_like(typed, new)
+        return values.encode_like(typed, new)
     if isinstance(typed, str):  # Many tools return their JSON as text.
         with suppress(ValueError):
             if isinstance(inner := json.loads(typed), dict | list):
@@ -226,18 +225,6 @@ def _with_value(typed: Any, path: list[str], new: Any, location: str) -> Any:
         index = int(key) % len(typed)
         return [*typed[:index], _with_value(typed[index], rest, new, f"{location}.{key}"), *typed[index + 1 :]]
     raise OtrError(f"{location} has no part {key!r}. {_describe_choices(typed)}")
-
-
-def _encode_like(old: Any, new: Any) -> Any:
-    """Encode `new` with the type of `old`, where it can have that type."""
-    tag = old.get(TAG) if isinstance(old, dict) else None
-    if tag in _TEXT_TAGS and type(new) in (str, int, float):
-        return old | {"value": str(new)}
-    if tag == "enum" or (tag in ("tuple", "set", "frozenset") and isinstance(new, list)):
-        return old | {"value": values.encode(new)}
-    if tag == "object" and isinstance(new, dict) and "base" not in old:
-        return old | {"value": old["value"] | {key: _encode_like(old["value"].get(key), new[key]) for key in new}}
-    return values.encode(new)
 
 
 def _describe_choices(typed: Any) -> str:

@@ -9,6 +9,7 @@ import pytest
 
 import otel_agent_replay as otr
 from otel_agent_replay.model.report import Behaviour, Report
+from otel_agent_replay.runner.forks.options import ForkOptions
 from otel_agent_replay.service import report_checks
 
 POLICY = "allowed within 30 days"
@@ -107,3 +108,18 @@ def test_a_check_that_could_not_fail_is_refused(tmp_path, monkeypatch, source, n
     (tmp_path / "own_check.py").write_text(source)
     with mock.patch.dict(sys.modules), pytest.raises(report_checks.BrokenCheck, match=problem):
         report_checks.load(name, tmp_path).apply(Report("1", verdict="forked", behaviour=Behaviour))
+
+
+def test_a_write_around_the_entry_function_is_an_effect(project, replay):
+    project.agent("""
+        import otel_agent_replay as otr
+
+        @otr.agent
+        def decide():
+            return len(ask("How much?"))
+
+        fetch("/refunds", {"amount": decide()})
+    """)
+    project.record()
+    for fork in (None, ForkOptions(keep_answers=True, is_stored=False)):
+        assert [effect["name"] for effect in replay(fork).report["effects"]] == ["POST /refunds"]

@@ -69,7 +69,7 @@ def test_a_fork_is_a_run_with_its_parent_its_changes_and_the_prompt_that_was_sen
     ("change", "step", "actual"),
     [
         ('2.output.status="lost"', 6, "lost"),
-        ("6.output[0].parts[0].arguments.amount=1.5", 7, "1.5"),
+        ("6.output[0].parts[0].arguments.amount=1.5", 9, "1.5"),
         ('1.input.1.parts.0.content="Order A-2 is late."', 1, "A-2 is late"),
     ],
 )
@@ -97,7 +97,7 @@ def test_a_new_tool_call_stops_a_live_fork_unless_it_has_a_stub(refunded):
     forked = refunded.fork(*live, "--stub", 'issue_refund={"status": "stubbed"}', run=parent)
 
     assert (stopped.report["verdict"], forked.report["verdict"]) == ("stopped", "forked")
-    assert "--stub 'issue_refund=JSON'" in stopped.stderr
+    assert "add: --stub 'approve=\"yes\"'" in stopped.stderr  # The tool ran, and nobody approved this amount.
     assert refunded.provider.log[-1]["request"]["messages"][-1]["content"] == '{"status": "stubbed"}'
     assert refunded.provider.hits["POST /refunds"] == refunds
     assert refunded.replay().report["verdict"] == "identical"

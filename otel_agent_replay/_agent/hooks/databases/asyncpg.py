@@ -244,7 +244,9 @@ def install(_: ModuleType) -> None:
         trip = protocol.trip(
             query, options.get("record_class"), lambda: {"parameters": _parameters(args), "limit": limit}
         )
-        return await protocol.dispatch_async(trip, lambda: original(self, query, args, limit, timeout, **options))
+        result = await protocol.dispatch_async(trip, lambda: original(self, query, args, limit, timeout, **options))
+        # A fork's stub always has a status.
+        return result[0] if isinstance(result, tuple) and not options.get("return_status") else result
 
     @patch(asyncpg.Connection, "_executemany")
     async def executemany(original: Any, self: Any, query: str, args: Any, timeout: Any, **options: Any) -> Any:

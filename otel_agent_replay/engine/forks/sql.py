@@ -1,0 +1,55 @@
+"""The little that a fork reads from a SQL statement: its values, its form without them, and its result's columns."""
+
+import re
+
+from otel_agent_replay.model.effects import SQL_COMMENT
+
+_NAME = r'"[^"]*"|`[^`]*`'
+_LITERAL = (
+    r"'(?:[^']|'')*'|(?:(?<=[(,=])-|(?<=[(,=] )-)?(?<![\w$:])\d+(?:\.\d+)?(?:e[-+]?\d+)?\b|\b(?:null|true|false)\b"
+)
+_PLACEHOLDER = r"%\(\w+\)s|%s|\$\d+|(?<!:):\w+"
+_VALUE = re.compile(rf"(?i)({SQL_COMMENT.pattern.removeprefix('(?s)')}|{_NAME})|({_LITERAL})|{_PLACEHOLDER}", re.DOTALL)
+_REPEATED_ROW = re.compile(r"(\([^()]*\))(?: ?, ?\1)+")
+_LIST = re.compile(r"(?i)\bin ?\(\?(?: ?, ?\?)*\)")
+_TOKEN = re.compile(rf"{_NAME}|'(?:[^']|'')*'|\w+|\S")
+_AFTER_COLUMNS = ("from", "into", "where", "union", "order", "limit", ";")
+
+
+def literals(statement: str) -> list[str]:
+    """Return the values that are written in a statement, without their quotes."""
+    texts = (match[2] for match in _VALUE.finditer(statement) if match[2])
+    return [text[1:-1].replace("''", "'") if text.startswith("'") else text for text in texts]
+
+
+def without_values(statement: str) -> str:
+    return " ".join(_VALUE.sub(lambda match: match[1] or "?", statement).split())
+
+
+def form(statement: str) -> str:
+    """Return what statements have in common that differ only in their values, or in how many rows they give."""
+    return _LIST.sub("in (?)", _REPEATED_ROW.sub(r"\1", without_values(statement)))
+
+
+def verb(statement: str) -> str:
+    match = re.search(r"[A-Za-z]+", SQL_COMMENT.sub(" ", statement))
+    return match[0].upper() if match else ""
+
+
+def result_columns(statement: str) -> list[str]:
+    """Return the names of what the outermost `SELECT` or `RETURNING` lists. They may include `*`."""
+    names: list[str] = []
+    depth, is_listing, is_query = 0, False, verb(statement) in ("SELECT", "WITH")
+    for token in _TOKEN.findall(SQL_COMMENT.sub(" ", statement)):
+        depth += (token == "(") - (token == ")")
+        if depth or token == ")":
+            continue
+        if token.lower() == "returning" or (token.lower() == "select" and is_query and not names):
+            names, is_listing = [""], True
+        elif token.lower() in _AFTER_COLUMNS:
+            is_listing = False
+        elif is_listing and token == ",":
+            names.append("")
+        elif is_listing:
+            names[-1] = token.strip('"`')
+    return names

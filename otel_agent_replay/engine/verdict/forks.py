@@ -1,0 +1,144 @@
+"""What a fork's report says besides its verdict: its doubtful answers, and the flag that would carry it on."""
+
+import json
+import shlex
+from contextlib import suppress
+from typing import Any
+
+from otel_agent_replay.engine.forks import sql, stubs
+from otel_agent_replay.engine.verdict import recorded
+from otel_agent_replay.engine.verdict.evidence import Evidence
+from otel_agent_replay.model import effects, values
+from otel_agent_replay.model import journal as events
+from otel_agent_replay.model.run import Function, Http, Step
+from otel_agent_replay.model.tree import FUNCTION_KINDS
+from otel_agent_replay.providers import exchange
+
+_MAX_EXAMPLE_LENGTH = 400
+
+
+def check_ending(evidence: Evidence) -> None:
+    """Check that a fork ran to its end. Its results are expected to differ, and are not compared."""
+    if evidence.has_ended_early():
+        return
+    status = evidence.facts.exit_status
+    if not evidence.has_entered:
+        evidence.divergences.append(recorded.entry_not_reached(evidence))
+    elif status and evidence.entry.whole_process:
+        evidence.warnings.append(f"the agent ended with status {status}.")
+
+
+def warn_of_stale_results(evidence: Evidence) -> None:
+    """Warn of recorded results that may be out of date. They do not fail a fork, but make it inconclusive."""
+    evidence.warnings += [f"{stale.reason}." for stale in recorded.stale_results(evidence)]
+    changed: dict[str, Step] = {}
+    for event in evidence.of_type(events.Acknowledged):
+        step = evidence.tree[event.step]
+        changed.setdefault(_subject(step), step)
+        if event.doubtful:
+            fields = ", ".join(name or "the result" for name in event.doubtful)
+            _warn(evidence, f"step {step.index} ({step.name}) sent other values, and still got the recorded {fields}.")
+    for step in (evidence.tree[index] for index in evidence.used):
+        write = changed.get(_subject(step))
+        if write and write.index < step.index and step.kind in ("db", "http") and not effects.kind_of(step):
+            cause = f"after step {write.index} wrote other values"
+            _warn(evidence, f"step {step.index} ({step.name}) got its recorded answer, {cause}.")
+
+
+def _subject(step: Step) -> str:
+    """Return the table, the key or the resource that a step is about."""
+    if isinstance(step.payload, Http):
+        return "/".join(step.payload.request["url"].partition("?")[0].split("/")[:4])
+    return step.name.partition(" ")[2] or step.name
+
+
+def _warn(evidence: Evidence, warning: str) -> None:
+    if warning not in evidence.warnings:
+        evidence.warnings.append(warning)
+
+
+def warn_of_what_was_unused(evidence: Evidence) -> None:
+    """For a fork that ran to its end."""
+    fork, used = evidence.facts.fork, evidence.used.keys() | evidence.acknowledged
+    for index in fork.changed_answers:
+        if index not in used:
+            evidence.warnings.append(f"step {index} was never reached, so setting it changed nothing.")
+    if evidence.of_type(events.AnswerKept) and fork.live_from is None:
+        for step in evidence.unused_steps():
+            if step.is_chat:
+                evidence.warnings.append(
+                    f"the answer of step {step.index} was not used, so a request may have got another one's answer."
+                )
+                break
+    for index, result in evidence.results.items():
+        if index > 0 and "raised" in result and not (step := evidence.tree[index]).error:
+            evidence.warnings.append(f"step {index} ({step.name}) now raises {values.plain(result['raised'])}.")
+
+
+def warn_of_unused_stubs(evidence: Evidence) -> None:
+    used = {event.name for event in evidence.of_type(events.Stubbed)}
+    for name in evidence.facts.fork.stubs:
+        if name not in used:
+            evidence.warnings.append(f"the stub of {name} was not used: no call of that name lacked an answer.")
+
+
+def next_flag(evidence: Evidence) -> str:
+    """Return the flag, quoted for a shell, that would answer the call at which the fork stopped. "" if none would."""
+    if not evidence.divergences:
+        return ""
+    first = evidence.divergences[0]
+    nearest = evidence.tree[first.step] if first.step else None
+    misses: list[events.Missed | events.Mismatched] = [
+        *evidence.of_type(events.Missed),
+        *evidence.of_type(events.Mismatched),
+    ]
+    if misses:
+        kind, name = misses[0].kind, misses[0].name
+    elif isinstance(first.actual, dict) and "tool" in first.actual:  # A transcript's.
+        kind, name = "tool", first.actual["tool"]
+    else:
+        kind, name = ("model", "") if nearest and nearest.is_chat and first.actual else ("", "")
+    if kind == "model":
+        can_keep = nearest and nearest.index not in {*evidence.used, *evidence.facts.fork.changed_prompts}
+        if can_keep and not evidence.facts.fork.keeps_answers:
+            return "--keep-answers"
+        return f"--live-from {first.step}" if first.step and evidence.facts.fork.live_from is None else ""
+    if kind not in ("http", "db", *FUNCTION_KINDS):
+        return ""
+    call = misses[0].call if misses and isinstance(misses[0], events.Missed) else {}
+    statement = call["arguments"].get("sql", "") if kind == "db" else ""
+    name = stubs.name_of(name, statement)
+    namesakes = (step for step in evidence.run.steps if step.kind == kind and step.name == name)
+    example = _example(next(namesakes, None) if kind != "http" else nearest, kind, statement, call)
+    return f"--stub {shlex.quote(f'{name}={json.dumps(example)}')}"
+
+
+def _example(similar: Step | None, kind: str, statement: str, call: dict[str, Any]) -> Any:
+    """Return a value that a stub could have, made from the answer of a similar step if that is short."""
+    example: Any = None
+    if statement:
+        return _example_rows(statement, similar.function if similar else None)
+    if kind == "db":
+        return [] if call["arguments"].get("driver") == "pymongo" else None
+    if similar and isinstance(similar.payload, Http):
+        example = {}
+        if similar.payload.request["method"] == call.get("method"):
+            with suppress(ValueError, RecursionError):
+                example = json.loads(exchange.response_body(similar.payload))
+    elif similar and isinstance(similar.payload, Function):
+        example = values.plain(similar.payload.output)
+    return example if len(json.dumps(example)) <= _MAX_EXAMPLE_LENGTH else type(example)()
+
+
+def _example_rows(statement: str, similar: Function | None) -> Any:
+    first_row: dict[str, Any] = {}
+    if similar and isinstance(similar.output, dict):
+        first_row = dict(
+            zip(similar.output.get("columns", ()), values.plain(stubs.rows_of(similar) or [[]])[0], strict=False)
+        )
+    if not (columns := sql.result_columns(statement)):
+        return 1
+    row = first_row if "*" in columns else {name: first_row.get(name) for name in columns}
+    if len(json.dumps(row)) > _MAX_EXAMPLE_LENGTH:
+        row = dict.fromkeys(row)
+    return [row if "*" in columns or len(row) == len(columns) else [None] * len(columns)] if row else []

@@ -1,0 +1,260 @@
+"""Which changed calls a fork acknowledges, and with what. All else needs a stub."""
+
+import json
+import shlex
+from dataclasses import replace
+
+import pytest
+
+from otel_agent_replay.engine.decisions import Answer, RunBody, Stop
+from otel_agent_replay.engine.verdict import Facts, Mode, judge
+from otel_agent_replay.model import journal as events
+from otel_agent_replay.model.plan import ForkPlan, ProbePlan
+from otel_agent_replay.model.run import Function
+from otel_agent_replay.providers import exchange, responses
+from tests.engine.recordings import chat, decide, post, recorded, tool, traced_chat, wire_engine
+
+SHOP = "https://shop.test"
+
+
+def request(line, body=None):
+    method, path = line.split()
+    call = post(body, SHOP + path)
+    return replace(call, name=f"{method} {path.partition('?')[0]}", input=call.input | {"method": method})
+
+
+def answered(call, answer, status=200):
+    step, content = recorded(call), json.dumps(answer).encode()
+    step.http.response = {"status": status, "reason": "", "headers": [["Content-Length", str(len(content))]]}
+    step.http.chunks = [content]
+    return step
+
+
+def query(sql, *parameters):
+    fields = {"sql": sql, "parameters": list(parameters), "driver": "psycopg"}
+    return tool(f"{sql.split()[0].upper()} refunds".removesuffix(" refunds" * (" " not in sql)), fields, kind="db")
+
+
+def redis(*commands):
+    return tool("PIPELINE", {"commands": [command.split() for command in commands]}, kind="db")
+
+
+def command(line):
+    return tool(line, {"command": line}, kind="process")
+
+
+def gave(call, output=None, items=(), **fields):
+    return replace(recorded(call, **fields), payload=Function(call.input, output, list(items)))
+
+
+def fork(*steps, stubs=(), **fields):
+    return wire_engine(*steps, fork=ForkPlan(stubs=dict(stubs)), **fields)
+
+
+def report_of(engine, *calls):
+    journal = [events.Started()]
+    for decision in map(engine.decide, calls):
+        journal += [*decision.events, *([decision.reason] if isinstance(decision, Stop) else [])]
+    return judge(engine.matcher.run, journal, Mode.CODE_FORK, Facts(fork=engine.on_miss._fork))
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "answer", "expected"),
+    [
+        ("POST /refunds", 200, {"id": "re_100", "amount": 100}, {"id": "re_100", "amount": 55}),
+        ("POST /refunds", 200, {"id": 100, "total": "100.00"}, {"id": 100, "total": "55"}),
+        ("POST /refunds", 201, "Refunded 100 of 1000.", "Refunded 55 of 1000."),
+        ("POST /hooks/T0", 200, "ok", "ok"),
+        ("POST /ledger", 200, {"ok": True}, {"ok": True}),
+        ("POST /mail/send", 200, {"credits": [3]}, {"credits": [3]}),
+        ("PUT /orders/7", 200, {"order": {"amount": 100, "paid": 55}}, {"order": {"amount": 55, "paid": 55}}),
+        ("POST /search", 200, {"id": "q1", "count": 0}, None),
+        ("POST /offers", 200, {"id": "q1", "offers": [{"rate": 3}]}, None),
+        ("POST /offers", 200, [], None),
+        ("POST /tax", 200, {"request_id": "r1", "amount": 100, "tax": 19}, None),
+        ("POST /limits", 200, {"allowed": True}, None),
+        ("POST /coupons", 200, {"valid": False, "paid": 3}, None),
+        ("POST /risk", 200, {"id": "r1", "level": "low"}, None),
+        ("POST /quotes", 201, {"id": "q1", "fee": 3}, None),
+        ("POST /refunds", 422, {"id": "e1"}, None),
+        ("POST /refunds", 200, {"id": "e1", "ok": False}, None),
+        ("GET /refunds", 200, {"id": "re_1"}, None),
+    ],
+)
+def test_a_request_with_another_amount(line, status, answer, expected):
+    step, changed = answered(request(line, {"amount": 100}), answer, status), request(line, {"amount": 55})
+
+    decision = fork(step).decide(changed)
+
+    assert decide(wire_engine(step), changed) == ["Stop"]
+    if expected is None:
+        assert isinstance(decision, Stop)
+    else:
+        [body] = decision.content.http.chunks
+        assert (json.loads(body), decision.content.http.response_header("content-length")) == (expected, str(len(body)))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_acknowledged"),
+    [
+        (request("DELETE /orders/7"), request("DELETE /orders/8"), True),
+        (request("POST /v1/refunds", {"n": 1}), request("POST /v2/refunds", {"n": 1}), False),
+        (request("POST /refunds", {"n": 1}), request("POST /charges", {"n": 1}), False),
+        (request("POST /refunds", {"n": 1}), request("POST /refunds", {"count": 1}), False),
+        (request("POST /rpc", {"method": "refund"}), request("POST /rpc", {"method": "charge"}), False),
+        (
+            request("POST /rpc", {"method": "getOrder", "n": 1}),
+            request("POST /rpc", {"method": "getOrder", "n": 2}),
+            False,
+        ),
+        (
+            request("POST /gql", {"query": "mutation { a(n: 1) }"}),
+            request("POST /gql", {"query": "mutation { a(n: 2) }"}),
+            True,
+        ),
+        (
+            request("POST /gql", {"query": "mutation { a(n: 1) }"}),
+            request("POST /gql", {"query": "mutation { b(n: 1) }"}),
+            False,
+        ),
+        (request("POST /gql", {"query": "{ a(n: 1) }"}), request("POST /gql", {"query": "{ a(n: 2) }"}), False),
+        (query("insert into refunds values (%s)", 1), query("insert into refunds values (%s)", 2), True),
+        (
+            query("insert into refunds values (1, 'a')"),
+            query("insert into refunds values (-2, 'it''s'), (3, null)"),
+            True,
+        ),
+        (query("update refunds set a = 1"), query("update refunds set b = 1"), False),
+        (query("update refunds set a = a + 1"), query("update refunds set a = a - 1"), False),
+        (query("select refund(%s)", 1), query("select refund(%s)", 2), False),
+        (query("select a from refunds where b = %s", 1), query("select a from refunds where b = %s", 2), False),
+        (redis("RPUSH jobs a", "INCR count"), redis("RPUSH jobs b", "INCR count"), True),
+        (redis("RPUSH jobs a", "GET a"), redis("RPUSH jobs a", "GET b"), False),
+        (redis("INCRBY count 1"), redis("INCRBY count 2"), False),
+        (redis("SET lock:1 a NX"), redis("SET lock:2 a NX"), False),
+        (command("git commit -m one"), command("git commit -m 'and two'"), True),
+        (command("git commit -m one"), command("git commit --amend one"), False),
+        (command("echo 100 | mail -s Refund ann"), command("echo 55 | mail -s Refund ann"), True),
+        (command("python send_refund.py 100"), command("python send_refund.py 55"), True),
+        (command("grep -q commit a"), command("grep -q commit b"), False),
+        (command("git log commit a"), command("git log commit b"), False),
+        (command("touch a && cat a"), command("touch b && cat b"), False),
+        (command("python -c 'save(1)'"), command("python -c 'save(2)'"), False),
+    ],
+)
+def test_only_a_write_of_the_same_form_is_acknowledged(old, new, is_acknowledged):
+    step = answered(old, {"id": "a1"}) if old.kind == "http" else gave(old, {"pid": 1})
+    assert decide(fork(step), new) == ["Answer 1" if is_acknowledged else "Stop"]
+
+
+@pytest.mark.parametrize(
+    ("sql", "row", "expected"),
+    [
+        ("insert into refunds values (%s) returning id, amount", {"id": 100, "amount": "100.00"}, [100, "55"]),
+        ("insert into refunds values (%s) returning *", {"state": "new", "amount": 100}, ["new", 55]),
+        ("update refunds set amount = %s returning id, amount", {"id": 3, "amount": 100}, [3, 55]),
+        ("update refunds set balance = balance - %s returning balance", {"balance": 20}, None),
+        ("insert into refunds values (%s) on conflict (a) do update set n = n + 1 returning n", {"n": 4}, None),
+    ],
+)
+def test_returned_rows_are_given_only_if_they_hold_no_other_data(sql, row, expected):
+    step = gave(query(sql, 100), {"columns": list(row), "rows": [list(row.values())]})
+
+    decision = fork(step).decide(query(sql, 55))
+
+    assert (decision.content.function.output["rows"][0] if isinstance(decision, Answer) else None) == expected
+    assert step.function.output["rows"] == [list(row.values())]
+
+
+def test_one_more_write_is_acknowledged_and_committed_but_one_more_read_is_not():
+    insert, select = query("insert into refunds values (%s)", 1), query("select a from refunds")
+    engine = fork(gave(insert, {}), gave(query("COMMIT"), {}), gave(select, {}))
+
+    answers = decide(engine, insert, query("COMMIT"), insert, query("COMMIT"), select, select)
+
+    assert answers == ["Answer 1", "Answer 2", "Answer 1", "Answer", "Answer 3", "Stop"]
+
+
+def test_the_report_names_what_may_follow_from_the_old_values():
+    refund = answered(request("POST /refunds", {"amount": 100}), {"id": 1, "amount": 100, "balance": 20})
+    engine = fork(refund, answered(request("GET /refunds"), []), stubs={"GET /typo": 1})
+
+    report = report_of(engine, request("POST /refunds", {"amount": 55}), request("GET /refunds"))
+
+    assert (report.verdict, report.steps_matched) == ("forked", 2)
+    for warning, words in zip(report.warnings, ("recorded balance", "after step 1", "GET /typo"), strict=True):
+        assert words in warning
+
+
+@pytest.mark.parametrize(
+    ("fields", "inner", "options", "expected"),
+    [
+        ({}, request("POST /refunds"), {"has_kernel_isolation": True}, RunBody),
+        ({}, request("POST /refunds"), {}, Stop),
+        ({}, request("GET /orders"), {"has_kernel_isolation": True}, Stop),
+        ({"effects": True}, request("POST /refunds"), {}, Stop),
+        ({"effects": True, "unhooked": ["smtplib"]}, None, {"has_kernel_isolation": True}, Answer),
+        ({"effects": True, "unhooked": ["smtplib"], "fingerprint": "old"}, None, {"has_changed": True}, Stop),
+    ],
+)
+def test_a_tool_with_other_arguments_runs_if_it_wrote(fields, inner, options, expected):
+    steps = [gave(tool("refund", {"amount": 100}), {"sent": 100}, **fields)]
+    steps += [replace(answered(inner, {}), parent=1)] if inner else []
+
+    decision = fork(*steps, **options).decide(tool("refund", {"amount": 55}, code="new"))
+
+    assert type(decision) is expected
+    assert expected is not Answer or decision.content.function.output == {"sent": 55}
+
+
+@pytest.mark.parametrize(
+    ("call", "flag"),
+    [
+        (tool("lookup", {"order": 2}), ["--stub", 'lookup={"note": "it\'s $HOME"}']),
+        (request("GET /orders/2"), ["--stub", 'GET /orders/2={"total": 55}']),
+        (query("select total, r.fee as f from refunds r"), ["--stub", 'SELECT refunds=[{"total": 55, "f": null}]']),
+        (query("delete from refunds"), ["--stub", "DELETE refunds=1"]),
+        (chat("Other."), ["--keep-answers"]),
+        (command("ls"), []),
+    ],
+)
+def test_a_stopped_fork_gives_the_flag_that_carries_it_on(call, flag):
+    steps = (
+        gave(tool("lookup", {"order": 1}), {"note": "it's $HOME"}),
+        answered(request("GET /orders/1"), {"total": 55}),
+        gave(query("select total from refunds"), {"columns": ["total"], "rows": [[55]]}),
+        chat("First."),
+    )
+    report = report_of(fork(*steps), call)
+
+    assert (report.verdict, shlex.split(report.next_flag)) == ("stopped", flag)
+    if flag[:1] == ["--stub"]:
+        name, value = flag[1].split("=")
+        assert report_of(fork(*steps, stubs={name: json.loads(value)}), call).verdict == "forked"
+
+
+@pytest.mark.parametrize("stub", ["text", 3, [1], [[1]], [{"a": 1}], [{"a": 1, "b": 2}, {"a": 1}]])
+def test_a_stub_that_does_not_fit_its_query_is_refused(stub):
+    report = report_of(fork(stubs={"SELECT refunds": stub}), query("select a, b from refunds"))
+    assert (report.verdict, "does not fit" in report.divergences[0].reason) == ("incomplete", True)
+
+
+def test_a_kept_answer_is_streamed_if_the_request_now_asks_for_that():
+    step = recorded(old := chat("Hi."))
+    reply = traced_chat("Hi.").exchange.reply
+    step.http.response, step.http.chunks = responses.respond(old.input["url"], json.loads(old.body), reply)
+    engine = wire_engine(step, fork=ForkPlan(keeps_answers=True))
+
+    http = engine.decide(chat("Hello.", stream=True)).content.http
+
+    assert http.response_header("content-type").startswith("text/event-stream")
+    assert exchange.parse(http).reply.messages[0]["parts"] == reply.messages[0]["parts"]
+    assert decide(engine, chat("Once more.")) == ["Stop"]
+
+
+def test_only_tokens_that_probes_found_volatile_may_differ():
+    def engine():
+        return fork(answered(request("GET /a?q=order+5+ab12cd34"), {}), probe=ProbePlan("", volatile={1: ["ab12cd34"]}))
+
+    assert decide(engine(), request("GET /a?q=order+5+ffe01234")) == ["Answer 1"]
+    assert decide(engine(), request("GET /a?q=order+7+ffe01234")) == ["Stop"]
