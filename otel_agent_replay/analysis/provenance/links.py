@@ -135,12 +135,13 @@ class Links:
         return next((origin for _, origin in reversed(earlier) if origin.key == part.key or len(earlier) == 1), None)
 
     def steps_behind(self, part: MessagePart, prompted: Step) -> Iterator[Step]:
-        """Yield the steps whose output a part of a prompt repeats: a model, or the tools that ran its call."""
+        """Yield the steps behind a part of a prompt: the model that made a call, or the tools that ran it."""
         if part.is_a("tool_call_response"):
             call = self.reply_part(part.answered_call or part, prompted.index)
             yield from (tool for tool in reversed(call.tool_steps if call else []) if tool.index < prompted.index)
-        elif part.item["role"] == "assistant" and (origin := self.reply_part(part, prompted.index)):
-            yield self._steps[origin.ref.step]
+        elif part.item["role"] == "assistant" and "id" in part.item:  # Equal texts may be in many replies.
+            if origin := self.reply_part(part, prompted.index):
+                yield self._steps[origin.ref.step]
 
     def _add(self, turn: Turn) -> None:
         hashes = [0]

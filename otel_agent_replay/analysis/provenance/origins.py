@@ -29,6 +29,7 @@ _SIDES = {
     "http": ("request", "response"),
     "human": ("question", "answer"),
 }
+_END_HOPS = 5
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Hop:
 class Origin:
     path: str
     value: Any
-    # The places that the value passed through, from the latest to the first.
+    # The places that the value passed through, from the latest to the first. Of a long chain, only its ends.
     chain: list[Hop]
     # The first of them that is a step. If none is, the first of all.
     source: Hop | None
@@ -86,7 +87,7 @@ class Origins:
 
     def of_input(self, step: Step, *, from_end: bool = False) -> Iterator[Origin]:
         """Yield the origin of each scalar in a step's input, and of the parts of a text that have their own."""
-        holders = [holder for holder in self._input(step).holders(with_keys=False) if holder.path[0] == "input"]
+        holders = [holder for holder in self._input(step).holders() if holder.path[0] == "input"]
         for holder in reversed(holders) if from_end else holders:
             chain = self._chain(holder, holder.value, search.field_name(holder.path))
             yield self._origin(_format_path(holder.path), holder.value, chain)
@@ -121,6 +122,8 @@ class Origins:
         is_distinctive = search.is_distinctive(value)
         author = chain[-1].place.step if chain and _is_reply(chain[-1].place) else None
         is_from_model = bool(author and is_distinctive and author.fidelity != "missing")
+        if len(hops) > 2 * _END_HOPS:
+            hops = hops[:_END_HOPS] + hops[-_END_HOPS:]
         return Origin(path, value, hops, source, is_from_model, is_distinctive)
 
     def _chain(self, holder: Holder, value: Any, name: str) -> list[Holder]:

@@ -42,9 +42,9 @@ class Place:
     contents: list[tuple[Path, Any, MessagePart | None]] = field(default_factory=list)
     label: str = ""
 
-    def holders(self, *, with_keys: bool = True) -> Iterator[Holder]:
+    def holders(self) -> Iterator[Holder]:
         for start, content, part in self.contents:
-            for path, value in scalars(content, start, with_keys=with_keys):
+            for path, value in scalars(content, start):
                 yield Holder(self, path, value, part)
 
     @cached_property
@@ -53,7 +53,19 @@ class Place:
 
 
 def index_of(places: list[Place]) -> Index[Holder]:
-    return Index((holder, holder.path, holder.value) for place in places for holder in place.holders())
+    return Index((holder, holder.path, holder.value) for holder in _first_holders(places))
+
+
+def _first_holders(places: list[Place]) -> Iterator[Holder]:
+    """Yield the places' scalars and keys. A message that prompt after prompt repeats is searched once."""
+    seen: set[tuple[str, str | int]] = set()
+    for place in places:
+        for start, content, part in place.contents:
+            if part:
+                if (part.key, start[-1]) in seen:
+                    continue
+                seen.add((part.key, start[-1]))
+            yield from (Holder(place, path, value, part) for path, value in scalars(content, start, with_keys=True))
 
 
 def of_turn(turn: Turn) -> tuple[Place, Place]:

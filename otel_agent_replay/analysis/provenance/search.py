@@ -26,6 +26,7 @@ _NUMBER = re.compile(r"-?(?:0|[1-9][0-9,]*)(?:\.[0-9]+)?")
 # JSON that is quoted inside prose cannot be parsed, and keeps its escapes.
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrt])")
 _SENTENCE = re.compile(r'\w(?:[^\n.!?:"<>\[\]]|[.!?:](?=[\w/]))*')
+_CONTAINER_START = re.compile(r'\s*[{\[("]')
 _MIN_SENTENCE_TOKENS = 4
 _MIN_WORD_LENGTH = 4
 _CONSTANTS = {"", "0", "1", "-1", "true", "false", "none", "null"}
@@ -33,7 +34,9 @@ _CONSTANTS = {"", "0", "1", "-1", "true", "false", "none", "null"}
 
 def parse_container(value: Any) -> Any:
     """Return the dict or list that a string serializes, or else the value unchanged."""
-    if not isinstance(value, str) or not isinstance(parsed := messages.normalize_result(value), dict | list):
+    if not isinstance(value, str) or not _CONTAINER_START.match(value):
+        return value
+    if not isinstance(parsed := messages.normalize_result(value), dict | list):
         return value
     try:
         return json.loads(value)
@@ -109,7 +112,6 @@ class Index(Generic[Holder]):
     def __init__(self, entries: Iterable[tuple[Holder, Path, Any]]) -> None:
         self._by_token: defaultdict[str, list[tuple[str, Holder]]] = defaultdict(list)
         self._by_field: dict[tuple[str, str], Holder] = {}
-        # Each prompt repeats the ones before it, so most scalars have been seen.
         texts: dict[str, str] = {}
         for holder, path, value in entries:
             if (text := texts.get(str(value))) is None:
