@@ -68,7 +68,7 @@ class Origin:
     def summary(self) -> str:
         """Where the value came from, in a few words."""
         if not self.chain:
-            return "no earlier step holds it" if self.is_distinctive else "too common a value to trace"
+            return "no earlier prompt or result holds it" if self.is_distinctive else "too common a value to trace"
         first = self.chain[-1]
         if self.is_from_model:
             return f"the model came up with it in step {first.step}"
