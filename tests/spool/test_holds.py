@@ -6,6 +6,7 @@ import pytest
 
 from otel_agent_replay._agent.recorder.record_writer import RecordWriter
 from otel_agent_replay._agent.recorder.recording import Recording
+from otel_agent_replay.ingest.spools.local import ingest_spools
 from otel_agent_replay.model.buffer import Buffer
 from otel_agent_replay.model.run import RECEIVE
 from otel_agent_replay.project.settings import Settings
@@ -86,3 +87,14 @@ def test_a_hold_has_limits(recording, monkeypatch, limit):
 
 def test_a_command_that_reads_the_store_does_not_wait(recording):
     assert not is_held(recording, waits=False)
+
+
+def test_nothing_is_held_once_the_stores_spools_are_large(recording, tmp_path):
+    current = recording.spool.directory / "current"
+    ingest_spools(tmp_path / "store", waits=True)
+    assert current.exists()
+
+    with (recording.spool.directory.parent / "backlog").open("wb") as file:
+        file.truncate(Settings().spool_limit_mb * 2**20 // 4)
+    ingest_spools(tmp_path / "store", waits=True)
+    assert not current.exists()

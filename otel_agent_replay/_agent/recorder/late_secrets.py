@@ -30,7 +30,7 @@ _MAX_EARLY_BYTES = 2**29
 # Parsing more JSON at once would take too much memory.
 _MAX_TEXT_BYTES = 2**20
 # A shorter word is not indexed, so a secret that has no longer one is searched for in every record.
-_LONG_WORD = re.compile(rb"[\w+/=.-]{12,}")
+_LONG_WORD = re.compile(rb"[\w+/=.-]{6,}")
 
 _early_bytes = 0
 

@@ -12,12 +12,10 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
-from otel_agent_replay._agent.recorder import background
 from otel_agent_replay.ingest.spools import oversize
 from otel_agent_replay.ingest.spools.assembler import Assembler
 from otel_agent_replay.model.batching import batch_by_size
 from otel_agent_replay.model.span import Span
-from otel_agent_replay.spool import writer
 from otel_agent_replay.spool.reader import SpoolReader
 
 # Under the 4 MiB that gRPC servers accept by default.
@@ -35,9 +33,8 @@ def deliver(
 ) -> None:
     """Send all of a spool's spans. `send` returns once they are safe; if it raises, the next call resends them.
 
-    With `waits`, a spool that an open run holds is left for later, unless the store's spools are large.
+    With `waits`, a spool that an open run holds is left for later.
     """
-    waits = waits and writer.total_size(spool.directory.parent) < background.drain_threshold(spool.about)
     while True:
         with spool.batch(waits=waits) as batch:
             if batch is None or not batch.has_work:

@@ -95,9 +95,10 @@ class Forwarder:
         while spools := self.waiting():
             now = time.monotonic()
             failures = 0
+            waits = background.may_wait(self._store_path, (spool.about for spool in spools))
             for spool in spools:
                 try:
-                    self.forward(spool, waits=True)
+                    self.forward(spool, waits=waits)
                 except OSError:
                     failures += 1
             if not failures:

@@ -20,9 +20,11 @@ def ingest_spools(store_path: Path, *, waits: bool = False) -> None:
     if not os.access(store_path / "spool", os.W_OK) or layout.is_owned_by_other_user(store_path):
         _warn_of_waiting_spools(store_path / "spool")
         return
+    from otel_agent_replay._agent.recorder import background
     from otel_agent_replay.ingest.spools.delivery import deliver, encode
     from otel_agent_replay.store.writer import StoreWriter
 
+    waits = waits and background.may_wait(store_path, (spool.about for spool in spools))
     with StoreWriter(store_path) as writer:
         for spool in spools:
             deliver(spool, lambda spans: writer.append(encode(spans), "local"), _REQUEST_BYTES, waits=waits)
