@@ -71,6 +71,8 @@ def compare(first: JsonView, second: JsonView, observed: tuple[Observed, Observe
     changes.sort(key=lambda change: change.is_routine)
     if any(stopped):
         judgement, endings = stops.explain(runs, pairs, stopped)
+        # The fork did ask for that step. It looks dropped if another task went on past it.
+        changes = [change for change in changes if all(change.steps != stop.steps for stop in endings)]
     else:
         judgement = _judge_steps(changes, pairs, run_actions, observed)
         judgement, endings = _judge_endings(runs, judgement, compare_text)

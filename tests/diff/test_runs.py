@@ -190,6 +190,19 @@ def test_a_fork_that_stopped_is_undecided_and_shows_the_changed_request():
     assert comparisons.compare(fork, fork, None).verdict == "undecided"
 
 
+def test_the_step_at_which_a_fork_stopped_is_not_dropped_though_another_task_went_on():
+    def calling(*names):
+        steps = [Step(index, "tool", name, Function({}, "done")) for index, name in enumerate(names, 1)]
+        return Run("ab" * 16, entry=Entry(), steps=steps)
+
+    parent = calling("look", "pay", "log")
+    stop = ForkStop(step=2, reason="never recorded", expected={"input.amount": 55}, actual={"input.amount": 35})
+
+    diff = comparisons.compare(parent, fork_of(parent, calling("look", "log"), stop=stop), None)
+
+    assert [(change.change, change.name) for change in diff.changes] == [("stopped", "pay")]
+
+
 def test_messages_are_added_dropped_or_changed():
     def changes(*prompt):
         diff = comparisons.compare(run(), run(prompt=prompt), None).first_difference.messages

@@ -95,6 +95,6 @@ def test_nothing_is_held_once_the_stores_spools_are_large(recording, tmp_path):
     assert current.exists()
 
     with (recording.spool.directory.parent / "backlog").open("wb") as file:
-        file.truncate(Settings().spool_limit_mb * 2**20 // 4)
+        file.truncate(int(Settings().spool_limit_mb * 2**20 / 4))
     ingest_spools(tmp_path / "store", waits=True)
     assert not current.exists()

@@ -139,9 +139,9 @@ class Links:
         if part.is_a("tool_call_response"):
             call = self.reply_part(part.answered_call or part, prompted.index)
             yield from (tool for tool in reversed(call.tool_steps if call else []) if tool.index < prompted.index)
-        elif part.item["role"] == "assistant" and "id" in part.item:  # Equal texts may be in many replies.
-            if origin := self.reply_part(part, prompted.index):
-                yield self._steps[origin.ref.step]
+        # Only by its id, since equal texts may be in many replies.
+        elif part.item["role"] == "assistant" and "id" in part.item and (made := self.reply_part(part, prompted.index)):
+            yield self._steps[made.ref.step]
 
     def _add(self, turn: Turn) -> None:
         hashes = [0]
