@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from xml.etree import ElementTree
 
 import click
@@ -14,9 +14,6 @@ import click
 from otel_agent_replay.cli.terminal import join_first
 from otel_agent_replay.model.report import Divergence, Report, ReportedStep
 from otel_agent_replay.model.text import counted, one_line, printable
-
-if TYPE_CHECKING:
-    from otel_agent_replay.service.replays import ForkOutcome
 
 _COLOURS = {
     "diverged": "red",
@@ -193,19 +190,6 @@ def _cause(divergence: Divergence) -> str:
     path = re.sub(r"\[\d+\]", "[]", next(iter(paths), ""))
     reason = re.sub(r"\b[0-9a-f]{32}\b|(?<=step )\d+", "N", divergence.reason)
     return printable(f"{reason}, at {path}" if path else reason).replace("\n", " ")
-
-
-def describe_forks(outcomes: "list[ForkOutcome]") -> str:
-    total = sum(outcome["count"] for outcome in outcomes)
-    lines = [f"otr: {counted(total, 'fork')}, {counted(len(outcomes), 'outcome')}"]
-    for outcome in outcomes:
-        trace_ids = printable(join_first(outcome["fork_trace_ids"], _MAX_TRACE_IDS))
-        lines.append(f"  {outcome['count']} of {total} {coloured(outcome['verdict'])}: {trace_ids}")
-        actions = [f"calls {call}" for call in outcome["tool_calls"]]
-        if outcome["answer"]:
-            actions.append(f"says {outcome['answer']}")
-        lines += [f"    {printable(' '.join(action.split()))[:_MAX_OUTCOME_LENGTH]}" for action in actions]
-    return "\n".join(lines)
 
 
 def junit_xml(reports: list[Report]) -> str:

@@ -41,43 +41,63 @@ def replay_all(
     """Yield each case's position and report as it ends. With `warm`, a case that fails may be replayed twice."""
     jobs = jobs or os.cpu_count() or 1
     warm &= len(cases) >= _MIN_CASES_PER_WARM_WORKER * jobs
-    cold = ColdStarter()
-    worker = threading.local()
-    lock = threading.Lock()
     confirmed_failures: set[str] = set()
 
-    @cache
-    def allows(question: str) -> bool:
-        assert options.consent is not None
-        return options.consent(f"Some of these runs were received, not recorded here. {question}")
-
-    def consent(question: str) -> bool:
-        """Ask once for all runs that would start the same thing. The first sentence only names the run."""
-        with lock:
-            return allows(question.partition(". ")[2])
-
-    cold_options = replace(options, starter=cold, consent=consent if options.consent else None)
-
     def replay_case(trace_id: str, replay: Callable[[ReplayOptions], Report]) -> Report:
-        if warm and cold.modules:
-            if not hasattr(worker, "starter"):
-                worker.starter = starters.enter_context(closing(WarmStarter(cold)))
-            report = _replay_or_report_error(trace_id, replay, replace(cold_options, starter=worker.starter))
+        if warm and workers.can_start_warm:
+            report = _replay_or_report_error(trace_id, replay, workers.options(warm=True))
             # A warm interpreter has another hash seed, and has loaded its libraries unrecorded. So a failure
             # counts only if a fresh one has failed in the same way.
             if not report.exit_status or _signature(report) in confirmed_failures:
                 return report
-        report = _replay_or_report_error(trace_id, replay, cold_options)
+        report = _replay_or_report_error(trace_id, replay, workers.options(warm=False))
         confirmed_failures.add(_signature(report))
         return report
 
-    with ExitStack() as starters, ThreadPoolExecutor(jobs) as pool:
-        positions = {pool.submit(replay_case, *case): position for position, case in enumerate(cases)}
-        try:
-            yield from ((positions[future], future.result()) for future in as_completed(positions))
-        finally:
-            cold.interrupted.set()
-            pool.shutdown(cancel_futures=True)
+    with closing(Workers(options, jobs)) as workers:
+        positions = {workers.pool.submit(replay_case, *case): position for position, case in enumerate(cases)}
+        yield from ((positions[future], future.result()) for future in as_completed(positions))
+
+
+class Workers:
+    """A pool of threads that start agents. Each keeps its own warm interpreters."""
+
+    def __init__(self, options: ReplayOptions, jobs: int) -> None:
+        self.pool = ThreadPoolExecutor(jobs)
+        self._cold = ColdStarter()
+        self._worker = threading.local()
+        self._warm_starters = ExitStack()
+        lock = threading.Lock()
+
+        @cache
+        def allows(question: str) -> bool:
+            assert options.consent is not None
+            return options.consent(f"Some of these runs were received, not recorded here. {question}")
+
+        def consent(question: str) -> bool:
+            """Ask once for all runs that would start the same thing. The first sentence only names the run."""
+            with lock:
+                return allows(question.partition(". ")[2])
+
+        self._cold_options = replace(options, starter=self._cold, consent=consent if options.consent else None)
+
+    @property
+    def can_start_warm(self) -> bool:
+        """Whether a cold start has shown which libraries to load."""
+        return bool(self._cold.modules)
+
+    def options(self, *, warm: bool) -> ReplayOptions:
+        """Return the options for a replay in the calling thread, which must be one of the pool's."""
+        if not warm:
+            return self._cold_options
+        if not hasattr(self._worker, "starter"):
+            self._worker.starter = self._warm_starters.enter_context(closing(WarmStarter(self._cold)))
+        return replace(self._cold_options, starter=self._worker.starter)
+
+    def close(self) -> None:
+        self._cold.interrupted.set()
+        with self._warm_starters:
+            self.pool.shutdown(cancel_futures=True)
 
 
 def _signature(report: Report) -> str:

@@ -1,22 +1,19 @@
 """Replays and forks: of the agent's code if there is any to start, and otherwise of the run's transcript."""
 
-import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from copy import deepcopy
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple
 
 from otel_agent_replay.model import scope as scopes
-from otel_agent_replay.model import values
 from otel_agent_replay.model.errors import NoConsent, OtrError
 from otel_agent_replay.model.history import History
 from otel_agent_replay.model.loop import Loop
 from otel_agent_replay.model.report import Behaviour, Report
 from otel_agent_replay.model.run import Run
-from otel_agent_replay.providers import exchange
 from otel_agent_replay.redact import placeholders
 from otel_agent_replay.redact import runs as run_redaction
 from otel_agent_replay.redact.policy import Policy
@@ -44,16 +41,8 @@ class ReplayInput(NamedTuple):
 
 # One run of a suite: its trace id, and a function that loads it.
 Case = tuple[str, Callable[[], ReplayInput]]
-
-
-class ForkOutcome(TypedDict):
-    """What some of a repeated fork's runs have in common."""
-
-    verdict: str
-    tool_calls: list[str]
-    answer: str
-    count: int
-    fork_trace_ids: list[str]
+# Replays one run several times at once: a fork for each item, or a plain replay for None. True asks for warm starts.
+BatchReplay = Callable[[Sequence[ForkOptions | None], bool], list[Report]]
 
 
 def load_run(context: Context, run_id: RunId, fork: ForkOptions | None = None) -> ReplayInput:
@@ -155,21 +144,18 @@ class Replayer:
                     report.replayed, report.behaviour = None, Behaviour
                 yield index, report
 
-    def repeat_fork(
-        self, replay_input: ReplayInput, fork: ForkOptions, count: int, on_done: Callable[[], None]
-    ) -> tuple[list[Report], list[ForkOutcome]]:
-        """Make a live fork `count` times, or until one fails. Returns the reports, and their outcomes by frequency."""
-        reports: list[Report] = []
-        options = self._options
-        self._try_check([replay_input], fork)
-        for _ in range(count):
-            reports.append(self.checked(self._replay(replay_input, fork, options)))
-            on_done()
-            if reports[-1].verdict == "incomplete":
-                break
-            # Only the first fork asks for consent, and shows the agent's output.
-            options = replace(options, consent=lambda _: True, starter=Starter(is_quiet=True))
-        return reports, _tally_forks(self.context, reports, fork.live_from or 0)
+    @contextmanager
+    def batches(self, replay_input: ReplayInput, jobs: int) -> Iterator[BatchReplay]:
+        """Yield a function that replays this run quietly. Its workers last from one batch to the next."""
+
+        def replay_in_worker(is_warm: bool, fork: ForkOptions | None) -> Report:
+            return self._replay(replay_input, fork, workers.options(warm=is_warm))
+
+        def replay_batch(forks: Sequence[ForkOptions | None], is_warm: bool) -> list[Report]:
+            return list(map(self.checked, workers.pool.map(partial(replay_in_worker, is_warm), forks)))
+
+        with closing(suites.Workers(self._options, jobs)) as workers:
+            yield replay_batch
 
     def _replay(self, replay_input: ReplayInput, fork: ForkOptions | None, options: ReplayOptions) -> Report:
         if fork is None:
@@ -219,7 +205,7 @@ class Replayer:
 
 
 def _loadable(cases: Iterable[Case]) -> Iterator[ReplayInput]:
-    for _, load in cases:
+    for _, load in dict.fromkeys(cases):  # An experiment repeats its cases.
         with suppress(OtrError):  # The suite reports it.
             yield load()
 
@@ -256,38 +242,3 @@ def _redact_fields(redactor: Redactor, fields: Any) -> Any:
         keys = tuple(re.sub(r"\[\d+\]", "", path).split("."))
         redacted[redactor.key(path)] = redact_arguments(redactor, value, keys)
     return redacted
-
-
-def _tally_forks(context: Context, reports: list[Report], live_from: int) -> list[ForkOutcome]:
-    """Group forks that called the same tools or, if they called none, gave the same answer."""
-    reader = repository.open_store(context)
-    outcomes: dict[str, ForkOutcome] = {}
-    for report in reports:
-        tool_calls: list[str] = []
-        answer = ""
-        if report.fork_trace_id:
-            fork = repository.read(reader, *reader.find_run(report.fork_trace_id))
-            tool_calls, answer = _live_calls_and_answer(fork, live_from)
-        key = json.dumps([report.verdict, sorted(tool_calls) or answer])
-        new = ForkOutcome(verdict=report.verdict, tool_calls=tool_calls, answer=answer, count=0, fork_trace_ids=[])
-        outcomes.setdefault(key, new)["count"] += 1
-        if report.fork_trace_id:
-            outcomes[key]["fork_trace_ids"].append(report.fork_trace_id)
-    return sorted(outcomes.values(), key=lambda outcome: -outcome["count"])
-
-
-def _live_calls_and_answer(fork: Run, live_from: int) -> tuple[list[str], str]:
-    """Return the tool calls that the live model asked for, and the text of its last reply."""
-    chats = [step for step in fork.steps if step.is_chat and step.in_run]
-    live_chats = [step for step in chats if (step.index >= live_from if step.exchange else step.http.sent)]
-    exchanges = filter(None, map(exchange.read, live_chats or chats[-1:]))
-    replies = [chat.reply.messages[0]["parts"] for chat in exchanges if chat.reply.messages]
-    if not replies:
-        return [], ""
-    tool_calls = [
-        f"{part['name']} {json.dumps(values.plain(part.get('arguments')), ensure_ascii=False, sort_keys=True)}"
-        for parts in replies
-        for part in parts
-        if part["type"] == "tool_call"
-    ]
-    return tool_calls, "".join(part["content"] for part in replies[-1] if part["type"] == "text")

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -19,12 +20,14 @@ def command(context: Context, **options: Any) -> None:
 
     A run from another instrumentation has no command: give one after `--`, or its transcript alone is replayed.
     With --set, --stub or --live-from it is a fork, which is stored as a new run.
+    With --repeat, or with --where and a live model, it is an experiment, which ends in a table.
 
     Exits 0 if the run is identical or consistent, 1 if it diverged, and 3 if the recording is incomplete.
     """
-    session = ReplaySession(context, options)
     selection = select_runs(options)
+    session = ReplaySession(context, options, has_many_runs=not isinstance(selection, RunId))
     if isinstance(selection, RunId):
         session.replay_one(replays.load_run(context, selection, session.fork))
-    else:
-        session.replay_suite(replays.load_suite(context, selection, session.fork))
+    if session.is_live:  # Or each experiment would also pay for the forks that the one before it stored.
+        selection = replace(selection, include_forks=False)
+    session.replay_suite(replays.load_suite(context, selection, session.fork))

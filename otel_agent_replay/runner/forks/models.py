@@ -182,6 +182,8 @@ class LiveModels:
         try:
             api = providers.load(providers.identify("POST", url) or "openai_chat")
             key = self._key_headers(url, provider or exchanges.provider_at(url, api), call.body)
+            if (budget := self._fork_options.budget) and not budget.spend():
+                raise LiveFailure("the fork has used up its budget of live calls")
             response = http_client.post(url, headers | key, call.body)
         except (ConnectionError, OtrError) as error:
             raise LiveFailure(str(error)) from None

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from otel_agent_replay.model.errors import OtrError
 from otel_agent_replay.redact import credentials
+from otel_agent_replay.runner.forks.budget import CallBudget
 
 # One key of `a.0.b`, `a[0].b` or `a["dotted.key"]`.
 _PATH_KEY = re.compile(r'\["([^"]+)"\]|([^.\[\]]+)')
@@ -46,6 +47,7 @@ class ForkOptions:
     keep_answers: bool = False
     # Whether the fork becomes a run in the store. Its report has the run in any case.
     is_stored: bool = True
+    budget: CallBudget | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.live_from is None and (self.model or self.base_url):

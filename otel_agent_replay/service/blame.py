@@ -1,0 +1,139 @@
+"""`otr blame`: makes the live forks that the search asks for, within a budget of calls."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, TypedDict
+
+from otel_agent_replay.analysis import rates
+from otel_agent_replay.analysis.blame import CONFIDENCE as CONFIDENCE
+from otel_agent_replay.analysis.blame import Ending, Search
+from otel_agent_replay.engine.blockers import treatment
+from otel_agent_replay.model.errors import IncompleteError
+from otel_agent_replay.model.report import Report
+from otel_agent_replay.model.run import Run
+from otel_agent_replay.runner.forks.budget import CallBudget
+from otel_agent_replay.runner.forks.options import ForkOptions
+from otel_agent_replay.service.experiments import why_unfinished
+from otel_agent_replay.service.replays import BatchReplay, Replayer, ReplayInput
+
+# A fork that loops is ended at this share of the budget, or at this many times the recording's calls if that is more.
+_FORK_SHARE = 1 / 6
+_FORK_LENGTH = 3
+
+
+class StepForks(TypedDict):
+    """The forks that were live from one step on. `forks` counts only those that ran to their end."""
+
+    step: int
+    forks: int
+    failures: int
+    interval: rates.Interval
+    unfinished: int
+
+
+@dataclass(slots=True)
+class Blame:
+    # `passes`: the recording passes the check. `unreplayable`: its replay is inconclusive. Neither makes a fork.
+    ending: Ending | Literal["passes", "unreplayable"]
+    budget: int
+    # The offline replay, with the check's result.
+    replay: Report
+    calls: int = 0
+    steps: list[StepForks] = field(default_factory=list)
+    # The step that most likely decided the failure, and that probability. None stands for no one step.
+    suspect: int | None = None
+    probability: float | None = None
+    # Why forks did not finish, and how to carry them on, with the number of forks that each concerns.
+    obstacles: Counter[str] = field(default_factory=Counter)
+    # Those of the forks that finished.
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def step(self) -> int | None:
+        return self.suspect if self.ending == "decided" else None
+
+    def to_json(self) -> dict[str, Any]:
+        names = "step", "calls", "steps", "budget", "ending", "suspect", "probability", "warnings"
+        return {name: getattr(self, name) for name in names} | {"obstacles": dict(self.obstacles)}
+
+
+def candidates(run: Run) -> list[int]:
+    """Return the model steps that a fork can start from."""
+    chats = (step for step in run.steps if step.is_chat and step.in_run)
+    if indexes := [step.index for step in chats if not run.entry or treatment(run, step) != "not reached"]:
+        return indexes
+    raise IncompleteError("This run asked no model outside its tools, so there is no step to blame.")
+
+
+def blame(
+    replayer: Replayer,
+    replay_input: ReplayInput,
+    fork: ForkOptions,
+    budget: int,
+    jobs: int,
+    on_progress: Callable[[int], None],
+) -> Blame:
+    """Find the model step that decided a run's failure of the replayer's check. `on_progress` gets the calls so far."""
+    indexes = candidates(replay_input.run)
+    replayer.checked(replayer.recorded_report(replay_input.run))  # A broken check is reported before anything starts.
+    with replayer.batches(replay_input, jobs) as replay_batch:
+        [replay] = replay_batch([None], False)
+        if (has_passed := _has_passed(replay)) is not False:
+            return Blame("passes" if has_passed else "unreplayable", budget, replay)
+        # A warm interpreter has another hash seed and cannot write files from C, which a few agents notice.
+        [warm_replay] = replay_batch([None], True)
+        is_warm = (warm_replay.verdict, _has_passed(warm_replay)) == (replay.verdict, False)
+        result, search = Blame("budget", budget, replay), Search(len(indexes))
+        fork_limit = max(int(budget * _FORK_SHARE), _FORK_LENGTH * len(indexes))
+        while isinstance(advice := search.advise(calls_left := budget - result.calls), int):
+            # Each fork's calls are set aside beforehand, so forks in parallel cannot overspend.
+            count = min(jobs, int(calls_left // search.cost(advice)))
+            budgets = [CallBudget(min(fork_limit, calls_left // count)) for _ in range(count)]
+            options = replace(fork, live_from=indexes[advice], is_stored=False)
+            for report, spent in zip(_fork(replay_batch, options, budgets, is_warm), budgets, strict=True):
+                obstacles = _obstacles(report, spent)
+                search.add(advice, None if obstacles else _has_passed(report), spent.spent)
+                result.calls += spent.spent
+                result.obstacles.update(obstacles)
+                result.warnings += [] if obstacles else report.warnings
+            on_progress(result.calls)
+    result.ending, result.probability = advice.ending, round(advice.probability, 3)
+    result.suspect = None if advice.suspect is None else indexes[advice.suspect]
+    # A stub is for the few forks that need it.
+    result.warnings = [warning for warning in dict.fromkeys(result.warnings) if not warning.startswith("the stub of")]
+    for index, tally in zip(indexes, search.tallies, strict=True):
+        interval = rates.interval(tally.failures, tally.finished)
+        counts = StepForks(
+            step=index, forks=tally.finished, failures=tally.failures, interval=interval, unfinished=tally.unfinished
+        )
+        result.steps.append(counts)
+    return result
+
+
+def _fork(replay_batch: BatchReplay, fork: ForkOptions, budgets: list[CallBudget], is_warm: bool) -> list[Report]:
+    try:
+        return replay_batch([replace(fork, budget=budget) for budget in budgets], is_warm)
+    finally:
+        for budget in budgets:
+            budget.close()
+
+
+def _has_passed(report: Report) -> bool | None:
+    assert report.check is not None
+    return {"passed": True, "failed": False}.get(report.check.outcome)
+
+
+def _obstacles(report: Report, budget: CallBudget) -> list[str]:
+    """Return why a fork says nothing of the failure rate, or nothing if it counts."""
+    if budget.is_exceeded:
+        return ["a fork used up its share of the budget"]
+    if report.inconclusive:
+        return why_unfinished(report)
+    if not budget.spent:
+        return ["a fork ended before it asked the live model"]
+    assert report.replayed is not None
+    chats = [step for step in report.replayed.steps if step.is_chat]
+    if chats and chats[-1].outcome == "error":  # The agent may have handled that, and so failed the check.
+        return ["a fork's last model call failed", *report.warnings]
+    return []
