@@ -12,6 +12,7 @@ from otel_agent_replay.model import journal as events
 from otel_agent_replay.model.plan import ForkPlan, ProbePlan
 from otel_agent_replay.model.run import Function
 from otel_agent_replay.providers import exchange, responses
+from otel_agent_replay.runner.forks.options import ForkOptions
 from tests.engine.recordings import chat, decide, post, recorded, tool, traced_chat, wire_engine
 
 SHOP = "https://shop.test"
@@ -166,6 +167,20 @@ def test_returned_rows_are_given_only_if_they_hold_no_other_data(sql, row, expec
     assert step.function.output["rows"] == [list(row.values())]
 
 
+@pytest.mark.parametrize(
+    ("mark", "other_mark", "pack"),
+    [("?", "?", list), ("%s", "%s", list), ("$1", "$2", list), ("%(a)s", ":b", lambda row: {"a": row[0], "b": row[1]})],
+)
+def test_the_rows_that_another_condition_finds_are_not_invented(mark, other_mark, pack):
+    def update(*row):
+        call = query(f"update refunds set note = 'where', amount = {mark} where email = {other_mark} returning id")
+        return replace(call, input=call.input | {"parameters": pack(row)})
+
+    engine = fork(gave(update(100, "ann"), {"columns": ["id"], "rows": [[7]]}))
+
+    assert decide(engine, update(100, "bob"), update(55, "ann")) == ["Stop", "Answer 1"]
+
+
 def test_one_more_write_is_acknowledged_and_committed_but_one_more_read_is_not():
     insert, select = query("insert into refunds values (%s)", 1), query("select a from refunds")
     engine = fork(gave(insert, {}), gave(query("COMMIT"), {}), gave(select, {}))
@@ -213,6 +228,8 @@ def test_a_tool_with_other_arguments_runs_if_it_wrote(fields, inner, options, ex
         (tool("lookup", {"order": 2}), ["--stub", 'lookup={"note": "it\'s $HOME"}']),
         (request("GET /orders/2"), ["--stub", 'GET /orders/2={"total": 55}']),
         (query("select total, r.fee as f from refunds r"), ["--stub", 'SELECT refunds=[{"total": 55, "f": null}]']),
+        (query("select total + 1 from refunds"), ["--stub", "SELECT refunds=[[null]]"]),
+        (query("show tables"), ["--stub", "SHOW refunds=[]"]),
         (query("delete from refunds"), ["--stub", "DELETE refunds=1"]),
         (chat("Other."), ["--keep-answers"]),
         (command("ls"), []),
@@ -229,8 +246,13 @@ def test_a_stopped_fork_gives_the_flag_that_carries_it_on(call, flag):
 
     assert (report.verdict, shlex.split(report.next_flag)) == ("stopped", flag)
     if flag[:1] == ["--stub"]:
-        name, value = flag[1].split("=")
-        assert report_of(fork(*steps, stubs={name: json.loads(value)}), call).verdict == "forked"
+        [stub] = ForkOptions.parse(stubs=flag[1:]).stubs
+        assert report_of(fork(*steps, stubs={stub.name: stub.result}), call).verdict == "forked"
+
+
+def test_one_more_model_request_goes_live_without_the_recorded_ones():
+    calls = chat("First."), chat("Second."), tool("save")
+    assert report_of(fork(*calls), *calls, chat("First!")).next_flag == "--live-from 3"
 
 
 @pytest.mark.parametrize("stub", ["text", 3, [1], [[1]], [{"a": 1}], [{"a": 1, "b": 2}, {"a": 1}]])

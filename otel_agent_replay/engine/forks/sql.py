@@ -1,6 +1,7 @@
 """The little that a fork reads from a SQL statement: its values, its form without them, and its result's columns."""
 
 import re
+from typing import Any
 
 from otel_agent_replay.model.effects import SQL_COMMENT
 
@@ -8,7 +9,7 @@ _NAME = r'"[^"]*"|`[^`]*`'
 _LITERAL = (
     r"'(?:[^']|'')*'|(?:(?<=[(,=])-|(?<=[(,=] )-)?(?<![\w$:])\d+(?:\.\d+)?(?:e[-+]?\d+)?\b|\b(?:null|true|false)\b"
 )
-_PLACEHOLDER = r"%\(\w+\)s|%s|\$\d+|(?<!:):\w+"
+_PLACEHOLDER = r"%\(\w+\)s|%s|\$\d+|\?\d*|(?<!:):\w+"
 _VALUE = re.compile(rf"(?i)({SQL_COMMENT.pattern.removeprefix('(?s)')}|{_NAME})|({_LITERAL})|{_PLACEHOLDER}", re.DOTALL)
 _REPEATED_ROW = re.compile(r"(\([^()]*\))(?: ?, ?\1)+")
 _LIST = re.compile(r"(?i)\bin ?\(\?(?: ?, ?\?)*\)")
@@ -24,6 +25,27 @@ def literals(statement: str) -> list[str]:
 
 def without_values(statement: str) -> str:
     return " ".join(_VALUE.sub(lambda match: match[1] or "?", statement).split())
+
+
+def condition(statement: str, parameters: Any) -> list[Any]:
+    """Return the values after a statement's first `WHERE`, which choose the rows that it acts on."""
+    chosen: list[Any] = []
+    is_reached, end, position = False, 0, 0
+    for match in _VALUE.finditer(statement):
+        is_reached |= bool(re.search(r"(?i)\bwhere\b", statement[end : match.start()]))
+        end, text = match.end(), match[0]
+        if match[1]:
+            continue
+        if match[2]:
+            value: Any = text
+        elif isinstance(parameters, dict):
+            value = parameters.get(text.removeprefix("%(").removesuffix(")s").removeprefix(":"), parameters)
+        else:
+            position = int(text[1:]) if text[1:].isdecimal() else position + 1
+            value = (parameters or [])[position - 1 : position]
+        if is_reached:
+            chosen.append(value)
+    return chosen
 
 
 def form(statement: str) -> str:

@@ -149,8 +149,15 @@ def rows_are_acknowledged(recorded: Call, actual: Call, cells: list[tuple[str, A
     old, new = ((sql.without_values(call["sql"]), len(call.get("many", ()))) for call in (recorded, actual))
     if old != new:  # There would be another number of rows.
         return False
-    is_plain_insert = sql.verb(old[0]) == "INSERT" and not _READS_EXISTING_ROWS.search(old[0])
-    return is_plain_insert or (bool(cells) and all(_is_key(name) or sent.was_sent(cell) for name, cell in cells))
+    if sql.verb(old[0]) == "INSERT" and not _READS_EXISTING_ROWS.search(old[0]):
+        return True
+    if _condition(recorded) != _condition(actual):  # Which rows it finds is data.
+        return False
+    return bool(cells) and all(_is_key(name) or sent.was_sent(cell) for name, cell in cells)
+
+
+def _condition(call: Call) -> list[Any]:
+    return [sql.condition(call["sql"], row) for row in call.get("many") or [call.get("parameters")]]
 
 
 def _is_key(name: str) -> bool:

@@ -2,7 +2,6 @@
 
 import json
 import shlex
-from contextlib import suppress
 from typing import Any
 
 from otel_agent_replay.engine.forks import sql, stubs
@@ -11,10 +10,11 @@ from otel_agent_replay.engine.verdict.evidence import Evidence
 from otel_agent_replay.model import effects, values
 from otel_agent_replay.model import journal as events
 from otel_agent_replay.model.run import Function, Http, Step
-from otel_agent_replay.model.tree import FUNCTION_KINDS
+from otel_agent_replay.model.tree import FUNCTION_KINDS, last_step_index
 from otel_agent_replay.providers import exchange
 
 _MAX_EXAMPLE_LENGTH = 400
+_QUERIES_WITHOUT_COLUMNS = ("DESCRIBE", "EXPLAIN", "PRAGMA", "SHOW", "TABLE", "VALUES")
 
 
 def check_ending(evidence: Evidence) -> None:
@@ -99,18 +99,29 @@ def next_flag(evidence: Evidence) -> str:
     else:
         kind, name = ("model", "") if nearest and nearest.is_chat and first.actual else ("", "")
     if kind == "model":
-        can_keep = nearest and nearest.index not in {*evidence.used, *evidence.facts.fork.changed_prompts}
-        if can_keep and not evidence.facts.fork.keeps_answers:
-            return "--keep-answers"
-        return f"--live-from {first.step}" if first.step and evidence.facts.fork.live_from is None else ""
+        return _flag_for_model(evidence, nearest) if nearest else ""
     if kind not in ("http", "db", *FUNCTION_KINDS):
         return ""
     call = misses[0].call if misses and isinstance(misses[0], events.Missed) else {}
     statement = call["arguments"].get("sql", "") if kind == "db" else ""
     name = stubs.name_of(name, statement)
     namesakes = (step for step in evidence.run.steps if step.kind == kind and step.name == name)
-    example = _example(next(namesakes, None) if kind != "http" else nearest, kind, statement, call)
+    similar = nearest if nearest and (kind == "http" or nearest.name == name) else next(namesakes, None)
+    example = _example(similar, kind, statement, call)
     return f"--stub {shlex.quote(f'{name}={json.dumps(example)}')}"
+
+
+def _flag_for_model(evidence: Evidence, nearest: Step) -> str:
+    fork = evidence.facts.fork
+    if nearest.index in fork.changed_prompts:
+        live_from = nearest.index
+    elif not fork.keeps_answers and any(step.is_chat for step in evidence.unused_steps()):
+        return "--keep-answers"
+    elif nearest.index in evidence.used:  # One request more than was recorded. The others need not be paid for.
+        live_from = last_step_index(evidence.run)
+    else:
+        live_from = nearest.index
+    return f"--live-from {live_from}" if fork.live_from is None else ""
 
 
 def _example(similar: Step | None, kind: str, statement: str, call: dict[str, Any]) -> Any:
@@ -123,8 +134,11 @@ def _example(similar: Step | None, kind: str, statement: str, call: dict[str, An
     if similar and isinstance(similar.payload, Http):
         example = {}
         if similar.payload.request["method"] == call.get("method"):
-            with suppress(ValueError, RecursionError):
-                example = json.loads(exchange.response_body(similar.payload))
+            body = exchange.response_body(similar.payload)
+            try:
+                example = json.loads(body)
+            except (ValueError, RecursionError):
+                example = body.decode(errors="replace")
     elif similar and isinstance(similar.payload, Function):
         example = values.plain(similar.payload.output)
     return example if len(json.dumps(example)) <= _MAX_EXAMPLE_LENGTH else type(example)()
@@ -137,8 +151,9 @@ def _example_rows(statement: str, similar: Function | None) -> Any:
             zip(similar.output.get("columns", ()), values.plain(stubs.rows_of(similar) or [[]])[0], strict=False)
         )
     if not (columns := sql.result_columns(statement)):
-        return 1
+        return [] if sql.verb(statement) in _QUERIES_WITHOUT_COLUMNS else 1
     row = first_row if "*" in columns else {name: first_row.get(name) for name in columns}
     if len(json.dumps(row)) > _MAX_EXAMPLE_LENGTH:
         row = dict.fromkeys(row)
-    return [row if "*" in columns or len(row) == len(columns) else [None] * len(columns)] if row else []
+    has_names = "*" in columns or (len(row) == len(columns) and all(map(str.isidentifier, columns)))
+    return [row if has_names else list(map(row.get, columns))] if row else []
