@@ -229,6 +229,7 @@ def test_a_tool_with_other_arguments_runs_if_it_wrote(fields, inner, options, ex
         (request("GET /orders/2"), ["--stub", 'GET /orders/2={"total": 55}']),
         (query("select total, r.fee as f from refunds r"), ["--stub", 'SELECT refunds=[{"total": 55, "f": null}]']),
         (query("select total + 1 from refunds"), ["--stub", "SELECT refunds=[[null]]"]),
+        (request("GET /orders(id=2)"), ["--stub", 'GET /orders(id=2)={"total": 55}']),
         (query("show tables"), ["--stub", "SHOW refunds=[]"]),
         (query("delete from refunds"), ["--stub", "DELETE refunds=1"]),
         (chat("Other."), ["--keep-answers"]),

@@ -19,7 +19,7 @@ def command(context: Context, **options: Any) -> None:
     """Run the agent's code again on its recorded answers, with no network and no side effects.
 
     A run from another instrumentation has no command: give one after `--`, or its transcript alone is replayed.
-    With --set, --stub or --live-from it is a fork, which is stored as a new run.
+    With --set, --stub, --keep-answers or --live-from it is a fork, which is stored as a new run.
     With --repeat, or with --where and a live model, it is an experiment, which ends in a table.
 
     Exits 0 if the run is identical or consistent, 1 if it diverged, and 3 if the recording is incomplete.

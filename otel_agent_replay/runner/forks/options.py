@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -29,8 +30,8 @@ class Edit(NamedTuple):
     text: str
 
 
-class ToolStub(NamedTuple):
-    """A `--stub`: the result of any call of a tool that the recording cannot answer."""
+class NamedStub(NamedTuple):
+    """A `--stub`: the result of any call of this name that the recording cannot answer."""
 
     name: str
     result: Any
@@ -40,7 +41,7 @@ class ToolStub(NamedTuple):
 @dataclass(slots=True)
 class ForkOptions:
     edits: list[Edit] = field(default_factory=list)
-    stubs: list[ToolStub] = field(default_factory=list)
+    stubs: list[NamedStub] = field(default_factory=list)
     live_from: int | None = None
     model: str | None = None
     base_url: str | None = None
@@ -114,15 +115,25 @@ def _parse_edit(text: str) -> Edit:
     return Edit(int(keys[0]), keys[1:], value, text)
 
 
-def _parse_stub(text: str) -> ToolStub:
-    return ToolStub(*_parse_assignment("--stub", text, 'lookup_order={"status": "lost"}'), text)
+def _parse_stub(text: str) -> NamedStub:
+    return NamedStub(*_parse_assignment("--stub", text, 'lookup_order={"status": "lost"}'), text)
 
 
 def _parse_assignment(flag: str, text: str, example: str) -> tuple[str, Any]:
-    target, equals, value = text.partition("=")
-    if not equals or not target.strip():
+    # A step's name or a key may hold `=`, as `GET /orders(id=2)` does.
+    starts = (equals.start() for equals in re.finditer("=", text))
+    start = next((start for start in starts if _is_value(text[start + 1 :])), text.find("="))
+    target, value = text[:start], text[start + 1 :]
+    if start < 0 or not target.strip():
         raise OtrError(f"{flag} {text} gives no value. Write it as in {flag} '{example}'.")
     return target.strip(), parse_json_value(f"{flag} {target}", value)
+
+
+def _is_value(text: str) -> bool:
+    with suppress(ValueError, RecursionError):
+        json.loads(text)
+        return True
+    return text.startswith(("@", "{", "[", '"'))  # Its error is then that of the value as a whole.
 
 
 def parse_json_value(label: str, text: str) -> Any:
