@@ -3,13 +3,16 @@ VENV := .venv
 BIN := $(VENV)/bin
 REAL_PYTHON ?= $(BIN)/python
 STACKS := $(patsubst tests/stacks/requirements/%.txt,.venv-stacks/%/.built,$(wildcard tests/stacks/requirements/*.txt))
+NODE_PACKAGES := .venv-stacks/node/.built
+NPM_INSTALL := npm install --silent --no-package-lock --no-audit --no-fund --no-update-notifier --ignore-scripts
+PRELOAD := otel_agent_replay/bridge/node
 BENCHMARKS ?= $(basename $(notdir $(shell grep -l __main__ tests/benchmarks/*.py)))
 MANIFEST := collector-config/distribution/manifest.yaml
 # Named by the manifest's content, since a checkout changes its date and the build is long.
 COLLECTOR := .tools/collector/.built-$(firstword $(shell cksum $(MANIFEST)))
 
-.PHONY: demo bytecode test test-slow test-stacks test-real test-services test-collector test-semantic test-scale
-.PHONY: environments collector bench docs lint format
+.PHONY: demo bytecode test test-slow test-stacks test-node test-real test-services test-collector test-semantic test-scale
+.PHONY: environments collector bench docs lint lint-js format
 
 demo: $(VENV)/.package
 	$(BIN)/otr demo
@@ -26,6 +29,9 @@ test-slow: bytecode
 
 test-stacks: $(VENV)/.tools $(STACKS)
 	$(BIN)/pytest -n auto --dist worksteal -m stacks
+
+test-node: bytecode $(NODE_PACKAGES)
+	$(BIN)/pytest -n auto --dist worksteal -m node_packages tests/bridge tests/mutations
 
 # For a few cases, on another Python: make test-real CASES='aider dspy' REAL_PYTHON=python3.12
 test-real: bytecode
@@ -46,7 +52,7 @@ test-scale: .venv-stacks/scale/.built $(COLLECTOR) .tools/seaweedfs/bin/weed
 	.venv-stacks/scale/bin/pytest -m scale tests/scale
 
 # What the later tests must download first.
-environments: $(STACKS) .venv-stacks/semantic/.built .venv-stacks/scale/.built .tools/seaweedfs/bin/weed
+environments: $(STACKS) $(NODE_PACKAGES) .venv-stacks/semantic/.built .venv-stacks/scale/.built .tools/seaweedfs/bin/weed
 
 collector: $(COLLECTOR)
 
@@ -59,15 +65,31 @@ bench: $(VENV)/.tools
 docs: $(VENV)/.tools
 	$(BIN)/python -m tests.manual.references
 
-lint: $(VENV)/.tools
+lint: $(VENV)/.tools lint-js
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-format: $(VENV)/.tools
+lint-js: node_modules/.built
+	node_modules/.bin/eslint .
+	node_modules/.bin/prettier --check --log-level warn $(PRELOAD)
+	node_modules/.bin/tsc
+
+format: $(VENV)/.tools node_modules/.built
+	node_modules/.bin/prettier --write --log-level warn $(PRELOAD)
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+node_modules/.built: package.json
+	$(NPM_INSTALL)
+	touch $@
+
+$(NODE_PACKAGES): tests/programs/node/package.json
+	mkdir -p $(@D)
+	cp $< $(@D)
+	cd $(@D) && $(NPM_INSTALL)
+	touch $@
 
 .tools/seaweedfs/bin/weed:
 	micromamba create --yes --quiet --prefix "$(CURDIR)/.tools/seaweedfs" --channel conda-forge seaweedfs

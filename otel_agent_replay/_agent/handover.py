@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from otel_agent_replay.model.scope import Scope
 
 VARIABLE = "OTR_HANDOVER"
+# What a command that is not Python needs to reach the bridge, as JSON.
+BRIDGE_VARIABLE = "OTR_BRIDGE"
 SITE_DIRECTORY = os.path.join(os.path.dirname(__file__), "startup", "site")
 # With these, and `SITE_DIRECTORY` on its path, a Python joins a recording or a replay.
 _JOINING_VARIABLES = ("OTR_SPOOL", "OTR_FIRST_PROCESS", "OTR_REPLAY")
@@ -78,3 +80,13 @@ def environment(variables: Mapping[Any, Any], scope: Scope, base: Handover) -> d
 
 def replay_directory() -> str | None:
     return _joining.get("OTR_REPLAY")
+
+
+def leave_bridge() -> None:
+    """Undo the variables that lead to the bridge. A Python that a wrapper starts records itself, and its commands."""
+    if settings := os.environ.pop(BRIDGE_VARIABLE, None):
+        for name, value in json.loads(settings)["restore"].items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

@@ -50,7 +50,7 @@ class LoadedModules:
         self._parse_budget = _PARSE_LIMIT
 
     def by_path(self) -> dict[str, LoadedModule]:
-        count = len(sys.modules)
+        count = callers.module_count()
         if count != self._modules_seen:
             newly_loaded = {
                 path: self._load(name, path, namespace)
@@ -70,7 +70,7 @@ class LoadedModules:
         except OSError:
             return LoadedModule(key, path, namespace, _EDITED_WHILE_RUNNING, None)
         self._parse_budget -= len(source)
-        parsed = syntax.parse(source) if self._parse_budget >= 0 else None
+        parsed = syntax.parse(source) if self._parse_budget >= 0 and namespace else None
         digest = f"{syntax.digest(source)}/{parsed.digest}" if parsed else syntax.digest(source)
         return LoadedModule(key, path, namespace, digest, parsed)
 

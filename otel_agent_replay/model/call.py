@@ -42,6 +42,8 @@ class Call:
     hosts_runs: bool = False
     # The caller's (trace id, span id), for a request that came with a `traceparent`.
     remote_parent: tuple[str, str] | None = None
+    # The id of its span, if the agent's runtime has chosen one.
+    span_id: str = ""
     # Why this call cannot be recorded in full, if it cannot.
     missing: str = ""
     # What else a replay compares, without matching on it: where the call goes, or what it saves.

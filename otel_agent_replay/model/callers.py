@@ -16,6 +16,7 @@ from otel_agent_replay.model import scope as scopes
 
 TAG_SEPARATOR = "#"
 _LAYOUT = lazy_regex.pattern(r"""\s+#.*|[\s'",]""")
+_foreign_modules: dict[str, None] = {}
 
 
 class Code(Enum):
@@ -117,6 +118,17 @@ def own_modules() -> Iterator[tuple[str, str, dict[str, Any]]]:
         path = os.path.abspath(file)
         if not path.startswith(our_directory) and os.path.isfile(path) and not _is_console_script(name, path):
             yield name, path, namespace
+    yield from ((path, path, {}) for path in list(_foreign_modules))
+
+
+def add_foreign_module(path: str) -> None:
+    """Count a file among the agent's own modules, in a process that records or replays for another runtime."""
+    _foreign_modules[path] = None
+
+
+def module_count() -> int:
+    """Return a number that changes whenever `own_modules` may have."""
+    return len(sys.modules) + len(_foreign_modules)
 
 
 def _is_console_script(module: str, path: str) -> bool:

@@ -132,6 +132,7 @@ class Process(_Record):
     type: Literal["process"]
     packages: NotRequired[dict[str, str]]  # The installed versions, by name. Absent after a fork.
     command: NotRequired[list[str]]  # The interpreter's command line. Absent in a child of a recorded process.
+    runtime: NotRequired[str]  # From the bridge, in place of `command`: `node` or `proxy`.
     forked_from: NotRequired[int]  # The parent's pid, after a fork.
     forked_at: NotRequired[int]  # The parent's time just before that fork.
 

@@ -361,7 +361,8 @@ class Run:
     gaps: list[str] = field(default_factory=list)
     # The clients whose calls no hook saw, except those inside a body that a replay skips.
     unhooked: list[str] = field(default_factory=list)
-    # What it was recorded with: the `commit`, whether that was `dirty`, `packages`, `weights` and `workflow_version`.
+    # What it was recorded with: the `commit`, whether that was `dirty`, `packages`, `weights`, `workflow_version`,
+    # and a `runtime` other than Python.
     provenance: dict[str, Any] = field(default_factory=dict)
     fidelity: Fidelity = "exact"
     # All of its spans came from this store's own spool. Any other run is a received one.

@@ -30,11 +30,13 @@ class Launch:
     command: list[str]
     directory: Path
     root: Path
+    # The bridge holds the player, and starts the command.
+    is_bridged: bool = False
 
     @property
     def is_python(self) -> bool:
         """Whether the program is Python, so that the guard is in force from its start."""
-        return _is_python(self.command[0], self.directory)
+        return is_python(self.command[0], self.directory)
 
     @property
     def program(self) -> list[str]:
@@ -57,9 +59,14 @@ def _locate(program: str, directory: Path) -> str | None:
     return shutil.which(directory / program if os.sep in program else program)
 
 
-def _is_python(program: str, directory: Path) -> bool:
+def is_python(program: str, directory: Path) -> bool:
     """Return whether the program is an interpreter, or a script that one runs."""
     return is_interpreter(program) or is_python_script(_locate(program, directory) or "")
+
+
+def is_node(program: str) -> bool:
+    """Return whether the program is Node, or one of the usual launchers of a Node program."""
+    return os.path.basename(program) in ("node", "nodejs", "npm", "npx", "pnpm", "tsx", "yarn")
 
 
 def refuse_unhookable(command: list[str]) -> None:
@@ -77,7 +84,7 @@ def choose(entry: "Entry", user_command: list[str], working_directory: Path, scr
         root = _project_root(candidate, entry.folder)
         directory = root / entry.folder if (root / entry.folder).is_dir() else candidate
         # A wrapper such as `uv run` or a shell script would run unguarded, so the Python that it started is preferred.
-        is_wrapped = entry.python_command and not _is_python(entry.command[0], directory)
+        is_wrapped = entry.python_command and not is_python(entry.command[0], directory)
         program, *arguments = entry.python_command if is_wrapped else entry.command
         if _locate(program, directory) is None:
             name = os.path.basename(program)

@@ -110,10 +110,15 @@ class Starter:
         output = subprocess.DEVNULL if self.is_quiet or start.probe_number else None
         # In a pid namespace, every start would give the agent the same pid.
         command = [*_after_forks(start.probe_number), *launch.command]
+        variables = environment(start.hash_seed)
+        if launch.is_bridged:
+            from otel_agent_replay.runner import bridge
+
+            command, variables = bridge.replay_command(command), startup.without_hooks(variables)
         agent = subprocess.Popen(
             sandbox.wrap(command),
             cwd=launch.directory,
-            env=environment(start.hash_seed) | {replay_files.VARIABLE: str(directory)},
+            env=variables | {replay_files.VARIABLE: str(directory)},
             stdin=self._input,
             stdout=output,
             stderr=output,

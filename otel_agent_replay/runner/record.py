@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -50,7 +51,8 @@ def record(
     environment = startup.child_environment(dict(os.environ))
     environment |= {startup.SPOOL_VARIABLE: str(recording.spool.directory), "PYTHONHASHSEED": seed}
     try:
-        status = _run(command, environment, stdout, recording.finish_startup)
+        with _bridge_if_needed(command, recording, environment) as environment:
+            status = _run(command, environment, stdout, recording.finish_startup)
     except OtrError:
         recording.discard()
         raise
@@ -63,6 +65,16 @@ def record(
     if is_lost:
         return RecordResult(status)
     return RecordResult(status, trace_id or recording.trace_id, trace_id is not None, delivered, failure)
+
+
+def _bridge_if_needed(
+    command: list[str], recording: Recording, environment: dict[str, str]
+) -> AbstractContextManager[dict[str, str]]:
+    if commands.is_python(command[0], Path.cwd()):
+        return nullcontext(environment)
+    from otel_agent_replay.runner import bridge
+
+    return bridge.recording_into(recording, environment)
 
 
 def _run(

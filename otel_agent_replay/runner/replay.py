@@ -78,6 +78,7 @@ def replay(run: Run, options: ReplayOptions, fork: "CodeFork | None" = None) -> 
     if options.break_at is not None:
         reachable_step(run, options.break_at, options.run_tools)
     launch = commands.choose(entry, options.command, options.directory, options.script_directory)
+    launch.is_bridged = "runtime" in run.provenance or (run.entry is None and commands.is_node(launch.command[0]))
     agent = _Agent(run, entry, mode, launch, options, tool_warnings)
     earlier_runs = history.first_choice(options.earlier, options.history)
     first = agent.start(earlier_runs, fork=fork)

@@ -36,7 +36,7 @@ class Output:
         self._journal = journal
         self._is_concurrent = is_concurrent
         self._lock = threading.RLock()
-        self._write: Callable[[bytes], object] = sys.__stdout__.buffer.write if sys.__stdout__ else len
+        self.write: Callable[[bytes], object] = sys.__stdout__.buffer.write if sys.__stdout__ else len
         self._by_step: defaultdict[int, list[tuple[int, Printed]]] = defaultdict(list)
         # Who prints next, and how many bytes.
         self._order: deque[tuple[Writer, int]] = deque()
@@ -93,6 +93,6 @@ class Output:
     def _emit(self, data: bytes, writer: Writer) -> None:
         if data:
             self._journal.write(events.StdoutWritten(data.decode(errors="surrogateescape"), *writer))
-            self._write(data)
+            self.write(data)
             if sys.__stdout__ and sys.__stdout__.line_buffering:
                 sys.__stdout__.buffer.flush()

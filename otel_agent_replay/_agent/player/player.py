@@ -348,7 +348,7 @@ class _PythonInspector:
         self._have_changed = False
 
     def have_modules_changed(self) -> bool:
-        module_count = len(sys.modules)
+        module_count = callers.module_count()
         if module_count != self._module_count:
             from otel_agent_replay.fingerprints import sources
 

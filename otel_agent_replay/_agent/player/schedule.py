@@ -30,6 +30,7 @@ _UVLOOP_ROUNDS = 20
 class IdleTimer:
     """Measures how long the process has used almost no CPU, to tell a stuck one from one that is slow or starved."""
 
+    cpu_clock = staticmethod(time.process_time)
     _is_paused = False
 
     def __init__(self) -> None:
@@ -47,15 +48,15 @@ class IdleTimer:
 
     def reset(self) -> None:
         self._started = self._idle_since = time.monotonic()
-        self._cpu_seconds = time.process_time()
+        self._cpu_seconds = self.cpu_clock()
 
     def ignore_cpu_so_far(self) -> None:
-        self._cpu_seconds = time.process_time()
+        self._cpu_seconds = self.cpu_clock()
 
     def exceeds(self, seconds: float) -> bool:
         if self._is_paused:
             self.reset()
-        now, cpu_seconds = time.monotonic(), time.process_time()
+        now, cpu_seconds = time.monotonic(), self.cpu_clock()
         if cpu_seconds - self._cpu_seconds > 0.05 * seconds:
             self._idle_since, self._cpu_seconds = now, cpu_seconds
         return now - self._idle_since > seconds or now - self._started > _MAX_WAIT_SECONDS

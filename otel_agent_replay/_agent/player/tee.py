@@ -25,8 +25,16 @@ T = TypeVar("T")
 class Tee(Boundary):
     """Both sides share each scope: the recorder goes by its `step`, and the player by its `step_index`."""
 
-    def __init__(self, player: Player, spool: str, stale_files: list[str], *, is_child: bool) -> None:
-        recorder = Recorder(SpoolWriter(Path(spool)), is_child=is_child, on_exit=None)
+    def __init__(
+        self,
+        player: Player,
+        spool: str,
+        stale_files: list[str],
+        *,
+        is_child: bool,
+        runtime: tuple[str, dict[str, str]] | None = None,
+    ) -> None:
+        recorder = Recorder(SpoolWriter(Path(spool)), is_child=is_child, on_exit=None, runtime=runtime)
         self._player = player
         self._recorder = recorder
         self._run = player.playback.run

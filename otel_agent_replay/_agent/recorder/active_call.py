@@ -157,7 +157,7 @@ class RecorderState:
 
 class RecordedCall(ActiveCall):
     def __init__(self, state: RecorderState, call: Call, scope: Scope) -> None:
-        super().__init__(call, scope, new_span_id())
+        super().__init__(call, scope, call.span_id or new_span_id())
         self._state = state
         self._writer = state.writer
         self._is_http = call.kind in HTTP_KINDS

@@ -31,7 +31,15 @@ _OUTSIDE_PROJECT = ("/", "~/", "site-packages/", ".git/")
 
 
 class Recorder(Boundary):
-    def __init__(self, spool: SpoolWriter, *, is_child: bool, on_exit: Callable[[int | None], None] | None) -> None:
+    def __init__(
+        self,
+        spool: SpoolWriter,
+        *,
+        is_child: bool,
+        on_exit: Callable[[int | None], None] | None,
+        runtime: tuple[str, dict[str, str]] | None = None,
+    ) -> None:
+        """`runtime` is the name and the packages of an agent that is recorded from outside."""
         self.writer = RecordWriter(spool, DeliverySupervisor(spool).check)
         self._state = RecorderState(self.writer)
         os.register_at_fork(before=self._before_fork)
@@ -50,14 +58,16 @@ class Recorder(Boundary):
                 command = Scope(RunHandle(handover.received.run_id), handover.received.step)
                 self.writer.note(command, NoteSource.UNHOOKED, WRAPPER, None)
         else:
-            self._write_process_record()
+            self._write_process_record(runtime)
         if not is_child:
             self._state.publish_trace_id(self.process.run)
 
     @suppress_errors
-    def _write_process_record(self) -> None:
-        record: Process = {"type": "process", "packages": versions.installed()}
-        if not self._is_child:
+    def _write_process_record(self, runtime: tuple[str, dict[str, str]] | None) -> None:
+        record: Process = {"type": "process", "packages": runtime[1] if runtime else versions.installed()}
+        if runtime:
+            record["runtime"] = runtime[0]
+        elif not self._is_child:
             words = paths.portable([sys.executable, *sys.orig_argv[1:]], self.root)
             record["command"] = secrets.redact_command(words, secrets.from_environment)
         self.writer.write(record, always=True)

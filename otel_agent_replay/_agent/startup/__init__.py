@@ -25,16 +25,23 @@ _FIRST_PID_VARIABLE = "OTR_FIRST_PROCESS"
 replace_host: Callable[[], None] = lambda: None  # noqa: E731
 
 
-def child_environment(environment: dict[str, str]) -> dict[str, str]:
-    """Return an environment in which Python calls `from_environment` as it starts."""
+def without_hooks(environment: dict[str, str]) -> dict[str, str]:
+    """Return an environment in which Python starts as it does without `otr`."""
     python_path = [
         directory
         for directory in environment.get("PYTHONPATH", "").split(os.pathsep)
         if directory and directory != handover.SITE_DIRECTORY
     ]
-    own_variables = (SPOOL_VARIABLE, _FIRST_PID_VARIABLE, "OTR_REPLAY")
+    own_variables = (SPOOL_VARIABLE, _FIRST_PID_VARIABLE, "OTR_REPLAY", "PYTHONPATH")
     inherited = {name: value for name, value in environment.items() if name not in own_variables}
-    return inherited | {"PYTHONPATH": os.pathsep.join([handover.SITE_DIRECTORY, *python_path])}
+    return inherited | {"PYTHONPATH": os.pathsep.join(python_path)} if python_path else inherited
+
+
+def child_environment(environment: dict[str, str]) -> dict[str, str]:
+    """Return an environment in which Python calls `from_environment` as it starts."""
+    inherited = without_hooks(environment)
+    python_path = filter(None, (handover.SITE_DIRECTORY, inherited.get("PYTHONPATH")))
+    return inherited | {"PYTHONPATH": os.pathsep.join(python_path)}
 
 
 def from_environment() -> None:
@@ -43,6 +50,7 @@ def from_environment() -> None:
         from otel_agent_replay._agent.startup import fork_server
 
         os.environ["OTR_REPLAY"] = str(fork_server.serve())
+    handover.leave_bridge()
     is_child = os.environ.setdefault(_FIRST_PID_VARIABLE, str(os.getpid())) != str(os.getpid())
     arguments = " ".join(sys.orig_argv[1:])
     is_worker = "multiprocessing.spawn import" in arguments or "multiprocessing.forkserver import" in arguments

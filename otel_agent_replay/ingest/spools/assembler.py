@@ -117,6 +117,8 @@ class Assembler:
                 if "command" in record:
                     command.pythons.setdefault(pid, record["command"])  # A launcher comes before what it execs.
                     command.provenance["packages"] = record["packages"]
+                elif "runtime" in record:
+                    command.provenance |= {"runtime": record["runtime"], "packages": record["packages"]}
             case "crash":
                 command.crash = record["error"]
                 self._runs[command.id].redacted |= record.get("redacted", False)

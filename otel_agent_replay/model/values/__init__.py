@@ -7,11 +7,12 @@ needed. A value that cannot be rebuilt is tagged `opaque`, and is never passed o
 from typing import Any
 
 from otel_agent_replay.model.values.decoding import Opaque, decode, distrust
-from otel_agent_replay.model.values.encoding import TAG, Encoded, encode
+from otel_agent_replay.model.values.encoding import TAG, Encoded, EncodedError, encode
 
 __all__ = [
     "TAG",
     "Encoded",
+    "EncodedError",
     "Opaque",
     "decode",
     "describe_error",
@@ -73,7 +74,7 @@ def plain(value: Any) -> Any:
     match value.get(TAG):
         case None:
             return {key: plain(item) for key, item in value.items()}
-        case "dict":
+        case "dict" | "Map":
             return {str(plain(key)): plain(item) for key, item in value["value"]}
         case "deque" | "defaultdict":
             return plain(value["value"][0])

@@ -66,6 +66,13 @@ class Encoded:
     value: Any
 
 
+class EncodedError(Exception):
+    """An exception of another runtime, as typed JSON that `encode` leaves as it is."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
 def encode(value: Any) -> Any:
     return _encode(value, [])
 
@@ -89,7 +96,7 @@ def _encode(value: Any, ancestor_ids: list[int]) -> Any:
         return value if value.bit_length() <= _MAX_INTEGER_BITS else _tagged("int", hex(value))
     if cls is float:
         return value if math.isfinite(value) else _tagged("float", repr(value))
-    if cls is Encoded:
+    if cls is Encoded or issubclass(cls, EncodedError):
         return value.value
     if cls is Blob:
         return _encode(value.whole(), ancestor_ids)

@@ -40,12 +40,19 @@ def is_recorded() -> bool:
 
 
 def request(
-    method: str, url: str, headers: Headers, body: bytes | Buffer, adapt: Callable[[Any], Any] | None = None
+    method: str,
+    url: str,
+    headers: Headers,
+    body: bytes | Buffer,
+    adapt: Callable[[Any], Any] | None = None,
+    *,
+    find_generated: bool = True,
 ) -> Call:
+    """With `find_generated`, this thread's stack is searched for the headers that the agent itself gave."""
     pairs = [(name.lower(), value) for name, value in headers]
     signers = signatures.origins_in(url, pairs, b"" if isinstance(body, Buffer) else body)
     url = secrets.redact_url(url)
-    fields = {"method": method, "url": url, **_request_headers(pairs)}
+    fields = {"method": method, "url": url, **_request_headers(pairs, find_generated)}
     if signers:
         fields["credentials"].append(f"{signatures.ENTRY}: {' '.join(signers)}")
     kind: Kind = "model" if providers.identify(method, url) else "http"
@@ -61,7 +68,7 @@ def request(
     return call
 
 
-def _request_headers(pairs: list[tuple[str, str]]) -> dict[str, Any]:
+def _request_headers(pairs: list[tuple[str, str]], find_generated: bool) -> dict[str, Any]:
     """Split headers into ordinary ones, credentials and cookies with their origins, and those that a library added."""
     recorded: dict[str, str] = {}
     sent: list[str] = []
@@ -82,7 +89,8 @@ def _request_headers(pairs: list[tuple[str, str]]) -> dict[str, Any]:
     described = {"headers": recorded, "credentials": sorted(sent)}
     if candidates := noise.may_be_generated(recorded):
         is_signed = "signature=" in wire.header(pairs, "authorization").lower()
-        described["generated"] = _generated_headers({name: recorded[name] for name in candidates}, is_signed=is_signed)
+        values = {name: recorded[name] for name in candidates}
+        described["generated"] = _generated_headers(values, is_signed=is_signed) if find_generated else []
     return described
 
 

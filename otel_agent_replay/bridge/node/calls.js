@@ -1,0 +1,106 @@
+"use strict";
+/** A call in progress, as the hooks describe it to the bridge. */
+
+const { randomBytes } = require("node:crypto");
+const channel = require("./channel.js");
+const scopes = require("./scope.js");
+const settings = require("./settings.js");
+const values = require("./values.js");
+
+/** @typedef {import("./channel.js").Message} Message */
+/** @typedef {"answer" | "next" | "finish"} Phase */
+/** @typedef {ActiveCall} Call */
+
+/** The phases are `answer`, then `next` until one has `end`; or else `finish` alone. An error ends the call. */
+class ActiveCall {
+  /**
+   * @param {Message} description
+   * @param {import("./scope.js").Scope} scope
+   * @param {Uint8Array} [body]
+   */
+  constructor(description, scope, body) {
+    this.id = randomBytes(8).toString("hex");
+    this.scope = scope;
+    const message = { ...description, id: this.id, inside: scope.inside };
+    /** The bridge's reply, which a recording does not wait for. */
+    this.opened = settings.is_replay
+      ? channel.askSync(message, body)
+      : (channel.send(message, body), { performs: true });
+    /** Whether the hook makes the real call and reports each phase, or else asks for the recorded ones. */
+    this.performs = Boolean(this.opened.performs);
+  }
+
+  /**
+   * Reports how a phase of the real call ended.
+   * @param {Phase} phase
+   * @param {Message} outcome Its `value`, `end`, or `error` and perhaps `cancelled`.
+   * @param {Uint8Array} [data]
+   */
+  report(phase, outcome, data) {
+    channel.send({ type: phase, id: this.id, ...outcome }, data);
+  }
+
+  /**
+   * Returns how a phase ended in the recording, once it is its turn.
+   * @param {Phase} phase
+   * @param {Message} [outcome] That of a body that has run again.
+   */
+  recorded(phase, outcome) {
+    return channel.ask({ type: phase, id: this.id, ...outcome });
+  }
+
+  /** @param {Phase} phase */
+  recordedSync(phase) {
+    return channel.askSync({ type: phase, id: this.id });
+  }
+
+  /** @param {boolean} [complete] Whether nothing is left unread. */
+  close(complete = false) {
+    channel.send({ type: "close", id: this.id, complete });
+  }
+
+  /**
+   * Records or replays a call that has a single result.
+   * @template T
+   * @param {() => T | Promise<T>} perform
+   * @param {string} [tool] The call's name, if what `perform` does is the agent's own work.
+   * @returns {Promise<T>}
+   */
+  async finish(perform, tool) {
+    if (!this.performs) return unwrap(await this.recorded("finish"));
+    const bodyScope = tool === undefined ? null : { ...this.scope, inside: this.id, tool };
+    let result;
+    try {
+      result = await scopes.using(bodyScope, perform);
+    } catch (error) {
+      this.report("finish", { error: values.encodeError(error) });
+      throw error;
+    }
+    const outcome = { value: values.encode(result) };
+    if (settings.is_replay) await this.recorded("finish", outcome);
+    else this.report("finish", outcome);
+    return result;
+  }
+}
+
+/**
+ * Begins the call that `describe` returns, or returns null if the hook should call straight through.
+ * @param {() => Message | null} describe
+ * @param {Uint8Array} [body]
+ */
+function begin(describe, body) {
+  const scope = scopes.current();
+  const description = scope && scopes.muted(describe);
+  return scope && description && scopes.muted(() => new ActiveCall(description, scope, body));
+}
+
+/**
+ * Returns a reply's value, or throws its error.
+ * @param {Message} reply
+ */
+function unwrap(reply) {
+  if ("error" in reply) throw values.decodeError(reply.error);
+  return values.decode(reply.value);
+}
+
+module.exports = { begin, unwrap };

@@ -1,0 +1,178 @@
+"use strict";
+/**
+ * The connection to the bridge.
+ *
+ * A recording only sends, so that the bridge can neither delay nor fail the agent. A replay also asks, and must be
+ * able to do so synchronously, as for `Date.now()`.
+ */
+
+const { readSync, writeSync } = require("node:fs");
+const net = require("node:net");
+const { setImmediate } = require("node:timers");
+const settings = require("./settings.js");
+
+/** @typedef {Record<string, any>} Message */
+
+const HEADER_BYTES = 8;
+const NO_DATA = Buffer.alloc(0);
+const MAX_QUEUED_BYTES = 2 ** 16;
+// A recording stops if the bridge takes nothing for this long.
+const MAX_STALL_MS = 10_000;
+const { parse, stringify } = JSON;
+const kill = process.kill.bind(process);
+const sleeper = new Int32Array(new SharedArrayBuffer(4));
+const readBuffer = Buffer.allocUnsafe(2 ** 16);
+
+/** @type {net.Socket & { _handle: { fd: number, setBlocking(on: boolean): void } } | undefined} */
+let socket;
+/** @type {Buffer[]} */
+let queued = [];
+let queuedBytes = 0;
+/** @type {Buffer[]} */
+let received = [];
+let receivedBytes = 0;
+let lastQuestion = 0;
+/** @type {Map<number, (reply: Message) => void>} */
+const waiting = new Map();
+/** @type {Message[]} */
+const replies = [];
+let isDelivering = false;
+
+function connect() {
+  const onread = {
+    buffer: readBuffer,
+    callback(/** @type {number} */ size) {
+      receive(size);
+      scheduleDelivery();
+      return true;
+    },
+  };
+  // Connecting to a Unix socket is immediate, so the descriptor can be used at once.
+  const connecting = /** @type {NonNullable<typeof socket>} */ (net.connect({ path: settings.socket, onread }));
+  connecting.on("error", disconnect).on("end", disconnect).unref();
+  if (!(connecting._handle?.fd >= 0)) throw new Error("the bridge cannot be reached");
+  socket = connecting;
+}
+
+function isConnected() {
+  return socket !== undefined;
+}
+
+/** A recorded agent carries on alone. A replayed one has nobody to answer it. */
+function disconnect() {
+  if (settings.is_replay) kill(process.pid, "SIGKILL");
+  socket?.destroy();
+  socket = undefined;
+  queued = [];
+}
+
+/**
+ * Sends a message soon, but no later than the next one that `send` is given.
+ * @param {Message} message
+ * @param {Uint8Array} [data]
+ */
+function queue(message, data = NO_DATA) {
+  if (!socket) return;
+  const text = stringify(message);
+  const textBytes = Buffer.byteLength(text);
+  const frame = Buffer.allocUnsafe(HEADER_BYTES + textBytes + data.length);
+  frame.writeUInt32LE(textBytes, 0);
+  frame.writeUInt32LE(data.length, 4);
+  frame.write(text, HEADER_BYTES);
+  frame.set(data, HEADER_BYTES + textBytes);
+  if (queued.push(frame) === 1) setImmediate(flush).unref();
+  queuedBytes += frame.length;
+  if (queuedBytes > MAX_QUEUED_BYTES) flush();
+}
+
+/**
+ * Sends a message before returning, so that it survives the process.
+ * @param {Message} message
+ * @param {Uint8Array} [data]
+ */
+function send(message, data) {
+  queue(message, data);
+  flush();
+}
+
+function flush() {
+  const frames = queued.length === 1 ? queued[0] : Buffer.concat(queued);
+  [queued, queuedBytes] = [[], 0];
+  for (let offset = 0, stalledMs = 0; socket && offset < frames.length;) {
+    try {
+      offset += writeSync(socket._handle.fd, frames, offset);
+      stalledMs = 0;
+    } catch (error) {
+      const isFull = /** @type {NodeJS.ErrnoException} */ (error).code === "EAGAIN";
+      if (isFull && (settings.is_replay || stalledMs++ < MAX_STALL_MS)) Atomics.wait(sleeper, 0, 0, 1);
+      else disconnect();
+    }
+  }
+}
+
+/**
+ * Returns the bridge's reply, whose raw bytes are its `data`.
+ * @param {Message} message
+ * @param {Uint8Array} [data]
+ * @returns {Promise<Message>}
+ */
+function ask(message, data) {
+  const question = ++lastQuestion;
+  send({ ...message, ask: question }, data);
+  socket?.ref();
+  return new Promise((resolve) => waiting.set(question, resolve));
+}
+
+/**
+ * Like `ask`, but blocks the process.
+ * @param {Message} message
+ * @param {Uint8Array} [data]
+ * @returns {Message}
+ */
+function askSync(message, data) {
+  const question = ++lastQuestion;
+  send({ ...message, ask: question }, data);
+  const handle = /** @type {NonNullable<typeof socket>} */ (socket)._handle;
+  handle.setBlocking(true);
+  let position;
+  while ((position = replies.findLastIndex((reply) => reply.to === question)) < 0) {
+    const size = readSync(handle.fd, readBuffer);
+    if (size === 0) disconnect();
+    receive(size);
+  }
+  handle.setBlocking(false);
+  const [reply] = replies.splice(position, 1);
+  scheduleDelivery();
+  return reply;
+}
+
+/** @param {number} size How much of `readBuffer` is new. */
+function receive(size) {
+  received.push(Buffer.from(readBuffer.subarray(0, size)));
+  receivedBytes += size;
+  while (receivedBytes >= HEADER_BYTES) {
+    const header = Buffer.concat(received, HEADER_BYTES);
+    const dataStart = HEADER_BYTES + header.readUInt32LE(0);
+    const end = dataStart + header.readUInt32LE(4);
+    if (receivedBytes < end) return;
+    const bytes = received.length === 1 ? received[0] : Buffer.concat(received);
+    replies.push({ ...parse(bytes.toString("utf8", HEADER_BYTES, dataStart)), data: bytes.subarray(dataStart, end) });
+    [received, receivedBytes] = [[bytes.subarray(end)], receivedBytes - end];
+  }
+}
+
+/** Each reply gets a turn of the event loop, so that the agent has acted on it before the next one comes. */
+function scheduleDelivery() {
+  if (isDelivering || !replies.length) return;
+  isDelivering = true;
+  setImmediate(() => {
+    isDelivering = false;
+    const reply = /** @type {Message} */ (replies.shift());
+    waiting.get(reply.to)?.(reply);
+    waiting.delete(reply.to);
+    if (!waiting.size) socket?.unref();
+    scheduleDelivery();
+  });
+}
+
+module.exports = { ask, askSync, connect, isConnected, queue, send };

@@ -1,0 +1,14 @@
+"use strict";
+/** What `otr` tells the preload, in the variable OTR_BRIDGE. */
+
+/**
+ * @typedef {object} Settings
+ * @property {string} socket The bridge's address.
+ * @property {string} root The project's directory.
+ * @property {boolean} is_replay
+ * @property {string} [trace_id] That of the command's run, in a recording.
+ * @property {Record<string, string | null>} restore The variables that `otr` changed, as they were.
+ */
+
+/** @type {Settings} */
+module.exports = JSON.parse(process.env.OTR_BRIDGE ?? "{}");

@@ -1,0 +1,33 @@
+"use strict";
+/** Connects a process to the bridge, and installs the hooks. */
+
+const fs = require("node:fs");
+const path = require("node:path");
+const channel = require("./channel.js");
+const settings = require("./settings.js");
+
+const HOOKS = ["exits", "modules", "stdout", "undici"];
+// These start or build the agent, and are no part of it.
+const LAUNCHER =
+  /\/(node_modules|lib)\/(npm|npx|pnpm|yarn|corepack|nodemon|typescript|cross-env|dotenv-cli)\/|\/tsx\/dist\/cli\.|\/(yarn|pnpm)[^/]*\.c?js$/;
+
+function start() {
+  const program = process.argv[1] && fs.existsSync(process.argv[1]) ? fs.realpathSync(process.argv[1]) : "";
+  if (LAUNCHER.test(program)) return;
+  restoreEnvironment();
+  channel.connect();
+  const directory = program ? path.dirname(program) : process.cwd();
+  const hello = { type: "hello", runtime: "node", version: process.versions.node, pid: process.pid, directory };
+  channel.send(hello, Buffer.from(JSON.stringify(process.env)));
+  for (const name of HOOKS) require(`./hooks/${name}.js`).install();
+}
+
+/** The commands that the agent starts are steps of its run, and must not join the recording themselves. */
+function restoreEnvironment() {
+  for (const [name, value] of Object.entries({ ...settings.restore, OTR_BRIDGE: null, OTR_SPOOL: null })) {
+    if (value === null) delete process.env[name];
+    else process.env[name] = value;
+  }
+}
+
+module.exports = { start };

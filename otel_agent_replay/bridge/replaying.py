@@ -1,0 +1,111 @@
+"""The bridge of a replay. It runs in the sandbox, as the agent's parent."""
+
+import asyncio
+import os
+import select
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from otel_agent_replay._agent import replay_files
+from otel_agent_replay._agent.boundary import Boundary
+from otel_agent_replay._agent.guard import Guard
+from otel_agent_replay._agent.hooks.reads import machine
+from otel_agent_replay._agent.player.playback import Playback
+from otel_agent_replay._agent.player.player import Player
+from otel_agent_replay._agent.player.schedule import IdleTimer
+from otel_agent_replay._agent.replay_files import Journal
+from otel_agent_replay.bridge import handlers, variables  # noqa: F401
+from otel_agent_replay.bridge.agent import Agent, Runtime
+from otel_agent_replay.bridge.session import Session
+from otel_agent_replay.model import journal as events
+from otel_agent_replay.model import values
+from otel_agent_replay.redact import placeholders
+
+_SOCKET = "bridge"
+# How long the messages of a process that has ended are waited for. One that is still running is then left behind.
+_DRAIN_SECONDS = 2.0
+
+
+class _EncodedPlayback(Playback):
+    """Leaves recorded values as typed JSON, since the agent's own runtime rebuilds them."""
+
+    def decode(self, encoded: Any, step: int | None = None) -> Any:
+        is_error = isinstance(encoded, dict) and encoded.get(values.TAG) == "error"
+        return values.EncodedError(encoded) if is_error else values.Encoded(encoded)
+
+
+class _Player(Player):
+    playback_type = _EncodedPlayback
+
+
+class _Replay:
+    def __init__(self, directory: Path) -> None:
+        self.plan, self._journal = replay_files.load_plan(directory), Journal(directory)
+        placeholders.use_key(self.plan.key)
+        self.player = _Player(self.plan, self._journal, Guard(directory, self.plan, self._journal), is_child=False)
+        self.player.playback.output.write = _write_to_stdout
+        self.agent: Agent | None = None
+        self.sessions: set[asyncio.Task[Any]] = set()
+
+    def _join(self, runtime: Runtime) -> Agent:
+        if self.agent is None:
+            plan, root = self.plan, Path(self.plan.root)
+            self._journal.write(events.Started(runtime.packages, machine.directories(root)))
+            active: Boundary = self.player
+            process = self.player.process
+            if plan.fork:
+                from otel_agent_replay._agent.player.tee import Tee
+
+                described = runtime.name, runtime.packages
+                active = tee = Tee(self.player, plan.fork.spool, plan.stale_files, is_child=False, runtime=described)
+                process = tee.process
+            self.agent = Agent(active, process, root, runtime)
+        return self.agent
+
+    def _stop_at_fault(self, error: Exception) -> None:
+        self.player.playback.stop(events.Incomplete(None, f"the bridge failed: {error!r}"))
+
+    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        task = asyncio.current_task()
+        assert task is not None
+        self.sessions.add(task)
+        await Session(self._join, self._stop_at_fault).serve(reader, writer)
+
+
+async def run(command: list[str]) -> int:
+    """Replay the command, and return its exit status."""
+    directory = Path(os.environ.pop(replay_files.VARIABLE))
+    replay = _Replay(directory)
+    IdleTimer.cpu_clock = staticmethod(_agent_cpu_seconds)
+    await asyncio.start_unix_server(replay.serve, directory / _SOCKET)
+    plan = replay.plan
+    settings = {"socket": str(directory / _SOCKET), "root": plan.root, "is_replay": True}
+    agent = await asyncio.create_subprocess_exec(*command, env=variables.for_agent(os.environ, settings))
+    status = await agent.wait()
+    if replay.sessions:
+        await asyncio.wait(replay.sessions, timeout=_DRAIN_SECONDS)
+    if replay.agent:
+        replay.agent.boundary.before_exit(status)
+    return status if status >= 0 else 128 - status
+
+
+def _agent_cpu_seconds() -> float:
+    """The bridge is idle whenever the agent is at work, so a wait is judged by the agent's processes."""
+    import psutil
+
+    seconds = 0.0
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            seconds += sum(process.cpu_times()[:4])
+    return seconds
+
+
+def _write_to_stdout(data: bytes) -> None:
+    """Node makes the stdout that it shares with us non-blocking."""
+    rest = memoryview(data)
+    while rest:
+        select.select([], [sys.stdout], [])
+        with suppress(BlockingIOError):
+            rest = rest[os.write(1, rest) :]

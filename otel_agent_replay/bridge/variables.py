@@ -1,0 +1,18 @@
+"""The environment variables through which a command's Node processes find the bridge."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from otel_agent_replay._agent.handover import BRIDGE_VARIABLE
+
+PRELOAD = Path(__file__).with_name("node") / "preload.js"
+
+
+def for_agent(environment: Mapping[str, str], settings: dict[str, Any]) -> dict[str, str]:
+    """Return the agent's environment. The first process that loads hooks gets back the values in `restore`."""
+    preload = "--require " + json.dumps(str(PRELOAD), ensure_ascii=False)  # Node reads the same quotes and escapes.
+    changed = {"NODE_OPTIONS": f"{preload} {environment.get('NODE_OPTIONS', '')}".strip()}
+    restore = {name: environment.get(name) for name in changed}
+    return {**environment, **changed, BRIDGE_VARIABLE: json.dumps(settings | {"restore": restore})}
