@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from otel_agent_replay.model.buffer import Buffer
+
 pytest.register_assert_rewrite("tests.support")
 # pyarrow imports numpy, whose idle threads would spin in every process.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -41,6 +43,12 @@ def own_user_folders(tmp_path_factory):
         patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_spill_directory(monkeypatch):
+    """A recording that is made in process points large buffers at its spool, which later tests must not inherit."""
+    monkeypatch.setattr(Buffer, "spill_directory", None)
 
 
 @contextmanager

@@ -7,7 +7,6 @@ import pytest
 from otel_agent_replay._agent.recorder.record_writer import RecordWriter
 from otel_agent_replay._agent.recorder.recording import Recording
 from otel_agent_replay.ingest.spools.local import ingest_spools
-from otel_agent_replay.model.buffer import Buffer
 from otel_agent_replay.model.run import RECEIVE
 from otel_agent_replay.project.settings import Settings
 from otel_agent_replay.spool import holds
@@ -15,8 +14,7 @@ from otel_agent_replay.spool.reader import SpoolReader
 
 
 @pytest.fixture
-def recording(tmp_path, monkeypatch):
-    monkeypatch.setattr(Buffer, "spill_directory", None)
+def recording(tmp_path):
     recording = Recording(tmp_path / "store", ["agent.py"], Settings(), None, None, location=(tmp_path, tmp_path))
     yield recording
     recording.spool.close()
