@@ -4,6 +4,7 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -13,9 +14,10 @@ from click import option
 from otel_agent_replay.cli import reports as formats
 from otel_agent_replay.cli import tables
 from otel_agent_replay.cli.options import Command, history_option
-from otel_agent_replay.cli.terminal import progress_bar
+from otel_agent_replay.cli.terminal import print_message, progress_bar
 from otel_agent_replay.model.errors import OtrError
 from otel_agent_replay.model.report import Report, exit_status_of
+from otel_agent_replay.model.text import counted
 from otel_agent_replay.service import outputs, report_checks
 from otel_agent_replay.service.context import Context
 from otel_agent_replay.service.replays import Case, ForkOptions, Replayer, ReplayInput, ReplayOptions
@@ -86,7 +88,7 @@ def new_replayer(context: Context, options: dict[str, Any], script_directory: Pa
         break_at=options.get("break_at"),
         script_directory=script_directory,
         yes=options["yes"],
-        consent=_ask_consent if sys.stdin and sys.stdin.isatty() else None,
+        consent=partial(_ask_consent, set()) if sys.stdin and sys.stdin.isatty() else None,
     )
     check = None if options["check"] is None else report_checks.load(options["check"], context.directory)
     for number in (signal.SIGTERM, signal.SIGHUP):
@@ -95,9 +97,13 @@ def new_replayer(context: Context, options: dict[str, Any], script_directory: Pa
     return Replayer(context, replayer_options, check)
 
 
-def _ask_consent(question: str) -> bool:
-    click.echo(question, err=True)
-    return click.confirm("Go ahead?", err=True)
+def _ask_consent(allowed: set[str], question: str) -> bool:
+    """Ask once for each action. A question's first sentence only names the runs."""
+    if (action := question.partition(". ")[2] or question) not in allowed:
+        click.echo(question, err=True)
+        if click.confirm("Go ahead?", err=True):
+            allowed.add(action)
+    return action in allowed
 
 
 class ReplaySession:
@@ -171,6 +177,7 @@ class ReplaySession:
         assert self.fork is not None
         repeat, jobs = self._options["repeat"] or 1, self._options["jobs"]
         keeps_behaviour = bool(self._options["report_file"] or self._options["junit_file"])
+        print_message(f"Making {counted(len(cases) * repeat, 'fork')}, live from step {self.fork.live_from}.")
         with progress_bar("Forking", len(cases) * repeat) as advance:
             experiment = experiments.run(
                 self._replayer, cases, self.fork, repeat, jobs, advance, keeps_behaviour=keeps_behaviour

@@ -79,7 +79,7 @@ def _pass_rate_line(experiment: "Experiment") -> str:
     sample = f"{run_count:,} runs" if run_count > 1 else f"{counted(totals.finished, 'fork')} of one run"
     line = click.style(f"Pass rate {rate:.0%}", bold=True) + f", 95% interval {_range(interval)}, from {sample}."
     if 1 < run_count < totals.finished:
-        line += " Each counts once, however often it was repeated."
+        line += " A run's repeats count as one."
     if unfinished := totals.forks - totals.finished:
         line += f" That leaves out {counted(unfinished, 'fork')} that did not finish."
     return line

@@ -14,8 +14,8 @@ from otel_agent_replay.model.report import Report
 from otel_agent_replay.model.run import Run
 from otel_agent_replay.runner.forks.budget import CallBudget
 from otel_agent_replay.runner.forks.options import ForkOptions
-from otel_agent_replay.service.experiments import why_unfinished
-from otel_agent_replay.service.replays import BatchReplay, Replayer, ReplayInput
+from otel_agent_replay.service.experiments import merged_warnings, why_unfinished
+from otel_agent_replay.service.replays import Replayer, ReplayInput
 
 # A fork that loops is ended at this share of the budget, or at this many times the recording's calls if that is more.
 _FORK_SHARE = 1 / 6
@@ -85,23 +85,26 @@ def blame(
         [warm_replay] = replay_batch([None], True)
         is_warm = (warm_replay.verdict, _has_passed(warm_replay)) == (replay.verdict, False)
         result, search = Blame("budget", budget, replay), Search(len(indexes))
+        warnings: list[list[str]] = []
         fork_limit = max(int(budget * _FORK_SHARE), _FORK_LENGTH * len(indexes))
         while isinstance(advice := search.advise(calls_left := budget - result.calls), int):
             # Each fork's calls are set aside beforehand, so forks in parallel cannot overspend.
             count = min(jobs, int(calls_left // search.cost(advice)))
             budgets = [CallBudget(min(fork_limit, calls_left // count)) for _ in range(count)]
             options = replace(fork, live_from=indexes[advice], is_stored=False)
-            for report, spent in zip(_fork(replay_batch, options, budgets, is_warm), budgets, strict=True):
-                obstacles = _obstacles(report, spent)
-                search.add(advice, None if obstacles else _has_passed(report), spent.spent)
-                result.calls += spent.spent
+            try:
+                reports = replay_batch([replace(options, budget=share) for share in budgets], is_warm)
+            finally:  # Also after Ctrl-C, or a check that breaks on a fork: nothing more is sent, and all is counted.
+                result.calls += sum(share.close() for share in budgets)
+                on_progress(result.calls)
+            for report, share in zip(reports, budgets, strict=True):
+                obstacles = _obstacles(report, share)
+                search.add(advice, None if obstacles else _has_passed(report), share.spent)
                 result.obstacles.update(obstacles)
-                result.warnings += [] if obstacles else report.warnings
-            on_progress(result.calls)
+                warnings += [] if obstacles else [report.warnings]
     result.ending, result.probability = advice.ending, round(advice.probability, 3)
     result.suspect = None if advice.suspect is None else indexes[advice.suspect]
-    # A stub is for the few forks that need it.
-    result.warnings = [warning for warning in dict.fromkeys(result.warnings) if not warning.startswith("the stub of")]
+    result.warnings = merged_warnings(warnings)
     for index, tally in zip(indexes, search.tallies, strict=True):
         interval = rates.interval(tally.failures, tally.finished)
         counts = StepForks(
@@ -109,14 +112,6 @@ def blame(
         )
         result.steps.append(counts)
     return result
-
-
-def _fork(replay_batch: BatchReplay, fork: ForkOptions, budgets: list[CallBudget], is_warm: bool) -> list[Report]:
-    try:
-        return replay_batch([replace(fork, budget=budget) for budget in budgets], is_warm)
-    finally:
-        for budget in budgets:
-            budget.close()
 
 
 def _has_passed(report: Report) -> bool | None:

@@ -73,8 +73,7 @@ class Experiment:
 
     @property
     def warnings(self) -> list[str]:
-        """The warnings of the forks that finished."""
-        return list(dict.fromkeys(text for each in self.reports if not each.inconclusive for text in each.warnings))
+        return merged_warnings([report.warnings for report in self.reports if not report.inconclusive])
 
     def to_json(self) -> dict[str, Any]:
         rate, interval = self.pass_rate
@@ -200,14 +199,21 @@ def _count(result: RunResult, recorded: _Summary, report: Report) -> None:
     outcome.fork_trace_ids += filter(None, [report.fork_trace_id])
 
 
+def merged_warnings(by_fork: list[list[str]]) -> list[str]:
+    """Return each warning of the finished forks once. A stub counts as unused only if none of them needed it."""
+    counts = Counter(text for warnings in by_fork for text in dict.fromkeys(warnings))
+    return [text for text, count in counts.items() if count == len(by_fork) or not text.startswith("the stub of")]
+
+
 def why_unfinished(report: Report) -> list[str]:
     remedy = [f"To carry on, add: {report.next_flag}"] if report.next_flag else []
     return [report.inconclusive, *remedy, *report.warnings]
 
 
 def _group_key(outcome: Outcome) -> tuple[Any, ...]:
-    """Forks end alike if they change the same actions or, where they change none, give the same answer."""
+    """Forks end alike if they change the same actions. An answer's wording counts only where nothing else tells."""
     if not outcome.finished:
         return outcome.verdict, outcome.messages[0]
     changes = sorted(outcome.dropped), sorted(outcome.added)
-    return outcome.check, changes, None if any(changes) else outcome.answer
+    answer = outcome.answer_changed if outcome.check or any(changes) else outcome.answer
+    return outcome.check, changes, answer

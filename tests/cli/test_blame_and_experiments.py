@@ -45,6 +45,10 @@ CHECKS = """
     def is_broken(report):
         report.no_such_field
 
+    def breaks_on_a_fork(report):
+        report.stdout.index("wrong")
+        assert False
+
     def refunds_nothing(report):
         assert not report.tool_calls("issue_refund")
 """
@@ -86,6 +90,7 @@ def test_blame_names_the_step_stores_no_fork_and_gives_commands_that_work(slippe
     assert len(slipped.runs()) == 1
     show, why, fix = (shlex.split(words) for words in re.findall(r":  +otr (.*)", text))
     assert "Part 2 is guessed" in slipped.otr(*show).stdout and "Go on." in slipped.otr(*why).stdout
+    slipped.edit("agent.py", "Go on.", "Do not guess.")
     assert "Pass rate 100%, 95% interval 34% to 100%" in slipped.otr(*fix, "--repeat", "2").stderr
 
 
@@ -126,6 +131,12 @@ def test_a_broken_check_costs_no_live_call(slipped, command, check):
     assert check in result.stderr and slipped.provider.calls == 0
 
 
+def test_a_check_that_breaks_only_on_a_fork_ends_the_search_and_says_what_was_spent(slipped):
+    flags = "--check", "checks:breaks_on_a_fork", "--base-url", slipped.provider.url
+    text = slipped.otr("blame", "--last", *flags, status=2).stderr
+    assert 0 < slipped.provider.calls < 20 and f"Spent {slipped.provider.calls} of 300" in text and "ValueError" in text
+
+
 def test_blame_works_on_a_transcript(project):
     project.otr("import", captures.FOLDER / "otel_genai__openai_chat")
     project.write("checks.py", CHECKS)
@@ -158,6 +169,26 @@ def test_an_experiment_tabulates_each_run_and_leaves_out_earlier_forks(slipped):
     assert (outcome["count"], outcome["dropped"], outcome["added"]) == (2, [], ['look_up {"note": 1}'])
     diff = re.search(r"otr (diff \w+ \w+)", result.stderr)[1]
     assert "look_up" in slipped.otr(*diff.split(), status=1).stdout
+
+
+def test_an_experiment_groups_wordings_by_the_check_and_names_only_a_stub_that_no_fork_used(slipped):
+    slipped.record()
+    slipped.edit("agent.py", 'if "done" in say()', 'if "guessed" in say()')
+    slipped.edit("agent.py", "pass  #", "look_up(1)  #")
+    flags = "--live-from", "3", "--repeat", "2", "--stub", "look_up=1", "--stub", "spare=1", *CHECK, "--json"
+
+    result = slipped.otr("replay", "--where", "true", "--base-url", slipped.provider.url, *flags, status=1)
+
+    table = json.loads(result.stdout)
+    outcomes = [(outcome["check"], outcome["count"]) for run in table["runs"] for outcome in run["outcomes"]]
+    assert sorted(outcomes) == [("failed", 2), ("passed", 2)] and table["pass_rate"] == 0.5
+    [warning] = table["warnings"]
+    assert "spare" in warning
+
+
+def test_json_takes_the_place_of_the_agents_output(slipped):
+    report = json.loads(slipped.otr("replay", "--last", "--json").stdout)
+    assert report["verdict"] == "identical" and "The total is wrong." in report["stdout"]
 
 
 def test_repeats_end_when_the_first_fork_is_refused(refunded):

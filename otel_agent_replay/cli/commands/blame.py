@@ -63,22 +63,30 @@ def command(words: tuple[str, ...], budget: int, jobs: int, as_json: bool, conte
 @contextmanager
 def _progress(budget: int) -> Iterator[Callable[[int], None]]:
     """Show the calls spent: on a bar, or now and then on a line where there is no terminal."""
-    shown_at = time.monotonic()
+    spent, shown_at = 0, time.monotonic()
 
     def show(calls: int) -> None:
-        nonlocal shown_at
-        advance(calls)
+        nonlocal spent, shown_at
+        advance(spent := calls)
         if not sys.stderr.isatty() and time.monotonic() - shown_at > _PROGRESS_SECONDS:
             shown_at = time.monotonic()
-            print_message(f"{calls:,} of {budget:,} live calls spent")
+            print_message(_spent_line(spent, budget))
 
-    with progress_bar("Budget spent", budget) as advance:
-        yield show
+    try:
+        with progress_bar("Budget spent", budget) as advance:
+            yield show
+    except BaseException:
+        print_message(_spent_line(spent, budget))
+        raise
+
+
+def _spent_line(calls: int, budget: int) -> str:
+    return f"Spent {calls:,} of {counted(budget, 'live call')}."
 
 
 def _lines(result: Blame, context: Context, replay_input: ReplayInput, options: dict[str, Any]) -> Iterator[str]:
     yield from tables.blame_table(result.steps, result.step)
-    yield f"Spent {result.calls:,} of {counted(result.budget, 'live call')}."
+    yield _spent_line(result.calls, result.budget)
     yield from tables.warning_lines(result.warnings)
     if result.obstacles:
         yield "Forks that did not finish count as neither passes nor failures:"
@@ -92,7 +100,8 @@ def _lines(result: Blame, context: Context, replay_input: ReplayInput, options: 
     yield f"\n{heading}, with a probability of at least {blame.CONFIDENCE:.0%}. Its answer was:"
     yield f"  {tables.shortened(preview_step(step))}"
     run = ["--trace-id", replay_input.run.trace_id[:12], *_flags(options, "span_id"), *_store_flag(context)]
-    fork = ["--live-from", str(result.step), "--repeat", "10", *_fork_flags(options)]
+    # A fix to the prompt changes the earlier requests too.
+    fork = ["--live-from", str(result.step), "--keep-answers", "--repeat", "10", *_fork_flags(options)]
     yield f"See what the model was given:  {_command('show', *run, '--step', str(result.step))}"
     yield f"Trace those values:            {_command('why', *run, '--step', str(result.step))}"
     yield f"Try a fix:                     {_command('replay', *run, *fork)}"

@@ -22,7 +22,8 @@ class CallBudget:
             self.spent += 1
             return True
 
-    def close(self) -> None:
-        """Refuse further calls, so that `spent` is final."""
+    def close(self) -> int:
+        """Refuse further calls, and return how many were made."""
         with self._lock:
             self._is_closed = True
+            return self.spent
