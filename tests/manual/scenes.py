@@ -23,8 +23,12 @@ def other_files(project):
     project.write("share.toml", '[redact]\nfields = ["customer"]')
 
 
-def in_git(project):
+def refunded_too_much(project):
+    no_project(project)
+    shutil.copy(ROOT / "tests/programs/coupon_refund.py", project.folder / "agent.py")
     project.run("sh", "-c", "git init --quiet && git config user.name Test && git config user.email test@example.com")
+    project.run("sh", "-c", "git add agent.py && git commit --quiet --message 'Add the agent'")
+    project.record(command=("python", "agent.py", "Order A-1001 arrived broken. Please refund it."))
 
 
 def killed_in_the_refund(project):
@@ -68,7 +72,7 @@ SCENES = {
     "existing-traces.md": traced_by_another,
     "getting-started.md": no_project,
     "import.md": printing_its_spans,
-    "incident.md": in_git,
+    "incident.md": refunded_too_much,
     "recording.md": other_files,
     "redaction.md": other_files,
     "replay.md": other_files,

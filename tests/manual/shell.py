@@ -7,7 +7,7 @@ from tests.manual.pages import blocks
 
 # A block fenced with these words needs what no test may use, such as a bucket, a registry or another machine.
 PARSED_ONLY = "sh parsed-only"
-_LOCAL_PROGRAMS = {"otr", "python", "pytest", "cat", "echo", "printf", "mkdir", "perl", "git"}
+_LOCAL_PROGRAMS = {"otr", "python", "pytest", "cat", "echo", "printf", "mkdir", "perl", "git", "tail"}
 _REACHING_OUT = re.compile(r"://|--host|\bpip\b|\buvicorn\b|\bgit (clone|fetch|pull|push)")
 
 

@@ -7,6 +7,7 @@ import threading
 
 import pytest
 
+from tests.manual import coupon_shop
 from tests.manual.pages import PAGES, ROOT, blocks
 from tests.manual.scenes import SCENES
 from tests.manual.shell import assert_stays_on_this_machine, shell_blocks
@@ -96,12 +97,18 @@ def test_getting_started(project):
     assert len((project.folder / "refunds.txt").read_text().splitlines()) == 1
 
 
-def test_from_the_alert_to_the_committed_test(project):
-    result = follow("incident.md", project)
+def test_from_the_complaint_to_the_committed_test(project):
+    with coupon_shop.running() as shop:
+        project.env = project.env | {"SHOP_URL": shop.url, "MODEL_URL": f"{shop.url}/v1"}
+        result = follow("incident.md", project)
 
-    for said in ("Somebody should look.", "The prompt has changed.", "The runs differ.", "1 passed"):
-        assert said in result.stdout
-    for said in ("otr: identical", "otr: stopped", "No refunds for damaged goods.", "3 forks", "Updated refund.py"):
-        assert said in result.stderr
-    assert "name the amount" in project.run("git", "show", "HEAD:cases/refund.py").stdout
-    assert project.provider.hits["POST /refunds"] == 0
+    for fence, shown in blocks(PAGES["incident.md"]):
+        assert fence != "text" or shown in result.stdout
+    assert result.stdout.index("The bug is reproduced.") < result.stdout.index("1 passed")
+    assert shop.refunds == [49.99]
+
+    project.run("git", "clone", "--quiet", ".", "../clone")
+    clone = Project(project.folder.parent / "clone", project.provider)
+    clone.run("pytest", "test_refunds.py")
+    clone.edit("agent.py", 'min(amount, order["paid"])', "amount")
+    assert "1 failed" in clone.run("pytest", "test_refunds.py", status=1).stdout
