@@ -7,6 +7,7 @@ A case is a folder in `cases/`: requirements.txt, case.py, and the project's fil
     ENV       more variables, in which {url} and {home} are filled in. They must keep the software offline.
     STDIN     what is typed while recording
     PYTHONS   the versions of Python that it can run on; any by default
+    RUNS      how many runs `drive` makes, each with as many model calls; 1 by default. The last is replayed.
     EDIT      (old, new): a change to the command and the code, which must diverge; ("milk", "silk") by default
     SETTINGS  a plug-in in HOME that `prepare` writes. It is not recorded, so a colleague needs one too.
     reply     the model's script: see standin.py
@@ -63,6 +64,7 @@ class Case:
         self.options = shlex.split(settings.get("OPTIONS", ""))
         self.around, self.drive = settings.get("around", nullcontext), settings.get("drive")
         self.env = settings.get("ENV", {})
+        self.runs = settings.get("RUNS", 1)
         self.stdin = settings.get("STDIN", "")
         self.pythons = settings.get("PYTHONS")
         self.edit = settings.get("EDIT", ("milk", "silk"))

@@ -24,10 +24,10 @@ def standin(case):
         yield server
 
 
-def assert_replays(machine):
+def assert_replays(machine, case):
     report = machine.replay().report
     assert report["mode"] == "code"
-    assert report["steps_matched"] >= machine.provider.hits.total()
+    assert report["steps_matched"] >= machine.provider.hits.total() / case.runs
 
 
 def assert_edit_diverges(machine, case):
@@ -55,7 +55,7 @@ def test_it_replays(case, environment, standin, tmp_path):
     assert "buy milk" in (ann.folder / "notes.txt").read_text()
     assert ann.sql(HOSTS) == [{"host": "127.0.0.1"}]
 
-    assert_replays(ann)
+    assert_replays(ann, case)
     assert_edit_diverges(ann, case)
 
     # A colleague has a clone and the store, an empty HOME, and the environment under another name.
@@ -67,4 +67,4 @@ def test_it_replays(case, environment, standin, tmp_path):
     if case.settings_file:
         assert case.settings_file in bob.replay(status=3).stderr
         case.prepare(bob)
-    assert_replays(bob)
+    assert_replays(bob, case)
