@@ -4,8 +4,8 @@ import os
 import shutil
 import signal
 import subprocess
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -16,7 +16,7 @@ from otel_agent_replay._agent.recorder.recording import Recording, UnwritableSto
 from otel_agent_replay.model.errors import OtrError
 from otel_agent_replay.project import store_location
 from otel_agent_replay.project.settings import Settings
-from otel_agent_replay.runner import commands
+from otel_agent_replay.runner import commands, unhooked_pythons
 from otel_agent_replay.store import layout
 
 _FORWARDED_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
@@ -47,12 +47,19 @@ def record(
         recording = Recording(store_path, command, settings, endpoint, seed)
     except UnwritableStore as error:
         faults.warn(f"this run is not recorded. {error}")
-        return RecordResult(_run(command, dict(os.environ), stdout, lambda: None))
+        return RecordResult(_run(command, dict(os.environ), stdout, nullcontext))
     environment = startup.child_environment(dict(os.environ))
     environment |= {startup.SPOOL_VARIABLE: str(recording.spool.directory), "PYTHONHASHSEED": seed}
+
+    @contextmanager
+    def while_running(pid: int) -> Iterator[None]:
+        with unhooked_pythons.watching(pid):
+            recording.finish_startup()
+            yield
+
     try:
         with _bridge_if_needed(command, recording, environment) as environment:
-            status = _run(command, environment, stdout, recording.finish_startup)
+            status = _run(command, environment, stdout, while_running)
     except OtrError:
         recording.discard()
         raise
@@ -78,7 +85,10 @@ def _bridge_if_needed(
 
 
 def _run(
-    command: list[str], environment: dict[str, str], stdout: IO[Any] | None, on_started: Callable[[], None]
+    command: list[str],
+    environment: dict[str, str],
+    stdout: IO[Any] | None,
+    while_running: Callable[[int], AbstractContextManager[object]],
 ) -> int:
     """Run the agent, and forward our signals to it. Those that come before it has started are queued."""
     pending: list[int] = []
@@ -95,8 +105,8 @@ def _run(
             signal.signal(number, lambda number, _: _forward(agent, number))
         for pending_number in pending:
             agent.send_signal(pending_number)
-        on_started()
-        return agent.wait()
+        with while_running(agent.pid):
+            return agent.wait()
     finally:
         for number, handler in previous_handlers.items():
             signal.signal(number, handler)
