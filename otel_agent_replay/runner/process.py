@@ -3,10 +3,8 @@
 import os
 import signal
 import subprocess
-import sys
 import tempfile
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -16,6 +14,7 @@ from otel_agent_replay._agent import replay_files, startup
 from otel_agent_replay._agent.guard import groups
 from otel_agent_replay.model import journal as events
 from otel_agent_replay.model.errors import OtrError
+from otel_agent_replay.model.progress import ProgressLines
 from otel_agent_replay.project import paths
 from otel_agent_replay.redact import credentials
 from otel_agent_replay.runner import isolation
@@ -32,7 +31,6 @@ _AWS_DUMMIES = {
     "AWS_SECRET_ACCESS_KEY": credentials.PLACEHOLDER,
     "AWS_EC2_METADATA_DISABLED": "true",
 }
-_PROGRESS_SECONDS = 3
 _NATIVE_WRITE_REMEDY = (
     "make the function that writes it a tool, or replay where `otr doctor` says that native writes are discarded"
 )
@@ -71,18 +69,10 @@ def _after_forks(count: int) -> list[str]:
     return ["/bin/sh", "-c", "(:); " * count + '"$@"; exit', "sh"] if count else []
 
 
-class _HistoryProgress:
-    """Says how many of the earlier runs have been replayed, if that takes long."""
-
-    def __init__(self, directory: Path, total: int) -> None:
-        self._file, self._total = directory / replay_files.PROGRESS, total
-        self._shown, self._shown_at = 0, time.monotonic()
-
-    def show(self) -> None:
-        if self._total and time.monotonic() - self._shown_at > _PROGRESS_SECONDS and self._file.exists():
-            if self._shown < (count := self._file.stat().st_size) < self._total:
-                print(f"otr: replaying earlier run {count:,} of {self._total:,}", file=sys.stderr, flush=True)
-            self._shown, self._shown_at = count, time.monotonic()
+def _earlier_runs_started(directory: Path) -> int:
+    """The player writes a byte for each."""
+    file = directory / replay_files.PROGRESS
+    return file.stat().st_size if file.exists() else 0
 
 
 class Starter:
@@ -115,6 +105,7 @@ class Starter:
             from otel_agent_replay.runner import bridge
 
             command, variables = bridge.replay_command(command), startup.without_hooks(variables)
+        progress = ProgressLines("replaying earlier runs", 0 if self.is_quiet else start.earlier_runs)
         agent = subprocess.Popen(
             sandbox.wrap(command),
             cwd=launch.directory,
@@ -127,11 +118,10 @@ class Starter:
         waiter = threading.Thread(target=agent.wait, daemon=True)
         waiter.start()
         watch = IdleWatch(agent.pid, directory, start.idle_seconds)
-        progress = _HistoryProgress(directory, 0 if self.is_quiet else start.earlier_runs)
         try:
             while waiter.is_alive() and not replay_files.is_stop_asked(directory) and not self.interrupted.is_set():
                 waiter.join(0.02)
-                progress.show()
+                progress.update(_earlier_runs_started(directory))
                 if self._input is not None:  # A debugger waits for as long as the user does.
                     watch.stop_if_idle()
         finally:

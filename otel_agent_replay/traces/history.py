@@ -1,11 +1,12 @@
 """Follows a run's links to its process's history, and builds the earlier runs and reads that they name."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from otel_agent_replay.diff import calls
 from otel_agent_replay.model import native
 from otel_agent_replay.model.history import READ_RELATIONS
+from otel_agent_replay.model.progress import ProgressLines
 from otel_agent_replay.model.run import PROLOGUE, Run, Step
 from otel_agent_replay.model.span import Span
 from otel_agent_replay.traces import native_runs, quoted_reads
@@ -14,6 +15,7 @@ from otel_agent_replay.traces import native_runs, quoted_reads
 SpanId = tuple[str, str]
 # Of a chain of turns. `--history all` has no limit.
 _MAX_TURNS = 1_000
+_BATCH_RUNS = 1_000
 
 
 class HistoryLoader:
@@ -62,21 +64,30 @@ class HistoryLoader:
 
     def runs(self, span_ids: Iterable[SpanId]) -> list[Run]:
         """Return those of these runs that are stored whole, oldest first."""
-        span_ids = set(span_ids) - {(self.root.trace_id, self.root.span_id)}
+        # In the given order, which is by time for a long history, so that a batch is in few of the store's files.
+        wanted = [each for each in dict.fromkeys(span_ids) if each != (self.root.trace_id, self.root.span_id)]
+        progress = ProgressLines("loading earlier runs", len(wanted))
+        runs: list[tuple[int, Run]] = []
+        for start in range(0, len(wanted), _BATCH_RUNS):
+            batch = wanted[start : start + _BATCH_RUNS]
+            runs += self._build(batch)
+            progress.update(start + len(batch))
+        return [run for _, run in sorted(runs, key=lambda each: each[0])]
+
+    def _build(self, span_ids: list[SpanId]) -> Iterator[tuple[int, Run]]:
+        """Yield the start time and the run of each that can be replayed."""
         self._load(trace_id for trace_id, _ in span_ids)
         roots = [span for span in map(self._find, span_ids) if span and native.shares_process(span, self.root)]
         self._load(trace_id for root in roots for trace_id, _ in _linked_reads(root))
-        runs = []
-        for root in sorted(roots, key=lambda span: span.start_ns):
+        for root in roots:
             run = native_runs.build_earlier_run(self._spans_of, root)
             # A function that a job or a connection has called is replayed as a part of that, or without it.
             is_same_kind = run.entry and self._run.entry and run.entry.kind == self._run.entry.kind
             if is_same_kind and not run.gaps and (run.trusted or not self._run.trusted):
                 self.add_reads(run, root)
-                runs.append(run)
                 spans = (span for span in self._traces[root.trace_id] if native.run_id(span) == root.span_id)
                 self.used.update((span.trace_id, span.span_id) for span in spans)
-        return runs
+                yield root.start_ns, run
 
     def add_reads(self, run: Run, root: Span) -> set[str]:
         """Add the reads that a run links to as steps beside it. Return the relations of those that are not stored."""

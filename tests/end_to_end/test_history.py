@@ -1,6 +1,8 @@
 """A run replays although earlier requests had warmed its process's caches, or had left its conversation in memory."""
 
 import json
+import os
+import pty
 import re
 import shutil
 import sqlite3
@@ -252,7 +254,8 @@ def test_a_script_and_an_export_carry_the_history_and_no_other_conversation(serv
 def test_only_the_rows_that_a_run_asked_for_or_quotes_leave_the_store(service, run, choice, customers, verdict):
     context, run_id = context_for(service.store), RunId(trace_id(run))
     export = transfer.export_run(context, run_id, "json", earlier=choice)[0].decode()
-    for text in (export, scripts.generate(context, run_id, earlier=choice).text):
+    script = scripts.generate(context, run_id, earlier=choice)
+    for text in (export, script.text + b"".join(script.attachments.values()).decode()):
         assert sorted(set(re.findall(r"Customer(\d+)", text))) == customers
     if verdict:
         shutil.rmtree(service.store)
@@ -385,3 +388,45 @@ def test_a_forked_workers_run_has_the_variables_that_its_parent_read(project):
     """)
     project.record(env=project.env | {"REGION": "north"})
     assert project.replay().report["verdict"] == "identical"
+
+
+def test_a_long_history_shows_progress_at_a_terminal(project):
+    project.agent("""
+        import otel_agent_replay as otr
+
+        @otr.agent
+        def double(number):
+            return 2 * number
+
+        for number in range(201):
+            double(number)
+    """)
+    project.record()
+
+    def shown(*options):
+        screen, terminal = pty.openpty()
+        with open(screen, "rb", buffering=0) as output:
+            project.otr("replay", "--last", *options, stderr=terminal)
+            os.write(terminal, b"end")
+            os.close(terminal)
+            text = b""
+            while not text.endswith(b"end"):
+                text += output.read(4096)
+        return re.findall(r"otr: (\w+) earlier runs: (0|200) of 200\r\n", text.decode())
+
+    assert shown("--history", "all") == [("loading", "0"), ("loading", "200"), ("replaying", "0"), ("replaying", "200")]
+    assert shown() == []
+
+
+def test_an_argument_named_path_need_not_be_a_string(project):
+    project.agent("""
+        from pathlib import Path
+        import otel_agent_replay as otr
+
+        @otr.agent
+        def summarize(path):
+            return ask(f"Summarize {path}")
+
+        summarize(Path("notes.txt"))
+    """)
+    assert "warning" not in project.record().stderr

@@ -41,10 +41,11 @@ class Conversations:
         fields = list(history.fields_of(request.kind, request.input))
         ids = history.session_ids(request.kind, request.input, fields) | {request.conversation_id or ""}
         session_keys = {hash(("session", value)) for value in ids if value}
-        messages = {value for _, value in fields} | {request.input.get("path", "") if request.kind == "request" else ""}
+        path = request.input.get("path", "") if request.kind == "request" else ""
+        messages = {value for _, value in fields} | {path}
         # These only suggest where to look for an earlier turn. All runs share the last.
         others = [value for name, value in fields if _USER_FIELD.fullmatch(name)] + [request.client]
-        other_keys = {hash(("other", value)) for value in (*filter(None, others), request.input.get("path"), "")}
+        other_keys = {hash(("other", value)) for value in (*filter(None, others), path, "")}
 
         linked: dict[Request, Relation] = {}
         for key in (*session_keys, *other_keys) if request.is_run else session_keys:
