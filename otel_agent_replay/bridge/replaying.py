@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from otel_agent_replay._agent import replay_files
+from otel_agent_replay._agent import replay_files, startup
 from otel_agent_replay._agent.boundary import Boundary
 from otel_agent_replay._agent.guard import Guard
 from otel_agent_replay._agent.hooks.reads import machine
@@ -21,6 +21,7 @@ from otel_agent_replay.bridge.agent import Agent, Runtime
 from otel_agent_replay.bridge.session import Session
 from otel_agent_replay.model import journal as events
 from otel_agent_replay.model import values
+from otel_agent_replay.model.plan import ReplayPlan
 from otel_agent_replay.redact import placeholders
 
 _SOCKET = "bridge"
@@ -62,6 +63,7 @@ class _Replay:
                 active = tee = Tee(self.player, plan.fork.spool, plan.stale_files, is_child=False, runtime=described)
                 process = tee.process
             self.agent = Agent(active, process, root, runtime)
+            self.agent.playback, self.agent.is_rebuilt = self.player.playback, plan.is_rebuilt
         return self.agent
 
     def _stop_at_fault(self, error: Exception) -> None:
@@ -81,7 +83,7 @@ async def run(command: list[str]) -> int:
     IdleTimer.cpu_clock = staticmethod(_agent_cpu_seconds)
     await asyncio.start_unix_server(replay.serve, directory / _SOCKET)
     plan = replay.plan
-    settings = {"socket": str(directory / _SOCKET), "root": plan.root, "is_replay": True}
+    settings = {"socket": str(directory / _SOCKET), "root": plan.root, "is_replay": True} | _read_settings(plan)
     agent = await asyncio.create_subprocess_exec(*command, env=variables.for_agent(os.environ, settings))
     status = await agent.wait()
     if replay.sessions:
@@ -89,6 +91,11 @@ async def run(command: list[str]) -> int:
     if replay.agent:
         replay.agent.boundary.before_exit(status)
     return status if status >= 0 else 128 - status
+
+
+def _read_settings(plan: ReplayPlan) -> dict[str, Any]:
+    packages = plan.run.entry.packages if plan.run.entry else []
+    return {"packages": packages, "started_at": plan.run.started_at, "stopwatches": startup.replayed_stopwatches(plan)}
 
 
 def _agent_cpu_seconds() -> float:

@@ -13,7 +13,7 @@ from otel_agent_replay.model.run import ENTROPY, PROLOGUE, RUN, Entry, Run
 
 # No warning is given when one of these was not recorded: tracked files and entropy never are, and timing varies.
 _QUIET_SOURCES = ("file", "status", "finished", ENTROPY)
-_RANDOM_SOURCES = (ENTROPY, "random.", "uuid", "numpy entropy", "temporary name")
+_RANDOM_SOURCES = (ENTROPY, "random.", "Math.random", "uuid", "numpy entropy", "temporary name")
 
 
 class Engine:

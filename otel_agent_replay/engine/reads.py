@@ -9,7 +9,7 @@ from otel_agent_replay.model.callers import TAG_SEPARATOR
 from otel_agent_replay.model.journal import Event
 from otel_agent_replay.model.run import Reads
 
-WALL_CLOCKS = ("time.time", "time.localtime", "time.gmtime", "time.ctime", "datetime.", "date.")
+WALL_CLOCKS = ("time.time", "time.localtime", "time.gmtime", "time.ctime", "datetime.", "date.", "Date.")
 
 # A step's index, a source and a site.
 _Key = tuple[int, str, str]

@@ -16,6 +16,7 @@ from otel_agent_replay.model import scope as scopes
 
 TAG_SEPARATOR = "#"
 _LAYOUT = lazy_regex.pattern(r"""\s+#.*|[\s'",]""")
+_JAVASCRIPT_LAYOUT = lazy_regex.pattern(r"""\s//.*|[\s'",;]""")
 _foreign_modules: dict[str, None] = {}
 
 
@@ -126,6 +127,10 @@ def add_foreign_module(path: str) -> None:
     _foreign_modules[path] = None
 
 
+def foreign_modules() -> list[str]:
+    return list(_foreign_modules)
+
+
 def module_count() -> int:
     """Return a number that changes whenever `own_modules` may have."""
     return len(sys.modules) + len(_foreign_modules)
@@ -232,10 +237,19 @@ def call_site_of(frame: FrameType) -> str:
     return f"{site_of(frame)}{TAG_SEPARATOR}{_line_tag(frame.f_code.co_filename, frame.f_lineno or 0)}"
 
 
+def foreign_call_site(path: str, line: int) -> str:
+    """Like `call_site_of`, for a JavaScript module. Its functions often have no names, so the file's is used."""
+    return f"{os.path.basename(path)}{TAG_SEPARATOR}{_line_tag(path, line, is_foreign=True)}"
+
+
 def loaded_call_sites() -> set[str]:
     """Return the name of every function in the agent's loaded modules, and every call site that one could have."""
-    sites = set()
+    sites: set[str] = set()
     for module, path, _ in own_modules():
+        if path in _foreign_modules:
+            lines = range(1, len(linecache.getlines(path)) + 1)
+            sites.update(foreign_call_site(path, line) for line in lines)
+            continue
         try:
             pending = [compile("".join(linecache.getlines(path)), path, "exec", dont_inherit=True)]
         except (SyntaxError, ValueError):
@@ -250,7 +264,7 @@ def loaded_call_sites() -> set[str]:
 
 
 @lru_cache(maxsize=4096)
-def _line_tag(file: str, line: int) -> str:
+def _line_tag(file: str, line: int, *, is_foreign: bool = False) -> str:
     with scopes.muted():
-        text = _LAYOUT.sub("", linecache.getline(file, line))
+        text = (_JAVASCRIPT_LAYOUT if is_foreign else _LAYOUT).sub("", linecache.getline(file, line))
     return f"{zlib.crc32(text.encode(errors='replace')) & 0xFFFF:04x}"

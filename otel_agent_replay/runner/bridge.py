@@ -31,7 +31,13 @@ def recording_into(recording: Recording, environment: dict[str, str]) -> Iterato
         listener.listen(socket.SOMAXCONN)
         about = recording.spool.about
         run = about["run"]
-        settings = {"socket": address, "root": about["root"], "trace_id": run["trace"], "is_replay": False}
+        settings: dict[str, object] = {
+            "socket": address,
+            "root": about["root"],
+            "trace_id": run["trace"],
+            "is_replay": False,
+        }
+        settings |= {"packages": about["settings"]["packages"], "stopwatches": "all"}
         ended, end = socket.socketpair()
         supervisor = threading.Thread(target=_supervise, args=(recording, listener, ended), daemon=True)
         supervisor.start()

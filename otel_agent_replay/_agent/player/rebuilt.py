@@ -114,7 +114,11 @@ def read_env(journal: Journal, name: str, value: str | None) -> str | None:
         return credentials.dummy(name, value)
     if name.startswith("region of the AWS profile"):
         return "us-east-1"
-    is_own_code = callers.caller()[0] is callers.Code.OWN
+    return read_unset(journal, name, is_own_code=callers.caller()[0] is callers.Code.OWN)
+
+
+def read_unset(journal: Journal, name: str, *, is_own_code: bool) -> str | None:
+    """Return a dummy for a variable that is not set, if the reader needs one."""
     if _needs_dummy(name, is_own_code):
         return f"{credentials.PLACEHOLDER}-{name}"
     if is_own_code:

@@ -157,10 +157,10 @@ def _replay(directory: Path, is_child: bool) -> None:
     if run.started_at:
         clock.recorded_time.start_at(run.started_at)
     settings = Settings(entry.tools, entry.entries, entry.packages)
-    _activate(active, process, Path(plan.root), settings, _replayed_stopwatches(plan))
+    _activate(active, process, Path(plan.root), settings, replayed_stopwatches(plan))
 
 
-def _replayed_stopwatches(plan: "ReplayPlan") -> "Stopwatches":
+def replayed_stopwatches(plan: "ReplayPlan") -> "Stopwatches":
     """By default the monotonic clocks stay live, so that a program can time itself and libraries' timeouts work."""
     run = plan.run
     live: Stopwatches = "live" if plan.earlier_runs else "none"

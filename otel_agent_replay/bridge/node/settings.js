@@ -7,6 +7,9 @@
  * @property {string} root The project's directory.
  * @property {boolean} is_replay
  * @property {string} [trace_id] That of the command's run, in a recording.
+ * @property {string[]} packages Those that count as the agent's own code.
+ * @property {"none" | "live" | "own" | "all"} stopwatches Whose readings of the monotonic clocks are hooked.
+ * @property {number} [started_at] In a replay, when the recording began, in seconds.
  * @property {Record<string, string | null>} restore The variables that `otr` changed, as they were.
  */
 

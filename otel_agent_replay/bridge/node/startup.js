@@ -2,11 +2,12 @@
 /** Connects a process to the bridge, and installs the hooks. */
 
 const fs = require("node:fs");
+const { syncBuiltinESMExports } = require("node:module");
 const path = require("node:path");
 const channel = require("./channel.js");
 const settings = require("./settings.js");
 
-const HOOKS = ["exits", "modules", "stdout", "undici"];
+const HOOKS = ["exits", "modules", "stdout", "undici", "clock", "randomness", "environment"];
 // These start or build the agent, and are no part of it.
 const LAUNCHER =
   /\/(node_modules|lib)\/(npm|npx|pnpm|yarn|corepack|nodemon|typescript|cross-env|dotenv-cli)\/|\/tsx\/dist\/cli\.|\/(yarn|pnpm)[^/]*\.c?js$/;
@@ -20,6 +21,7 @@ function start() {
   const hello = { type: "hello", runtime: "node", version: process.versions.node, pid: process.pid, directory };
   channel.send(hello, Buffer.from(JSON.stringify(process.env)));
   for (const name of HOOKS) require(`./hooks/${name}.js`).install();
+  syncBuiltinESMExports();
 }
 
 /** The commands that the agent starts are steps of its run, and must not join the recording themselves. */

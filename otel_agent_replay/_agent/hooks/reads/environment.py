@@ -38,11 +38,11 @@ _started_with = frozenset(os.environ)
 
 
 @lru_cache(maxsize=1024)
-def _matters_to_libraries(name: str) -> bool:
+def matters_to_libraries(name: str) -> bool:
     return bool(names.certainty(name) or _SDK_VARIABLE.fullmatch(name)) and not _MACHINE_VARIABLE.fullmatch(name)
 
 
-def _describes_machine(name: str, live: str | None) -> bool:
+def describes_machine(name: str, live: str | None) -> bool:
     if live is None:
         return name.startswith("OTR_")
     return live.startswith(os.sep) or bool(_MACHINE_VARIABLE.fullmatch(name))
@@ -91,7 +91,7 @@ def install() -> None:
             return original(self, name)
         code, frame = callers.caller()
         is_read = code is Code.OWN or (
-            code is Code.LIBRARY and isinstance(name, str) and (_matters_to_libraries(name) or _is_own_option(frame))
+            code is Code.LIBRARY and isinstance(name, str) and (matters_to_libraries(name) or _is_own_option(frame))
         )
         if not is_read or _last_listing.position == _position(frame) or sys._getframe(2).f_code.co_name == "__iter__":
             return original(self, name)
@@ -102,7 +102,7 @@ def install() -> None:
         except KeyError:
             live = None
         value = boundary.active().read_env(name, scope, live)
-        if value != live and not _matters_to_libraries(name) and not _describes_machine(name, live):
+        if value != live and not matters_to_libraries(name) and not describes_machine(name, live):
             _restore(name, value)
         if value is None:
             raise KeyError(name)

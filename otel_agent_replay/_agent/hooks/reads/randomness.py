@@ -65,6 +65,11 @@ def _repeatable_bytes(size: int) -> bytes:
     """Record that system entropy is drawn. A lenient replay answers with a seed, to tell such values from others."""
     entropy.is_used = True
     seed: str | None = read_value(ENTROPY, lambda: None, from_libraries=True)
+    return seeded_bytes(seed, size)
+
+
+def seeded_bytes(seed: str | None, size: int) -> bytes:
+    """Return the bytes that a lenient replay's seed stands for, or b"" if there is no seed."""
     if not seed:
         return b""
     import hashlib

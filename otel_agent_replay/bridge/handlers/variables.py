@@ -1,0 +1,70 @@
+"""The messages about environment variables."""
+
+import json
+import linecache
+import re
+from functools import cache
+
+from otel_agent_replay._agent.hooks.reads import environment
+from otel_agent_replay.bridge.frames import Message
+from otel_agent_replay.bridge.session import Session, handles
+from otel_agent_replay.model import callers
+from otel_agent_replay.redact import names, secrets
+
+_WORD = re.compile(r"\w\w+")
+
+
+@handles("variable")
+def read_variable(session: Session, message: Message, data: bytes) -> Message:
+    name, live = message["name"], message["value"]
+    if not (message["is_own"] or environment.matters_to_libraries(name)):
+        return {"value": live}
+    return {"value": _read(session, message, name, live, is_own=message["is_own"])}
+
+
+@handles("variables_listed")
+def list_variables(session: Session, message: Message, data: bytes) -> Message:
+    """Count a copy of the environment as a read of each variable that the project's code names."""
+    live: dict[str, str] = json.loads(data)
+    words = {word for path in callers.foreign_modules() for word in _words_in(path)}
+    named = sorted(words & live.keys())
+    return {"values": {name: _read(session, message, name, live[name], is_own=True) for name in named}}
+
+
+@handles("variables_set")
+def set_variables(session: Session, message: Message, data: bytes) -> None:
+    for name, value in json.loads(data).items():
+        secrets.learn_variable(name, value or "")
+        if message["is_own"]:
+            environment.set_by_agent.add(name)
+
+
+@handles("recorded_variables")
+def recorded_variables(session: Session, message: Message, data: bytes) -> Message:
+    """Reply with the values that a replayed process starts with, so that libraries and copies have them too."""
+    live: dict[str, str] = json.loads(data)
+    recorded = session.agent.playback.run.environment.items()
+    return {
+        "values": {
+            name: value
+            for name, value in recorded
+            if _WORD.fullmatch(name) and not environment.describes_machine(name, live.get(name))
+        }
+    }
+
+
+def _read(session: Session, message: Message, name: str, live: str | None, *, is_own: bool) -> str | None:
+    if is_own and names.is_likely(name):
+        secrets.variables_read.add(name)
+    agent = session.agent
+    value = agent.boundary.read_env(name, session.scope(message), live)
+    if value is None and is_own and agent.is_rebuilt:
+        from otel_agent_replay._agent.player import rebuilt
+
+        return rebuilt.read_unset(agent.playback.journal, name, is_own_code=True)
+    return value
+
+
+@cache
+def _words_in(path: str) -> frozenset[str]:
+    return frozenset(_WORD.findall("".join(linecache.getlines(path))))

@@ -1,0 +1,64 @@
+"use strict";
+/** Small external values that the agent's code and its libraries read. */
+
+const callers = require("./callers.js");
+const channel = require("./channel.js");
+const scopes = require("./scope.js");
+const settings = require("./settings.js");
+
+/** @typedef {import("./channel.js").Message} Message */
+
+// By scope and function. A library may poll the clock for as long as the process lives.
+const MAX_LIBRARY_READS = 10_000;
+/** @type {WeakMap<import("./scope.js").Scope, Map<string, number>>} */
+const libraryReads = new WeakMap();
+
+/**
+ * Returns the fields of a message that say where a read is made, or null if it is not to be recorded.
+ * @param {Function} hook The function that the reader has called.
+ * @param {{ fromLibraries?: boolean, byLine?: boolean }} [options] With `byLine`, each line of a library is a site.
+ * @returns {Message | null}
+ */
+function locate(hook, { fromLibraries = true, byLine = false } = {}) {
+  const scope = scopes.current();
+  if (!scope) return null;
+  const caller = callers.caller(hook);
+  if (caller.code === "own") return { inside: scope.inside, ...callers.siteOf(caller) };
+  if (caller.code !== "library" || !fromLibraries) return null;
+  let { site } = callers.siteOf(caller);
+  if (byLine) site += `+${Number(caller.frame?.getLineNumber()) - Number(caller.frame?.getEnclosingLineNumber())}`;
+  const counts = libraryReads.get(scope) ?? new Map();
+  libraryReads.set(scope, counts.set(site, (counts.get(site) ?? 0) + 1));
+  return counts.get(site) > MAX_LIBRARY_READS ? null : { inside: scope.inside, site };
+}
+
+/**
+ * Records a value that is plain JSON, or returns the recorded one in its place.
+ * @template T
+ * @param {string} source
+ * @param {Message | null} place As `locate` returns it.
+ * @param {T} live
+ * @returns {T}
+ */
+function read(source, place, live) {
+  if (!place) return live;
+  const message = { type: "read", source, ...place, value: live };
+  if (!settings.is_replay) {
+    channel.queue(message);
+    return live;
+  }
+  const reply = channel.askSync(message);
+  return "value" in reply ? reply.value : live;
+}
+
+/**
+ * Like `read`, for a fact about the whole process.
+ * @template T
+ * @param {string} source
+ * @param {T} live
+ */
+function readOnce(source, live) {
+  return read(source, { inside: "", site: "" }, live);
+}
+
+module.exports = { locate, read, readOnce };

@@ -1,0 +1,78 @@
+"""The clock, random values and environment variables of a Node agent."""
+
+import json
+
+SECRET = "sk-proj-Zq81mXv04LbT7yHc29Kd"
+
+
+def test_the_clock_and_random_values_replay_after_harmless_edits(node):
+    node.write("node_modules/stamps/index.js", "exports.stamp = () => `${Date.now()} ${Math.random()}`;")
+    node.agent("""
+        import { randomUUID } from "node:crypto";
+        import { stamp } from "stamps";
+        class Deadline extends Date {}
+        const fine = new Intl.DateTimeFormat("en", { second: "numeric", fractionalSecondDigits: 3 });
+        console.log(Date.now(), new Date(), Date(), new Deadline(), fine.format(), fine.formatToParts());
+        console.log(Math.random(), Array.from({ length: 2 }, Math.random), stamp());
+        console.log(await ask(`${randomUUID()} ${crypto.randomUUID()}`));
+    """)
+    recorded = node.record()
+    node.edit("agent.mjs", "class Deadline", "// A comment.\nclass Deadline")
+    node.edit("agent.mjs", "fine", "precise")
+    node.edit("agent.mjs", "console.log(await", "console.error(Math.random(), Date.now());\nconsole.log(await")
+
+    replayed = node.replay()
+
+    assert (replayed.stdout, replayed.report["verdict"]) == (recorded.stdout, "identical")
+    assert "Date.now (agent.mjs) was not in the recording, so it got the recording's time" in replayed.stderr
+
+
+def test_hooked_built_ins_behave_as_they_do_without_hooks(node):
+    node.agent("""
+        import assert from "node:assert";
+        import crypto from "node:crypto";
+        import { promisify, types } from "node:util";
+        class Deadline extends Date {}
+        const cloned = structuredClone(new Date(5));
+        assert(cloned instanceof Date && cloned.constructor === Date && types.isDate(new Date()));
+        assert(new Deadline() instanceof Deadline && Number.isNaN(+new Date(undefined)));
+        assert.deepStrictEqual(cloned, new Date(5));
+        assert.deepEqual([Date.name, Date.length, Date.now.name, Math.random.length], ["Date", 7, "now", 0]);
+        assert.throws(() => process.hrtime("never"), { code: "ERR_INVALID_ARG_TYPE" });
+        assert(process.hrtime(process.hrtime())[1] >= 0 && process.hrtime.bigint() > 0n);
+        assert.equal((await promisify(crypto.randomBytes)(5)).length, 5);
+        assert.deepEqual([...crypto.randomFillSync(new Uint16Array(4), 1, 2)].filter((_, at) => at % 3 == 0), [0, 0]);
+        process.env.NUMBER = 5;
+        assert(process.env.NUMBER === "5" && Object.hasOwn(process.env, "NUMBER") && !("ABSENT" in process.env));
+        assert.equal(structuredClone({ env: process.env }).env.NUMBER, "5");
+        assert(delete process.env.NUMBER && !process.env.hasOwnProperty("NUMBER"));
+        console.log(await ask("Hello"));
+    """)
+
+    node.round_trip()
+
+
+def test_variables_replay_on_a_machine_that_lacks_them(node):
+    variables = {"TONE": "calm", "REGION": "north", "SHOP_API_KEY": SECRET, "UNREAD": "private-remark"}
+    node.env |= variables
+    node.write(".env", "SHIFT=night")
+    node.write("node_modules/shop/index.js", "exports.key = () => process.env.SHOP_API_KEY;")
+    node.agent("""
+        import { env } from "node:process";
+        import { key } from "shop";
+        process.loadEnvFile();
+        const settings = { ...process.env };
+        await fetch(`${URL_BASE}/random`, { headers: { authorization: `Bearer ${key()}` } });
+        console.log(await ask(`${env.TONE} ${settings.REGION} ${env.SHIFT} ${env.MOOD}`));
+    """)
+    recorded = node.record()
+    node.env = {name: value for name, value in node.env.items() if name not in variables} | {"MOOD": "new"}
+    (node.folder / ".env").unlink()
+
+    replayed = node.replay()
+
+    assert (replayed.stdout, replayed.report["verdict"]) == (recorded.stdout, "identical")
+    stored = json.dumps(node.sql("select * from spans"))
+    assert "north" in stored
+    assert SECRET not in stored
+    assert "private-remark" not in stored
