@@ -2,20 +2,17 @@
 
 import functools
 import sys
-import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
-from otel_agent_replay._agent import background_tasks, handover
+from otel_agent_replay._agent import handover
 from otel_agent_replay._agent.boundary import END, ActiveCall, Phase
-from otel_agent_replay._agent.hooks import hosts, writes
+from otel_agent_replay._agent.hooks import hosts
 from otel_agent_replay._agent.recorder import faults
 from otel_agent_replay._agent.recorder.items import ItemBuffer, has_blob
-from otel_agent_replay._agent.recorder.lingering import LingeringRuns
-from otel_agent_replay._agent.recorder.record_writer import RecordWriter
-from otel_agent_replay._agent.recorder.turns import TurnTracker
+from otel_agent_replay._agent.recorder.run_ending import RunEnding
+from otel_agent_replay._agent.recorder.state import RecorderState
 from otel_agent_replay._agent.threads import running_task
 from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.model import values
@@ -28,20 +25,17 @@ from otel_agent_replay.model.run import (
     AGENT_KINDS,
     HTTP_KINDS,
     RECEIVE,
-    UNFINISHED_TASKS,
     WHOLE_PROJECT,
     Outcome,
     SentRequest,
 )
 from otel_agent_replay.model.scope import RunHandle, Scope
-from otel_agent_replay.project import paths, versions
+from otel_agent_replay.project import paths
 from otel_agent_replay.providers import wire
-from otel_agent_replay.redact import placeholders, secret_files, secrets
+from otel_agent_replay.redact import secrets
 from otel_agent_replay.spool import frames
 
-if TYPE_CHECKING:
-    from otel_agent_replay._agent.recorder.code import CodeTracker
-    from otel_agent_replay._agent.recorder.held_reads import HeldReads
+__all__ = ["RecordedCall", "RecorderState"]
 
 Method = TypeVar("Method", bound=Callable[..., None])
 _CANCELLATIONS = ("CancelledError", "Cancelled", "KeyboardInterrupt", "GeneratorExit")
@@ -73,88 +67,6 @@ def _suppress_errors(method: Method) -> Method:
     return cast(Method, guarded)
 
 
-class RecorderState:
-    """What the recorder of one process shares with its active calls."""
-
-    def __init__(self, writer: RecordWriter) -> None:
-        self.writer = writer
-        self.root = Path(writer.spool.about["root"])
-        # Whether a function's or a request's run has ended in this process.
-        self.has_hosted = False
-        # Whether a request or a job has begun, so that the command is no run.
-        self.is_service = False
-        self._has_looked_for_writes = False
-        self.written_setup: set[int] = set()
-        self._started_ns = time.time_ns()
-        self.reset()
-
-    def reset(self) -> None:
-        """Forget the active calls, as a forked child must."""
-        vars(self).pop("held_reads", None)
-        self.turns = TurnTracker()
-        self.active_calls: dict[str, RecordedCall] = {}
-        # The jobs and connections that have called a model or a tool since their sources were last noted.
-        self.unsettled: set[str] = set()
-        self.lingering = LingeringRuns(self._is_busy)
-
-    def _is_busy(self, run: RunHandle) -> bool:
-        return any(call.scope.run is run and call.kind in AGENT_KINDS for call in list(self.active_calls.values()))
-
-    @functools.cached_property
-    def code(self) -> "CodeTracker":
-        from otel_agent_replay._agent.recorder.code import CodeTracker
-
-        code = CodeTracker(self.root, self.writer, self._started_ns, lambda: self.tracked_files)
-        if self.writer.spool.about.get("begins_late"):
-            code.assume_settings_read()
-        return code
-
-    @functools.cached_property
-    def held_reads(self) -> "HeldReads":
-        with scopes.muted():
-            from otel_agent_replay._agent.recorder.held_reads import HeldReads
-
-        return HeldReads(self.writer, self._started_ns)
-
-    def run_ended(self, scope: Scope, *, is_discarded: bool = False) -> None:
-        """Note what a run has depended on. The caller writes the notes, unless they are discarded with a page view."""
-        with scopes.muted():
-            self.writer.flush_with_next(scope.run.id)  # What was printed may hold secrets too.
-            if not self.writer.is_deferred(scope.run.id):
-                self.writer.redact_late_secrets()
-                if secret_files.opened:
-                    self.writer.note(scope, NoteSource.CREDENTIALS_FILES, "", sorted(secret_files.opened))
-                if secrets.variables_read:
-                    self.writer.note(scope, NoteSource.CREDENTIAL_VARIABLES, "", sorted(secrets.variables_read))
-                if redacted_values := placeholders.recent_values():
-                    self.code.note_literals(scope, redacted_values)
-
-            def is_changed_by_run(name: str, path: str) -> bool:
-                return self.held_reads.is_changed_by_run(scope, name, path)
-
-            if not self._has_looked_for_writes and not self.writer.is_deferred(scope.run.id):
-                self._has_looked_for_writes = True  # A later run would find what the earlier ones wrote.
-                self.code.note_native_writes(scope, is_changed_by_run)
-            if is_discarded:
-                self.code.forget(scope)
-            else:
-                self.code.run_ended(scope, is_changed_by_run)
-            if "held_reads" in vars(self):
-                self.held_reads.run_ended(scope)
-
-    @functools.cached_property
-    def tracked_files(self) -> frozenset[str]:
-        listed = self.writer.spool.about.get("tracked")  # Listed beforehand for a sandbox, where git cannot run.
-        return versions.tracked_files(self.root) if listed is None else frozenset(listed)
-
-    @faults.suppress_errors
-    def publish_trace_id(self, run: RunHandle) -> None:
-        """Write the run's trace id to the file from which `otr run` reads it."""
-        self.has_hosted |= not run.is_process
-        with scopes.muted():
-            self.writer.spool.set_latest(run.trace_id)
-
-
 class RecordedCall(ActiveCall):
     def __init__(self, state: RecorderState, call: Call, scope: Scope) -> None:
         super().__init__(call, scope, call.span_id or new_span_id())
@@ -163,6 +75,7 @@ class RecordedCall(ActiveCall):
         self._is_http = call.kind in HTTP_KINDS
         self._has_turns = call.is_ordered and call.kind != "agent"
         self._call = call
+        self.is_job = call.entry == "job"
         self._starts_run = call.entry is not None and scope.run.is_process
         self._started_tick = state.turns.tick()
         self._phase: Phase = "waiting"
@@ -170,7 +83,7 @@ class RecordedCall(ActiveCall):
         self._body, self._items = Buffer(), ItemBuffer()
         self._cuts: list[int] = []
         self._fingerprint = ""
-        self._is_lingering = False
+        self._ending: RunEnding | None = None
         self._begin(call)
 
     @_suppress_errors
@@ -183,6 +96,7 @@ class RecordedCall(ActiveCall):
             run.awaits_tasks, run.hosts_runs = call.is_hosted or not run.is_agent_run, call.hosts_runs
             self._state.is_service |= not run.is_agent_run
             self.body_scope = Scope(run, self.id, correlation=self.scope.correlation)
+            self._ending = RunEnding(self._state, self.body_scope)
             self._writer.start_history()
             if not run.is_agent_run:
                 self._writer.defer(run.id)
@@ -199,10 +113,10 @@ class RecordedCall(ActiveCall):
             if call.kind in AGENT_KINDS:
                 self._note_agent_step(call, run)
             elif call.kind == "agent" and run.hosts_runs:
-                run.is_agent_run |= self._state.active_calls[run.id]._call.entry == "job"
+                run.is_agent_run |= self._state.active_calls[run.id].is_job
             elif call.name == RECEIVE and run.id in self._state.unsettled:
                 self._state.unsettled.remove(run.id)
-                self._state.active_calls[run.id]._write_provisional_end("uncertain", "waiting")
+                self._state.active_calls[run.id].write_waiting_end()
             # Later runs reuse a connection, and need its set-up. A pool repeats that for every page view.
             if run.is_agent_run or (call.setup and _setup_key(call) not in self._state.written_setup):
                 self._writer.commit_with_next(run.id)
@@ -356,37 +270,20 @@ class RecordedCall(ActiveCall):
         if self._phase == "reading":
             self.close()
 
+    def _end_record(self, outcome: Outcome, unfinished: Phase | None) -> End:
+        return self._end | {"outcome": outcome, "unfinished": unfinished, "time": self._writer.now()}
+
+    def write_waiting_end(self) -> None:
+        """Make a connection's run replayable up to the message that it now waits for."""
+        assert self._ending is not None
+        self._ending.write_provisional(self._end_record("uncertain", "waiting"))
+
     def _write_end(self, outcome: Outcome, unfinished: Phase | None) -> None:
-        if self._is_lingering:
-            return
-        if self._starts_run and (tasks := background_tasks.of(self.body_scope.run)):
-            tasks.forget_cancelled()
-            if tasks.awaited() and self.id in self._state.active_calls:
-                self._linger(tasks, outcome, unfinished)
-                return
-        self._write_final_end(outcome, unfinished)
-
-    def _linger(self, tasks: background_tasks.BackgroundTasks, outcome: Outcome, unfinished: Phase | None) -> None:
-        """End the run after its tasks. Its result is written now, in case the process is killed before that."""
-        self._is_lingering = True
-        self._note_unfinished_tasks()
-        self._write_provisional_end(outcome, unfinished)
-        self._state.lingering.add(self.body_scope.run, tasks, lambda: self._write_final_end(outcome, unfinished))
-
-    def _write_provisional_end(self, outcome: Outcome, unfinished: Phase | None) -> None:
-        """Write all that is needed to replay this run up to here, while it stays open."""
-        self._state.run_ended(self.body_scope)
-        end = self._end | {"outcome": outcome, "unfinished": unfinished, "time": self._writer.now()}
-        end["provisional"] = True
-        if self._writer.history:
-            with scopes.muted():
-                self._writer.history.end_request(end)
-        self._writer.write(end, run_id=self.id)
-
-    def _note_unfinished_tasks(self) -> None:
-        tasks = background_tasks.of(self.body_scope.run)
-        if tasks and (self._is_lingering or tasks.unfinished()):
-            self._writer.note(self.body_scope, UNFINISHED_TASKS, "", list(map(list, tasks.unfinished().items())))
+        if self._ending and self.id in self._state.active_calls:
+            write_final_end = functools.partial(self._write_final_end, outcome, unfinished)
+            self._ending.end_after_tasks(self._end_record(outcome, unfinished), write_final_end)
+        else:
+            self._write_final_end(outcome, unfinished)
 
     @_suppress_errors
     def _write_final_end(self, outcome: Outcome, unfinished: Phase | None) -> None:
@@ -394,7 +291,7 @@ class RecordedCall(ActiveCall):
             return
         body, cuts, items = self._body, self._cuts, self._items
         self._body, self._cuts, self._items = Buffer(), [], ItemBuffer()  # The agent may keep this object alive.
-        end = self._end | {"outcome": outcome, "unfinished": unfinished, "time": self._writer.now()}
+        end = self._end_record(outcome, unfinished)
         if self._fingerprint:
             self._note_fingerprint()
         if self._call.setup and outcome == "ok" and len(self._state.written_setup) < _MAX_KNOWN_SETUP_CALLS:
@@ -403,22 +300,8 @@ class RecordedCall(ActiveCall):
             with scopes.muted():
                 self._state.held_reads.command_ended(self.id)
                 self._state.code.note_opened_files(self.id, has_ended=True)
-        if self._starts_run:
-            self._note_unfinished_tasks()
-            background_tasks.release(self.body_scope.run)
-            self._state.unsettled.discard(self.id)
-            writes.report_unclosed(self.body_scope.run)
-            self._state.run_ended(self.body_scope, is_discarded=self._writer.is_deferred(self.id))
-            # A cursor may outlive the run with rows unread, and its query was answered all the same.
-            for active_call in list(self._state.active_calls.values()):
-                if active_call._call.kind == "db" and active_call.scope.run is self.body_scope.run:
-                    active_call.abandon()
-            self._state.turns.flush_all()
-            self.body_scope.run.ended = True
-            end["correlation"] = self.body_scope.correlation
-            if self._writer.history:
-                with scopes.muted():
-                    self._writer.history.end_request(end)
+        if self._ending:
+            self._ending.finish(end)
             if self._writer.discard(self.id):
                 return
         if self._call.kind == "http" and 0 < len(body) <= _MAX_TOKEN_RESPONSE_BYTES:

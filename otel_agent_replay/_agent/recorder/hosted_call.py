@@ -4,7 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from otel_agent_replay._agent.boundary import ActiveCall, Phase
-from otel_agent_replay._agent.recorder.active_call import RecordedCall, RecorderState
+from otel_agent_replay._agent.recorder.active_call import RecordedCall
+from otel_agent_replay._agent.recorder.state import RecorderState
 from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.model import values
 from otel_agent_replay.model.call import Call
