@@ -45,14 +45,22 @@ def wrap(
 
 
 def entry_call(entry: Entry) -> Callable[[], Any] | None:
-    """Return the recorded call of an entry function, if it is defined and all its arguments were recorded."""
-    if entry.kind != "function" or (function := _entries.get(entry.name)) is None or values.has_opaque(entry.input):
+    """Return the recorded call of an entry function, if it is defined and all its arguments can be supplied."""
+    if entry.kind != "function" or (function := _entries.get(entry.name)) is None:
         return None
     signature = signature_of(function)
     if any(name in _RECEIVERS for name in signature.parameters) or entry.input.keys() - signature.parameters.keys():
         return None
     bound = signature.bind_partial()
-    bound.arguments.update({name: values.decode(value) for name, value in entry.input.items()})
+    for name, value in entry.input.items():
+        default = signature.parameters[name].default
+        if not values.has_opaque(value):
+            bound.arguments[name] = values.decode(value)
+        elif entry.is_hosted and values.encode(default) == value:
+            # A host has put in an object like the default, as Gradio does for `progress=gr.Progress()`.
+            bound.arguments[name] = default
+        else:
+            return None
     return functools.partial(wrap(function, "agent", entry.name), *bound.args, **bound.kwargs)
 
 

@@ -62,8 +62,8 @@ class HostBypass:
         entry = self._entry
         if self._has_started or self._playback.engine.has_entered:
             return False
-        is_callable = entry.kind == "job" or bool(entry.modules) or functions.entry_call(entry) is not None
-        return is_callable and not entry.whole_process and not values.has_opaque(entry.input)
+        is_importable = (entry.kind == "job" or bool(entry.modules)) and not values.has_opaque(entry.input)
+        return not entry.whole_process and (is_importable or functions.entry_call(entry) is not None)
 
     def _run_on_new_thread(self) -> NoReturn:
         """The caller may be inside an event loop."""
