@@ -1,8 +1,9 @@
-"""Decides whether a tool's code has changed since it was recorded, and whether its body can then run."""
+"""Decides whether a tool's code or libraries have changed since it was recorded, and whether its body can then run."""
 
 from typing import Any, Literal, Protocol
 
 from otel_agent_replay.engine.decisions import IncomingCall
+from otel_agent_replay.model.journal import LibrariesDiffer
 from otel_agent_replay.model.plan import ReplayPlan
 from otel_agent_replay.model.run import NATIVE_WRITE, STALE, WHOLE_PROJECT, Step
 from otel_agent_replay.model.tree import Tree
@@ -18,6 +19,9 @@ class CodeInspector(Protocol):
 
     def compare(self, code: Any, fingerprint: str) -> tuple[bool, bool]:
         """Return whether what `IncomingCall.code` can reach has this fingerprint, and whether all of it is known."""
+
+    def other_libraries(self, code: Any, fingerprint: str) -> dict[str, list[str | None]]:
+        """Return the libraries that the code can reach and that differ, as in `LibrariesDiffer.versions`."""
 
 
 class ChangedCode:
@@ -49,6 +53,13 @@ class ChangedCode:
         # If it cannot run, its own code has to decide.
         is_complete &= not self._has_other_inputs
         return "unchanged" if is_complete or self.obstacle(step, call) else "changed"
+
+    def upgrade(self, step: Step, call: IncomingCall) -> LibrariesDiffer | None:
+        """Return which of an unchanged tool's libraries differ, if any, and what keeps its body from running."""
+        if not (versions := self._inspector.other_libraries(call.code, step.fingerprint)):
+            return None
+        missing = next((name for name, (_, today) in versions.items() if today is None), None)
+        return LibrariesDiffer(step.index, versions, f"it needs {missing}" if missing else self.obstacle(step, call))
 
     def obstacle(self, step: Step, call: IncomingCall) -> str:
         """Return why running the body would prove nothing or be unsafe, or "" if it can run."""

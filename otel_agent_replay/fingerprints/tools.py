@@ -47,6 +47,8 @@ class Fingerprint(NamedTuple):
     digest: str
     # False if the body may also depend on what the project gave a library, as with LangGraph's `get_config()`.
     is_complete: bool = False
+    # The packages of the libraries that it names.
+    libraries: frozenset[str] = frozenset()
 
 
 class _Untraceable(Exception):
@@ -68,7 +70,10 @@ class ToolFingerprints:
             walk.add_code_in(arguments)
         except Exception:  # Also a container that another thread is changing, or a graph that is too deep.
             return Fingerprint(WHOLE_PROJECT)
-        return Fingerprint(syntax.digest("\0".join(walk.tokens).encode(errors="surrogatepass")), walk.is_complete)
+        digest = syntax.digest("\0".join(walk.tokens).encode(errors="surrogatepass"))
+        return Fingerprint(
+            digest, walk.is_complete, frozenset(walk.libraries - sys.stdlib_module_names - {_OUR_PACKAGE})
+        )
 
 
 class _Walk:
@@ -77,6 +82,7 @@ class _Walk:
     def __init__(self, root: Path, modules: dict[str, sources.LoadedModule]) -> None:
         self.tokens: list[str] = []
         self.is_complete = True
+        self.libraries: set[str] = set()
         self._root, self._modules = str(root), modules
         # By id, each object's number and the object itself, which keeps its id from being reused.
         self._seen: dict[int, tuple[int, Any]] = {}
@@ -109,7 +115,8 @@ class _Walk:
             self._add(argument)
 
     def _note_library(self, module: str) -> None:
-        self.is_complete &= module.partition(".")[0] in _SELF_CONTAINED_PACKAGES
+        self.libraries.add(package := module.partition(".")[0])
+        self.is_complete &= package in _SELF_CONTAINED_PACKAGES
 
     def _spend(self, objects: int) -> None:
         self._budget -= objects

@@ -124,6 +124,16 @@ class BodySkipped(Event):
     obstacle: str = ""
 
 
+class LibrariesDiffer(Event):
+    """An unchanged tool can reach libraries that are not the recorded ones, so its body runs if it can."""
+
+    step: int
+    # By name, the recorded version and today's. A library that is not installed has null.
+    versions: dict[str, list[str | None]]
+    # Why the body could not run.
+    obstacle: str = ""
+
+
 class BodyEnded(Event):
     """The body of a step, or the entry function, ended."""
 

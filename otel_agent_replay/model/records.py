@@ -40,6 +40,7 @@ class NoteSource:
     UNTRACKED_CODE: Final = "untracked code"  # A read. The value lists the sources and data that git did not track.
     UNSEEN_CHANGE: Final = "unseen change"  # A read. The site is a file that native code may have written.
     NATIVE_LIBRARIES: Final = "native libraries"  # A read. The value lists imported ones whose writes no hook sees.
+    LIBRARIES: Final = "libraries"  # A read. The value lists those that are installed, loaded and imported.
     READ_BY_IMPORT: Final = "read by import"  # A read. The site is a file that a module read while it was imported.
     PROGRAM_INPUTS: Final = "program inputs"  # A read. The value is a digest of the files that any command may use.
     CONSTANTS: Final = "constants"  # A read. The value lists keyed hashes of the id-like words in uncommitted code.

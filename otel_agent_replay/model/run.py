@@ -247,6 +247,7 @@ class FileChange:
     """A change that the project's code made to a file, or tried to make."""
 
     # `write`, `append`, `update`, `remove`, `rename`, or the name of another function of `os`.
+    # For `signal`, the path is the name of the command that received it.
     action: str
     path: str
     # What was written, as text or a digest; or the new name, mode or size.
@@ -257,6 +258,8 @@ class FileChange:
     after: int = RUN
 
     def describe(self) -> str:
+        if self.action == "signal":
+            return f"the signal to `{self.path}`"
         return f"the file change `{self.action} {self.path}`"
 
 

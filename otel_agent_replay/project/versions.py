@@ -71,6 +71,12 @@ def files_edited_since(commit: str, root: Path, patterns: list[str]) -> list[str
     return [row.split("\t", 2)[2] for row in rows if not row.startswith("0\t0\t")]
 
 
+def files_no_longer_executable(commit: str, root: Path) -> set[str]:
+    listing = _git(root, "diff-index", "-z", "--diff-filter=M", "--end-of-options", commit, "--")
+    fields = os.fsdecode(listing).split("\0")
+    return {file for modes, file in zip(fields[::2], fields[1::2], strict=False) if modes.startswith(":100755 100644")}
+
+
 def files_changed_since(commit: str, root: Path) -> set[str]:
     return {*files_added_since(commit, root), *files_edited_since(commit, root, [])}
 

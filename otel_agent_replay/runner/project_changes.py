@@ -53,9 +53,17 @@ class ProjectChanges:
     def has_unseen_data_changed(self) -> bool:
         """Return whether a tracked data or dotenv file that no hook saw read has been edited.
 
-        The agent may read the former natively, and the latter's variables by iterating over `os.environ`.
+        The agent may read the former natively, and the latter's variables by iterating over `os.environ`. Any other
+        file counts if a tool has only looked at its status, as to see whether it exists.
         """
-        return any(file not in self._run.sources for file in self._edited_since_recording(_DATA_FILES + _DOTENV_FILES))
+        edited = set(self._edited_since_recording(_DATA_FILES + _DOTENV_FILES))
+        if looked_at := {file for step in self._run.steps for file in step.tracked_files} - self._run.sources.keys():
+            deleted = {file for file in looked_at - self._changed_by_run if not os.path.lexists(self.root / file)}
+            edited |= deleted | looked_at.intersection(self._edited_since_recording([]))
+        return not edited <= self._run.sources.keys()
+
+    def has_only_cosmetic_edits(self) -> bool:
+        return all(edit.is_cosmetic() for edit in self._edits)
 
     def facts(self, journal: list[Event], exit_status: int, fork: ForkPlan | None) -> Facts:
         """Return what the verdict must know besides the journal."""
@@ -178,7 +186,7 @@ class ProjectChanges:
     def _named_by_commands(self) -> dict[str, Step]:
         if not (self._run.sources and any(step.kind == "process" for step in self._run.steps)):
             return {}
-        if not (changed := {*self.changed_files, *self._unrecorded_changes()}):
+        if not (changed := {*self.changed_files, *self._unrecorded_changes(), *self._no_longer_executable()}):
             return {}
         kinds = {file: kind for file in changed if (kind := commands.unknown_input_kind(file, self.root))}
         cosmetic = {edit.file for edit in self._edits if edit.file in kinds and edit.is_cosmetic()} if kinds else ()
@@ -211,6 +219,12 @@ class ProjectChanges:
         opened = files.intersection(file for step in self._run.steps for file in step.tracked_files)
         code = {file for file in files if commands.is_code(self.root / file)}
         return opened | code | set(filter(file_roles.may_be_used_by_program, files))
+
+    def _no_longer_executable(self) -> set[str]:
+        """A digest does not show a file's mode, so only a clean commit can."""
+        commit, is_dirty = self._run.provenance.get("commit"), self._run.provenance.get("dirty")
+        files = versions.files_no_longer_executable(str(commit), self.root) if commit and not is_dirty else set()
+        return files - self._changed_by_run
 
     def _missing_commit(self) -> str:
         """Return the recorded commit if the checkout lacks it, and differs in files that a command may have used."""

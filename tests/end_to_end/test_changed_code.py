@@ -188,6 +188,25 @@ def test_tracked_data_that_no_hook_sees_read_counts_too(project, replay):
     replay(status=1)
 
 
+def test_a_tracked_file_counts_if_a_tool_only_looks_whether_it_exists(project, replay):
+    project.write("FROZEN", "")
+    project.agent("""
+        import otel_agent_replay as otr
+
+        @otr.tool
+        def may_deploy():
+            return not os.path.exists("FROZEN")
+
+        print(may_deploy())
+    """)
+    commit(project)
+    project.record()
+    assert replay().report["not_run"] == ["may_deploy"]
+
+    project.run("git", "rm", "FROZEN")
+    assert replay(status=1).report["divergences"][0]["actual"] == {"returned": True}
+
+
 def test_an_edited_dotenv_file_reaches_a_tool_that_iterates_over_the_environment(project, replay):
     project.write(".env", "APP_LIMIT=500\n")
     project.agent("""

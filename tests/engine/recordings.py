@@ -28,6 +28,9 @@ class Runtime:
     def compare(self, code, fingerprint):
         return code == fingerprint, True
 
+    def other_libraries(self, code, fingerprint):
+        return {}
+
 
 def tool(name, arguments=None, *, parent=0, task="", kind="tool", **fields):
     return IncomingCall(kind, name, arguments or {}, origin=Origin(parent, task), **fields)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Set
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from otel_agent_replay._agent import handover
 from otel_agent_replay._agent.boundary import SERVER, ActiveCall, Boundary, Read
@@ -15,6 +15,7 @@ from otel_agent_replay._agent.guard import Guard
 from otel_agent_replay._agent.hooks import functions, writes
 from otel_agent_replay._agent.hooks.reads import machine
 from otel_agent_replay._agent.player import active_calls, hostless, request_trigger, schedule
+from otel_agent_replay._agent.player.inspector import PythonInspector
 from otel_agent_replay._agent.player.playback import Playback
 from otel_agent_replay._agent.replay_files import Journal
 from otel_agent_replay.engine import checks
@@ -45,9 +46,6 @@ from otel_agent_replay.model.run import (
 from otel_agent_replay.model.scope import RunHandle, Scope
 from otel_agent_replay.project.settings import step_names
 
-if TYPE_CHECKING:
-    from otel_agent_replay.fingerprints.tools import ToolFingerprints
-
 T = TypeVar("T")
 
 
@@ -64,7 +62,7 @@ class Player(Boundary):
         self.pending_earlier_runs: Iterator[None] = iter(())
         self._library_files = {reads.site for reads in plan.run.reads if reads.source == LIBRARY_FILE}
         self._draw_counts: Counter[tuple[int, str, str]] = Counter()
-        self._code = ChangedCode(plan, _PythonInspector(plan))
+        self._code = ChangedCode(plan, PythonInspector(plan))
         on_miss = ForkPolicy(plan.fork) if plan.fork else StopPolicy()
         self._engine = Engine(plan.run, self._create_matcher(), on_miss, callers.loaded_call_sites)
         self.playback = self.playback_type(plan, self._engine, journal, is_child=is_child)
@@ -336,38 +334,6 @@ class Player(Boundary):
         self.playback.report_end()
         if not self._is_child and (error := getattr(sys, "last_value", None)) is not None:
             self._journal.write(events.Crashed(self.playback.encode_error(error)))
-
-
-class _PythonInspector:
-    """The engine's `CodeInspector` for a Python agent. Its methods are called muted."""
-
-    def __init__(self, plan: ReplayPlan) -> None:
-        self._sources = plan.run.sources
-        self._root = Path(plan.root)
-        self._module_count = 0
-        self._have_changed = False
-
-    def have_modules_changed(self) -> bool:
-        module_count = callers.module_count()
-        if module_count != self._module_count:
-            from otel_agent_replay.fingerprints import sources
-
-            self._have_changed = sources.have_modules_changed(self._sources, self._root)
-            self._module_count = module_count  # Last, so that no other thread takes the old answer for current.
-        return self._have_changed
-
-    def compare(self, code: Call, fingerprint: str) -> tuple[bool, bool]:
-        from otel_agent_replay.fingerprints import sources
-
-        digest, is_complete = self._fingerprints.fingerprint(code.code or (), code.input)
-        return sources.is_part(digest, [fingerprint]), is_complete
-
-    @cached_property
-    def _fingerprints(self) -> "ToolFingerprints":
-        from otel_agent_replay.fingerprints.sources import LoadedModules
-        from otel_agent_replay.fingerprints.tools import ToolFingerprints
-
-        return ToolFingerprints(self._root, LoadedModules(self._root, started_ns=sys.maxsize))
 
 
 def _origin(scope: Scope) -> Origin:

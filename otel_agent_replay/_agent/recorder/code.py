@@ -13,14 +13,15 @@ from otel_agent_replay._agent.hooks import native
 from otel_agent_replay._agent.hooks.reads import file_kinds
 from otel_agent_replay._agent.recorder.keyed_digests import KeyedDigests
 from otel_agent_replay._agent.recorder.record_writer import RecordWriter
-from otel_agent_replay.fingerprints import commands, constants, file_roles, languages, literals, sources
+from otel_agent_replay.fingerprints import commands, constants, file_roles, languages, libraries, literals, sources
 from otel_agent_replay.fingerprints.tools import ToolFingerprints
 from otel_agent_replay.model import entropy
 from otel_agent_replay.model.call import Call
 from otel_agent_replay.model.records import NoteSource
-from otel_agent_replay.model.run import CHANGED_BY_RUN
+from otel_agent_replay.model.run import CHANGED_BY_RUN, Run
 from otel_agent_replay.model.scope import Scope
 from otel_agent_replay.project import versions
+from otel_agent_replay.project.distributions import Distributions
 
 if TYPE_CHECKING:
     from otel_agent_replay._agent.recorder.opened_files import OpenedFiles
@@ -61,7 +62,10 @@ class CodeTracker:
         self._watched: dict[str, Scope] = {}
         # Each with the number of files or modules that it was found for.
         self._constants: tuple[int, list[str]] = 0, []
-        self._libraries: tuple[int, set[str]] = 0, set()
+        self._native: tuple[int, set[str]] = 0, set()
+        self._libraries: tuple[int, dict[str, str]] = 0, {}
+        self._inherited_libraries: list[dict[str, Any]] = []
+        self._runs_with_tools: set[str] = set()
 
     @cached_property
     def _modules(self) -> sources.LoadedModules:
@@ -72,7 +76,12 @@ class CodeTracker:
 
     def note_fingerprint(self, scope: Scope, step: str, fingerprint: str) -> None:
         self.note_project(scope)
+        self._runs_with_tools.add(scope.run.id)
         self._writer.note(scope.for_step(step), NoteSource.FINGERPRINT, "", self._keyed.of_fingerprint(fingerprint))
+
+    def inherit_libraries(self, parent: Run) -> None:
+        """Give a fork its parent's versions, with which the tools that it skips were run."""
+        self._inherited_libraries = self._inherited_libraries or libraries.noted_in(parent)
 
     def inherit(self, parent: sources.Digests, stale: list[str]) -> None:
         """Make a fork depend on the files that its parent's skipped tools used. `stale` ones keep their old digest."""
@@ -187,6 +196,10 @@ class CodeTracker:
             self._note_program_inputs(scope, commit)
         if not self._writer.is_deferred(scope.run.id):
             self._note_evidence_for_edits(scope)
+        if scope.run.id in self._runs_with_tools:
+            self._runs_with_tools.remove(scope.run.id)
+            for value in self._inherited_libraries or [self._loaded_libraries()]:
+                self._writer.note(scope, NoteSource.LIBRARIES, "", value)
         files = [key for key in self._noted_by_run.get(scope.run.id, ()) if key in self._digest_cache]
         if files:
             self._note(scope, {key: self._digest(key) for key in files})
@@ -217,24 +230,36 @@ class CodeTracker:
 
         for key in sorted(file_kinds.read_by_imports - self._noted_by_run[scope.run.id].keys())[:_MAX_SHARED_FILES]:
             self._writer.note(scope, NoteSource.READ_BY_IMPORT, key, None)
-        if libraries := native_writes.unknown(self._native_libraries()):
-            self._writer.note(scope, NoteSource.NATIVE_LIBRARIES, "", libraries)
+        if unknown := native_writes.unknown(self._native_libraries()):
+            self._writer.note(scope, NoteSource.NATIVE_LIBRARIES, "", unknown)
         if entropy.is_used and (hashes := self._uncommitted_constants(list(self._noted_by_run[scope.run.id]))):
             self._writer.note(scope, NoteSource.CONSTANTS, "", hashes)
 
     def _native_libraries(self) -> set[str]:
         from otel_agent_replay._agent.recorder import native_writes
 
-        if self._libraries[0] != (count := len(sys.modules) + len(native.ctypes_users)):
+        if self._native[0] != (count := len(sys.modules) + len(native.ctypes_users)):
             modules = self._modules.by_path().values()
-            imports = {name for module in modules if module.parsed for name in module.parsed.imports}
-            libraries = native_writes.native_libraries(imports)
-            libraries |= native_writes.depending_on(native_writes.loaded_unknown(), imports)
+            imports = self._imports()
+            packages = native_writes.native_libraries(imports)
+            packages |= native_writes.depending_on(native_writes.loaded_unknown(), imports)
             with_sqlite = (Path(item.path) for item in modules if item.parsed and "sqlite3" in item.parsed.imports)
             if any(b"sqlite3.Connection(" in literals.content_of(path) for path in with_sqlite):
-                libraries.add("sqlite3")  # Only `connect` is hooked.
-            self._libraries = count, libraries
+                packages.add("sqlite3")  # Only `connect` is hooked.
+            self._native = count, packages
+        return self._native[1]
+
+    def _loaded_libraries(self) -> dict[str, str]:
+        if self._libraries[0] != (count := len(sys.modules)):
+            self._libraries = count, libraries.describe(self._installed, self._imports())
         return self._libraries[1]
+
+    @cached_property
+    def _installed(self) -> Distributions:
+        return Distributions()
+
+    def _imports(self) -> set[str]:
+        return {name for module in self._modules.by_path().values() if module.parsed for name in module.parsed.imports}
 
     def _uncommitted_constants(self, keys: list[str]) -> list[str]:
         if self._constants[0] != len(keys):

@@ -109,6 +109,8 @@ class Recorder(Boundary):
     def copy_skipped_body(self, recorded: RecordedCall, parent: Run, step: Step, descendants: list[Step]) -> None:
         """Record what a step's body did in a fork's parent, so that the fork keeps its parent's step numbers."""
         span_ids = {step.index: recorded.id}
+        if step.fingerprint:
+            self._state.code.inherit_libraries(parent)
 
         def note(index: int, task: str, source: str, site: str, value: Any) -> None:
             if index in span_ids:
@@ -200,6 +202,8 @@ class Recorder(Boundary):
         held.add(read, scope, value, is_code=is_tracked or read.site.endswith((".py", ".pyi", ".ipynb")))
         if is_tracked and read.source == NoteSource.FILE and not held.was_replaced(scope, read.site):
             self._state.code.tracked_file_read(scope, read.site)
+        elif is_tracked and read.source == "status" and scope.tool:  # No digest: it may be walking a whole tree.
+            self.writer.note(scope, NoteSource.TRACKED_FILE, read.site, None)
 
     @suppress_errors
     def code_loaded(self, path: str, scope: Scope) -> None:

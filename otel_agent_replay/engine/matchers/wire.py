@@ -130,9 +130,13 @@ class WireMatcher(Matcher):
         status = None if call.code is None or is_edited else self._code.status(step, call)
         obstacle = self._code.obstacle(step, call) if status == "changed" else ""
         findings = self._compare_details(step, call)
+        is_outdated = status == "changed" and not obstacle
+        if status == "unchanged" and (upgrade := self._code.upgrade(step, call)):
+            findings.append(upgrade)
+            is_outdated = not upgrade.obstacle
         # A fork may have answered for a tool that would otherwise run.
         is_requested = step.name in self._run_tools or (call.rerun and not is_edited and not self.run.forked_from)
-        if (is_requested and step.kind in FUNCTION_KINDS) or (status == "changed" and not obstacle):
+        if (is_requested and step.kind in FUNCTION_KINDS) or is_outdated:
             return RunBody("checked_in_turn", step.index, step, [*findings, events.Matched(step.index, ran=True)])
         skipped = list(self._tree.descendants(step.index))
         findings.append(events.Matched(step.index, [child.index for child in skipped]))

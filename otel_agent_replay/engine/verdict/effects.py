@@ -18,7 +18,9 @@ from otel_agent_replay.model.tree import FUNCTION_KINDS
 # What a file change's `detail` is called in a report, by action. For any other action it is the content.
 _DETAIL_NAMES = {
     **dict.fromkeys(("rename", "link", "symlink", "seek", "utime", "chown"), "to"),
-    "chmod": "mode",
+    **dict.fromkeys(("chmod", "mkdir", "umask"), "mode"),
+    "copymode": "from",
+    "signal": "number",
     "truncate": "size",
     NATIVE_WRITE: "by",
 }
@@ -127,7 +129,7 @@ def _check_files(evidence: Evidence, owners: Set[int]) -> list[_FilePair]:
 
 
 def _check_directories(evidence: Evidence, recorded: list[FileChange], replayed: list[FileChange]) -> None:
-    """Report each empty directory that only one side made. One that holds a file counts through that file."""
+    """Report each empty directory that only one side made, and other modes. One that holds a file counts through it."""
     parents = (change.path.split("/")[:-1] for change in (*recorded, *replayed))
     in_use = {directory for names in parents for directory in accumulate(names, "{}/{}".format)}
     expected, actual = (
@@ -135,19 +137,24 @@ def _check_directories(evidence: Evidence, recorded: list[FileChange], replayed:
     )
     missing = [change for path, change in expected.items() if path not in actual and path not in in_use]
     added = [change for path, change in actual.items() if path not in expected and path not in in_use]
+    for path in sorted(expected.keys() & actual.keys()):
+        if expected[path].detail != actual[path].detail:
+            missing.append(expected[path])
+            added.append(actual[path])
     evidence.divergences += _explain_files(missing, added)
 
 
 def _comparable_changes(changes: list[FileChange], has_code_changed: bool) -> list[FileChange]:
     """Return the changes to compare. What may vary by itself counts only if the code has changed.
 
-    That is a library's files, and times and owners. A file that a library wrote and then removed never counts.
+    That is a library's files, times, owners, signals and the umask. A file that a library wrote and then removed never
+    counts.
     """
     kept: dict[int, FileChange] = {}
     written: defaultdict[tuple[int, str], list[int]] = defaultdict(list)
     for position, change in enumerate(changes):
         action, file = change.action.removeprefix(BY_LIBRARY), (change.step, change.path)
-        if action == "mkdir":
+        if action == "mkdir" or (action in ("signal", "umask") and not has_code_changed):
             continue
         if action == change.action:
             varies = action in ("utime", "chown") and not has_code_changed

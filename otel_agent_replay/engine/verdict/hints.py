@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
-from otel_agent_replay.engine.verdict import history
+from otel_agent_replay.engine.verdict import history, libraries
 from otel_agent_replay.engine.verdict.evidence import Evidence
 from otel_agent_replay.model.report import OrderDifference
 from otel_agent_replay.redact import placeholders
@@ -37,6 +37,8 @@ def _likely_causes(evidence: Evidence) -> Iterator[str]:
         "the agent got placeholders for redacted values, so code that slices, counts or checks such a value "
         "behaves differently. If one is not a secret, name it in redact.allow and record again."
     )
+    if upgrade := libraries.likely_cause(evidence):
+        yield upgrade
     shows_placeholder = bool(placeholders.PATTERN.search(repr(evidence.divergences)))
     if shows_placeholder:
         yield redaction

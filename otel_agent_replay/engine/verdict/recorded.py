@@ -6,7 +6,7 @@ from typing import Any
 
 from otel_agent_replay.diff.layout import without_layout
 from otel_agent_replay.engine import misses
-from otel_agent_replay.engine.verdict import effects
+from otel_agent_replay.engine.verdict import effects, libraries
 from otel_agent_replay.engine.verdict.evidence import MAKE_IT_A_TOOL, Evidence
 from otel_agent_replay.model.effects import file_changes
 from otel_agent_replay.model.journal import BodySkipped, CodeChanged, Crashed, EntryDiffers, NativeAccess, StdoutWritten
@@ -208,7 +208,7 @@ def check_proof(evidence: Evidence) -> None:
             "Replay it on its recorded commit, or record again."
         )
     has_rebuilt_answer = any(step.fidelity == "rebuilt" for step in evidence.matched)
-    evidence.is_proved = is_checked and not assumed and not has_rebuilt_answer
+    evidence.is_proved = libraries.check_proof(evidence) and is_checked and not assumed and not has_rebuilt_answer
 
 
 def _unchecked_parts(evidence: Evidence) -> list[str]:

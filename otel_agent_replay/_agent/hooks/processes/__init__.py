@@ -9,14 +9,15 @@ from typing import Any
 from otel_agent_replay._agent import handover
 from otel_agent_replay._agent.hooks.calls import report_unsupported
 from otel_agent_replay._agent.hooks.patching import patch
-from otel_agent_replay._agent.hooks.processes import execs, naming
+from otel_agent_replay._agent.hooks.processes import execs, naming, signals
 from otel_agent_replay.model import callers
 
 
 def install_system(root: Path) -> None:
-    """Hook `os.system`, and report the functions of `os` that start a command without making a step of it."""
+    """Hook `os.system` and signals, and report the functions of `os` that start a command which is no step."""
     naming.set_root(root)
     execs.install()
+    signals.install()
 
     @patch(os, "posix_spawn", "posix_spawnp", "spawnv", "spawnve", "spawnvp", "spawnvpe")
     def spawn(original: Any, /, *args: Any, **kwargs: Any) -> Any:

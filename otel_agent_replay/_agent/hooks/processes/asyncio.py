@@ -2,6 +2,7 @@
 
 import asyncio
 import subprocess
+from signal import SIGKILL, SIGTERM
 from types import ModuleType
 from typing import Any
 
@@ -147,12 +148,15 @@ class _Transport:
 
     def send_signal(self, signal: int) -> None:
         """Record the outcome, since signalling a child that has ended fails."""
+        self.command.note_signal(signal)
         self.command.observe("kill", lambda: self._real.send_signal(signal), None)
 
     def terminate(self) -> None:
+        self.command.note_signal(SIGTERM)
         self.command.observe("kill", self._real.terminate, None)
 
     def kill(self) -> None:
+        self.command.note_signal(SIGKILL)
         self.command.observe("kill", self._real.kill, None)
 
     def close(self) -> None:

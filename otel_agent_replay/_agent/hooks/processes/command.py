@@ -12,12 +12,14 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from otel_agent_replay._agent import boundary
 from otel_agent_replay._agent.boundary import END, ActiveCall
 from otel_agent_replay._agent.hooks.calls import call_muted, call_muted_async, dispatch, dispatch_async
 from otel_agent_replay._agent.hooks.reads import read_at
-from otel_agent_replay.model import blob
+from otel_agent_replay.model import blob, callers
 from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.model.call import Call
+from otel_agent_replay.model.run import FileChange
 from otel_agent_replay.model.scope import Scope
 
 T = TypeVar("T")
@@ -82,6 +84,14 @@ class Command:
             return {"use": action, **sent, **await perform()}
 
         return self._verify_piece(active_call, await active_call.next_async(performed), {"use": action, **sent})
+
+    def note_signal(self, number: int) -> None:
+        """Report a signal from the agent's own code. One from another task, such as a watchdog, depends on timing."""
+        scope, starter = scopes.current(), self._starter_key
+        is_own = callers.code_of(callers.frame_outside("anyio")) is callers.Code.OWN
+        if number and scope and starter and scope.task == starter[2] and is_own:
+            change = FileChange("signal", self._call.name, int(number))
+            boundary.active().file_changed(change, scope.latest_step, scope)
 
     def observe(self, source: str, perform: Callable[[], T], default: T) -> T:
         """Record or replay a timing-dependent result, such as a poll. With no child or recording it is `default`."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from otel_agent_replay._agent.hooks.patching import patch
 from otel_agent_replay._agent.hooks.processes import naming, pipes, readiness
-from otel_agent_replay._agent.hooks.processes.command import STREAMS, Command, Fields, as_bytes, as_str, as_text, by_pid
+from otel_agent_replay._agent.hooks.processes.command import STREAMS, Command, Fields, as_bytes, as_str, as_text
 from otel_agent_replay._agent.hooks.processes.launch import PIPED_OR_DISCARDED, Launch
 from otel_agent_replay.model import scope as scopes
 
@@ -121,13 +121,8 @@ def install(subprocess: ModuleType) -> None:
         """Signal the child muted, since this polls first, perhaps on a timer's thread whose timing is not replayed."""
         if (started := getattr(self, "_otr_started", None)) is None:
             original(self, sig)
-        elif started[1].has_child:
+            return
+        started[1].note_signal(sig)
+        if started[1].has_child:
             with scopes.muted():
                 original(self, sig)
-
-    @patch(os, "kill", "killpg", "getpgid")
-    def signal_by_pid(original: Any, pid: int, *args: Any) -> Any:
-        """Never signal a recorded pid in a replay, where it may belong to another process."""
-        if (command := by_pid.get(abs(pid))) is None:
-            return original(pid, *args)
-        return command.observe(original.__name__, lambda: original(pid, *args), None if args else pid)

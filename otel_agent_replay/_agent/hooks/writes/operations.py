@@ -26,10 +26,18 @@ from otel_agent_replay.redact import secret_files
 if TYPE_CHECKING:
     from otel_agent_replay._agent.hooks.writes.open_files import OpenFile
 
-_KEYWORDS = ("path", "src", "dst", "mode", "length", "times", "ns", "uid", "gid")
-_ACTIONS = {"unlink": "remove", "rmdir": "remove", "rmtree": "remove", "replace": "rename", "move": "rename"}
+_KEYWORDS = ("path", "src", "dst", "mode", "length", "times", "ns", "uid", "gid", "user", "group")
+_ACTIONS = {
+    "unlink": "remove",
+    "rmdir": "remove",
+    "rmtree": "remove",
+    "replace": "rename",
+    "move": "rename",
+    "lchown": "chown",
+}
 # `tempfile` cleans up whenever the collector gets to it, and `shutil` copies modes and times that vary by checkout.
 _INCIDENTAL = ("tempfile", "shutil")
+_DEFAULT_MODE = 0o777
 
 _is_within_operation: ContextVar[bool] = ContextVar("otr_file_operation", default=False)
 _by_descriptor: dict[int, "OpenFile"] = {}
@@ -77,6 +85,8 @@ def install() -> None:
                 mode = args[0] if args else kwargs.get("mode")
                 if mode is not None and flags & os.O_CREAT and is_called_by_agent():
                     tracked.on_operation("chmod", int(mode))
+        elif flags & (os.O_WRONLY | os.O_RDWR) and kwargs.get("dir_fd") is not None and is_called_by_agent():
+            _report_in_open_directory("open", path)
         return descriptor
 
     @patch(os, "write")
@@ -120,6 +130,8 @@ def install() -> None:
         is_by_descriptor = any(value is not None for key, value in kwargs.items() if key.endswith("dir_fd"))
         if arguments and not is_by_descriptor:
             _report(_ACTIONS.get(original.__name__, original.__name__), arguments, detail_of)
+        elif arguments and is_called_by_agent():
+            _report_in_open_directory(_ACTIONS.get(original.__name__, original.__name__), arguments[0])
         token = _is_within_operation.set(True)
         try:
             return original(*args, **kwargs)
@@ -130,8 +142,10 @@ def install() -> None:
     with_target = partial(operation, lambda rest: _portable_name(rest[0]) if rest and _is_path(rest[0]) else None)
     with_number = partial(operation, lambda rest: int(rest[0]) if rest and isinstance(rest[0], int) else None)
     patch(os, "remove", "unlink", "rmdir")(without_detail)
-    patch(os, "utime", "chown")(partial(operation, repr))
+    patch(os, "utime", "chown", "lchown")(partial(operation, repr))
+    patch(os, *(name for name in ("setxattr", "removexattr") if hasattr(os, name)))(partial(operation, repr))
     patch(os, "rename", "replace", "link", "symlink")(with_target)
+    patch(os, "mkfifo")(with_number)
     patch(os, "chmod", "truncate")(with_number)
 
     @patch(os, "mkdir")
@@ -140,11 +154,30 @@ def install() -> None:
         if _is_path(path) and scopes.current() is not None and kwargs.get("dir_fd") is None:
             authors.note_if_temporary(os.path.abspath(os.fsdecode(path)))
             if callers.caller()[0] is Code.OWN and not paths.is_housekeeping(_portable_name(path)):
-                _report("mkdir", [path], lambda _: None)
+                mode = int(args[0] if args else kwargs.get("mode", _DEFAULT_MODE))
+                _report("mkdir", [path], lambda _: None if mode == _DEFAULT_MODE else mode)
+
+    replaced_masks: list[int] = []
+
+    @patch(os, "umask")
+    def umask(original: Any, mask: int, /) -> Any:
+        """Report the mask, which decides new files' modes, unless it restores the machine's own."""
+        if is_called_by_agent() and (scope := scopes.current()) and [mask] != replaced_masks:
+            boundary.active().file_changed(FileChange("umask", ".", int(mask)), scope.latest_step, scope)
+        replaced_masks[:] = [original(mask)]
+        return replaced_masks[0]
 
     def hook_shutil(shutil: ModuleType) -> None:
         patch(shutil, "rmtree")(without_detail)
         patch(shutil, "move")(with_target)
+        patch(shutil, "chown")(partial(operation, repr))
+
+        @patch(shutil, "copymode", "copystat")
+        def copy_mode(original: Any, src: Any, dst: Any, **kwargs: Any) -> None:
+            """Report where the mode comes from, since its value varies by checkout."""
+            if is_called_by_agent() and _is_path(src):
+                _report("copymode", [dst], lambda _: _portable_name(src))
+            original(src, dst, **kwargs)
 
     imports.after("shutil", hook_shutil)
 
@@ -177,6 +210,12 @@ def _report(action: str, arguments: list[Any], detail_of: Callable[[list[Any]], 
             scope, prefix = made_by
             change = FileChange(prefix + kind, _portable_name(file), detail)
             boundary.active().file_changed(change, scope.latest_step, scope)
+
+
+def _report_in_open_directory(action: str, name: Any) -> None:
+    """Report a change that is made through a `dir_fd`, whose directory has no portable name."""
+    if _is_path(name):
+        _report(action, [os.path.join("<directory>", os.fsdecode(name))], lambda _: None)
 
 
 def _action_of_mode(mode: str) -> str:

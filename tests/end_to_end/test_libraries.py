@@ -1,0 +1,125 @@
+"""What installed libraries hide from a replay: another version inside a skipped tool, and native writes."""
+
+import pytest
+
+from tests.end_to_end.test_changed_code import commit
+
+SHOP = """
+    import prices
+    import otel_agent_replay as otr
+
+    till, FEE = prices.Till(), prices.total(1)
+
+    @otr.tool
+    def look_up(order):
+        return fetch(f"/orders/{order}")
+
+    @otr.tool
+    def quote(amount):
+        import prices
+        return prices.total(amount)
+
+    @otr.tool
+    def ring_up(amount):
+        return till.total(amount)
+
+    @otr.tool
+    def fee():
+        return FEE
+
+    print(ask(f"{look_up('A-1')} {quote(5)} {ring_up(6)} {fee()}"))
+"""
+PRICES = """
+    def total(amount):
+        import tax
+        return amount * tax.FACTOR
+
+    class Till:
+        total = staticmethod(total)
+"""
+
+
+def install(project, name, version, module, code, requires=()):
+    """Install a distribution of one module, in place of any other version."""
+    site = project.folder.parent / "site-packages"
+    project.env["PYTHONPATH"] = str(site)
+    project.run("sh", "-c", f"rm -rf {site}/{name}-* {site}/__pycache__")
+    project.write(site / f"{module}.py", code)
+    metadata = [f"Name: {name}", f"Version: {version}", *(f"Requires-Dist: {other}" for other in requires)]
+    project.write(site / f"{name}-{version}.dist-info/METADATA", "\n".join(metadata))
+    project.write(site / f"{name}-{version}.dist-info/RECORD", f"{module}.py,,\n")
+
+
+@pytest.fixture
+def shop(project):
+    install(project, "prices", "1.0", "prices", PRICES, ["Tax.Tables (>=1)", "linter; extra == 'dev'"])
+    install(project, "tax_tables", "1.0", "tax", "FACTOR = 2")
+    install(project, "linter", "1.0", "linter", "")
+    project.agent(SHOP)
+    commit(project)
+    project.record()
+    return project
+
+
+def test_a_tool_runs_if_a_library_that_it_reaches_has_another_version(shop, replay):
+    install(shop, "linter", "2.0", "linter", "")
+    assert replay().report["not_run"] == ["look_up", "quote", "ring_up", "fee"]
+
+    install(shop, "tax_tables", "1.1", "tax", "FACTOR = 1 + 1")
+    report = replay().report
+    assert (report["verdict"], report["not_run"]) == ("identical", ["look_up", "fee"])
+    assert report["changed"]["tax-tables"] == {"recorded": "1.0", "today": "1.1"}
+
+    install(shop, "tax_tables", "2.0", "tax", "FACTOR = 3")
+    report = replay(status=1).report
+    ran_again = [found["reason"].split()[2] for found in report["divergences"] if "ran again" in found["reason"]]
+    assert ran_again == ["(quote)", "(ring_up)", "(fee)"]
+    assert "tax-tables 2.0 (was 1.0)" in report["warnings"][0]
+
+
+def test_a_tool_that_cannot_run_with_another_version_is_not_vouched_for(shop):
+    shop.script()
+    install(shop, "tax_tables", "2.0", "tax", "FACTOR = 1 + 1")
+    report = shop.replay_script("--isolation", "guard").report
+    assert report["verdict"] == "consistent"
+    assert "quote reaches tax-tables 2.0 (was 1.0), and its body could not run" in report["warnings"][0]
+
+    fork = shop.fork("--live-from", "6", "--base-url", f"{shop.provider.url}/v1", "--isolation", "guard").report
+    assert shop.replay("--trace-id", fork["fork_trace_id"], "--isolation", "guard").report["verdict"] == "consistent"
+
+
+def test_a_tool_whose_library_is_not_installed_is_skipped(project, replay):
+    install(project, "tax_tables", "1.0", "tax", "FACTOR = 2")
+    project.agent("""
+        import otel_agent_replay as otr
+
+        @otr.tool
+        def quote(amount):
+            import tax
+            return amount * tax.FACTOR
+
+        print(quote(5))
+    """)
+    project.record()
+    project.run("sh", "-c", "rm -r ../site-packages/*")
+
+    report = replay().report
+    assert (report["verdict"], report["not_run"]) == ("consistent", ["quote"])
+
+
+def test_a_dropped_write_by_a_dependency_of_a_dependency_never_passes(project, replay):
+    writer = "def save(path):\n    import ctypes\n    ctypes.CDLL(None).creat(path.encode(), 0o644)"
+    install(project, "storage_core", "1.0", "storage", writer)
+    ledger = "def post(path):\n    import storage\n    storage.save(path)"
+    install(project, "ledger", "1.0", "ledger", ledger, ["storage-core"])
+    project.agent("""
+        import ledger
+        ledger.post("../refunds.txt")
+        print(ask("Hello"))
+    """)
+    commit(project)
+    project.record()
+
+    project.edit("agent.py", 'ledger.post("../refunds.txt")', "pass")
+    (gap,) = replay(status=3).report["divergences"]
+    assert "may no longer make a write through ledger" in gap["reason"]
