@@ -134,6 +134,12 @@ def has_stand_in(text: str) -> bool:
     return bool(_HAS_STAND_IN.search(text))
 
 
+def altered(text: str) -> str:
+    """Return the text with one other character in each placeholder and stand-in, which makes it a wrong credential."""
+    pattern = rf"({PLACEHOLDER}-[\w-]*|{_HAS_STAND_IN.pattern})(\w)"
+    return re.sub(pattern, lambda match: match[1] + ("c" if match[2] in "bB" else "b"), text)
+
+
 def make_stand_in(value: str) -> str:
     """Return a stand-in for a value of at least 22 characters. It is hexadecimal, a UUID or base64 if the value is."""
     if has_stand_in(value):

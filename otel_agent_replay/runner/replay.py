@@ -3,9 +3,9 @@
 import shlex
 import sys
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -87,30 +87,78 @@ def replay(run: Run, options: ReplayOptions, fork: "CodeFork | None" = None) -> 
         final = _carry_on(first, agent, fork, options) if mode is Mode.CODE_FORK else first
         fork.store(final.report)
         return final.report
-    if mode is not Mode.CODE or not first.report.exit_status:
+    if mode is not Mode.CODE:
         return first.report
+    if not first.report.exit_status:
+        return _check_edit(first, agent, options).report
     from otel_agent_replay.runner import probes
-
-    def probed(attempt: Attempt) -> Attempt:
-        if not volatile.may_be_volatile(attempt.report):
-            return attempt
-        return probes.run(attempt, partial(agent.start, list(attempt.facts.earlier_runs)), is_quiet=is_quiet)
 
     def start_after(runs: list[Run]) -> Attempt:
         if not is_quiet:
             history_text = counted(len(runs), "earlier run")
             print(f"otr: it differs, so replaying again with other history ({history_text})", file=sys.stderr)
-        return probed(agent.start(runs))
+        return agent.probed(agent.start(runs))
 
     if options.break_at is not None:
         debugged = first if _has_reached(first, options.break_at) else _carry_on(first, agent, None, options)
-        return (debugged if debugged.report.verdict == "incomplete" else probed(first)).report
-    final = probed(first)
+        return (debugged if debugged.report.verdict == "incomplete" else agent.probed(first)).report
+    final = agent.probed(first)
     if final.report.exit_status and options.history == "auto":
         final = history.widen(final, options.earlier, start_after)
     if not is_quiet and not final.report.exit_status:
         probes.print_rest(first, final)
-    return final.report
+    return (final if final.report.exit_status else _check_edit(final, agent, options)).report
+
+
+def _check_edit(passed: Attempt, agent: "_Agent", options: ReplayOptions) -> Attempt:
+    """Try an edited service on what one run cannot show: other conversations before it, and wrong credentials."""
+    if agent.run.entry is None or agent.run.entry.whole_process or options.break_at is not None:
+        return passed
+    if not _has_code_changed(passed) or agent.project.has_only_cosmetic_edits():
+        return passed
+    from otel_agent_replay.runner import recorded_code, refusals, shared_state
+
+    earlier_runs = list(passed.facts.earlier_runs)
+
+    @cache
+    def announce(how: str) -> None:
+        if not options.starter.is_quiet:
+            print(f"otr: the code has changed, so replaying again {how}", file=sys.stderr, flush=True)
+
+    def start_after(runs: list[Run]) -> Attempt:
+        announce("after other conversations")
+        return agent.probed(agent.start(runs))
+
+    def start_refused(run: Run) -> Attempt:
+        announce("with wrong credentials")
+        return agent.variant(run=run).start(earlier_runs)
+
+    with ExitStack() as stack:
+
+        @cache
+        def recorded() -> _Agent | None:
+            """Return the agent with its recorded code, unless that cannot be restored."""
+            control = agent.variant(launch=stack.enter_context(recorded_code.restored(agent.run, agent.launch)))
+            try:
+                attempt = control.probed(control.start(earlier_runs))
+            except OtrError:  # The copy lacks something that the command needs.
+                return None
+            return None if attempt.report.exit_status or _has_code_changed(attempt) else control
+
+        def control_refused(run: Run) -> Attempt | None:
+            return control.variant(run=run).start(earlier_runs) if (control := recorded()) else None
+
+        def control_after(runs: list[Run]) -> Attempt | None:
+            return control.probed(control.start(runs)) if (control := recorded()) else None
+
+        refusals.check(agent.run, passed, start_refused, control_refused)
+        if passed.report.exit_status or options.history != "auto":
+            return passed
+        return shared_state.check(passed, options.earlier, start_after, control_after)
+
+
+def _has_code_changed(attempt: Attempt) -> bool:
+    return any(isinstance(event, events.CodeChanged) for event in attempt.journal)
 
 
 def _carry_on(first: Attempt, agent: "_Agent", fork: "CodeFork | None", options: ReplayOptions) -> Attempt:
@@ -150,10 +198,26 @@ class _Agent:
         options: ReplayOptions,
         warnings: list[events.Warned],
     ) -> None:
-        self._run, self._entry, self._mode = run, entry, mode
-        self._launch, self._options, self._warnings = launch, options, warnings
-        self._project = ProjectChanges(run, launch.root)
+        self.run, self._entry, self._mode = run, entry, mode
+        self.launch, self._options, self._warnings = launch, options, warnings
+        self.project = ProjectChanges(run, launch.root)
         self._start_count = 0
+
+    def variant(self, *, run: Run | None = None, launch: commands.Launch | None = None) -> "_Agent":
+        """Return a silent agent for another request, or another copy of the project."""
+        entry = replace(self._entry, input=run.entry.input) if run and run.entry else self._entry
+        other = _Agent(run or self.run, entry, self._mode, launch or self.launch, self._options, self._warnings)
+        other._start_count = self._start_count
+        return other
+
+    def probed(self, attempt: Attempt) -> Attempt:
+        """If the attempt may differ only in volatile values, find out. Return the attempt whose report counts."""
+        if not volatile.may_be_volatile(attempt.report):
+            return attempt
+        from otel_agent_replay.runner import probes
+
+        start = partial(self.start, list(attempt.facts.earlier_runs))
+        return probes.run(attempt, start, is_quiet=self._options.starter.is_quiet)
 
     def start(
         self,
@@ -164,11 +228,11 @@ class _Agent:
         debugs: bool = False,
     ) -> Attempt:
         """Only the first start, and one that `debugs`, shows the agent's output and opens the debugger."""
-        run, entry, launch, options = self._run, self._entry, self._launch, self._options
+        run, entry, launch, options = self.run, self._entry, self.launch, self._options
         with options.starter.sandboxed(launch, options.isolation) as (directory, sandbox):
             if not self._start_count:
                 self._check_may_start(sandbox)
-            plan = _make_plan(run, entry, options, sandbox, self._project)
+            plan = _make_plan(run, entry, options, sandbox, self.project)
             plan.probe, plan.earlier_runs = probe, earlier_runs
             idle_seconds = settings.load(launch.root).idle_seconds
             start = Start(entry.hash_seed, idle_seconds, 0 if debugs else self._start_count, len(earlier_runs))
@@ -187,25 +251,25 @@ class _Agent:
                     f"`{shlex.join(launch.command)}` ended with status {status} and started no Python that otr could "
                     "hook. Give the agent's own command after `--`."
                 )
-            facts = self._project.facts(journal, status, plan.fork)
+            facts = self.project.facts(journal, status, plan.fork)
             facts.earlier_runs, facts.history = earlier_runs, options.earlier
             facts.is_probe = probe is not None and probe.volatile is None
-            facts.is_unchanged &= not (plan.has_other_inputs or (probe and self._project.has_unseen_data_changed()))
+            facts.is_unchanged &= not (plan.has_other_inputs or (probe and self.project.has_unseen_data_changed()))
             attempt = Attempt(plan.run, journal, self._mode, facts)
             attempt.report.isolation, attempt.report.stays_open = sandbox.level, sandbox.stays_open
             if fork:
                 fork.finish(entry, status, attempt.report, earlier_runs)
-        attempt.report.changed |= self._project.changed_versions(started.packages or {})
+        attempt.report.changed |= self.project.changed_versions(started.packages or {})
         return attempt
 
     def _check_may_start(self, sandbox: Sandbox) -> None:
-        if sandbox.level == "guard" and not self._launch.is_python:
+        if sandbox.level == "guard" and not self.launch.is_python:
             raise OtrError(
-                f"{self._launch.command[0]} is not Python, so under guard isolation it would run for real. "
+                f"{self.launch.command[0]} is not Python, so under guard isolation it would run for real. "
                 "Use kernel isolation, or give the agent's Python command after `--`."
             )
-        if not self._run.trusted and not self._options.command:
-            self._options.require_consent(_consent_question(self._run, self._launch, sandbox))
+        if not self.run.trusted and not self._options.command:
+            self._options.require_consent(_consent_question(self.run, self.launch, sandbox))
 
 
 def _entry_with_tools(run: Run, options: ReplayOptions) -> tuple[Entry, list[events.Warned]]:

@@ -28,6 +28,7 @@ from tests.support.project import Project
 
 SECRETS = {name: hashlib.sha1(name.encode()).hexdigest() for name in ("APP_SECRET", "OTHER_SECRET", "API_KEY")}
 TOKEN = "acme_Zk2Vw9Lm4Xc8Rt1Yb6Nd3Hs5Jf0Gp"
+UNVERIFIED = 'options={"verify_signature": False}'
 SERVICE = """
     import hashlib, hmac, os, sqlite3
     from wsgiref.simple_server import make_server
@@ -166,6 +167,38 @@ def test_an_edit_to_a_check_never_passes(laptop, replay, old, new, verdict):
     laptop.edit("app.py", old, new)
 
     assert replay(status=1 if verdict == "diverged" else 3).report["verdict"] == verdict
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "wrong"),
+    [
+        (
+            'return ask("Refuse"), 401',
+            f"claims = jwt.decode(request.authorization.token, {UNVERIFIED})",
+            "authorization",
+        ),
+        (
+            'identity = jwt.decode(request.headers["X-Id-Token"], PUBLIC, ["ES256"])',
+            f'identity = jwt.decode(token := request.headers["X-Id-Token"], {UNVERIFIED})\n'
+            '    with __import__("contextlib").suppress(Exception): jwt.decode(token, PUBLIC, ["ES256"])',
+            "signature",
+        ),
+    ],
+    ids=["hmac", "ecdsa"],
+)
+def test_a_check_whose_failure_is_now_ignored_diverges(laptop, replay, old, new, wrong):
+    laptop.edit("app.py", old, new)
+
+    assert f"with a wrong {wrong}" in replay(status=1).report["divergences"][0]["reason"]
+
+
+def test_an_ignored_failure_is_incomplete_without_the_recorded_code(laptop, replay):
+    shutil.rmtree(laptop.folder / ".git")
+    laptop.edit(
+        "app.py", 'return ask("Refuse"), 401', f"claims = jwt.decode(request.authorization.token, {UNVERIFIED})"
+    )
+
+    assert "although its check fails" in replay(status=3).report["divergences"][0]["reason"]
 
 
 def test_a_tokens_claims_are_kept_except_those_that_the_policy_redacts():
