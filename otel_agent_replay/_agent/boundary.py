@@ -144,6 +144,8 @@ class Read:
     path: str = ""
     # The file is code or a library's own, so the read is recorded only if the run changes it.
     if_changed: bool = False
+    # The file is source code, whether or not git tracks it.
+    is_code: bool = False
 
 
 class Boundary(ABC):

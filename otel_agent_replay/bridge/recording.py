@@ -43,7 +43,7 @@ class _Recording:
 
     def end(self) -> None:
         if self._agent:
-            self._agent.boundary.before_exit(None)
+            self._agent.end(None)
 
 
 async def serve(spool: Path, listener: socket.socket) -> None:

@@ -45,7 +45,8 @@ class _Replay:
     def __init__(self, directory: Path) -> None:
         self.plan, self._journal = replay_files.load_plan(directory), Journal(directory)
         placeholders.use_key(self.plan.key)
-        self.player = _Player(self.plan, self._journal, Guard(directory, self.plan, self._journal), is_child=False)
+        self._guard = Guard(directory, self.plan, self._journal)
+        self.player = _Player(self.plan, self._journal, self._guard, is_child=False)
         self.player.playback.output.write = _write_to_stdout
         self.agent: Agent | None = None
         self.sessions: set[asyncio.Task[Any]] = set()
@@ -63,6 +64,7 @@ class _Replay:
                 active = tee = Tee(self.player, plan.fork.spool, plan.stale_files, is_child=False, runtime=described)
                 process = tee.process
             self.agent = Agent(active, process, root, runtime)
+            self.agent.guard = self._guard
             self.agent.playback, self.agent.is_rebuilt = self.player.playback, plan.is_rebuilt
         return self.agent
 
@@ -89,7 +91,7 @@ async def run(command: list[str]) -> int:
     if replay.sessions:
         await asyncio.wait(replay.sessions, timeout=_DRAIN_SECONDS)
     if replay.agent:
-        replay.agent.boundary.before_exit(status)
+        replay.agent.end(status)
     return status if status >= 0 else 128 - status
 
 

@@ -13,7 +13,7 @@ from otel_agent_replay.fingerprints import file_roles
 from otel_agent_replay.model.run import Run
 from otel_agent_replay.project import versions
 
-_PATH_LOOKUPS = ("file", "status", "listing", "entries")
+_PATH_LOOKUPS = ("file", "status", "listing", "entries", "access 0")
 # Every script that `otr script` writes has this line.
 _SCRIPT_IMPORT = b"from otel_agent_replay.script import"
 

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from otel_agent_replay._agent.hooks import native
 from otel_agent_replay._agent.replay_files import Journal
@@ -15,6 +15,9 @@ from otel_agent_replay.model import journal as events
 from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.model.plan import ReplayPlan
 from otel_agent_replay.project import paths
+
+if TYPE_CHECKING:
+    from otel_agent_replay._agent.guard.scratch import Scratch
 
 # Log shipping, and what a library tries while it is imported.
 _BACKGROUND_MODULES = ("logging.", "importlib._bootstrap", "_frozen_importlib")
@@ -26,22 +29,14 @@ class Guard:
         self._local = threading.local()
 
     def install(self, on_bound: Callable[[Any, Any], None]) -> None:
-        from otel_agent_replay._agent.guard import (
-            audit,
-            database_callbacks,
-            file_operations,
-            generated_code,
-            groups,
-            network,
-        )
-        from otel_agent_replay._agent.guard.scratch import Scratch, redirect_tmpdir
+        from otel_agent_replay._agent.guard import audit, database_callbacks, generated_code, groups, network
+        from otel_agent_replay._agent.guard.scratch import redirect_tmpdir
 
         sys.dont_write_bytecode = True
         if not self._plan.has_kernel_isolation:
             native.refuse_writers(self.refuse)
         redirect_tmpdir(self._directory)
-        scratch = Scratch(str(self._directory), self._plan.overlays, self._note_write)
-        file_operations.redirect(scratch)
+        scratch = self.redirect_files()
         generated_code.redirect(scratch)
         network.confine_listeners(self._directory, self._plan.ports, on_bound)
         groups.watch(self._directory)
@@ -49,6 +44,15 @@ class Guard:
         network.silence_exporters(self._directory, self._note_export)
         is_confined = self._plan.has_kernel_isolation
         audit.install(scratch, self._directory, self.refuse, self._note_unseen_write, has_kernel_isolation=is_confined)
+
+    def redirect_files(self) -> "Scratch":
+        """Send this process's file operations to the scratch layer."""
+        from otel_agent_replay._agent.guard import file_operations
+        from otel_agent_replay._agent.guard.scratch import Scratch
+
+        scratch = Scratch(str(self._directory), self._plan.overlays, self._note_write)
+        file_operations.redirect(scratch)
+        return scratch
 
     def _note_write(self, path: str) -> None:
         if not getattr(self._local, "unlisted", False):

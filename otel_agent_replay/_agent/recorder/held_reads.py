@@ -29,7 +29,7 @@ _MAX_COMMANDS = 10_000
 # File times come from a clock that lags by up to a tick.
 _TICK_NS = 10_000_000
 _LISTINGS = ("listing", "entries")
-_LOOKUPS = (NoteSource.FILE, "status", "access", "plug-in", *_LISTINGS)
+_LOOKUPS = (NoteSource.FILE, "status", "access", "readlink", "realpath", "entry types", "plug-in", *_LISTINGS)
 # These come and go between runs, and another machine lacks them.
 _CACHE = lazy_regex.pattern(r"(?i)(?<!py)cache|(^|/)\.git/(HEAD|index|packed-refs|refs/.*)$")
 
@@ -85,7 +85,7 @@ class HeldReads:
 
     def add(self, read: Read, scope: Scope, value: Any, *, is_code: bool) -> None:
         run = self._by_run.setdefault(scope.run.id, _RunFiles())
-        is_code &= read.source != "plug-in"
+        is_code = (is_code or read.is_code) and read.source != "plug-in"
         key = read.site, read.source in _LISTINGS
         is_change = not (read.source.startswith(_LOOKUPS) or isinstance(value, Exception))
         if (file := run.files.get(key)) is None:

@@ -7,7 +7,7 @@ const path = require("node:path");
 const channel = require("./channel.js");
 const settings = require("./settings.js");
 
-const HOOKS = ["exits", "modules", "stdout", "undici", "clock", "randomness", "environment"];
+const HOOKS = ["exits", "files", "modules", "stdout", "undici", "clock", "randomness", "environment"];
 // These start or build the agent, and are no part of it.
 const LAUNCHER =
   /\/(node_modules|lib)\/(npm|npx|pnpm|yarn|corepack|nodemon|typescript|cross-env|dotenv-cli)\/|\/tsx\/dist\/cli\.|\/(yarn|pnpm)[^/]*\.c?js$/;

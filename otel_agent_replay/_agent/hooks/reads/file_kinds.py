@@ -19,6 +19,8 @@ class Kind(Enum):
     STATE = auto()
     # A file among the installed packages. Its content is never recorded, but a library may download it.
     INSTALLED = auto()
+    # A module that another runtime may load. It is input only if the run changes it.
+    SOURCE = auto()
 
 
 _SYSTEM_DIRECTORIES = ("/dev/", "/proc/", "/sys/")

@@ -8,58 +8,29 @@ import io
 import os
 import stat
 import sys
-import zlib
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from otel_agent_replay._agent import boundary
-from otel_agent_replay._agent.boundary import Read
 from otel_agent_replay._agent.hooks import imports
 from otel_agent_replay._agent.hooks.patching import is_called_by_agent, patch
 from otel_agent_replay._agent.hooks.reads import file_kinds, machine
+from otel_agent_replay._agent.hooks.reads.file_access import Access, may_hold_public_key
 from otel_agent_replay._agent.hooks.reads.file_kinds import Kind
 from otel_agent_replay._agent.hooks.reads.listing import Listing, Watched
-from otel_agent_replay.model import blob, callers, lazy_regex
+from otel_agent_replay.model import callers
 from otel_agent_replay.model import scope as scopes
-from otel_agent_replay.model.buffer import BLOCK_BYTES, Buffer
 from otel_agent_replay.model.callers import Code
-from otel_agent_replay.model.scope import Scope
 from otel_agent_replay.project import paths
-from otel_agent_replay.redact import credentials, encoded, names, secret_files
+from otel_agent_replay.redact import secret_files
 
-MAX_FILE_BYTES = 16 * 2**20
-# A name and its value may lie across two blocks.
-_OVERLAP_BYTES = 256
-_GIT_OBJECT = lazy_regex.pattern(r"/\.git/(.*/)?objects/\w\w/\w+$")
 # These read code only to show it, as in a traceback.
 _SOURCE_VIEWERS = ("linecache", "tokenize")
-_MAX_KEY_BYTES = 16 * 2**10
 _STAT_FIELDS = ("st_mode", "st_ino", "st_dev", "st_nlink", "st_uid", "st_gid", "st_size")
 
 
-class _Access:
-    """An access by the agent to a path whose state is external input."""
-
-    def __init__(self, scope: Scope, path: str, kind: Kind, name: str, incidental: bool) -> None:
-        self.scope, self.path, self.kind, self.name, self.incidental = scope, path, kind, name, incidental
-
-    def read(self, source: str, perform: Callable[[], Any], restore: Callable[[Any], bool] | None = None) -> Any:
-        if_changed = self.kind is not Kind.INPUT
-        read = Read(source, self.name, self.incidental or if_changed, restore, path=self.path, if_changed=if_changed)
-        return boundary.active().read(read, self.scope, perform)
-
-    @property
-    def key(self) -> tuple[str, str]:
-        return self.scope.step, self.name
-
-    @property
-    def was_written_by_agent(self) -> bool:
-        return self.key in self.scope.run.files_written
-
-
-def _external_access(path: Any, root: Path, options: dict[str, Any]) -> _Access | None:
+def _external_access(path: Any, root: Path, options: dict[str, Any]) -> Access | None:
     """Return the access to `path`, or None if it is not to be recorded."""
     if (scope := scopes.current()) is None or not isinstance(path, str | bytes | os.PathLike):
         return None
@@ -69,123 +40,28 @@ def _external_access(path: Any, root: Path, options: dict[str, Any]) -> _Access 
     absolute = os.path.abspath(os.fsdecode(path))
     if (kind_and_name := file_kinds.classify(absolute, code, paths.relative(absolute, root))) is None:
         return None
-    return _Access(scope, absolute, *kind_and_name, code is Code.LIBRARY)
+    return Access(scope, absolute, *kind_and_name, code is Code.LIBRARY)
 
 
-def _snapshot(access: _Access, path: Any) -> str | bytes | blob.Blob | None:
-    """Return a file's content, or None if it is already recorded or cannot be."""
-    status = os.stat(path)
-    version = status.st_mtime_ns, status.st_size
-    if not stat.S_ISREG(status.st_mode) or access.scope.files_read.get(access.name) == version:
-        return None
-    access.scope.files_read[access.name] = version
-    if status.st_size > MAX_FILE_BYTES and access.kind is Kind.INPUT:
-        boundary.active().warn(
-            f"{access.name} is over {MAX_FILE_BYTES // 2**20} MiB, so a replay reads it as it is then."
-        )
-    if status.st_size > MAX_FILE_BYTES or access.kind is Kind.INSTALLED:
-        return None
-    if access.kind is Kind.STATE and _GIT_OBJECT.search(access.path):
-        return _git_object(access.path)
-    content, overlap = Buffer(), b""
-    with open(path, "rb") as file:
-        while block := file.read(BLOCK_BYTES):
-            if access.kind is Kind.STATE and secret_files.has_serialized_secret(overlap + block):
-                return None
-            content.append(block)
-            overlap = block[-_OVERLAP_BYTES:]
-    return blob.text_or_bytes(content)
-
-
-def _git_object(path: str) -> str | bytes | blob.Blob | None:
-    """Return a commit or a tree, decompressed so that it can be redacted. A file's content may be a credential."""
-    with suppress(zlib.error):
-        data = zlib.decompressobj().decompress(Path(path).read_bytes(), MAX_FILE_BYTES)
-        return None if data.startswith(b"blob ") else blob.text_or_bytes(data)
-    return None
-
-
-def _restore_content(access: _Access, content: str | bytes | None) -> bool:
-    """Put the recorded content in place, and return whether the file differed."""
-    if content is None:
-        return False
-    is_users = access.kind is Kind.STATE and access.name.startswith("~/")
-    if is_users and isinstance(content, str) and secret_files.is_plain_settings(access.name, len(content)):
-        content = machine.with_todays_home(content)
-    data = content.encode() if isinstance(content, str) else content
-    file = Path(access.path)
-    if (current := file.read_bytes() if file.is_file() else None) == data:
-        return False
-    is_same = current is not None and _is_redacted_copy(data, current)
-    if access.kind is Kind.STATE and _GIT_OBJECT.search(access.path):  # It is named by its content.
-        data, is_same = zlib.compress(data), current is not None
-    # A placeholder would break a library's checksum or binary format.
-    if not (is_same and access.kind is Kind.STATE):
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(data)
-    return not is_same
-
-
-def _is_redacted_copy(recorded: bytes, current: bytes) -> bool:
-    if credentials.PLACEHOLDER.encode() not in recorded:
-        return False
-    from otel_agent_replay.redact.placeholder_matcher import PlaceholderMatcher
-
-    return PlaceholderMatcher().fit(encoded.as_text(recorded), encoded.as_text(current))
-
-
-def _read_content(access: _Access, path: Any) -> None:
+def _read_content(access: Access) -> None:
     if access.kind is Kind.INPUT and callers.is_importing():
         file_kinds.read_by_imports.add(access.name)
-    access.read("file", lambda: _snapshot(access, path), lambda content: _restore_content(access, content))
+    access.read("file", access.snapshot, access.restore_content)
 
 
 def _read_public_key(path: Any, root: Path) -> None:
-    """Record a file that is named like a credentials file if it holds only a public key, which is none."""
     if (scope := scopes.current()) is None or not isinstance(path, str | os.PathLike):
         return
     absolute = os.path.abspath(os.fsdecode(path))
-    is_key_file = absolute.endswith((".pem", ".key")) or absolute.startswith("/run/secrets/")
-    if not is_key_file or callers.caller()[0] is not Code.OWN:
-        return
-
-    def content() -> str | None:
-        with suppress(OSError, ValueError):
-            if os.path.isfile(absolute) and os.path.getsize(absolute) <= _MAX_KEY_BYTES:
-                text = Path(absolute).read_bytes().decode()
-                return text if names.is_public_key(text) else None
-        return None
-
-    def restore(recorded: str | None) -> bool:
-        with suppress(OSError):
-            return _restore_content(access, recorded)
-        return False
-
-    access = _Access(scope, absolute, Kind.INPUT, paths.relative(absolute, root), incidental=False)
-    access.read("file", content, restore)
+    if may_hold_public_key(absolute) and callers.caller()[0] is Code.OWN:
+        access = Access(scope, absolute, Kind.INPUT, paths.relative(absolute, root), incidental=False)
+        access.read("file", access.public_key, access.restore_public_key)
 
 
 def _remove_tree(path: Any) -> None:
     import shutil
 
     shutil.rmtree(path)
-
-
-def _change(access: _Access, action: str, perform: Callable[[], Any], prepare: Callable[[], Any] | None = None) -> Any:
-    """Record or replay a change, which succeeds or fails as it did. In a replay, `prepare` first removes obstacles."""
-    results = []
-
-    def restore(_: None) -> bool:
-        with suppress(OSError):
-            os.makedirs(os.path.dirname(access.path), exist_ok=True)
-            if prepare:
-                prepare()
-        with suppress(OSError):
-            results.append(perform())
-        return False
-
-    access.read(action, lambda: results.append(perform()), restore)
-    return results[0] if results else None
 
 
 def _note_code(path: Any, root: Path) -> None:
@@ -204,7 +80,7 @@ def _note_plug_in(path: Any) -> None:
     if scope is None or not isinstance(path, str) or "-packages/" in path or path.startswith(sys.base_prefix):
         return
     if (name := machine.portable(path)).startswith("~/."):
-        _Access(scope, path, Kind.STATE, name, incidental=True).read("plug-in", lambda: None)
+        Access(scope, path, Kind.STATE, name, incidental=True).read("plug-in", lambda: None)
 
 
 def _hook_loaders(root: Path) -> None:
@@ -249,10 +125,10 @@ def install(root: Path) -> None:
             return perform()
         if ("r" in mode or ("a" in mode and "+" in mode)) and not access.was_written_by_agent:
             with suppress(FileNotFoundError if "a" in mode else ()):  # type: ignore[arg-type]
-                _read_content(access, file)
+                _read_content(access)
         if "r" in mode:
             return perform()
-        opened = _change(access, "write", perform, (lambda: os.remove(file)) if "x" in mode else None)
+        opened = access.change("write", perform, (lambda: os.remove(file)) if "x" in mode else None)
         if "a" not in mode:
             access.scope.run.files_written.add(access.key)
         return perform() if opened is None else opened
@@ -266,9 +142,9 @@ def install(root: Path) -> None:
             return original(path, flags, *args, **kwargs)
         if is_read:
             if (access.kind is Kind.STATE or is_called_by_agent()) and not access.was_written_by_agent:
-                _read_content(access, path)
+                _read_content(access)
             return original(path, flags, *args, **kwargs)
-        opened = _change(access, "write", lambda: original(path, flags, *args, **kwargs), lambda: os.remove(path))
+        opened = access.change("write", lambda: original(path, flags, *args, **kwargs), lambda: os.remove(path))
         access.scope.run.files_written.add(access.key)
         return original(path, flags, *args, **kwargs) if opened is None else opened
 
@@ -276,7 +152,7 @@ def install(root: Path) -> None:
     def change(original: Any, path: Any, *args: Any, **kwargs: Any) -> None:
         if (access := _external_access(path, root, kwargs)) is None:
             return original(path, *args, **kwargs)  # type: ignore[no-any-return]
-        _change(access, original.__name__.replace("unlink", "remove"), lambda: original(path, *args, **kwargs))
+        access.change(original.__name__.replace("unlink", "remove"), lambda: original(path, *args, **kwargs))
         return access.scope.run.files_written.discard(access.key)
 
     # Hooked as a whole, since it works with directory descriptors, which reveal no paths.
@@ -286,20 +162,15 @@ def install(root: Path) -> None:
     def link(original: Any, src: Any, dst: Any, *args: Any, **kwargs: Any) -> Any:
         if (access := _external_access(dst, root, kwargs)) is None:
             return original(src, dst, *args, **kwargs)
-        return _change(access, "link", lambda: original(src, dst, *args, **kwargs), lambda: os.remove(dst))
+        return access.change("link", lambda: original(src, dst, *args, **kwargs), lambda: os.remove(dst))
 
     @patch(os, "rename", "replace")
     def move(original: Any, src: Any, dst: Any, **kwargs: Any) -> None:
         source, target = _external_access(src, root, kwargs), _external_access(dst, root, kwargs)
         if source is None or target is None:
             return original(src, dst, **kwargs)  # type: ignore[no-any-return]
-        _change(target, "rename", lambda: original(src, dst, **kwargs), lambda: _remove_tree(dst))
-        written = source.scope.run.files_written
-        if source.was_written_by_agent:
-            written.add(target.key)
-        else:
-            written.discard(target.key)
-        return written.discard(source.key)
+        target.change("rename", lambda: original(src, dst, **kwargs), lambda: _remove_tree(dst))
+        return source.note_moved_to(target)
 
     @patch(os, "stat", "lstat")
     def status(original: Any, path: Any, **kwargs: Any) -> Any:

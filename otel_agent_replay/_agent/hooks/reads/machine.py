@@ -59,12 +59,17 @@ def install(root: Path) -> None:
         source: boundary.active().read(Read(source, "", incidental=True), scope, partial(str, directory))
         for source, directory in directories(root).items()
     }
-    _roots[:] = root, Path(recorded[PROJECT_DIRECTORY])
-    _homes[:] = os.path.expanduser("~"), recorded[HOME_DIRECTORY]
+    set_directories(root, recorded)
     if _roots[1] != root:
         from otel_agent_replay._agent.hooks.reads import moved_project
 
         moved_project.install(_roots[1], root)
+
+
+def set_directories(root: Path, recorded: dict[str, str]) -> None:
+    """Say where the project is, and what `directories` returned in the recording."""
+    _roots[:] = root, Path(recorded[PROJECT_DIRECTORY])
+    _homes[:] = os.path.expanduser("~"), recorded[HOME_DIRECTORY]
     named = {os.environ.get(variable, ""): name for variable, name in _DIRECTORY_VARIABLES.items()}
     # The agent's own code gets the recorded HOME, and may pass it to a library.
     named |= dict.fromkeys((recorded[HOME_DIRECTORY], os.path.expanduser("~")), "~")

@@ -27,18 +27,29 @@ _Move = Callable[[Any], Any]
 
 
 def install(recorded_root: Path, root: Path) -> None:
+    as_path, as_command = movers(recorded_root, root)
+    if as_path is not _unchanged:
+        _hook_files(as_path)
+        _hook_imports(as_path)
+        _hook_commands(as_command)
+
+
+def movers(recorded_root: Path, root: Path) -> tuple[_Move, _Move]:
+    """Return the functions that put today's root into a path, and into a command or its environment."""
     # Otherwise a path that belongs to this machine, or to this checkout, would be taken for an old one.
     if recorded_root == recorded_root.parent or recorded_root.is_relative_to(root):
-        return
+        return _unchanged, _unchanged
     # These are in use today, even if they lie in the old directory.
     home, temporary = os.path.expanduser("~"), os.environ.get("TMPDIR", "/tmp")
     in_use = str(root), _OWN_PACKAGE, home, temporary, sys.prefix, sys.base_prefix
     kept = [directory for directory in map(Path, in_use) if directory.is_relative_to(recorded_root)]
     old = "".join(f"(?!{re.escape(str(directory))}(?![\\w.-]))" for directory in kept) + re.escape(str(recorded_root))
     as_path = partial(_replaced, re.compile(rf"^{old}(?![^/])"), root)
-    _hook_files(as_path)
-    _hook_imports(as_path)
-    _hook_commands(partial(_replaced, re.compile(rf"(?<![\w./-]){old}(?![\w.-])"), root))
+    return as_path, partial(_replaced, re.compile(rf"(?<![\w./-]){old}(?![\w.-])"), root)
+
+
+def _unchanged(value: Any) -> Any:
+    return value
 
 
 def _replaced(old_root: re.Pattern[str], root: Path, value: Any) -> Any:

@@ -177,6 +177,12 @@ class OpenFile:
                 if os.path.getsize(self.path) > self._size_offset + self._size:
                     sys.audit(UNSEEN_WRITE_EVENT, self.path)
 
+    def on_remote_close(self) -> Content:
+        """Like `on_close`, for a file that another process may have changed since. Returns what its opener wrote."""
+        unclosed.discard(self)
+        self.report(None)
+        return self._opener.content
+
     def report(self, run: RunHandle | None, *, on_disk: Any = None) -> None:
         """Report what `run`, or every run, has written so far."""
         self._latest = None, None

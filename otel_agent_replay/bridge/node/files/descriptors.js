@@ -1,0 +1,124 @@
+"use strict";
+/** Operations on a file that is open. */
+
+const { O_APPEND, O_RDWR, O_WRONLY } = require("node:fs").constants;
+const scopes = require("../scope.js");
+const { binding, intercept, withPromise } = require("./binding.js");
+const { WrittenFile } = require("./writes.js");
+
+/** @typedef {import("./binding.js").Operation} Operation */
+/** @typedef {import("./binding.js").Use} Use */
+/** @typedef {{ use: Use, flags: number, written?: InstanceType<typeof WrittenFile> }} OpenFile */
+
+const SEEK_SET = 0;
+/** @type {Map<number, OpenFile>} */
+const files = new Map();
+let isStreamOpening = false;
+
+function install() {
+  for (const name of ["read", "readBuffers", "fstat", "fsync", "fdatasync"]) hook(name, () => {});
+  hook("writeBuffer", (file, [, buffer, offset, , position], count) => {
+    wrote(file, position, [bytesOf(buffer).subarray(offset ?? 0)], count);
+  });
+  hook("writeString", (file, [, text, position, encoding], count) => {
+    wrote(file, position, [Buffer.from(text, Buffer.isEncoding(encoding) ? encoding : "utf8")], count);
+  });
+  hook("writeBuffers", (file, [, buffers, position], count) => wrote(file, position, buffers.map(bytesOf), count));
+  hook("ftruncate", (file, [, size]) => file.written?.change("truncate", size));
+  hook("fchmod", (file, [, mode]) => file.written?.change("chmod", mode));
+  hook("fchown", (file, [, ...owner]) => file.written?.change("chown", owner.slice(0, 2)));
+  hook("futimes", (file, [, ...times]) => file.written?.change("utime", times.slice(0, 2)));
+  intercept("close", ([fd]) => closing(fd));
+  const { close } = binding.FileHandle.prototype;
+  binding.FileHandle.prototype.close = function () {
+    const operation = closing(this.fd);
+    return operation ? withPromise("close", operation, () => close.call(this)) : close.call(this);
+  };
+}
+
+/**
+ * @param {string} name
+ * @param {(file: OpenFile, args: any[], value: any) => void} onSuccess
+ */
+function hook(name, onSuccess) {
+  intercept(name, (args) => operationOn(args[0], (file, value) => onSuccess(file, args, value)));
+}
+
+/**
+ * @param {number} fd
+ * @param {(file: OpenFile, value: any) => void} onSuccess
+ * @returns {Operation | undefined}
+ */
+function operationOn(fd, onSuccess) {
+  const file = files.get(fd);
+  if (!file) return undefined;
+  const use = { ...file.use, inside: scopes.current()?.inside ?? "" };
+  return { use, done: (error, value) => error || onSuccess(file, value) };
+}
+
+/**
+ * @param {number} fd
+ * @param {Use} use
+ * @param {number} flags
+ */
+function opened(fd, use, flags) {
+  closing(fd); // The collector closes a forgotten handle unseen.
+  if (use.author === null) return;
+  files.set(fd, { use, flags, written: flags & (O_WRONLY | O_RDWR) ? new WrittenFile(use, flags) : undefined });
+}
+
+/** @param {number} fd */
+function closing(fd) {
+  const operation = operationOn(fd, () => {});
+  files.get(fd)?.written?.close();
+  files.delete(fd);
+  return operation;
+}
+
+/**
+ * @param {number} fd
+ * @param {string} text
+ */
+function writeText(fd, text) {
+  return operationOn(fd, (file) => file.written?.writeText(text));
+}
+
+/**
+ * @param {OpenFile} file
+ * @param {unknown} position
+ * @param {Uint8Array[]} buffers
+ * @param {number | undefined} count How much of them was written.
+ */
+function wrote({ written, flags }, position, buffers, count = 0) {
+  const isPositioned = (typeof position === "number" || typeof position === "bigint") && position >= 0;
+  if (isPositioned && !(flags & O_APPEND)) written?.change("seek", [Number(position), SEEK_SET]);
+  for (const bytes of buffers) {
+    if (count > 0) written?.write(bytes.subarray(0, count));
+    count -= bytes.length;
+  }
+}
+
+/** @param {ArrayBufferView} view */
+function bytesOf(view) {
+  return new Uint8Array(view.buffer, view.byteOffset, view.byteLength);
+}
+
+/**
+ * Opens a file for a stream, which reports its writes itself.
+ * @param {() => void} open
+ */
+function openingStream(open) {
+  isStreamOpening = true;
+  try {
+    open();
+  } finally {
+    isStreamOpening = false;
+  }
+}
+
+/** Returns whether the writes to the file that is being opened are to be reported from here. */
+function claimWrites() {
+  return !isStreamOpening;
+}
+
+module.exports = { bytesOf, claimWrites, install, opened, openingStream, writeText };
