@@ -207,7 +207,7 @@ def test_a_model_call_in_no_run_names_its_function(project):
     assert replay_run(project, run).verdict == "identical"
 
 
-def test_a_hosts_own_argument_is_replaced_by_a_default_of_its_class(project):
+def test_a_hosts_own_argument_is_replaced_by_a_default_of_its_class_or_named(project):
     source = HOST.replace("list(reply(text))", "list(reply(text, io.StringIO())), greet(text, io.StringIO())")
     source = source.replace("def reply(text):", "def reply(text, progress=io.StringIO()):")
     project.agent("\n    import io\n    def greet(text, request): return ask(text)" + source)
@@ -216,6 +216,8 @@ def test_a_hosts_own_argument_is_replaced_by_a_default_of_its_class(project):
         wait_until(lambda: listens(port))
         urllib.request.urlopen(f"http://127.0.0.1:{port}/lamp", timeout=60).close()
         wait_until(lambda: "done " in read_log())
-    with_default, _ = load_runs(project)
+    with_default, without = load_runs(project)
 
     assert replay_run(project, with_default).verdict == "identical"
+    project.write("otr.toml", "idle_seconds = 1")
+    assert "request could not be recorded" in replay_run(project, without, status=3).divergences[0].reason

@@ -35,8 +35,6 @@ from otel_agent_replay.providers import wire
 from otel_agent_replay.redact import secrets
 from otel_agent_replay.spool import frames
 
-__all__ = ["RecordedCall", "RecorderState"]
-
 Method = TypeVar("Method", bound=Callable[..., None])
 _CANCELLATIONS = ("CancelledError", "Cancelled", "KeyboardInterrupt", "GeneratorExit")
 _MAX_KNOWN_SETUP_CALLS = 100

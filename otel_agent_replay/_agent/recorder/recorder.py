@@ -10,10 +10,11 @@ from typing import Any, TypeVar
 from otel_agent_replay._agent import handover
 from otel_agent_replay._agent.boundary import ActiveCall, Boundary, Read
 from otel_agent_replay._agent.recorder import faults, hosted_call
-from otel_agent_replay._agent.recorder.active_call import RecordedCall, RecorderState
+from otel_agent_replay._agent.recorder.active_call import RecordedCall
 from otel_agent_replay._agent.recorder.background import DeliverySupervisor
 from otel_agent_replay._agent.recorder.faults import suppress_errors
 from otel_agent_replay._agent.recorder.record_writer import RecordWriter
+from otel_agent_replay._agent.recorder.state import RecorderState
 from otel_agent_replay.model import blob, values
 from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.model.buffer import BLOCK_BYTES

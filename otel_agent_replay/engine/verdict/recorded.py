@@ -8,6 +8,7 @@ from otel_agent_replay.diff.layout import without_layout
 from otel_agent_replay.engine import misses
 from otel_agent_replay.engine.verdict import effects, libraries
 from otel_agent_replay.engine.verdict.evidence import MAKE_IT_A_TOOL, Evidence
+from otel_agent_replay.model import values
 from otel_agent_replay.model.effects import file_changes
 from otel_agent_replay.model.journal import BodySkipped, CodeChanged, Crashed, EntryDiffers, NativeAccess, StdoutWritten
 from otel_agent_replay.model.records import NoteSource
@@ -74,6 +75,18 @@ def check_ending(evidence: Evidence) -> None:
 def entry_not_reached(evidence: Evidence) -> Divergence:
     status = evidence.facts.exit_status
     return Divergence(None, f"the program ended with status {status} before it reached {evidence.entry.name}")
+
+
+def check_hosted_arguments(evidence: Evidence) -> None:
+    """If only a host could have supplied an argument, that is why the call was not made, whatever the host then did."""
+    entry = evidence.entry
+    if evidence.has_entered or entry.kind != "function" or not entry.is_hosted:
+        return
+    if names := [name for name, value in entry.input.items() if values.has_opaque(value)]:
+        reason = f"{entry.name} cannot be called without its host, since {' and '.join(names)} could not be recorded"
+        evidence.divergences.clear()
+        remedy = "Give --entry a function that takes only data, and record again"
+        evidence.gaps.insert(0, Divergence(None, f"{reason}. {remedy}"))
 
 
 def _check_unused_steps(evidence: Evidence) -> None:
