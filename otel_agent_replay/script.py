@@ -1,6 +1,7 @@
 """What replay scripts import. `otr script` writes them; docs/scripts.md describes them."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -125,7 +126,9 @@ class _Replayable:
         if update.accepted or update.refusal:
             fork.messages.append(update.describe(is_written=fork.update))
         if update.refusal:
-            raise ReplayFailed(f"{_describe(update.reports[-1])}\n{update.describe()}")
+            report = update.reports[-1]
+            report.next_flag = re.sub(r"^--(?=stub|keep-answers)", "--otr-", report.next_flag)
+            raise ReplayFailed(f"{_describe(report)}\n{update.describe()}")
         click.echo("\n".join(map(_describe, update.reports)), err=True)
 
     @contextmanager

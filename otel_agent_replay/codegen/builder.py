@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from otel_agent_replay.codegen import attachments, bodies, replies
 from otel_agent_replay.model.attributes import FORMAT_VERSION
@@ -173,7 +174,7 @@ class RunBuilder(BaseBuilder):
         if credentials is not None:
             call["credentials"] = credentials
         http = Http(call, bodies.write(request, []))
-        step = Step(index, kind, target.partition("?")[0], http)
+        step = Step(index, kind, f"{method} {urlsplit(url).path or '/'}", http)  # As the recorder names it.
         if kind == "model" and (exchange := exchanges.parse(http)):
             step.name = exchange.name
         http.response = ResponseHead(status=code, reason=reason, headers=header_pairs)

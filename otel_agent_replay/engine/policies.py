@@ -1,5 +1,7 @@
 """What to do with a call that has no recorded step: stop, or fork."""
 
+from collections import Counter
+
 from otel_agent_replay.engine.decisions import Answer, Decision, GoLive, IncomingCall, RunBody, Stop, Stub
 from otel_agent_replay.engine.matchers import Matcher
 from otel_agent_replay.model import journal as events
@@ -34,6 +36,8 @@ class ForkPolicy:
         self.has_left_recording = False
         self._fork = fork
         self._is_live = False
+        # How often each recorded query has given its rows to a stub of new columns.
+        self._widened: Counter[int] = Counter()
 
     def override(self, step: Step) -> Decision | None:
         if not (step.is_chat and step.in_run):
@@ -56,15 +60,17 @@ class ForkPolicy:
         return decision
 
     def _stub(self, call: IncomingCall, matcher: Matcher) -> Decision | None:
-        from otel_agent_replay.engine.forks import stubs  # Only a fork needs it.
+        from otel_agent_replay.engine.forks import added_columns, stubs  # Only a fork needs them.
 
         name = stubs.name_of(call.name, stubs.statement_of(call))
         if name not in self._fork.stubs or call.kind not in ("http", "db", *FUNCTION_KINDS):
             return None
         if call.kind in FUNCTION_KINDS:
             return Stub(self._fork.stubs[name], events=[events.Stubbed(name)])
+        stub = self._fork.stubs[name]
+        source = added_columns.take_source(call, matcher, self._widened) if isinstance(stub, dict) else None
         try:
-            return Answer(stubs.as_step(call, self._fork.stubs[name], matcher.run.steps), events=[events.Stubbed(name)])
+            return Answer(stubs.as_step(call, stub, matcher.run.steps, source), events=[events.Stubbed(name)])
         except stubs.InvalidStub as error:
             return Stop(events.Incomplete(None, f"the stub of {name} does not fit its call: {error}"))
 

@@ -1,11 +1,11 @@
 """A process's history: the earlier requests whose traces in memory, such as a cache, a run may depend on."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from otel_agent_replay.model import lazy_regex
-from otel_agent_replay.model.run import AGENT_KINDS, Run
+from otel_agent_replay.model.run import AGENT_KINDS, RUN, Reads, Run
 
 # How a run relates to what it links to. `read`: a call whose answer it may have found in a cache. `possible read`: one
 # whose key it was not seen to receive as such, so that it may be another customer's. `turn`: a run whose message it
@@ -15,6 +15,9 @@ READ_RELATIONS = ("read", "possible read")
 HistoryChoice = Literal["auto", "none", "all"]
 # The recorder remembers this many earlier runs. A conversation that began before them is looked up in the store.
 REMEMBERED_RUNS = 10_000
+
+# The source of a read that holds the values of the columns that a query has gained. Its site is the query's name.
+ADDED_COLUMNS = "added columns"
 
 _SESSION = "session|conversation|conv|thread|chat|dialog"
 _SESSION_FIELD = lazy_regex.pattern(rf"(?i)(^|[-_.])(({_SESSION})[-_.]?(id|key)?|sid)$")
@@ -49,6 +52,24 @@ class History:
         requests = (run for run in runs if run.entry and run.entry.kind == "request")
         others = sum(not any(step.in_run and step.kind in AGENT_KINDS for step in run.steps) for run in requests)
         return self.count - len(runs) + others
+
+
+def added_columns_of(run: Run) -> dict[str, dict[str, Any]]:
+    """Return the values of the columns that an earlier run's queries have gained, by the query's name."""
+    notes = ((reads.site, value) for reads in run.reads if reads.source == ADDED_COLUMNS for value in reads.values)
+    return {name: columns for name, columns in notes if isinstance(columns, dict)}
+
+
+def with_added_columns(run: Run, stubs: Iterable[tuple[str, Any]]) -> Run:
+    """Return an earlier run with a note of each stub that gives new columns to one of its queries."""
+    added, queries = added_columns_of(run), {step.name for step in run.steps if step.kind == "db"}
+    for name, stub in stubs:
+        if name in queries and isinstance(stub, dict):
+            added[name] = added.get(name, {}) | stub
+    notes = [
+        Reads(source=ADDED_COLUMNS, site=name, values=[columns], step=RUN, task="") for name, columns in added.items()
+    ]
+    return replace(run, reads=[*(reads for reads in run.reads if reads.source != ADDED_COLUMNS), *notes])
 
 
 def fields_of(entry_kind: str, entry_input: Any) -> Iterator[tuple[str, str]]:

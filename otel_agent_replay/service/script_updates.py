@@ -9,6 +9,7 @@ from otel_agent_replay.codegen import merging
 from otel_agent_replay.codegen.revisions import Revision
 from otel_agent_replay.model import values
 from otel_agent_replay.model.errors import OtrError
+from otel_agent_replay.model.history import with_added_columns
 from otel_agent_replay.model.report import Report
 from otel_agent_replay.model.run import Run
 from otel_agent_replay.model.text import one_line
@@ -65,17 +66,27 @@ class Updater:
         update = Update(file)
         for number, replay_input in enumerate(replay_inputs, 1):
             try:
-                run, report, changes = self._revise(replay_input)
+                revised = self._with_added_columns(replay_input)
+                run, report, changes = self._revise(replay_input, revised)
             except _Refusal as refusal:
                 if not refusal.report.exit_status:
                     refusal.report.verdict = "incomplete"
                 return Update(file, list(replay_inputs), [*update.reports, refusal.report], refusal=str(refusal))
-            update.replay_inputs.append(_with_run(replay_input, run) if changes else replay_input)
+            update.replay_inputs.append(_with_run(revised, run) if changes else replay_input)
             update.reports.append(report)
             update.accepted += [f"run {number}, {change}" if len(replay_inputs) > 1 else change for change in changes]
         return update
 
-    def _revise(self, replay_input: ReplayInput) -> tuple[Run, Report, list[str]]:
+    def _with_added_columns(self, replay_input: ReplayInput) -> ReplayInput:
+        """Keep the stubs of the columns that the earlier runs' queries have gained, for later replays."""
+        if not (history := replay_input.history):
+            return replay_input
+        stubs = [(stub.name, stub.result) for stub in self.fork.stubs]
+        runs = [with_added_columns(run, stubs) for run in history.runs]
+        return replay_input._replace(history=replace(history, runs=runs))
+
+    def _revise(self, replay_input: ReplayInput, revised: ReplayInput) -> tuple[Run, Report, list[str]]:
+        """Return the run as it should be, the report that shows it, and the changes. `revised` has today's history."""
         run, options, reasons = replay_input.run, self.fork, ["what the options ask for"]
         if self.from_divergence or options.live_from is None:
             report = self.replayer.replay(replay_input, quiet=True)
@@ -88,7 +99,7 @@ class Updater:
             elif self.from_divergence:  # Only the result differs, so no model needs to be asked.
                 options = replace(options, live_from=None, model=None, base_url=None)
         options = replace(options, is_stored=options.is_stored and options.live_from is not None)
-        report = self.replayer.replay(replay_input, options)
+        report = self.replayer.replay(revised, options)
         if report.verdict != "forked" or (fork := report.replayed) is None:
             raise _Refusal("the fork did not run to its end", report)
         if reason := _new_failure(run, fork) or ("the check did not pass" if report.exit_status else ""):
@@ -102,7 +113,7 @@ class Updater:
         revision = Revision(replace(run, entry=fork.entry), fork)
         if report.kept_answers and any(step.is_chat for step in revision.removed):
             raise _Refusal("the agent makes fewer model calls, so a kept answer may be to another request", report)
-        return self._first_passing(replay_input, revision), report, revision.describe() or reasons
+        return self._first_passing(revised, revision), report, revision.describe() or reasons
 
     def _first_passing(self, replay_input: ReplayInput, revision: Revision) -> Run:
         edited = {edit.step for edit in self.fork.edits}
@@ -131,7 +142,13 @@ def _new_failure(run: Run, fork: Run) -> str:
         return "a live model's call failed"
     if (failure := _failure(fork)) and failure != _failure(run):
         return f"the agent now {failure}. If that is intended, record it again"
+    if _has_agent_steps(run) and not _has_agent_steps(fork):
+        return "the agent no longer calls a model or a tool, so the script would test nothing"
     return ""
+
+
+def _has_agent_steps(run: Run) -> bool:
+    return any(step.in_run and step.kind in ("model", "tool") for step in run.steps)
 
 
 def _failed_model_calls(run: Run) -> int:

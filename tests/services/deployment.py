@@ -50,7 +50,7 @@ class Host(Project):
 
     def __init__(self, top, environment, provider):
         super().__init__(top / "checkout", provider)
-        self.top = top
+        self.top, self.environment = top, environment
         (top / "home").mkdir(parents=True)
         path = f"{environment / 'bin'}{os.pathsep}{os.environ['PATH']}"
         self.env = QUIET | {"HOME": str(top / "home"), "LANG": "C.UTF-8", "PATH": path}
@@ -92,6 +92,12 @@ class Laptop(Host):
         shutil.rmtree(server.top)
         exports = [f"export {name}={shlex.quote(value)}" for name, value in self.env.items()]
         (self.top / "env.sh").write_text("\n".join([*exports, f"cd {shlex.quote(str(self.folder))}\n"]))
+
+    def clone(self, name):
+        """Return another machine beside this one, with the repository and no store."""
+        other = Host(self.top.with_name(name), self.environment, self.provider)
+        self.run("git", "clone", "--quiet", ".", other.folder)
+        return other
 
 
 @contextmanager

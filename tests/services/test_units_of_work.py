@@ -5,6 +5,7 @@ unit's ids, and laptop/env.sh, which sets the laptop's variables and enters its 
 """
 
 import base64
+import difflib
 import gzip
 import json
 import re
@@ -152,6 +153,44 @@ class TestSupportApi(ServiceTests):
     """FastAPI on uvicorn, with RQ, psycopg 3 under SQLAlchemy, and LangChain."""
 
     case = load_case("support_api")
+
+    def test_a_suite_survives_each_edit_with_one_command(self, laptop):
+        """An update starts the service three times for a script, so it is tried on a job and a conversation's end."""
+        colleague = laptop.clone("colleague")
+        suite = colleague.folder / "cases"
+        laptop.otr("script", "--where", "true", "-o", suite)
+        scripts = {}
+        for unit, run in laptop.unit_runs.items():
+            [scripts[unit]] = suite.glob(f"*_{run['trace_id'][:8]}_{run['span_id'][:4]}.py")
+        for path in set(suite.glob("*.py")) - {scripts["job"], scripts["turn 3"]}:
+            path.unlink()
+
+        def lines():
+            return [line for path in sorted(suite.glob("*.py")) for line in path.read_text("utf-8").splitlines()]
+
+        def update(*stubs):
+            """Return the lines that the scripts gain."""
+            before, flags = lines(), ["--otr-update", "--otr-keep-answers", *(f"--otr-stub={stub}" for stub in stubs)]
+            colleague.run(sys.executable, "-m", "pytest", "-p", "no:langsmith_plugin", suite, *flags, timeout=600)
+            return [line for line in difflib.ndiff(before, lines()) if line.startswith("+ ")]
+
+        hits = laptop.provider.hits.total()
+        colleague.edit(*self.case.EDIT)
+        assert ["apologise first" in line for line in update()] == [True] * 2
+
+        colleague.edit("support/db.py", "name, tier from", "name, tier, country from")
+        colleague.edit("support/agent.py", "({tier})", "({tier}, {country})")
+        colleague.edit("support/agent.py", "total_cents from", "total_cents, currency from")
+        added = "\n".join(update('SELECT customers={"country": "DE"}', 'SELECT orders={"currency": "EUR"}'))
+        assert '[["A-1002", "returned", 11002, "EUR"]]' in added and "Zoë Müller (gold, DE)" in added
+
+        fix = "round(amount * 100)", "min(round(amount * 100), 7)"
+        colleague.edit("support/agent.py", *fix)
+        assert ['"cents": 7' in line for line in update()] == [True] * 4
+
+        colleague.edit("support/agent.py", *reversed(fix))
+        assert "body.cents" in colleague.run(sys.executable, scripts["turn 3"], status=1).stderr
+        assert laptop.provider.hits.total() == hits
 
 
 class TestReturnsPortal(ServiceTests):

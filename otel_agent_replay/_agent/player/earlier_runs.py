@@ -22,7 +22,7 @@ from otel_agent_replay.engine import issued_ids
 from otel_agent_replay.engine.decisions import RunBody, Wait
 from otel_agent_replay.engine.matchers import Matcher
 from otel_agent_replay.engine.matchers.earlier_runs import EarlierRunMatcher
-from otel_agent_replay.model import entropy
+from otel_agent_replay.model import entropy, history
 from otel_agent_replay.model import journal as events
 from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.model.call import Call
@@ -54,7 +54,8 @@ def each(plan: ReplayPlan, journal: Journal, guard: Guard) -> Iterator[None]:
             entropy.issued_ids = ids
             move_clocks_to(run.started_at)
             with scopes.muted():
-                own_plan = replace(plan, run=run, earlier_runs=[], break_at=None, fork=None, probe=None)
+                stubbed = history.with_added_columns(run, plan.fork.stubs.items()) if plan.fork else run
+                own_plan = replace(plan, run=stubbed, earlier_runs=[], break_at=None, fork=None, probe=None)
                 player = _EarlierRunPlayer(own_plan, silent_journal, guard, host)
                 os.write(progress, b".")
             boundary.switch_to(player)

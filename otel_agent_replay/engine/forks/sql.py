@@ -60,18 +60,33 @@ def verb(statement: str) -> str:
 
 def result_columns(statement: str) -> list[str]:
     """Return the names of what the outermost `SELECT` or `RETURNING` lists. They may include `*`."""
-    names: list[str] = []
+    return [name for name, _ in _parse_columns(statement)[0]]
+
+
+def split_columns(statement: str) -> tuple[list[list[str]], list[str]]:
+    """Return the tokens of each of `result_columns`, and all the other tokens. Unquoted words are in lower case."""
+    columns, rest = _parse_columns(statement)
+    return [tokens for _, tokens in columns], rest
+
+
+def _parse_columns(statement: str) -> tuple[list[tuple[str, list[str]]], list[str]]:
+    columns: list[tuple[str, list[str]]] = []
+    rest: list[str] = []
     depth, is_listing, is_query = 0, False, verb(statement) in ("SELECT", "WITH")
     for token in _TOKEN.findall(SQL_COMMENT.sub(" ", statement)):
         depth += (token == "(") - (token == ")")
-        if depth or token == ")":
-            continue
-        if token.lower() == "returning" or (token.lower() == "select" and is_query and not names):
-            names, is_listing = [""], True
-        elif token.lower() in _AFTER_COLUMNS:
-            is_listing = False
-        elif is_listing and token == ",":
-            names.append("")
-        elif is_listing:
-            names[-1] = token.strip('"`')
-    return names
+        word = token if token[0] in "'\"`" else token.lower()
+        is_outer = not depth and token != ")"
+        is_listing &= not (is_outer and word in _AFTER_COLUMNS)
+        if is_outer and (word == "returning" or (word == "select" and is_query and not columns)):
+            columns, is_listing = [("", [])], True
+            rest.append(word)
+        elif not is_listing:
+            rest.append(word)
+        elif is_outer and token == ",":
+            columns.append(("", []))
+        else:
+            name, tokens = columns[-1]
+            tokens.append(word)
+            columns[-1] = token.strip('"`') if is_outer else name, tokens
+    return columns, rest

@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Any
 
 from otel_agent_replay.engine.decisions import IncomingCall
 from otel_agent_replay.engine.forks import sql
+from otel_agent_replay.engine.forks.added_columns import Source
 from otel_agent_replay.model import values
 from otel_agent_replay.model.run import Function, Http, ResponseHead, Step
 
@@ -53,15 +54,17 @@ def is_transaction_control(call: IncomingCall) -> bool:
     return sql.verb(statement) in _TRANSACTION_CONTROL and ";" not in statement.rstrip("; \n")
 
 
-def as_step(call: IncomingCall, stub: Any, recorded: Iterable[Step]) -> Step:
-    """The recorded steps supply what JSON lacks, such as the types of columns."""
+def as_step(call: IncomingCall, stub: Any, recorded: Iterable[Step], source: Source | None = None) -> Step:
+    """The recorded steps supply what JSON lacks, such as types. `source` has the rows for a stub of new columns."""
     if call.kind == "http":
         return Step(_NEW, call.kind, call.name, _response(call, stub))
     driver = call.input.get("driver")
     queries = (step for step in recorded if step.kind == "db" and isinstance(step.function.input, dict))
     similar = [step for step in queries if step.function.input.get("driver") == driver and step.outcome == "ok"]
     if driver in _RESULTS:
-        return Step(_NEW, call.kind, call.name, _RESULTS[driver](_Table.of(call, stub, similar)))
+        is_of_columns = isinstance(stub, dict) and sql.result_columns(statement_of(call))
+        table = _Table.widened(call, stub, similar, source) if is_of_columns else _Table.of(call, stub, similar)
+        return Step(_NEW, call.kind, call.name, _RESULTS[driver](table))
     match call.attributes.get("db.system.name"):
         case "mongodb":
             stub = {"reply": _mongodb_reply(call, stub)}
@@ -122,6 +125,8 @@ class _Table:
     is_in_transaction: bool
     # By column name, a recorded result that has such a column, and its position there.
     known: dict[str, tuple[Function, int]]
+    # By position, the cells of each column that stays as it was recorded.
+    kept: dict[int, list[Any]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, call: IncomingCall, stub: Any, similar: list[Step]) -> "_Table":
@@ -149,6 +154,28 @@ class _Table:
         columns, rows = _columns_and_rows(stub, sql.result_columns(statement))
         return cls(call, verb, columns, rows, len(rows), is_open, known)
 
+    @classmethod
+    def widened(cls, call: IncomingCall, stub: dict[str, Any], similar: list[Step], source: Source | None) -> "_Table":
+        """Return the source's rows, each with the stub's values in the new columns."""
+        if source is None:
+            raise InvalidStub("it must be a list of rows, since no recorded query differs only in its columns")
+        result, names = source.step.function, sql.result_columns(statement_of(call))
+        old = {position: at for position, at in enumerate(source.positions) if at is not None}
+        if lacking := [name for position, name in enumerate(names) if position not in old and name not in stub]:
+            raise InvalidStub(f"it gives no value for {', '.join(lacking)}")
+        rows, row = rows_of(result), [stub.get(name) for name in names]
+        table = cls.of(call, [row] * len(rows), similar)
+        table.columns = [source.columns[old[n]] if n in old else name for n, name in enumerate(names)]
+        table.known |= {table.columns[position]: (result, at) for position, at in old.items()}
+        table.kept = {position: [row[at] for row in rows] for position, at in old.items()}
+        return table
+
+    def _with_kept(self, rows: Iterable[Iterable[Any]]) -> list[list[Any]]:
+        return [
+            [self.kept[position][number] if position in self.kept else cell for position, cell in enumerate(row)]
+            for number, row in enumerate(rows)
+        ]
+
     @property
     def status(self) -> str:
         """PostgreSQL's command tag."""
@@ -173,7 +200,7 @@ class _Table:
         for name in self.columns or ():
             result, at = self.known.get(name, (Function(output={}), 0))
             examples.append(next((row[at] for row in rows_of(result) if row[at] is not None), None))
-        return [list(map(values.encode_like, examples, row)) for row in self.rows]
+        return self._with_kept(map(values.encode_like, examples, row) for row in self.rows)
 
     def text_rows(self, true: str, false: str) -> list[list[Any]]:
         def text(cell: Any) -> Any:
@@ -181,7 +208,7 @@ class _Table:
                 return true if cell else false
             return json.dumps(cell) if isinstance(cell, dict | list | float) else cell
 
-        return [list(map(text, row)) for row in self.rows]
+        return self._with_kept(map(text, row) for row in self.rows)
 
 
 def _columns_and_rows(stub: list[Any], listed: list[str]) -> tuple[list[str], list[list[Any]]]:

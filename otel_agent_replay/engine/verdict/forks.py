@@ -4,7 +4,7 @@ import json
 import shlex
 from typing import Any
 
-from otel_agent_replay.engine.forks import sql, stubs
+from otel_agent_replay.engine.forks import added_columns, sql, stubs
 from otel_agent_replay.engine.verdict import recorded
 from otel_agent_replay.engine.verdict.evidence import Evidence
 from otel_agent_replay.model import effects, values
@@ -104,10 +104,15 @@ def next_flag(evidence: Evidence) -> str:
         return ""
     call = misses[0].call if misses and isinstance(misses[0], events.Missed) else {}
     statement = call["arguments"].get("sql", "") if kind == "db" else ""
+    source = next(added_columns.sources(name, call["arguments"], evidence.run.steps), None) if statement else None
     name = stubs.name_of(name, statement)
     namesakes = (step for step in evidence.run.steps if step.kind == kind and step.name == name)
     similar = nearest if nearest and (kind == "http" or nearest.name == name) else next(namesakes, None)
-    example = _example(similar, kind, statement, call)
+    if source and set(source.positions) != {None}:  # This form also fits the other runs of a suite.
+        columns = zip(sql.result_columns(statement), source.positions, strict=True)
+        example: Any = {column: None for column, position in columns if position is None}
+    else:
+        example = _example(similar, kind, statement, call)
     return f"--stub {shlex.quote(f'{name}={json.dumps(example)}')}"
 
 

@@ -95,6 +95,26 @@ print(run("select amount from paid"))
     assert [effect["name"] for effect in forked.report["effects"]][-2:] == ["INSERT paid", "DELETE paid"]
 
 
+@pytest.mark.parametrize(
+    "driver", ["sqlite3", *(pytest.param(n, marks=pytest.mark.slow) for n in ("asyncpg", "pymysql"))]
+)
+def test_an_added_column(project, replay, request, driver):  # noqa: F811
+    server, prelude = DRIVERS[driver]
+    project.agent(f"""{prelude}
+run("create temporary table paid (amount decimal(5, 2), day date, rush boolean)")
+run("insert into paid values (1.50, '2026-12-25', true), (2.25, null, false)")
+for least in (0, 2, 3):
+    print([row[-3:] + row[:-3] for row in run("select amount, day, rush from paid where amount > ?", least)])
+""")
+    with request.getfixturevalue(server).running() if server else nullcontext():
+        recorded = project.record().stdout
+    project.edit("agent.py", "select amount", "select note, amount")
+
+    forked = replay(ForkOptions.parse(stubs={"SELECT paid": {"note": "new"}}, is_stored=False))
+
+    assert forked.stdout.count(", 'new')") == 3 and forked.stdout.replace(", 'new')", ")") == recorded
+
+
 @pytest.mark.slow
 def test_redis(project, replay, redis):  # noqa: F811
     project.agent("""
