@@ -14,6 +14,8 @@ SDKS = frozenset(
     pydantic_ai_slim redis requests smolagents sqlalchemy strands_agents urllib3
     """.split()
 )
+# False in a fork's sandbox, which would refuse it and report that as the agent's doing.
+can_run_git = True
 
 
 def installed() -> dict[str, str]:
@@ -23,7 +25,7 @@ def installed() -> dict[str, str]:
 
 
 def _git(root: Path, *arguments: str) -> bytes:
-    if not (root / ".git").exists():
+    if not (can_run_git and (root / ".git").exists()):
         return b""
     import subprocess
 

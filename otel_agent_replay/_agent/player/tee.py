@@ -17,6 +17,7 @@ from otel_agent_replay.model.journal import Acknowledged
 from otel_agent_replay.model.run import Delivery, FileChange
 from otel_agent_replay.model.scope import Scope
 from otel_agent_replay.model.values import Encoded
+from otel_agent_replay.project import versions
 from otel_agent_replay.spool.writer import SpoolWriter
 
 T = TypeVar("T")
@@ -34,6 +35,7 @@ class Tee(Boundary):
         is_child: bool,
         runtime: tuple[str, dict[str, str]] | None = None,
     ) -> None:
+        versions.can_run_git = False
         recorder = Recorder(SpoolWriter(Path(spool)), is_child=is_child, on_exit=None, runtime=runtime)
         self._player = player
         self._recorder = recorder

@@ -264,7 +264,8 @@ class CodeTracker:
     def _uncommitted_constants(self, keys: list[str]) -> list[str]:
         if self._constants[0] != len(keys):
             committed = self._tracked_files() - versions.files_changed_since("HEAD", self._root)
-            paths = [sources.path_of(key, self._root) for key in keys if key not in committed]
+            known = committed if versions.can_run_git else ()
+            paths = [sources.path_of(key, self._root) for key in keys if key not in known]
             self._constants = len(keys), constants.hashes_in(paths) if paths else []
         return self._constants[1]
 

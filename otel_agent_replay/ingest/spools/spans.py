@@ -9,7 +9,7 @@ from otel_agent_replay.ingest.spools import conventions, outcomes
 from otel_agent_replay.model import native
 from otel_agent_replay.model.native import Envelope, Role, RunInfo, SetupCall, Wait
 from otel_agent_replay.model.records import Begin, End, SpoolMetadata, split_body
-from otel_agent_replay.model.run import RUN, Step, make_payload
+from otel_agent_replay.model.run import HTTP_KINDS, RUN, Step, make_payload
 from otel_agent_replay.model.span import Link, Span
 from otel_agent_replay.redact import placeholders
 from otel_agent_replay.spool.reader import PendingBegin, PendingCommand, PendingEnd, PendingNotes
@@ -107,9 +107,14 @@ def _to_span(role: Role, step: Step, begin: PendingBegin, end: PendingEnd, about
     return span
 
 
+def _has_placeholders(begin: PendingBegin, end: PendingEnd) -> bool:
+    """A fork's answers may hold some from its parent's recording. Those for credentials do not count."""
+    request = begin["input"] | {"credentials": ()} if begin["kind"] in HTTP_KINDS else begin["input"]
+    return bool(placeholders.PATTERN.search(repr([begin | {"input": request}, end | {"notes": ()}])))
+
+
 def step_span(begin: PendingBegin, end: PendingEnd, about: SpoolMetadata) -> Span:
-    # A fork's answers may hold placeholders from its parent's recording.
-    if "fork" in about and placeholders.PATTERN.search(repr([begin, end | {"notes": ()}])):
+    if "fork" in about and _has_placeholders(begin, end):
         end = end | {"redacted": True}
     step = _to_step(begin, end)
     if begin.get("is_history"):

@@ -139,3 +139,23 @@ def test_a_request_of_a_service_is_forked_and_its_response_can_be_asserted_on(pr
     assert (fixed["inconclusive"], fixed["result"]["body"]["amount"]) == ("", 55)
     assert [effect["input"]["body"] for effect in fixed["effects"]] == [{"amount": 55}]
     assert "status 500" in broken["inconclusive"]
+
+
+def test_a_fork_in_a_checkout_is_exact_and_lists_no_work_of_its_recorder(project):
+    project.env["SHOP_TOKEN"] = "tok-81b2c9d04e7f"
+    project.agent("""
+        os.urandom(4)
+        headers = {"Authorization": "Bearer " + os.environ["SHOP_TOKEN"]}
+        urllib.request.urlopen(urllib.request.Request(URL + "/random", headers=headers)).read()
+        print(ask("Hello"))
+    """)
+    project.run("sh", "-c", "git init --quiet && git add agent.py")
+    project.record()
+    project.edit("agent.py", "Hello", "Goodbye")
+
+    fork = project.fork("--keep-answers")
+
+    assert "git" not in fork.stderr
+    assert [step["fidelity"] for step in project.show("--trace-id", fork.report["fork_trace_id"])["steps"]] == [
+        step["fidelity"] for step in project.show("--trace-id", fork.report["trace_id"])["steps"]
+    ]
