@@ -87,7 +87,7 @@ def test_an_added_a_dropped_and_a_moved_change_diverge_in_a_script_too(files):
     assert reasons(files.replay_script(status=1)) == [
         "unused: the file change `chmod copy.json` was recorded, and the agent never made it",
         "never recorded: the file change `remove out`",
-        f"out of order: the file change `remove stale.txt` now comes before step 2 (POST {files.provider.url}/refunds)",
+        "out of order: the file change `remove stale.txt` now comes before step 2 (POST /refunds)",
     ]
 
 

@@ -179,6 +179,9 @@ def _import_root(module: str, file: Path) -> Path:
 
 def _set_up_django() -> None:
     """Django's models cannot be imported until its host has loaded the settings."""
+    with scopes.muted():
+        if not importlib.util.find_spec("django"):  # A fork would record the variable as one that the agent reads.
+            return
     if os.environ.get("DJANGO_SETTINGS_MODULE") and not importlib.import_module("django.apps").apps.ready:
         importlib.import_module("django").setup()
 
