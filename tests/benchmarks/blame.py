@@ -102,7 +102,7 @@ def main():
     parts = {"otr": measure_otr, "tracefork": measure_tracefork, "simulated": measure_simulated}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
-    parser.add_argument("--seeds", type=int, default=50, help="simulated searches of each fault")
+    parser.add_argument("--seeds", type=int, default=20, help="simulated searches of each fault")
     parser.add_argument("--peer-python", default=">=3.12", help="for tracefork")
     options = parser.parse_args()
     for name in [options.only] if options.only else parts:
