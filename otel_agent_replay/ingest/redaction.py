@@ -48,12 +48,12 @@ _PREFILTERS = (
     f"[ +]{builtin_rules.FLAG}",
     builtin_rules.PGPASS_PORT,
     f"(?i:{builtin_rules.PASSWORD_IN_PROSE.replace(' ', '[ +]')})",
-    r"""(?i:pass|pw)[\w-]*\\*["'] {0,3}:""",
+    r"""(?i:pass|pw|secret)[\w-]*(?:\\*["']\]?)?(?:[ \t]*[:=>]| is )""",
     rf"""(?:{_CREDENTIAL_NAME}|(?i:sig|signature|appid|hmac|pat|jwt|_id))(?:\\*["'])? {{0,3}}=""",
     rf"""{_CREDENTIAL_NAME}(?:(?:\\*["'])? {{0,3}}[:>] {{0,3}}\\*["']?[^"',{{}}\[\\]{{6}}|\x12)""",
     r"(?i:insert[ +]into|(?:create|alter)[ +](?:user|role)|machine(?:\s|\+|\\+[nrt])[^\0]{1,60}login)",
     r"(?i:bearer|basic)[ +][\w.~+/-]{12}|PRIVATE[ +]KEY|[0-9]:AA[\w-]{30}|\.eyJ|headers?\.|metadata\.",
-    r"""\\*/\\*/(?:[^\s/"]*@|[^\s"]*hook)""",
+    r"""\\*/\\*/(?:[^\s/"]*@|[^\s"]*hook|[\w.%+-]*:\S*@)""",
     r"\\u00[2-7]|%[2-7][0-9a-fA-F]|data: ?\{|\x1f\x8b\x08|x[\x01^\x9c\xda]",
 )
 # Arrow compiles the pattern at each call, which costs as much as running the full rules on this many bytes.

@@ -169,9 +169,16 @@ def find_by_context(text: str) -> Iterator[Hit]:
             if names.is_random(value) and _fits_scheme(match[0], value):
                 yield *match.span(1), "secret"
     yield from _find_assignments(text, lower)
+    yield from _in_files_and_prose(text, lower)
+    yield from find_in_commands_and_statements(text, lower)
+
+
+def find_in_commands_and_statements(text: str, lower: bytes) -> Iterator[Hit]:
+    """Yield the secrets in commands' flags and in SQL. `lower` is the text in lower-case ASCII."""
     if " -" in text:
         yield from _in_commands(text)
-    yield from _in_files_and_statements(text, lower)
+    if b"'" in lower and (b"insert into" in lower or b"password '" in lower or b"identified by" in lower):
+        yield from _in_statements(text, lower)
 
 
 def _in_commands(text: str) -> Iterator[Hit]:
@@ -181,7 +188,7 @@ def _in_commands(text: str) -> Iterator[Hit]:
         start = max(text.rfind("\n", earliest, flag.start()) + 1, earliest)
         offset = flag.end() + len(_REST_OF_LINE.findall(text, flag.end(), flag.end() + 2 * _MAX_COMMAND_LENGTH)[0])
         for first, last, name in credentials.find_in_shell_line(text[start:offset], start):
-            value = text[first:last].rstrip(".,)")
+            value = text[first:last] if text.startswith(("'", '"'), last) else text[first:last].rstrip(".,)")
             if _is_secret_flag_value(name, value):
                 yield first, first + len(value), names.kind_of(name)
 
@@ -189,14 +196,20 @@ def _in_commands(text: str) -> Iterator[Hit]:
 def _is_secret_flag_value(name: str, value: str) -> bool:
     """Return whether the word after a flag is a secret, and not prose such as "give --password when asked"."""
     if name == credentials.PROGRAM_FLAG:
-        return bool(value) and not names.is_reference(value) and not value.isupper()
+        return bool(value) and not names.is_reference(value) and (names.looks_generated(value) or not value.isupper())
     if not name.startswith("-") or len(value) < 6 or " " in value:
         return False
-    return names.is_random(value) if names.is_password(name) else len(value) >= 12 and names.looks_like_token(value)
+    if names.is_password(name):
+        return names.is_random(value) or (names.looks_generated(value) and not names.is_reference(value))
+    return len(value) >= 12 and names.looks_like_token(value)
 
 
-def _in_files_and_statements(text: str, lower: bytes) -> Iterator[Hit]:
-    for line in _PGPASS.finditer(lower) if _PGPASS_PORT.search(lower) else ():
+def has_pgpass_port(lower: bytes) -> bool:
+    return bool(_PGPASS_PORT.search(lower))
+
+
+def _in_files_and_prose(text: str, lower: bytes) -> Iterator[Hit]:
+    for line in _PGPASS.finditer(lower) if has_pgpass_port(lower) else ():
         yield *line.span(1), "secret"
     for phrase in _PASSWORD_IN_PROSE.finditer(lower) if b"password is " in lower else ():
         value = text[phrase.start(1) : phrase.end(1)].rstrip(".)")
@@ -204,11 +217,13 @@ def _in_files_and_statements(text: str, lower: bytes) -> Iterator[Hit]:
             yield phrase.start(1), phrase.start(1) + len(value), "secret"
     for login in _NETRC.finditer(lower) if b"machine" in lower else ():
         yield *login.span(1), "secret"
-    if b"'" in lower and (b"insert into" in lower or b"password '" in lower or b"identified by" in lower):
-        for statement in _STATEMENT.finditer(lower):
-            for start, end, _ in sql.secret_literals(text[statement.start() : statement.end()]):
-                if not names.is_reference(text[statement.start() + start : statement.start() + end]):
-                    yield statement.start() + start, statement.start() + end, "secret"
+
+
+def _in_statements(text: str, lower: bytes) -> Iterator[Hit]:
+    for statement in _STATEMENT.finditer(lower):
+        for start, end, _ in sql.secret_literals(text[statement.start() : statement.end()]):
+            if not names.is_reference(text[statement.start() + start : statement.start() + end]):
+                yield statement.start() + start, statement.start() + end, "secret"
 
 
 def _fits_scheme(credentials_text: bytes, value: str) -> bool:
@@ -295,12 +310,12 @@ def _assigned_secret(text: str, name: re.Match[str], offset: int) -> Hit | None:
     if not (match[1] or is_variable) and len(value) < 100 and _NAME_IN_CODE.fullmatch(value):
         return None
     is_literal = bool(match[1]) or is_variable or (has_own_line and not _CODE.fullmatch(value))
-    if _is_credential(name[0], value, is_literal=is_literal, is_setting=has_own_line or is_variable):
+    if is_credential(name[0], value, is_literal=is_literal, is_setting=has_own_line or is_variable):
         return match.start(group), match.start(group) + len(value), names.kind_of(name[0])
     return None
 
 
-def _is_credential(name: str, value: str, *, is_literal: bool, is_setting: bool) -> bool:
+def is_credential(name: str, value: str, *, is_literal: bool, is_setting: bool) -> bool:
     """Return whether an assigned value is a credential.
 
     `is_literal` means that the value is not code, and `is_setting` that it is configuration rather than a field of
@@ -311,7 +326,7 @@ def _is_credential(name: str, value: str, *, is_literal: bool, is_setting: bool)
     certainty = names.certainty(name)
     if names.is_password(name) and (certainty is Certainty.CERTAIN or is_setting):
         is_word = is_literal and not _NOT_A_PASSWORD.match(value) and not (name.lower() == "pwd" and "/" in value)
-        return is_word or (" " not in value and names.is_random(value))
+        return is_word or (" " not in value and names.is_random(value)) or (is_literal and names.is_scrambled(value))
     if len(value) < 12 or " " in value:
         return False
     if certainty is Certainty.CERTAIN or (certainty is Certainty.LIKELY and name.isupper() and "_" in name):

@@ -61,8 +61,11 @@ _PROGRAMS = {name.partition(" ")[0] for name in (*_PASSWORD_FLAGS, *_ATTACHED_FL
 # The name reported for a flag that takes a password only in a particular program.
 PROGRAM_FLAG = "password"
 _LOGIN = lazy_regex.pattern(r"[^:%]*+[:%](?=.)")
+_OPTION = lazy_regex.pattern(r"--[a-z-]{2,}+(?:=.*)?|-[A-Za-z][a-z\d._-]*+|pass:.*")
 _FLAG_ASSIGNMENT = lazy_regex.pattern(r"""([\w.-]++)=(?=.)""")
-_REFERENCE = lazy_regex.pattern(r"""["']?(?:\$[{(A-Za-z_]|[`<{\[]|(?:env|file|fd):)""")
+_REFERENCE = lazy_regex.pattern(r"""\$[{(A-Za-z_]|[`<{\[]|(?:env|file|fd):""")
+# A command's output, and an optional argument in a usage line. Either may be cut short at a space.
+_SUBSTITUTION = lazy_regex.pattern(r"(?:[`\[]|\$\(|file:|fd:)[\w ./=<>|$~-]*+[`\])]*")
 _WORD = lazy_regex.pattern(r"""(?>[^\s'"`;|&]++|'[^'\n]*+'|"[^"\n]*+")++|[;|&]""")
 _BASE_NAME = lazy_regex.pattern(r"[\w.-]*$")
 _IN_QUOTES = lazy_regex.pattern(r"""'[^']*+'|"[^"]*+\"""")
@@ -202,7 +205,7 @@ def _find_in_words(words: list[str]) -> Iterator[tuple[int, int, str]]:
     for index, word in enumerate(words):
         base = _BASE_NAME.findall(word[-20:])[0]
         if credential := _find_in_word(program, previous, word):
-            if not _REFERENCE.match(word, credential[0]):
+            if not _is_reference(word[credential[0] :].strip("'\"")):
                 yield index, *credential
         elif word in (";", "|", "&", "ssh", "scp", "sftp", "rsync"):
             program = ""
@@ -213,11 +216,19 @@ def _find_in_words(words: list[str]) -> Iterator[tuple[int, int, str]]:
         previous = word
 
 
+def _is_reference(value: str) -> bool:
+    is_substitution = _SUBSTITUTION.fullmatch(value) and not names.is_scrambled(value)
+    return bool(_REFERENCE.match(value) and (is_substitution or names.is_reference(value)))
+
+
 def _find_in_word(program: str, previous: str, word: str) -> tuple[int, str] | None:
     """Return the offset of the credential in a word and the name of its flag, if there is one."""
     passwords, logins = _PASSWORD_FLAGS.get(program, ()), _LOGIN_FLAGS.get(program, ())
     assignment = _FLAG_ASSIGNMENT.match(word)
-    if word[:2] in _ATTACHED_FLAGS.get(program, ()):
+    takes_password = previous in passwords or (previous.startswith("--") and names.is_password(previous))
+    if takes_password and "=" not in previous and names.is_scrambled(word) and not _OPTION.fullmatch(word):
+        flag, start = previous, 0  # Even if it starts with a dash.
+    elif word[:2] in _ATTACHED_FLAGS.get(program, ()):
         flag, start, passwords = word[:2], 2, (word[:2],)
     elif assignment and (word.startswith("--") or names.certainty(assignment[1])):
         flag, start = assignment[1], assignment.end()

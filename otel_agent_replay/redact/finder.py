@@ -14,6 +14,7 @@ from otel_agent_replay.redact import (
     edits,
     encoded,
     names,
+    passwords,
     placeholders,
     secrets,
     transformed,
@@ -102,17 +103,29 @@ class Finder:
         return short if length < _MIN_PRESENTED_LENGTH else long
 
     def _find(self, text: str, field: str, broadly: bool, depth: int) -> list[Edit]:
+        whole_passwords = list(self._redact_passwords(text, field))
         unescaped = edits.decode_backslashes(text) if "\\" in text else None
         content = unescaped.text if unescaped else text
         changes = list(self._in_plain(content, broadly, depth, is_login=field == "auth"))
         for decoded in edits.decode_percents(content) if "%" in content or "+" in content else ():
-            changes = decoded.to_source(list(self._in_plain(decoded.text, broadly, depth))) + changes
+            found = self._redact_passwords(decoded.text, is_decoded=True)
+            changes = decoded.to_source([*found, *self._in_plain(decoded.text, broadly, depth)]) + changes
         if field and self.policy.secrets:
             changes += self._redact_hits(content, builtin_rules.find_in_field(field, content), remember=True)
-        if not changes:
+        if not changes and not whole_passwords:
             return changes
         changes = edits.merge_overlaps(changes)
-        return edits.escaped_like(text, unescaped.to_source(changes) if unescaped else changes)
+        changes = edits.escaped_like(text, unescaped.to_source(changes) if unescaped else changes)
+        return edits.merge_overlaps([*whole_passwords, *changes])
+
+    def _redact_passwords(self, text: str, field: str = "", *, is_decoded: bool = False) -> Iterator[Edit]:
+        for start, end, value in passwords.find(text, field, is_decoded=is_decoded) if self.policy.secrets else ():
+            # A known secret keeps its placeholder, even if its escapes were misread.
+            spellings = value, text[start:end], edits.decode_backslashes(text[start:end]).text
+            known = (table[spelling][1] for spelling in spellings for table in self._known() if spelling in table)
+            secret = next(known, value)
+            if not words.is_example(secret) and (new := self.redact("secret", secret)) is not secret:
+                yield start, end, new
 
     def may_find(self, document: str, *, is_stream: bool = False) -> bool:
         """Check a whole document cheaply, so that most are never parsed.

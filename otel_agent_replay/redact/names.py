@@ -1,6 +1,7 @@
 """How strongly a name suggests a credential, and whether a value under that name is one."""
 
 import re
+import string
 from enum import IntEnum
 from functools import lru_cache
 
@@ -81,11 +82,27 @@ _PUBLIC_KEY = lazy_regex.pattern(
 )
 _LIST_ITEM = lazy_regex.pattern(r"""[^\s,;:"'\[\]{}]+""")
 _IS_PATH = lazy_regex.pattern(_PATH)
+# A setting, a constant, a mask, a password hash, a path, or a template that a generator would hardly make by chance.
 _REFERENCE = lazy_regex.pattern(
-    r"[$<{%*/]|\w+://|arn:|env:|(?:self|os|settings|config|process|args)\.|[A-Z]+(?:_[A-Z0-9]+)+$"
+    r"\w+://|arn:|env:|(?:self|os|settings|config|process|args)\.|[A-Z]+(?:_[A-Z0-9]+)+$|\*\*\*|\*+$"
+    r"|\$(?:\d[a-z]?|y|[a-z][a-z\d-]{3,20})\$[\w$./+=,-]{20}|\{(?:[A-Z\d-]{3,16}|[a-z\d]{4,16})\}[\w$./+=-]{20}"
+    r"|/(?:[a-z][a-z._-]+\d*|v\d|Users)/[\w./@~${}*%-]*$"
+    r"|(?:\$?\{\{|\{%|<%=?)(?: |[A-Za-z_.]{3}.*[}%][}>]$)|\$\{(?: |[A-Za-z_.]{3}.*\}$)|\$\([a-z]{2,} "
 )
+# A password may start with any of these signs too. Some forms are cut short, as `<your` is at a space.
+_TEMPLATE = lazy_regex.pattern(
+    r"""(?:\$?\{[\w .,\[\]'"()!?:=/${-]*+\}|<[^<>]++>|\$\([^()]*+\)|%\(\w++\)|%\w++%|\*+\w[\w ]*+\*)"""
+    r"""[\w ./:@$%{}<>*-]*+"""
+    r"|(?!.[A-Z][a-z]++\d\d++$)(?:[<{/]|\$[({]?|%)[{%=]?"
+    r"""(?>[\w ./:@$%\\-]|\[['"]?\w*+['"]?\]?|\(\)?|->)*+[,;)}]?"""
+)
+_ODD_CAPITALS = lazy_regex.pattern(r"[A-Z]{2}[a-z]|[a-z][A-Z](?![a-z])")
+_SIGNS = frozenset(string.punctuation)
+# Names, templates and paths seldom have these.
+_RARE_SIGNS = frozenset("#&;^|~")
+_RUN = lazy_regex.pattern(r"(?>[a-z]{2,}+_)++[a-z]{2,}|(?>[A-Z]{2,}+_)++[A-Z]{2,}|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 _SENTENCE = lazy_regex.pattern(
-    r"^\s|\s$|^[A-Z][a-z]* [a-z]|[.:?]$|(?i:passw|\b(?:key|token|required|invalid|must)\b)|[({]"
+    r"^\s|\s$|^[A-Z][a-z']* [a-z]|[.:?]$|(?i:passw|\b(?:key|token|required|invalid|must)\b)|[({]"
 )
 _IDENTIFIER = lazy_regex.pattern(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|0x[0-9a-f]{40}", re.IGNORECASE)
 # A UUID, or a run of characters that is neither a word nor a number nor a word and then a number.
@@ -157,12 +174,29 @@ def kind_of(name: str) -> str:
 
 def is_reference(value: str) -> bool:
     """Whether the value only says where the secret is, as `${TOKEN}` and `settings.token` do."""
-    return bool(_REFERENCE.match(value))
+    return bool(_REFERENCE.match(value) or (_TEMPLATE.fullmatch(value, 0, 1024) and not is_scrambled(value)))
+
+
+def is_scrambled(value: str) -> bool:
+    """Whether letters, cases, digits and signs alternate as in a generated password, and form hardly any words."""
+    sample = value[:256]
+    runs = _RUN.findall(sample)
+    in_words = sum(len(run) for run in runs if len(run) > (1 if " " in sample else 3))
+    changes = len(runs) - 1 + len(_RARE_SIGNS.intersection(sample))
+    is_mixed = sample.isascii() and sample not in (sample.upper(), sample.lower(), sample.capitalize())
+    return len(sample) >= 8 and is_mixed and changes > 1 and in_words < 2 * changes
+
+
+def looks_generated(value: str) -> bool:
+    """Whether a value is scrambled, or has more kinds of signs or odder capitals than a word in prose has."""
+    signs = len(_SIGNS.intersection(value))
+    is_odd = signs > 3 or (signs > 0 and len(value) >= 12 and bool(_ODD_CAPITALS.search(value)))
+    return is_scrambled(value) or (is_odd and " " not in value and not is_reference(value))
 
 
 def is_sentence(value: str) -> bool:
     """Whether the value is a label or a description, as in a translation or a schema."""
-    return " " in value and bool(_SENTENCE.search(value))
+    return " " in value and bool(_SENTENCE.search(value)) and not (value.count(" ") < 3 and is_scrambled(value))
 
 
 def is_identifier(value: str) -> bool:

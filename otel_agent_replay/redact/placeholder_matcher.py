@@ -15,7 +15,7 @@ from urllib.parse import unquote, unquote_plus
 
 from otel_agent_replay.model import lazy_regex
 from otel_agent_replay.model.values import TAG
-from otel_agent_replay.redact import compressed, credentials, edits, encoded, names, personal, placeholders
+from otel_agent_replay.redact import compressed, credentials, edits, encoded, names, passwords, personal, placeholders
 from otel_agent_replay.redact.credentials import PLACEHOLDER
 from otel_agent_replay.redact.encoded import as_text, bytes_in
 
@@ -23,6 +23,8 @@ from otel_agent_replay.redact.encoded import as_text, bytes_in
 _MAX_ATTEMPTS = 16
 _LOOK_AHEAD = 64
 _QUOTED = lazy_regex.pattern(rf"'({placeholders.PATTERN.pattern})'")
+# `repr` puts a value in double quotes if it holds a single one, which its placeholder never does.
+_IN_REPR = lazy_regex.pattern(rf"""(?:(?<='[:,] )|(?<=\w=))\\*+"({placeholders.PATTERN.pattern})\\*+\"""")
 # Earlier recordings replaced a credential by a constant, and a password in SQL by three dots.
 _CONSTANT = lazy_regex.pattern(
     rf"{PLACEHOLDER}(?>-[A-Z]\w*+)?+(?!-\w)|(?i:(?<=password ')|(?<=key = ')|(?<=key='))\.\.\.(?=')"
@@ -105,6 +107,9 @@ class PlaceholderMatcher:
         marked = _CONSTANT.sub(_UNKNOWN, recorded)
         if marked != recorded and self._align(_Cursor(marked), _Cursor(actual)):
             return True
+        requoted = _IN_REPR.sub(r"'\1'", recorded), _IN_REPR.sub(r"'\1'", actual)
+        if requoted != (recorded, actual) and self._align(_Cursor(requoted[0]), _Cursor(requoted[1])):
+            return True
         bare = _unwrap(marked), _unwrap(actual)
         return bare != (marked, actual) and PLACEHOLDER in bare[0] and self._align(_Cursor(bare[0]), _Cursor(bare[1]))
 
@@ -143,6 +148,7 @@ class PlaceholderMatcher:
             return True
         plain = edits.decode_backslashes(text).text
         decodings = [unquote(plain), unquote_plus(plain), plain, edits.decode_json_string(text).text, text]
+        decodings = list(dict.fromkeys([*decodings, *passwords.readings(text)]))
         if mark in map(placeholders.mark_of, decodings):
             return True
         if other:  # A hook redacted the current value, with another key than the recording's.

@@ -13,7 +13,7 @@ from typing import Any
 from otel_agent_replay.model import lazy_regex
 from otel_agent_replay.model.call import BODY_LIMIT
 from otel_agent_replay.model.values import TAG
-from otel_agent_replay.redact import compressed, credentials, edits, names, payloads, placeholders, sql
+from otel_agent_replay.redact import compressed, credentials, edits, names, passwords, payloads, placeholders, sql
 from otel_agent_replay.redact.edits import Edit
 from otel_agent_replay.redact.encoded import as_bytes, as_text, bytes_in, is_text, with_bytes
 from otel_agent_replay.redact.finder import Finder
@@ -207,7 +207,7 @@ class Redactor:
         return self._in_text(text, keys, depth) if text else []
 
     def _in_text(self, text: str, keys: Keys, depth: int) -> list[Edit]:
-        if depth < _MAX_NESTING:
+        if depth < _MAX_NESTING and not _is_password(text, keys):
             if is_stream(text):
                 return self._in_stream(text, depth + 1)
             if text.lstrip(" \t\r\n\ufeff")[:1] in ("{", "["):
@@ -275,6 +275,11 @@ def _is_typed_json(value: dict[str, Any]) -> bool:
     if tag in _SCALARS_WITH_CLASS:
         return fields == {"class", "value"}
     return tag in _CONTAINERS and "value" in fields
+
+
+def _is_password(text: str, keys: Keys) -> bool:
+    """Return whether a text is a password field's value, and no document even if it starts like one."""
+    return bool(keys) and passwords.fills_field(keys[-1], text) and not (text.endswith(("}", "]")) and is_json(text))
 
 
 def _is_protocol(text: str, keys: Keys) -> bool:

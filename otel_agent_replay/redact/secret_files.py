@@ -29,8 +29,9 @@ _WHOLE_FILE = "mounted secret"
 _MAX_FILE_BYTES = 64 * 2**10
 _SETTING = lazy_regex.pattern(
     r"""(?m)(?:^[\ufeff \t-]*+(?:export +|//\S+/:)?|(?<=[{,]) *+)["']?(?P<name>[\w.-]{1,80}+)["']?[ \t]*+[:=][ \t]*+"""
-    r"""(?:(?P<quote>\"\"\"|'''|")(?P<escaped>(?>\\.|(?!(?P=quote))[^\\\n])*+)(?P=quote)|'(?P<single>(?>[^'\n]|'')*+)'"""
-    r"""|[|>][+-]?\s*\n[ \t]++(?P<block>\S[^\r\n]*+)|(?P<bare>)(?=[^\s{\[#]))"""
+    r"""(?:(?P<quote>\"\"\"|'''|")(?P<escaped>(?>\\.|(?!(?P=quote))[^\\\n])*+)(?P=quote)"""
+    r"""|'(?P<single>(?>[^'\n]|'')*+)'(?<!\\'(?=[^\s,}\]]))|'(?P<dotenv>(?>\\.|[^'\\\n])*+)'"""
+    r"""|[|>][+-]?\s*\n[ \t]++(?P<block>\S[^\r\n]*+)|(?P<bare>)(?=\S))"""
 )
 # Kubernetes and others give a variable's name and its value as two fields.
 _PAIR = lazy_regex.pattern(r"""name:[ \t]*+["']?(\w++)["']?\s++value:[ \t]*+(["']?)([^\r\n]+?)\2[ \t]*+(?=[\r\n]|\Z)""")
@@ -39,6 +40,7 @@ _NETRC = lazy_regex.pattern(r"""\bpassword\s+("?)(\S+?)\1(?!\S)""")
 # A value without quotes ends at a comment or at the end of its line, or within braces at a comma.
 _BARE = lazy_regex.pattern(r"(?>\S|[ \t]++(?![#;\s]|\Z))*+", re.ASCII)
 _IN_BRACES = lazy_regex.pattern(r"(?>[^,{}\s]|[ \t]++(?![,}\s]))*+", re.ASCII)
+_MORE_OF_VALUE = lazy_regex.pattern(r"(?![,;}\]]*+(?:\s|\Z)|,[\"']\w+[\"']:)")
 _ONE_LINE = lazy_regex.pattern(r"[\s\ufeff]*+(\S(?:[^\r\n]*\S)?)\s*+")
 _VARIABLE = lazy_regex.pattern(r"[\w.-]+ *(?:=[^=]|: )|[{\[#<]")
 # It ends a line too. Replacing it with a line feed keeps every offset.
@@ -130,25 +132,46 @@ def _in_settings(content: str, *, needs_quotes: bool = False) -> Iterator[FileSe
         name, group = match["name"], match.lastgroup or ""
         if not names.certainty(name) or (needs_quotes and group == "bare"):
             continue
-        raw = match[group]
+        start, raw = match.start(group), match[group]
+        starts_line = content[match.start() - 1 : match.start()] in ("", "\n")
+        if (
+            starts_line
+            and not needs_quotes
+            and group not in ("bare", "block")
+            and _MORE_OF_VALUE.match(content, match.end())
+        ):
+            group, start = "bare", start - len(match["quote"] or "'")  # In INI, a quote is an ordinary character.
         if group == "bare":
-            bare = _BARE if content[match.start() - 1 : match.start()] in ("", "\n") else _IN_BRACES
-            raw = next(bare.finditer(content, match.end()))[0]
-        value = raw.replace("''", "'") if group == "single" else raw
-        if match["quote"] in ('"', '"""'):
-            with suppress(ValueError):
-                value = json.loads(f'"{raw}"')
+            raw = next((_BARE if starts_line else _IN_BRACES).finditer(content, start))[0]
+            if raw.startswith(("{", "[", "#")) and not (starts_line and _is_generated(raw)):
+                continue  # A table, a list or a comment.
+        value = _unescape(raw, group)
         if _is_secret(name, value):
-            yield FileSecret(match.start(group), match.start(group) + len(raw), name, value)
+            yield FileSecret(start, start + len(raw), name, value)
     for match in _PAIR.finditer(content):
         if _is_secret(match[1], match[3]):
             yield FileSecret(*match.span(3), match[1], match[3])
 
 
+def _is_generated(raw: str) -> bool:
+    return " " not in raw and (names.is_scrambled if raw.endswith(("}", "]")) else names.looks_generated)(raw)
+
+
+def _unescape(raw: str, style: str) -> str:
+    """Return a setting's value. `style` is the group of `_SETTING` that matched it."""
+    if style == "escaped":
+        with suppress(ValueError):
+            return str(json.loads(f'"{raw}"'))
+    if style == "dotenv":
+        return re.sub(r"\\([\\'])", r"\1", raw)
+    return raw.replace("''", "'") if style == "single" else raw
+
+
 def _is_secret(name: str, value: str) -> bool:
     if not names.holds_secret(name, value) or names.is_reference(value) or names.is_sentence(value):
         return False
-    if value == "~" or _TAG.match(value) or (names.is_path(value) and "/" in value):
+    is_generated = names.is_password(name) and value.count("/") == 1 and names.is_scrambled(value)
+    if value == "~" or _TAG.match(value) or (names.is_path(value) and "/" in value and not is_generated):
         return False
     if name.endswith("auth") and any(found.codec is encoded.BASE64 for found in encoded.find(value)):
         return False  # A base64 login: only its password is redacted, so that it still decodes.

@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from otel_agent_replay.model import entropy, lazy_regex
-from otel_agent_replay.redact import builtin_rules, credentials, edits, encoded, names, placeholders, words
+from otel_agent_replay.redact import builtin_rules, credentials, edits, encoded, names, passwords, placeholders, words
 
 # A field of JSON, a form or XML, whose value is one long word.
 _LONG_FIELD = lazy_regex.pattern(r'["&<]([\w-]{3,40})(?:"\s*:\s*"|=|>)([\w.~+/=%|:\\-]{16,}+)(?=["&<\r\n]|$)', re.ASCII)
@@ -38,7 +38,11 @@ class KnownValues:
         if value not in self.known and (self.max_size is None or is_distinct):
             raw = value, repr(value.encode(errors="replace"))[2:-1], value.replace("'", "'\"'\"'")  # In a shell.
             unescaped = (edits.decode_backslashes(form).text if "\\" in form else form for form in raw)
-            spellings = dict.fromkeys((value, *unescaped), (kind, value))
+            # Decoding takes a last backslash for part of the closing quote, and `%41` for an escape.
+            misread = [decoded.text for decoded in edits.decode_percents(value)][:1] if "%" in value else []
+            if value.endswith("\\") and len(stem := edits.decode_backslashes(value.rstrip("\\")).text) >= 8:
+                misread.append(stem)
+            spellings = dict.fromkeys((value, *unescaped, *misread, value.replace("'", "''")), (kind, value))
             entries = [*self.known.items(), *spellings.items()]
             self.known = dict(entries[-self.max_size :] if self.max_size else entries)
 
@@ -151,9 +155,15 @@ def learn_word(kind: str, secret: str) -> None:
 
 def learn_within(text: str) -> None:
     """Learn the secrets in a text's URLs and connection strings."""
-    for start, end, _ in builtin_rules.find_by_context(text) if "=" in text or "://" in text else ():
-        if credentials.PLACEHOLDER not in text[start:end]:
-            learn_value("secret", unquote(text[start:end]))
+    for _, _, secret in _secrets_within(text) if "=" in text or "://" in text else ():
+        if credentials.PLACEHOLDER not in secret:
+            learn_value("secret", secret)
+
+
+def _secrets_within(text: str) -> list[tuple[int, int, str]]:
+    """Return the start, the end and the value of each secret that its context identifies."""
+    hits = ((start, end, unquote(text[start:end])) for start, end, _ in builtin_rules.find_by_context(text))
+    return edits.merge_overlaps([*passwords.find(text), *hits])
 
 
 def learn_environment(environment: Mapping[str, str]) -> None:
@@ -173,10 +183,8 @@ def redact_variable(name: str, value: str | None) -> str | None:
     if names.secrets_in_list(name, value):
         return credentials.redact_variable(name, value, redact)
     # A secret within it gets the placeholder that it has everywhere else.
-    hits = builtin_rules.find_by_context(value)
-    changes = [(start, end, placeholders.make("secret", unquote(value[start:end]))) for start, end, _ in hits]
-    if changes:
-        return edits.apply(value, edits.merge_overlaps(changes))
+    if changes := [(start, end, placeholders.make("secret", secret)) for start, end, secret in _secrets_within(value)]:
+        return edits.apply(value, changes)
     return credentials.redact_variable(name, value, redact)
 
 

@@ -18,7 +18,9 @@ _TOKEN = lazy_regex.pattern(
 # Each ends the value that a column is given or compared with.
 _CLAUSES = frozenset("and or where from returning on order group limit union when then else end valid with".split())
 # Password hashes. A program verifies passwords against them, which it could not do with a placeholder.
-_HASH = lazy_regex.pattern(r"\$\w[\w-]*\$.*|(?:pbkdf2|scrypt|argon2|bcrypt|SCRAM).*[$:].*|[0-9a-f]{32}(?:[0-9a-f]{8})*")
+_HASH = lazy_regex.pattern(
+    r"\$\w[\w-]*\$[\w$./+=,-]*|(?:pbkdf2|scrypt|argon2|bcrypt|SCRAM).*[$:].*|[0-9a-f]{32}(?:[0-9a-f]{8})*"
+)
 _CREATE_TABLE = lazy_regex.pattern(r"""(?i)create\s+(?:\w+\s+)?table\s+[\w\s."`]*?["`]?(\w+)["`]?\s*\(([^;]*)\)""")
 _COLUMN = lazy_regex.pattern(r"""(?:^|,)\s*["`]?(\w+)""")
 _MAX_CACHED_LENGTH = 4096
