@@ -16,7 +16,7 @@ from otel_agent_replay._agent.player.playback import Playback
 from otel_agent_replay._agent.player.player import Player
 from otel_agent_replay._agent.player.schedule import IdleTimer
 from otel_agent_replay._agent.replay_files import Journal
-from otel_agent_replay.bridge import handlers, variables  # noqa: F401
+from otel_agent_replay.bridge import handlers, variables
 from otel_agent_replay.bridge.agent import Agent, Runtime
 from otel_agent_replay.bridge.session import Session
 from otel_agent_replay.model import journal as events
@@ -86,6 +86,7 @@ async def run(command: list[str]) -> int:
     await asyncio.start_unix_server(replay.serve, directory / _SOCKET)
     plan = replay.plan
     settings = {"socket": str(directory / _SOCKET), "root": plan.root, "is_replay": True} | _read_settings(plan)
+    os.environ.update(handlers.machine.recorded_facts(plan.run))
     agent = await asyncio.create_subprocess_exec(*command, env=variables.for_agent(os.environ, settings))
     status = await agent.wait()
     if replay.sessions:

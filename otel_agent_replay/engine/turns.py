@@ -32,6 +32,11 @@ class TurnOrder:
         """Return how many of the turn's positions have not been taken."""
         return len(self._untaken.get(turn, ()))
 
+    def peek(self, turn: Turn) -> int | None:
+        """Return the position that `take` would."""
+        untaken = self._untaken.get(turn)
+        return untaken[0] if untaken else None
+
     def take(self, turn: Turn) -> int | None:
         """Take the turn's next position, if it has one left."""
         untaken = self._untaken.get(turn)

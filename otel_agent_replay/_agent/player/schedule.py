@@ -113,6 +113,11 @@ class Schedule:
         if running_task() is None:
             self.wait(position)
             return
+        await self.wait_until_due(position)
+        self._release(position)
+
+    async def wait_until_due(self, position: int) -> None:
+        """Wait for a position's turn, without letting it pass."""
         import asyncio
 
         loop, woken = asyncio.get_running_loop(), asyncio.Event()
@@ -124,7 +129,6 @@ class Schedule:
                 timer.cancel()
             woken.clear()
         await _let_others_run(loop)
-        self._release(position)
 
     async def wait_shielded(self, position: int) -> None:
         """Like `wait_async`, but postpone any cancellation until the turn has come.

@@ -7,17 +7,20 @@ from functools import cache
 
 from otel_agent_replay._agent.hooks.reads import environment
 from otel_agent_replay.bridge.frames import Message
+from otel_agent_replay.bridge.handlers import machine
 from otel_agent_replay.bridge.session import Session, handles
 from otel_agent_replay.model import callers
 from otel_agent_replay.redact import names, secrets
 
+# These too shape what Node's libraries print.
+_OUTPUT_VARIABLES = ("CI", "GITHUB_ACTIONS", "NODE_DISABLE_COLORS", "NODE_ENV", "TERM_PROGRAM", "TF_BUILD")
 _WORD = re.compile(r"\w\w+")
 
 
 @handles("variable")
 def read_variable(session: Session, message: Message, data: bytes) -> Message:
     name, live = message["name"], message["value"]
-    if not (message["is_own"] or environment.matters_to_libraries(name)):
+    if not (message["is_own"] or name in _OUTPUT_VARIABLES or environment.matters_to_libraries(name)):
         return {"value": live}
     return {"value": _read(session, message, name, live, is_own=message["is_own"])}
 
@@ -48,7 +51,9 @@ def recorded_variables(session: Session, message: Message, data: bytes) -> Messa
         "values": {
             name: value
             for name, value in recorded
-            if _WORD.fullmatch(name) and not environment.describes_machine(name, live.get(name))
+            if _WORD.fullmatch(name)
+            and name not in machine.FACTS
+            and not environment.describes_machine(name, live.get(name))
         }
     }
 

@@ -6,7 +6,10 @@ const channel = require("./channel.js");
 const scopes = require("./scope.js");
 const settings = require("./settings.js");
 
-/** @typedef {import("./channel.js").Message} Message */
+/**
+ * The fields of a message that say where a read is made.
+ * @typedef {{ inside: string, site: string, is_own?: boolean, line?: number }} Place
+ */
 
 // By scope and function. A library may poll the clock for as long as the process lives.
 const MAX_LIBRARY_READS = 10_000;
@@ -14,10 +17,10 @@ const MAX_LIBRARY_READS = 10_000;
 const libraryReads = new WeakMap();
 
 /**
- * Returns the fields of a message that say where a read is made, or null if it is not to be recorded.
+ * Returns where a read is made, or null if it is not to be recorded.
  * @param {Function} hook The function that the reader has called.
  * @param {{ fromLibraries?: boolean, byLine?: boolean }} [options] With `byLine`, each line of a library is a site.
- * @returns {Message | null}
+ * @returns {Place | null}
  */
 function locate(hook, { fromLibraries = true, byLine = false } = {}) {
   const scope = scopes.current();
@@ -27,16 +30,27 @@ function locate(hook, { fromLibraries = true, byLine = false } = {}) {
   if (caller.code !== "library" || !fromLibraries) return null;
   let { site } = callers.siteOf(caller);
   if (byLine) site += `+${Number(caller.frame?.getLineNumber()) - Number(caller.frame?.getEnclosingLineNumber())}`;
+  const place = { inside: scope.inside, site };
+  return isWithinLimit(place) ? place : null;
+}
+
+/**
+ * Counts a read in the current scope, and returns whether it is still to be recorded.
+ * @param {Place} place
+ */
+function isWithinLimit({ site, is_own }) {
+  const scope = scopes.current();
+  if (!scope || is_own) return Boolean(scope);
   const counts = libraryReads.get(scope) ?? new Map();
   libraryReads.set(scope, counts.set(site, (counts.get(site) ?? 0) + 1));
-  return counts.get(site) > MAX_LIBRARY_READS ? null : { inside: scope.inside, site };
+  return counts.get(site) <= MAX_LIBRARY_READS;
 }
 
 /**
  * Records a value that is plain JSON, or returns the recorded one in its place.
  * @template T
  * @param {string} source
- * @param {Message | null} place As `locate` returns it.
+ * @param {Place | null} place
  * @param {T} live
  * @returns {T}
  */
@@ -61,4 +75,4 @@ function readOnce(source, live) {
   return read(source, { inside: "", site: "" }, live);
 }
 
-module.exports = { locate, read, readOnce };
+module.exports = { isWithinLimit, locate, read, readOnce };

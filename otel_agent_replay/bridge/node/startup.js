@@ -7,7 +7,19 @@ const path = require("node:path");
 const channel = require("./channel.js");
 const settings = require("./settings.js");
 
-const HOOKS = ["exits", "files", "modules", "stdout", "undici", "clock", "randomness", "environment"];
+const HOOKS = [
+  "exits",
+  "files",
+  "modules",
+  "stdout",
+  "undici",
+  "clock",
+  "randomness",
+  "environment",
+  "timers",
+  "stdin",
+  "machine",
+];
 // These start or build the agent, and are no part of it.
 const LAUNCHER =
   /\/(node_modules|lib)\/(npm|npx|pnpm|yarn|corepack|nodemon|typescript|cross-env|dotenv-cli)\/|\/tsx\/dist\/cli\.|\/(yarn|pnpm)[^/]*\.c?js$/;
@@ -20,7 +32,8 @@ function start() {
   const directory = program ? path.dirname(program) : process.cwd();
   const hello = { type: "hello", runtime: "node", version: process.versions.node, pid: process.pid, directory };
   channel.send(hello, Buffer.from(JSON.stringify(process.env)));
-  for (const name of HOOKS) require(`./hooks/${name}.js`).install();
+  // All are loaded before any is installed, so that what they keep for their own use is the original.
+  for (const hook of HOOKS.map((name) => require(`./hooks/${name}.js`))) hook.install();
   syncBuiltinESMExports();
 }
 

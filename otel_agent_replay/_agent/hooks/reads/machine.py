@@ -53,7 +53,7 @@ def install(root: Path) -> None:
         return pid if shown == pid else _Pid(pid, shown)
 
     scope = scopes.process_scope()
-    boundary.active().read(Read("time zone", "", incidental=True, restore=_restore_zone), scope, _zone)
+    boundary.active().read(Read("time zone", "", incidental=True, restore=_restore_zone), scope, time_zone)
     boundary.active().read(Read(PROCESS_ID, "", incidental=True), scope, os.getpid)
     recorded = {
         source: boundary.active().read(Read(source, "", incidental=True), scope, partial(str, directory))
@@ -135,7 +135,7 @@ class _Pid(int):
         return format(self.shown, specification)
 
 
-def _zone() -> str:
+def time_zone() -> str:
     """Return the time zone as a value for TZ: its name, or else the rule at the end of the zone file."""
     if (configured := os.environ.get("TZ")) is not None:
         return configured
@@ -147,7 +147,7 @@ def _zone() -> str:
 
 
 def _restore_zone(zone: str) -> bool:
-    if zone != _zone() and hasattr(time, "tzset"):
+    if zone != time_zone() and hasattr(time, "tzset"):
         os.environ["TZ"] = zone
         time.tzset()
     return False

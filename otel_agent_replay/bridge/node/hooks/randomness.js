@@ -38,7 +38,7 @@ function install() {
  * Hooks a function that returns entropy, or passes it to a callback.
  * @param {any} owner
  * @param {string} name
- * @param {(place: import("../channel.js").Message, live: any, args: any[]) => any} onDraw Returns the agent's value.
+ * @param {(place: import("../reads.js").Place, live: any, args: any[]) => any} onDraw Returns the agent's value.
  */
 function hookDraw(owner, name, onDraw) {
   intercept(owner, name, function hook(original, receiver, args) {
@@ -67,7 +67,7 @@ function hookBytes(owner, name, drawnBytes) {
 
 /**
  * Notes a draw. A probe overwrites the bytes, to tell such values from others. Returns whether it has.
- * @param {import("../channel.js").Message} place
+ * @param {import("../reads.js").Place} place
  * @param {Uint8Array} bytes
  */
 function draw(place, bytes, { isReal = true } = {}) {

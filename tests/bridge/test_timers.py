@@ -1,0 +1,49 @@
+"""A Node agent's timers: a replay keeps their order and their outcomes, and skips their waits."""
+
+
+def test_timers_keep_their_order_among_answers_and_behave_as_without_hooks(node):
+    node.agent("""
+        import assert from "node:assert";
+        import { scheduler, setInterval as ticks, setTimeout as sleep } from "node:timers/promises";
+        import { promisify } from "node:util";
+        const jitter = async () => (await get("/jitter/random"), 1);
+        const heartbeat = setInterval((name) => console.log(name), 7, "beat");
+        await Promise.all([40, 5, 20, 0].map(async (ms) => console.log(await sleep(ms, ms), await jitter())));
+        clearInterval(+heartbeat);
+
+        let count = 0;
+        const again = await new Promise((resolve) => {
+          const timer = setTimeout(function () { ++count < 3 ? this.refresh() : resolve(this === timer); }, 2);
+        });
+        for await (const tick of ticks(2, "tick")) if (console.log(tick), ++count == 5) break;
+        await scheduler.wait(2);
+        await promisify(setTimeout)(2);
+        await assert.rejects(sleep(60_000, 0, { signal: AbortSignal.timeout(5) }), (error) => {
+          return error.name == "AbortError" && error.cause.name == "TimeoutError";
+        });
+        await assert.rejects(sleep(1, 0, { ref: "no" }), { code: "ERR_INVALID_ARG_TYPE" });
+        assert.throws(() => setTimeout("code"), { code: "ERR_INVALID_ARG_TYPE" });
+        const idle = setTimeout(() => console.log("never"), 60_000).unref();
+        console.log(again, count, idle.hasRef(), idle.constructor.name);
+    """)
+
+    assert "never" not in node.round_trip().stdout
+
+
+def test_a_pause_is_skipped_and_a_timeout_that_did_not_fire_is_held_back(node):
+    node.write("node_modules/retry/index.js", "exports.pause = (ms) => new Promise((done) => setTimeout(done, ms));")
+    node.agent("""
+        import { pause } from "retry";
+        await pause(5);
+        const timeout = setTimeout(() => console.log("too late"), 400);
+        await get("/random");
+        clearTimeout(timeout);
+        console.log(await ask("Hello"));
+    """)
+    recorded = node.record()
+    node.edit("agent.mjs", "pause(5)", "pause(3_600_000)")
+    node.edit("agent.mjs", 'await get("/random");', 'await pause(500);\nawait get("/random");')
+
+    replayed = node.replay()
+
+    assert (replayed.stdout, replayed.report["verdict"]) == (recorded.stdout, "identical")
