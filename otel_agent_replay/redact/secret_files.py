@@ -30,7 +30,7 @@ _MAX_FILE_BYTES = 64 * 2**10
 _SETTING = lazy_regex.pattern(
     r"""(?m)(?:^[\ufeff \t-]*+(?:export +|//\S+/:)?|(?<=[{,]) *+)["']?(?P<name>[\w.-]{1,80}+)["']?[ \t]*+[:=][ \t]*+"""
     r"""(?:(?P<quote>\"\"\"|'''|")(?P<escaped>(?>\\.|(?!(?P=quote))[^\\\n])*+)(?P=quote)"""
-    r"""|'(?P<single>(?>[^'\n]|'')*+)'(?<!\\'(?=[^\s,}\]]))|'(?P<dotenv>(?>\\.|[^'\\\n])*+)'"""
+    r"""|'(?P<single>(?>[^'\n]|'')*+)'(?<!\\'(?=\S{0,256}'(?!\S)))|'(?P<dotenv>(?>\\.|[^'\\\n])*+)'"""
     r"""|[|>][+-]?\s*\n[ \t]++(?P<block>\S[^\r\n]*+)|(?P<bare>)(?=\S))"""
 )
 # Kubernetes and others give a variable's name and its value as two fields.

@@ -119,6 +119,14 @@ def test_in_a_file(path):
         assert [secret.value for secret in found] == [password]
 
 
+def test_an_escaped_quote_in_a_dotenv_file():
+    for sign in string.punctuation.replace("\\", ""):
+        password = f"k7Qx'{sign}Vb9zR4m"
+        found = secret_files.scanner_for("secrets/app.env")("A=1\nDB_PASSWORD=" + backslashed(password, "'") + "\n")
+
+        assert [secret.value for secret in found] == [password]
+
+
 def test_in_a_position():
     hidden = credentials.PLACEHOLDER
     for password in PASSWORDS:
