@@ -53,7 +53,7 @@ def test_hooked_built_ins_behave_as_they_do_without_hooks(node):
 
 
 def test_variables_replay_on_a_machine_that_lacks_them(node):
-    variables = {"TONE": "calm", "REGION": "north", "SHOP_API_KEY": SECRET, "UNREAD": "private-remark"}
+    variables = {"TONE": "calm", "FLAG_1": "on", "REGION": "north", "SHOP_API_KEY": SECRET, "UNREAD": "private-remark"}
     node.env |= variables
     node.write(".env", "SHIFT=night")
     node.write("node_modules/shop/index.js", "exports.key = () => process.env.SHOP_API_KEY;")
@@ -62,6 +62,7 @@ def test_variables_replay_on_a_machine_that_lacks_them(node):
         import { key } from "shop";
         process.loadEnvFile();
         const settings = { ...process.env };
+        for (const name in env) if (name.startsWith("FLAG_")) console.log(env[name]);
         await fetch(`${URL_BASE}/random`, { headers: { authorization: `Bearer ${key()}` } });
         console.log(await ask(`${env.TONE} ${settings.REGION} ${env.SHIFT} ${env.MOOD}`));
     """)

@@ -1,5 +1,6 @@
 """The messages for small external values."""
 
+from functools import partial
 from typing import Any
 
 from otel_agent_replay._agent.boundary import Read
@@ -17,8 +18,26 @@ def site_of(message: Message) -> str:
     return callers.foreign_call_site(site, message["line"]) if "line" in message else site
 
 
+def described(source: str, place: Message) -> Read:
+    is_own = place.get("is_own", False)
+    return Read(source, site_of(place), incidental=not is_own, has_call_site=is_own)
+
+
+@handles("reads")
+def record_reads(session: Session, message: Message, data: bytes) -> None:
+    """Take the values of many reads in a recording, grouped by their source and place."""
+    for group in message["groups"]:
+        read, scope = described(group["source"], group), session.scope(group)
+        for value in group["values"]:
+            session.agent.boundary.read(read, scope, partial(_as_live, value))
+
+
+def _as_live(value: Any) -> Any:
+    return Encoded(value) if isinstance(value, dict | list) else value
+
+
 @handles("read")
-def read(session: Session, message: Message, data: bytes) -> Message:
+def read_value(session: Session, message: Message, data: bytes) -> Message:
     """Take the live outcome of a read. The reply is empty if that stands, and otherwise has the recorded one."""
     is_live = False
 
@@ -27,12 +46,11 @@ def read(session: Session, message: Message, data: bytes) -> Message:
         is_live = True
         if "error" in message:
             raise EncodedError(message["error"])
-        return Encoded(message["value"])
+        return _as_live(message["value"])
 
-    is_own = message.get("is_own", False)
-    described = Read(message["source"], site_of(message), incidental=not is_own, has_call_site=is_own)
+    read = described(message["source"], message)
     try:
-        reply = {"value": values.encode(session.agent.boundary.read(described, session.scope(message), live_outcome))}
+        reply = {"value": values.encode(session.agent.boundary.read(read, session.scope(message), live_outcome))}
     except EncodedError as error:
         reply = {"error": error.value}
     return {} if is_live else reply
@@ -42,11 +60,10 @@ def read(session: Session, message: Message, data: bytes) -> Message:
 def draw_entropy(session: Session, message: Message, data: bytes) -> Message:
     """Note where entropy is drawn, and none of it. The reply has the bytes to use instead, if there are any."""
     entropy.is_used = True
-    is_own, size = message.get("is_own", False), message["size"]
-    described = Read(ENTROPY, site_of(message), incidental=not is_own, has_call_site=is_own)
-    seed = session.agent.boundary.read(described, session.scope(message), lambda: Encoded(None))
+    size = message["size"]
+    seed = session.agent.boundary.read(described(ENTROPY, message), session.scope(message), lambda: None)
     substitute = randomness.seeded_bytes(values.encode(seed), size)
-    if is_own:
+    if message.get("is_own"):
         substitute = entropy.take_issued(size) or substitute
         entropy.note(substitute or data)
     return {"data": substitute}

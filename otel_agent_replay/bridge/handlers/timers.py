@@ -4,9 +4,8 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from otel_agent_replay._agent.boundary import Read
 from otel_agent_replay.bridge.frames import Message
-from otel_agent_replay.bridge.handlers.reads import site_of
+from otel_agent_replay.bridge.handlers.reads import described
 from otel_agent_replay.bridge.session import Session, handles
 from otel_agent_replay.model import values
 from otel_agent_replay.model.records import NoteSource
@@ -20,10 +19,9 @@ if TYPE_CHECKING:
 @handles("timer")
 def start_timer(session: Session, message: Message, data: bytes) -> Message:
     """Reply with the wait's recorded name, and with whether it is `scheduled`, `held` back or `live`."""
-    is_own, scope = message.get("is_own", False), session.scope(message)
-    described = Read("timer", site_of(message), incidental=not is_own, has_call_site=is_own)
+    scope = session.scope(message)
     live = Encoded([message["name"], message["ms"]])
-    name, recorded_ms = values.encode(session.agent.boundary.read(described, scope, lambda: live))
+    name, recorded_ms = values.encode(session.agent.boundary.read(described("timer", message), scope, lambda: live))
     if name == message["name"] or _is_live(session):
         return {"name": name, "mode": "live"}
     playback = session.agent.playback

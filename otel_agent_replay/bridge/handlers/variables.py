@@ -15,6 +15,8 @@ from otel_agent_replay.redact import names, secrets
 # These too shape what Node's libraries print.
 _OUTPUT_VARIABLES = ("CI", "GITHUB_ACTIONS", "NODE_DISABLE_COLORS", "NODE_ENV", "TERM_PROGRAM", "TF_BUILD")
 _WORD = re.compile(r"\w\w+")
+# The variables that have been copied, and that no module so far has named.
+_unnamed: dict[str, str] = {}
 
 
 @handles("variable")
@@ -30,8 +32,17 @@ def list_variables(session: Session, message: Message, data: bytes) -> Message:
     """Count a copy of the environment as a read of each variable that the project's code names."""
     live: dict[str, str] = json.loads(data)
     words = {word for path in callers.foreign_modules() for word in _words_in(path)}
-    named = sorted(words & live.keys())
-    return {"values": {name: _read(session, message, name, live[name], is_own=True) for name in named}}
+    named = words & live.keys()
+    _unnamed.update((name, value) for name, value in live.items() if name not in named)
+    if session.agent.is_rebuilt:  # These get dummies.
+        named |= {word for word in words if word.isupper() and "_" in word and names.is_likely(word)}
+    return {"values": {name: _read(session, message, name, live.get(name), is_own=True) for name in sorted(named)}}
+
+
+def read_named_in(session: Session, path: str) -> None:
+    """Count the variables that a newly loaded module names as read, if an earlier copy holds them."""
+    for name in sorted(_words_in(path) & _unnamed.keys() if _unnamed else ()):
+        _read(session, {}, name, _unnamed.pop(name), is_own=True)
 
 
 @handles("variables_set")

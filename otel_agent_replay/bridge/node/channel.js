@@ -28,6 +28,8 @@ let socket;
 /** @type {Buffer[]} */
 let queued = [];
 let queuedBytes = 0;
+/** @type {(() => Message) | undefined} */
+let postponed;
 /** @type {Buffer[]} */
 let received = [];
 let receivedBytes = 0;
@@ -73,6 +75,7 @@ function disconnect() {
  */
 function queue(message, data = NO_DATA) {
   if (!socket) return;
+  queuePostponed();
   const text = stringify(message);
   const textBytes = Buffer.byteLength(text);
   const frame = Buffer.allocUnsafe(HEADER_BYTES + textBytes + data.length);
@@ -86,6 +89,22 @@ function queue(message, data = NO_DATA) {
 }
 
 /**
+ * Like `queue`, for a message that is built as late as it can be, and so may grow until then.
+ * @param {() => Message} build
+ */
+function postpone(build) {
+  queuePostponed();
+  postponed = build;
+  setImmediate(flush).unref();
+}
+
+function queuePostponed() {
+  const build = postponed;
+  postponed = undefined;
+  if (build) queue(build());
+}
+
+/**
  * Sends a message before returning, so that it survives the process.
  * @param {Message} message
  * @param {Uint8Array} [data]
@@ -96,6 +115,7 @@ function send(message, data) {
 }
 
 function flush() {
+  queuePostponed();
   const frames = queued.length === 1 ? queued[0] : Buffer.concat(queued);
   [queued, queuedBytes] = [[], 0];
   for (let offset = 0, stalledMs = 0; socket && offset < frames.length;) {
@@ -175,4 +195,4 @@ function scheduleDelivery() {
   });
 }
 
-module.exports = { ask, askSync, connect, isConnected, queue, send };
+module.exports = { ask, askSync, connect, isConnected, postpone, queue, send };

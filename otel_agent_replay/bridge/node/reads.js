@@ -15,6 +15,10 @@ const settings = require("./settings.js");
 const MAX_LIBRARY_READS = 10_000;
 /** @type {WeakMap<import("./scope.js").Scope, Map<string, number>>} */
 const libraryReads = new WeakMap();
+const MAX_BATCH_SIZE = 2000;
+/** @type {Map<string, Place & { source: string, values: unknown[] }>} */
+const batch = new Map();
+let batchSize = 0;
 
 /**
  * Returns where a read is made, or null if it is not to be recorded.
@@ -56,13 +60,34 @@ function isWithinLimit({ site, is_own }) {
  */
 function read(source, place, live) {
   if (!place) return live;
-  const message = { type: "read", source, ...place, value: live };
   if (!settings.is_replay) {
-    channel.queue(message);
+    addToBatch(source, place, live);
     return live;
   }
-  const reply = channel.askSync(message);
+  const reply = channel.askSync({ type: "read", source, ...place, value: live });
   return "value" in reply ? reply.value : live;
+}
+
+/**
+ * A loop may read the clock far faster than the bridge can take messages.
+ * @param {string} source
+ * @param {Place} place
+ * @param {unknown} value
+ */
+function addToBatch(source, place, value) {
+  if (batchSize === 0 || batchSize === MAX_BATCH_SIZE) channel.postpone(takeBatch);
+  const key = `${source} ${place.inside} ${place.line} ${place.site}`;
+  const group = batch.get(key);
+  if (group) group.values.push(value);
+  else batch.set(key, { source, ...place, values: [value] });
+  batchSize++;
+}
+
+function takeBatch() {
+  const groups = [...batch.values()];
+  batch.clear();
+  batchSize = 0;
+  return { type: "reads", groups };
 }
 
 /**

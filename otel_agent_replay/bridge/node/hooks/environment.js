@@ -5,6 +5,7 @@ const { MessagePort } = require("node:worker_threads");
 const callers = require("../callers.js");
 const channel = require("../channel.js");
 const { intercept } = require("../intercept.js");
+const reads = require("../reads.js");
 const scopes = require("../scope.js");
 const settings = require("../settings.js");
 
@@ -14,7 +15,7 @@ const setByAgent = new Set();
 /** @type {Map<string, { live?: string, value?: string, isOwn: boolean }>} */
 const answers = new Map();
 /** Where the variables were last listed, as by `{ ...process.env }`, and what that listing gives in a replay. */
-let listing = { position: "", values: /** @type {Record<string, string | null>} */ ({}) };
+let listing = { position: "", inFunction: "", values: /** @type {Record<string, string | null>} */ ({}) };
 
 function install() {
   if (settings.is_replay) restore(channel.askSync({ type: "recorded_variables" }, asData(real)).values);
@@ -26,7 +27,7 @@ function install() {
       return isVariable(name) ? read(name, hook) !== undefined : name in real;
     },
     getOwnPropertyDescriptor: function hook(_, name) {
-      const value = isVariable(name) ? read(name, hook) : undefined;
+      const value = isVariable(name) ? read(name, hook, { isLookup: true }) : undefined;
       return value === undefined ? undefined : { value, writable: true, enumerable: true, configurable: true };
     },
     ownKeys: function hook() {
@@ -74,12 +75,17 @@ function positionOf({ file, frame }) {
   return `${file}:${frame?.getPosition()}`;
 }
 
+/** @param {import("../callers.js").Caller} caller */
+function functionOf({ file, frame }) {
+  return `${file}:${frame?.getEnclosingLineNumber()}:${frame?.getEnclosingColumnNumber()}`;
+}
+
 /**
  * Returns the value that the caller of `hook` is to see.
  * @param {string} name
  * @param {Function} hook
  */
-function read(name, hook) {
+function read(name, hook, { isLookup = false } = {}) {
   const live = real[name];
   const scope = scopes.current();
   if (!scope || setByAgent.has(name)) return live;
@@ -90,8 +96,9 @@ function read(name, hook) {
   const isOwn = caller.code === "own";
   // Node reads the variables that decide on colours.
   if (!isOwn && caller.code !== "library" && caller.file !== "node:internal/tty") return live;
-  if (listing.position === positionOf(caller))
-    return name in listing.values ? (listing.values[name] ?? undefined) : live;
+  // `for...in` looks each name up again as it goes.
+  const isListing = isLookup ? listing.inFunction === functionOf(caller) : listing.position === positionOf(caller);
+  if (isListing) return name in listing.values ? (listing.values[name] ?? undefined) : live;
   if (isKnown && known.isOwn === isOwn) return known.value;
   const message = { type: "variable", inside: scope.inside, name, value: live ?? null, is_own: isOwn };
   const value = settings.is_replay ? (channel.askSync(message).value ?? undefined) : (channel.queue(message), live);
@@ -112,7 +119,7 @@ function list(hook) {
   const values = settings.is_replay
     ? channel.askSync(message, inherited).values
     : (channel.queue(message, inherited), {});
-  listing = { position: positionOf(caller), values };
+  listing = { position: positionOf(caller), inFunction: functionOf(caller), values };
   restore(Object.fromEntries(Object.entries(values).filter(([name]) => !(name in real || setByAgent.has(name)))));
 }
 
@@ -133,16 +140,14 @@ function noteChange(name, hook) {
  * @type {import("../intercept.js").Hook}
  */
 function loadFile(original, receiver, args) {
-  const scope = scopes.current();
-  const message = { type: "read", source: "loadEnvFile", inside: scope?.inside, site: "" };
+  const place = reads.locate(loadFile);
   try {
     Reflect.apply(original, receiver, args);
   } catch (error) {
-    if (scope && settings.is_replay && channel.askSync({ ...message, value: false }).value) return;
-    if (scope && !settings.is_replay) channel.queue({ ...message, value: false });
+    if (reads.read("process.loadEnvFile", place, false)) return;
     throw error;
   }
-  if (scope) channel.queue({ ...message, value: true });
+  reads.read("process.loadEnvFile", place, true);
   channel.queue({ type: "variables_set", is_own: false }, asData(real));
 }
 
