@@ -214,6 +214,9 @@ class Boundary(ABC):
     def code_loaded(self, path: str, scope: Scope) -> None:  # noqa: B027
         """Report that a project file is being loaded whose content is not recorded. No-op in a replay."""
 
+    def expect_late_commands(self) -> None:  # noqa: B027
+        """Report that commands will be opened only once they are running. No-op in a replay."""
+
     def instrument_called(self) -> None:  # noqa: B027
         """Report that the program called `instrument()` with the hooks already installed. No-op when recording."""
 

@@ -44,6 +44,8 @@ class Call:
     remote_parent: tuple[str, str] | None = None
     # The id of its span, if the agent's runtime has chosen one.
     span_id: str = ""
+    # When it began, if the recorder hears of it only afterwards.
+    started_ns: int = 0
     # Why this call cannot be recorded in full, if it cannot.
     missing: str = ""
     # What else a replay compares, without matching on it: where the call goes, or what it saves.

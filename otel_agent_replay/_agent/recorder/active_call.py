@@ -181,7 +181,7 @@ class RecordedCall(ActiveCall):
                 self._fingerprint = self._state.code.fingerprint(call)
             elif call.kind == "process" and "use" not in call.input:
                 self._state.code.command_started(self.scope, call.input, call.details)
-                self._state.code.watch_command(self.scope.for_step(self.id), call.input)
+                self._state.code.watch_command(self.scope.for_step(self.id), call.input, call.started_ns)
             elif call.kind == "process":
                 self._state.code.command_used(self.scope, call.input, call.input)
 

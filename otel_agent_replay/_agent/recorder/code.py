@@ -137,16 +137,19 @@ class CodeTracker:
         uncommitted = set(versions.files_edited_since("HEAD", self._root, [])) if len(files) > limit else ()
         return files[:limit] + [key for key in files[limit:] if key in uncommitted]
 
-    def watch_command(self, scope: Scope, step_input: dict[str, Any]) -> None:
-        """Watch which tracked files a command opens. `scope` is that of its step."""
-        if not self._tracked_files() or commands.only_runs_git(step_input):  # It opens any file that was touched.
-            return
-        if self._opened is None or self._opened.pid != os.getpid():
+    def start_watching(self) -> "OpenedFiles | None":
+        if self._tracked_files() and (self._opened is None or self._opened.pid != os.getpid()):
             from otel_agent_replay._agent.recorder.opened_files import OpenedFiles
 
             self._opened, self._watched = OpenedFiles(self._root, self._tracked_files()), {}
-        self._opened.start(scope.step)
-        self._watched[scope.step] = scope
+        return self._opened
+
+    def watch_command(self, scope: Scope, step_input: dict[str, Any], started_ns: int = 0) -> None:
+        """Watch which tracked files a command opens. `scope` is that of its step, and `started_ns` as in `Call`."""
+        # Git opens any file that was touched.
+        if not commands.only_runs_git(step_input) and (opened := self.start_watching()):
+            opened.start(scope.step, started_ns)
+            self._watched[scope.step] = scope
 
     def note_opened_files(self, step: str, *, has_ended: bool, run_scope: Scope | None = None) -> None:
         """Note a command's files so far, in its own run or in a later one that it has lived to see."""

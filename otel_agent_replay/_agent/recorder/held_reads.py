@@ -118,7 +118,7 @@ class HeldReads:
 
     def call_started(self, step: str, call: Call, scope: Scope) -> None:
         if call.kind == "process":
-            self._command_starts[step] = time.time_ns() - _TICK_NS
+            self._command_starts[step] = (call.started_ns or time.time_ns()) - _TICK_NS
         elif call.name.startswith(("GET ", "HEAD ")) and (run := self._by_run.get(scope.run.id)) and run.requests:
             run.requests.get(_library_call(scope), []).append(_Request(step, call.name))
 

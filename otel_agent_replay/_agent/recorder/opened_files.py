@@ -3,7 +3,10 @@
 import ctypes
 import os
 import struct
+import sys
 import threading
+import time
+from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +15,9 @@ _IN_Q_OVERFLOW = 0x4000
 _EVENT = struct.Struct("iIII")
 # A user's programs share a limit on watches, which may be as low as 8,192.
 _MAX_DIRECTORIES = 4000
+_MAX_BATCHES = 256
+# Node opens these as it loads the agent's modules.
+_READ_BY_LOADERS = ("package.json", "tsconfig.json")
 
 
 class OpenedFiles:
@@ -24,11 +30,15 @@ class OpenedFiles:
         # By the id of each running command's step, what has been opened, or None if that is unknown.
         self._by_step: dict[str, set[str] | None] = {}
         self._excluded: dict[str, set[str]] = {}
+        # The batches of events, each with the time at which it was read. The first marks the start of the watch.
+        self._history: deque[tuple[int, set[str] | None]] = deque(maxlen=_MAX_BATCHES)
+        self._excluded_lately: set[str] = set()
         self._directories: dict[int, str] = {}
         self._descriptor: int | None = None
         self._identity: tuple[int, int] | None = None
         with suppress(OSError, AttributeError):  # Only Linux has the functions.
             self._watch(root, {os.path.dirname(file) for file in files})
+        self._history.append((time.time_ns(), set()))
 
     def _watch(self, root: Path, directories: set[str]) -> None:
         libc = ctypes.CDLL(None)
@@ -41,15 +51,22 @@ class OpenedFiles:
             self._directories[watch] = directory
         self._descriptor, self._identity = descriptor, _identity_of(descriptor)
 
-    def start(self, step: str) -> None:
+    def start(self, step: str, started_ns: int = 0) -> None:
+        """With `started_ns`, the command has been running since then."""
         with self._lock:
             self._collect()
-            self._by_step[step] = None if self._descriptor is None else set()
+            self._by_step[step] = None if self._descriptor is None else self._opened_since(started_ns or sys.maxsize)
             self._excluded[step] = set()
+
+    def _opened_since(self, started_ns: int) -> set[str] | None:
+        batches = [files for time_ns, files in self._history if time_ns >= started_ns]
+        if len(batches) == len(self._history) or None in batches:
+            return None
+        return {file for files in batches for file in files or () if os.path.basename(file) not in _READ_BY_LOADERS}
 
     def exclude(self, file: str) -> None:
         """Leave out a file that the agent itself has opened."""
-        for excluded in list(self._excluded.values()):
+        for excluded in (self._excluded_lately, *list(self._excluded.values())):
             excluded.add(file)
 
     def take(self, step: str, *, has_ended: bool) -> set[str] | None:
@@ -63,6 +80,8 @@ class OpenedFiles:
 
     def _collect(self) -> None:
         opened = self._read_events()
+        self._history.append((time.time_ns(), opened and opened - self._excluded_lately))
+        self._excluded_lately = set()
         for step, known in list(self._by_step.items()):
             self._by_step[step] = None if known is None or opened is None else known | opened
 

@@ -42,7 +42,7 @@ class Recorder(Boundary):
     ) -> None:
         """`runtime` is the name and the packages of an agent that is recorded from outside."""
         self.writer = RecordWriter(spool, DeliverySupervisor(spool).check)
-        self._state = RecorderState(self.writer)
+        self._state = RecorderState(self.writer, is_outside=runtime is not None)
         os.register_at_fork(before=self._before_fork)
         self.root = self._state.root
         run = spool.about["run"]
@@ -210,6 +210,11 @@ class Recorder(Boundary):
     def code_loaded(self, path: str, scope: Scope) -> None:
         with scopes.muted():
             self._state.code.code_loaded(scope, path)
+
+    @suppress_errors
+    def expect_late_commands(self) -> None:
+        with scopes.muted():
+            self._state.code.start_watching()
 
     def read_env(self, name: str, scope: Scope, value: str | None) -> str | None:
         if self._variables.get(name, ...) != value:

@@ -37,7 +37,8 @@ class OpenCall(Protocol):
 
 
 class RecorderState:
-    def __init__(self, writer: RecordWriter) -> None:
+    def __init__(self, writer: RecordWriter, *, is_outside: bool) -> None:
+        """With `is_outside`, the agent is another process, which has been running since the spool was made."""
         self.writer = writer
         self.root = Path(writer.spool.about["root"])
         # Whether a function's or a request's run has ended in this process.
@@ -46,7 +47,7 @@ class RecorderState:
         self.is_service = False
         self._has_looked_for_writes = False
         self.written_setup: set[int] = set()
-        self._started_ns = time.time_ns()
+        self._started_ns = (writer.spool.directory / "about.json").stat().st_mtime_ns if is_outside else time.time_ns()
         self.reset()
 
     def reset(self) -> None:

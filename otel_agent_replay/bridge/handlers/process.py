@@ -19,6 +19,7 @@ def hello(session: Session, message: Message, data: bytes) -> None:
     session.pid = message["pid"]
     installed = packages.installed(Path(message["directory"])) | {message["runtime"]: message["version"]}
     session.agent = session.join(Runtime(message["runtime"], message["pid"], installed))
+    session.agent.boundary.expect_late_commands()
 
 
 @handles("module")

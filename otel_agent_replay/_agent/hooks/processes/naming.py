@@ -92,34 +92,34 @@ def variables(environment: Mapping[Any, Any] | None) -> dict[str, str | None]:
     return {name: credentials.redact_variable(name, portable(value), secrets.redact) for name, value in passed.items()}
 
 
-def own_variables(environment: Mapping[Any, Any] | None) -> dict[str, str | None]:
-    """Return the variables that the agent has set for a command, directly or in its own environment."""
+def own_variables(environment: Mapping[Any, Any] | None, own: Mapping[str, str] = os.environ) -> dict[str, str | None]:
+    """Return the variables that the agent has set for a command, directly or in its `own` environment."""
     passed = os.environ if environment is None else environment
-    names = {*set_by_agent(environment), *own_environment.set_by_agent}
+    names = {*set_by_agent(environment, own), *own_environment.set_by_agent}
     return variables({name: value for name, value in passed.items() if os.fsdecode(name) in names} if names else None)
 
 
-def withheld_variables(environment: Mapping[Any, Any] | None) -> dict[str, None]:
+def withheld_variables(environment: Mapping[Any, Any] | None, own_names: Iterable[str] = ()) -> dict[str, None]:
     """Return the inherited variables that a command does not get. Only those of the recording's machine count."""
-    inherited = own_environment.inherited_names()
+    inherited = own_environment.inherited_names(own_names)
     name = f"{INHERITED} {handover.received.task}".rstrip()
     recorded = boundary.active().read_env(name, scopes.process_scope(), ",".join(sorted(inherited))) or ""
     passed = set(map(os.fsdecode, os.environb if environment is None else environment))
     return {name: None for name in recorded.split(",") if name in inherited and name not in passed}
 
 
-def set_by_agent(environment: Mapping[Any, Any] | None) -> list[str]:
+def set_by_agent(environment: Mapping[Any, Any] | None, own: Mapping[str, str] = os.environ) -> list[str]:
     """Return the names of the variables that were neither inherited nor merely extended, as PATH often is."""
     passed = ((os.fsdecode(name), os.fsdecode(value)) for name, value in (environment or {}).items())
-    return [name for name, value in passed if not _is_inherited(name, value) and not _is_pid(name, value)]
+    return [name for name, value in passed if not _is_inherited(name, value, own) and not _is_pid(name, value)]
 
 
 def _is_pid(name: str, value: str) -> bool:
     return name.rpartition("_")[2] in ("PID", "PPID") and value.isdigit()
 
 
-def _is_inherited(name: str, value: str) -> bool:
-    inherited = os.environ.get(name)
+def _is_inherited(name: str, value: str, own: Mapping[str, str]) -> bool:
+    inherited = own.get(name)
     if inherited is None or inherited not in value:  # In a replay, the agent may have read the recorded value.
         inherited = boundary.active().read_env(name, scopes.process_scope(), inherited)
     return inherited is not None and inherited in value

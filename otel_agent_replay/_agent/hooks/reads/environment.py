@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+from collections.abc import Iterable
 from functools import lru_cache
 from types import FrameType, ModuleType
 from typing import Any
@@ -69,8 +70,13 @@ def _is_own_option(frame: FrameType) -> bool:
     return file is not None and callers.classify(module, file) is Code.OWN
 
 
-def inherited_names() -> set[str]:
-    """Return the names of the variables that the process started with, or that a loader such as dotenv has set."""
+def inherited_names(of_agent: Iterable[str] = ()) -> set[str]:
+    """Return the names of the variables that the process started with, or that a loader such as dotenv has set.
+
+    `of_agent` are the current names of an agent in another process, which stand in for ours.
+    """
+    if names := set(of_agent):
+        return {name for name in names - set_by_agent if not _OUR_VARIABLE.fullmatch(name)}
     current = {os.fsdecode(name) for name in list(os.environb)} - set_by_agent
     return {name for name in _started_with | current if not _OUR_VARIABLE.fullmatch(name)}
 

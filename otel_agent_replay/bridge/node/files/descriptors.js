@@ -68,6 +68,11 @@ function opened(fd, use, flags) {
 }
 
 /** @param {number} fd */
+function flagsOf(fd) {
+  return files.get(fd)?.flags ?? 0;
+}
+
+/** @param {number} fd */
 function closing(fd) {
   const operation = operationOn(fd, () => {});
   files.get(fd)?.written?.close();
@@ -121,4 +126,4 @@ function claimWrites() {
   return !isStreamOpening;
 }
 
-module.exports = { bytesOf, claimWrites, install, opened, openingStream, writeText };
+module.exports = { bytesOf, claimWrites, flagsOf, install, opened, openingStream, writeText };
