@@ -2,8 +2,10 @@
 
 import json
 import os
+import sys
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from otel_agent_replay.model.scope import Scope
@@ -82,11 +84,35 @@ def replay_directory() -> str | None:
     return _joining.get("OTR_REPLAY")
 
 
+def is_proxied() -> bool:
+    """Return whether this process is a tool of an agent that the proxy is recording."""
+    proxy = json.loads(os.environ.get(BRIDGE_VARIABLE) or "{}").get("proxy")
+    return bool(proxy) and os.path.exists(proxy["marker"])
+
+
 def leave_bridge() -> None:
-    """Undo the variables that lead to the bridge. A Python that a wrapper starts records itself, and its commands."""
-    if settings := os.environ.pop(BRIDGE_VARIABLE, None):
-        for name, value in json.loads(settings)["restore"].items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
+    """Undo all that leads to the bridge. A Python that a wrapper starts records itself, and its commands."""
+    if not (text := os.environ.pop(BRIDGE_VARIABLE, None)):
+        return
+    settings = json.loads(text)
+    for name, (ours, users) in settings["restore"].items():
+        if users is None and os.environ.get(name) == ours:
+            del os.environ[name]
+        elif name in os.environ:
+            os.environ[name] = os.environ[name].replace(ours, users or "")
+    if proxy := settings.get("proxy"):
+        _leave_proxy(proxy["addresses"], *proxy["stdout"])
+
+
+def _leave_proxy(real_addresses: dict[str, str], relayed: list[int], shown: list[int]) -> None:
+    for stand_in, real in real_addresses.items():  # A wrapper may have copied one.
+        os.environ.update(
+            {name: value.replace(stand_in, real) for name, value in os.environ.items() if stand_in in value}
+        )
+        for words in (sys.argv, sys.orig_argv):
+            words[:] = [word.replace(stand_in, real) for word in words]
+    # Where stdout and stderr share a file, the relay could change their order. A one-liner is a shell agent's helper.
+    with suppress(OSError):
+        files = [[status.st_dev, status.st_ino] for status in map(os.fstat, (1, 2))]
+        if files == [relayed, shown] and sys.argv[:1] != ["-c"]:
+            os.dup2(2, 1)

@@ -1,4 +1,4 @@
-"""Starts the bridge: `record SPOOL DESCRIPTOR`, or `replay COMMAND...` inside a replay's sandbox."""
+"""Starts the bridge: `record SPOOL LISTENER [PROXY]`, or `replay COMMAND...` inside a replay's sandbox."""
 
 import asyncio
 import socket
@@ -6,10 +6,10 @@ import sys
 from pathlib import Path
 
 match sys.argv[1:]:
-    case ["record", spool, descriptor]:
+    case ["record", spool, *descriptors]:
         from otel_agent_replay.bridge import recording
 
-        asyncio.run(recording.serve(Path(spool), socket.socket(fileno=int(descriptor))))
+        asyncio.run(recording.serve(Path(spool), *(socket.socket(fileno=int(number)) for number in descriptors)))
     case ["replay", *command]:
         from otel_agent_replay.bridge import replaying
 

@@ -11,6 +11,7 @@ from otel_agent_replay._agent.recorder import faults
 from otel_agent_replay._agent.recorder.recorder import Recorder
 from otel_agent_replay.bridge import handlers  # noqa: F401
 from otel_agent_replay.bridge.agent import Agent, Runtime
+from otel_agent_replay.bridge.proxy.service import ProxyService
 from otel_agent_replay.bridge.session import Session
 from otel_agent_replay.redact import secrets
 from otel_agent_replay.spool.writer import SpoolWriter
@@ -19,8 +20,8 @@ _POLL_SECONDS = 0.005
 
 
 class _Recording:
-    def __init__(self, spool: Path) -> None:
-        self._spool = SpoolWriter(spool)
+    def __init__(self, spool: SpoolWriter) -> None:
+        self._spool = spool
         self._agent: Agent | None = None
         self.sessions: set[Session] = set()
 
@@ -46,10 +47,11 @@ class _Recording:
             self._agent.end(None)
 
 
-async def serve(spool: Path, listener: socket.socket) -> None:
+async def serve(spool: Path, listener: socket.socket, for_proxy: socket.socket | None = None) -> None:
     """Record until the command has ended, which closes our stdin. A word on stdout says that it is all on disk."""
     secrets.learn_environment(os.environ)
-    recording = _Recording(spool)
+    recording = _Recording(writer := SpoolWriter(spool))
+    proxy = for_proxy and ProxyService(writer, for_proxy)
     server = await asyncio.start_unix_server(recording.serve, sock=listener)
     await asyncio.to_thread(sys.stdin.buffer.read)
     await asyncio.sleep(_POLL_SECONDS)  # A quick command may have ended before its connection was accepted.
@@ -57,12 +59,16 @@ async def serve(spool: Path, listener: socket.socket) -> None:
         await asyncio.sleep(_POLL_SECONDS)
     server.close()
     recording.end()
+    if proxy:
+        await proxy.finish()
     os.write(1, b"finished")
     os.close(1)
     if recording.sessions:  # They have outlived the command.
         while recording.sessions:
             await asyncio.sleep(20 * _POLL_SECONDS)
         recording.end()
+    if proxy:
+        await proxy.linger()
 
 
 def _is_running(pid: int) -> bool:

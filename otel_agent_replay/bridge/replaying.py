@@ -2,26 +2,30 @@
 
 import asyncio
 import os
-import select
-import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from otel_agent_replay._agent import replay_files, startup
-from otel_agent_replay._agent.boundary import Boundary
+from otel_agent_replay._agent.boundary import ActiveCall, Boundary
 from otel_agent_replay._agent.guard import Guard
 from otel_agent_replay._agent.hooks.reads import machine
+from otel_agent_replay._agent.player.active_calls import Answered
 from otel_agent_replay._agent.player.playback import Playback
 from otel_agent_replay._agent.player.player import Player
 from otel_agent_replay._agent.player.schedule import IdleTimer
 from otel_agent_replay._agent.replay_files import Journal
 from otel_agent_replay.bridge import handlers, variables
 from otel_agent_replay.bridge.agent import Agent, Runtime
+from otel_agent_replay.bridge.proxy import streams
 from otel_agent_replay.bridge.session import Session
 from otel_agent_replay.model import journal as events
 from otel_agent_replay.model import values
+from otel_agent_replay.model.call import Call
 from otel_agent_replay.model.plan import ReplayPlan
+from otel_agent_replay.model.run import PROXY, Step
+from otel_agent_replay.model.scope import Scope
 from otel_agent_replay.redact import placeholders
 
 _SOCKET = "bridge"
@@ -39,6 +43,13 @@ class _EncodedPlayback(Playback):
 
 class _Player(Player):
     playback_type = _EncodedPlayback
+    # The recorded step that answers the latest call, if one does.
+    latest_step: Step | None = None
+
+    def open(self, call: Call, scope: Scope) -> ActiveCall:
+        opened = super().open(call, scope)
+        self.latest_step = opened.decision.content if isinstance(opened, Answered) else None
+        return opened
 
 
 class _Replay:
@@ -47,11 +58,11 @@ class _Replay:
         placeholders.use_key(self.plan.key)
         self._guard = Guard(directory, self.plan, self._journal)
         self.player = _Player(self.plan, self._journal, self._guard, is_child=False)
-        self.player.playback.output.write = _write_to_stdout
+        self.player.playback.output.write = partial(streams.write, 1)
         self.agent: Agent | None = None
         self.sessions: set[asyncio.Task[Any]] = set()
 
-    def _join(self, runtime: Runtime) -> Agent:
+    def join(self, runtime: Runtime) -> Agent:
         if self.agent is None:
             plan, root = self.plan, Path(self.plan.root)
             self._journal.write(events.Started(runtime.packages, machine.directories(root)))
@@ -75,7 +86,7 @@ class _Replay:
         task = asyncio.current_task()
         assert task is not None
         self.sessions.add(task)
-        await Session(self._join, self._stop_at_fault).serve(reader, writer)
+        await Session(self.join, self._stop_at_fault).serve(reader, writer)
 
 
 async def run(command: list[str]) -> int:
@@ -83,6 +94,11 @@ async def run(command: list[str]) -> int:
     directory = Path(os.environ.pop(replay_files.VARIABLE))
     replay = _Replay(directory)
     IdleTimer.cpu_clock = staticmethod(_agent_cpu_seconds)
+    if replay.plan.run.provenance.get("runtime") == PROXY:
+        from otel_agent_replay.bridge.proxy.replaying import ProxyReplay
+
+        player = replay.player
+        return await ProxyReplay(command, replay.plan, player.playback, replay.join).run(lambda: player.latest_step)
     await asyncio.start_unix_server(replay.serve, directory / _SOCKET)
     plan = replay.plan
     settings = {"socket": str(directory / _SOCKET), "root": plan.root, "is_replay": True} | _read_settings(plan)
@@ -110,12 +126,3 @@ def _agent_cpu_seconds() -> float:
         with suppress(psutil.Error):
             seconds += sum(process.cpu_times()[:4])
     return seconds
-
-
-def _write_to_stdout(data: bytes) -> None:
-    """Node makes the stdout that it shares with us non-blocking."""
-    rest = memoryview(data)
-    while rest:
-        select.select([], [sys.stdout], [])
-        with suppress(BlockingIOError):
-            rest = rest[os.write(1, rest) :]

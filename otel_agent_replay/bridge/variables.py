@@ -10,9 +10,14 @@ from otel_agent_replay._agent.handover import BRIDGE_VARIABLE
 PRELOAD = Path(__file__).with_name("node") / "preload.js"
 
 
-def for_agent(environment: Mapping[str, str], settings: dict[str, Any]) -> dict[str, str]:
-    """Return the agent's environment. The first process that loads hooks gets back the values in `restore`."""
+def for_agent(
+    environment: Mapping[str, str], settings: dict[str, Any], for_proxy: Mapping[str, str] = {}
+) -> dict[str, str]:
+    """Return the agent's environment. The first process that loads hooks gets back the values in `restore`.
+
+    That has our value and the user's of each variable, so that what a wrapper has changed since can be kept.
+    """
     preload = "--require " + json.dumps(str(PRELOAD), ensure_ascii=False)  # Node reads the same quotes and escapes.
-    changed = {"NODE_OPTIONS": f"{preload} {environment.get('NODE_OPTIONS', '')}".strip()}
-    restore = {name: environment.get(name) for name in changed}
+    changed = {"NODE_OPTIONS": f"{preload} {environment.get('NODE_OPTIONS', '')}".strip(), **for_proxy}
+    restore = {name: [ours, environment.get(name)] for name, ours in changed.items()}
     return {**environment, **changed, BRIDGE_VARIABLE: json.dumps(settings | {"restore": restore})}

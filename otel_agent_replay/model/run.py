@@ -49,6 +49,9 @@ CHANGED_BY_RUN = "changed by the run"
 # The source of a read that names the tasks that were running when a run ended, and says if it had waited for each.
 UNFINISHED_TASKS = "unfinished tasks"
 
+# The `runtime` in the provenance of a run that the proxy recorded.
+PROXY = "proxy"
+
 # The method of a request that opens a WebSocket.
 WEBSOCKET = "WEBSOCKET"
 # The names of a WebSocket's steps: a wait for a message, which is of the kind `human`, and a `state` that is sent.

@@ -9,13 +9,19 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from otel_agent_replay._agent.recorder import faults
 from otel_agent_replay._agent.recorder.recording import Recording
 from otel_agent_replay.bridge import variables
 
+if TYPE_CHECKING:
+    from otel_agent_replay.runner.proxy import Proxy
+
 # -P keeps the agent's directory off the bridge's import path.
 _COMMAND = [sys.executable, "-P", "-m", "otel_agent_replay.bridge"]
+# The agent's traffic goes through the proxy, so a bridge that holds one is started again if it dies.
+_MAX_STARTS_WITH_PROXY = 5
 
 
 def replay_command(command: list[str]) -> list[str]:
@@ -23,7 +29,9 @@ def replay_command(command: list[str]) -> list[str]:
 
 
 @contextmanager
-def recording_into(recording: Recording, environment: dict[str, str]) -> Iterator[dict[str, str]]:
+def recording_into(
+    recording: Recording, environment: dict[str, str], proxy: "Proxy | None" = None
+) -> Iterator[dict[str, str]]:
     """Yield the command's environment. The bridge starts at the first connection, which need not wait for it."""
     with tempfile.TemporaryDirectory(prefix="otr-") as directory, socket.socket(socket.AF_UNIX) as listener:
         address = str(Path(directory, "bridge"))
@@ -38,36 +46,46 @@ def recording_into(recording: Recording, environment: dict[str, str]) -> Iterato
             "is_replay": False,
         }
         settings |= {"packages": about["settings"]["packages"], "stopwatches": "all"}
+        if proxy:
+            settings["proxy"] = proxy.for_hooks()
         ended, end = socket.socketpair()
-        supervisor = threading.Thread(target=_supervise, args=(recording, listener, ended), daemon=True)
+        supervisor = threading.Thread(target=_supervise, args=(recording, listener, ended, proxy), daemon=True)
         supervisor.start()
         try:
-            yield variables.for_agent(environment, settings)
+            yield variables.for_agent(environment, settings, proxy.variables() if proxy else {})
         finally:
+            if proxy:
+                proxy.command_ended()
             end.close()
             supervisor.join()
 
 
-def _supervise(recording: Recording, listener: socket.socket, ended: socket.socket) -> None:
+def _supervise(recording: Recording, listener: socket.socket, ended: socket.socket, proxy: "Proxy | None") -> None:
     """Run the bridge once it is needed, until it has written all that the command sent."""
+    listeners = [listener, *(proxy.listeners if proxy else ())]
     with ended:
-        if listener not in select.select([listener, ended], [], [])[0]:
-            return
-        try:
-            bridge = subprocess.Popen(
-                [*_COMMAND, "record", str(recording.spool.directory), str(listener.fileno())],
-                stdin=ended.fileno(),
-                stdout=subprocess.PIPE,
-                pass_fds=[listener.fileno()],
-                start_new_session=True,  # It must outlive the agent, also at Ctrl-C.
-            )
-            assert bridge.stdout is not None
-            with bridge.stdout:
-                has_finished = bool(bridge.stdout.read())
-        except OSError:
-            has_finished = False
-        finally:
-            listener.close()  # So that the agent finds the bridge gone, and carries on without it.
-    if not has_finished:
-        faults.warn("the bridge ended early, so part of this run was not recorded.")
-        recording.spool.mark_gap()
+        for _ in range(_MAX_STARTS_WITH_PROXY if proxy else 1):
+            if select.select([*listeners, ended], [], [])[0] == [ended] or _run(recording, listener, ended, proxy):
+                break
+            faults.warn("the bridge ended early, so part of this run was not recorded.")
+            recording.spool.mark_gap()
+    for unserved in listeners:  # So that the agent finds the bridge gone, and does not wait for it.
+        unserved.close()
+
+
+def _run(recording: Recording, listener: socket.socket, ended: socket.socket, proxy: "Proxy | None") -> bool:
+    """Return whether the bridge has finished its work."""
+    descriptors = [listener.fileno(), *(proxy.descriptors() if proxy else ())]
+    try:
+        bridge = subprocess.Popen(
+            [*_COMMAND, "record", str(recording.spool.directory), *map(str, descriptors[:2])],
+            stdin=ended.fileno(),
+            stdout=subprocess.PIPE,
+            pass_fds=descriptors,
+            start_new_session=True,  # It must outlive the agent, also at Ctrl-C.
+        )
+    except OSError:
+        return False
+    assert bridge.stdout is not None
+    with bridge.stdout:
+        return bool(bridge.stdout.read())

@@ -15,13 +15,13 @@ from otel_agent_replay._agent.guard import groups
 from otel_agent_replay.model import journal as events
 from otel_agent_replay.model.errors import OtrError
 from otel_agent_replay.model.progress import ProgressLines
+from otel_agent_replay.model.supervision import DISCARDED, REFUSALS, SOUGHT
 from otel_agent_replay.project import paths
 from otel_agent_replay.redact import credentials
 from otel_agent_replay.runner import isolation
 from otel_agent_replay.runner.commands import NOT_FOUND_REMEDY, Launch
 from otel_agent_replay.runner.idleness import IdleWatch
 from otel_agent_replay.runner.isolation import IsolationChoice, Sandbox
-from otel_agent_replay.runner.supervisor import DISCARDED, REFUSALS, SOUGHT
 
 # The agent's exporters are blocked, and would go on retrying when it ends.
 _QUICK_EXPORTERS = {"OTEL_EXPORTER_OTLP_TIMEOUT": "1", "OTEL_EXPORTER_OTLP_TRACES_TIMEOUT": "1"}
@@ -98,16 +98,15 @@ class Starter:
     def run(self, launch: Launch, sandbox: Sandbox, directory: Path, start: Start) -> int:
         """Run the agent until it ends, goes idle or asks to be stopped, and return its exit status."""
         output = subprocess.DEVNULL if self.is_quiet or start.probe_number else None
-        # In a pid namespace, every start would give the agent the same pid.
-        command = [*_after_forks(start.probe_number), *launch.command]
-        variables = environment(start.hash_seed)
+        command, variables = launch.command, environment(start.hash_seed)
         if launch.is_bridged:
             from otel_agent_replay.runner import bridge
 
             command, variables = bridge.replay_command(command), startup.without_hooks(variables)
         progress = ProgressLines("replaying earlier runs", 0 if self.is_quiet else start.earlier_runs)
         agent = subprocess.Popen(
-            sandbox.wrap(command),
+            # In a pid namespace, every start would give the agent the same pid.
+            sandbox.wrap([*_after_forks(start.probe_number), *command]),
             cwd=launch.directory,
             env=variables | {replay_files.VARIABLE: str(directory)},
             stdin=self._input,

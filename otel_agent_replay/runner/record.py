@@ -5,10 +5,10 @@ import shutil
 import signal
 import subprocess
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from otel_agent_replay._agent import startup
 from otel_agent_replay._agent.recorder import faults
@@ -19,6 +19,10 @@ from otel_agent_replay.project.settings import Settings
 from otel_agent_replay.runner import commands, unhooked_pythons
 from otel_agent_replay.store import layout
 
+if TYPE_CHECKING:
+    from otel_agent_replay.runner.proxy import Proxy
+
+_ALWAYS_NODE = ("node", "nodejs", "tsx")
 _FORWARDED_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 
 
@@ -26,7 +30,7 @@ _FORWARDED_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQU
 class RecordResult:
     status: int  # Negative for a signal.
     trace_id: str | None = None  # None if the store could not be written.
-    saw_python: bool = False  # Whether any process loaded the hooks.
+    is_captured: bool = False  # Whether any process loaded the hooks, or anything came through the proxy.
     delivered: bool = True
     delivery_failure: str = ""
 
@@ -58,12 +62,14 @@ def record(
             yield
 
     try:
-        with _bridge_if_needed(command, recording, environment) as environment:
-            status = _run(command, environment, stdout, while_running)
+        with _bridge_if_needed(command, recording, environment) as (environment, relay):
+            status = _run(command, environment, stdout or relay, while_running)
     except OtrError:
         recording.discard()
         raise
     trace_id = recording.latest_trace_id()
+    if trace_id is None:
+        recording.mark_incomplete("no process loaded the hooks, and nothing came through the proxy")
     recording.end(status)
     is_lost = trace_id is None and recording.spool.has_gap()
     delivered = recording.await_delivery()
@@ -74,20 +80,35 @@ def record(
     return RecordResult(status, trace_id or recording.trace_id, trace_id is not None, delivered, failure)
 
 
+@contextmanager
 def _bridge_if_needed(
     command: list[str], recording: Recording, environment: dict[str, str]
-) -> AbstractContextManager[dict[str, str]]:
+) -> Iterator[tuple[dict[str, str], int | None]]:
+    """Yield the command's environment, and its stdout if that is not ours."""
     if commands.is_python(command[0], Path.cwd()):
-        return nullcontext(environment)
+        yield environment, None
+        return
     from otel_agent_replay.runner import bridge
 
-    return bridge.recording_into(recording, environment)
+    proxy = None if os.path.basename(command[0]) in _ALWAYS_NODE else _start_proxy(command, recording)
+    with closing(proxy) if proxy else nullcontext(), bridge.recording_into(recording, environment, proxy) as variables:
+        yield variables, proxy.output.descriptor if proxy else None
+
+
+def _start_proxy(command: list[str], recording: Recording) -> "Proxy | None":
+    from otel_agent_replay.runner.proxy import Proxy
+
+    try:
+        return Proxy(command, recording)
+    except OSError as error:
+        faults.warn(f"the proxy cannot start, so only Python and Node are recorded: {error.strerror}.")
+        return None
 
 
 def _run(
     command: list[str],
     environment: dict[str, str],
-    stdout: IO[Any] | None,
+    stdout: IO[Any] | int | None,
     while_running: Callable[[int], AbstractContextManager[object]],
 ) -> int:
     """Run the agent, and forward our signals to it. Those that come before it has started are queued."""

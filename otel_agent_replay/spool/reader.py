@@ -12,7 +12,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 from otel_agent_replay.model.attributes import FORMAT_VERSION
 from otel_agent_replay.model.records import Begin, Command, End, Record, SpoolMetadata
-from otel_agent_replay.spool import frames, holds
+from otel_agent_replay.spool import frames, holds, takeover
 
 _log = logging.getLogger(__name__)
 
@@ -130,7 +130,7 @@ class Batch:
         return (record for record in frames.read(self._carried) if "finished" not in record)
 
     def records(self) -> Iterator[Record]:
-        return frames.read(self._sealed, with_gaps=True)
+        return takeover.records_that_count(self._directory, frames.read(self._sealed, with_gaps=True))
 
     def finish(self, carry: Iterable[Carried]) -> None:
         """Commit the batch: save the state for the next one, or delete the spool if its recording is over."""

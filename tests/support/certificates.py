@@ -22,7 +22,7 @@ class Certificates:
         return "--tls-cert", self.certificate, "--tls-key", self.key
 
 
-def issue(folder: Path) -> Certificates:
+def issue(folder: Path, host="localhost") -> Certificates:
     authority_key, key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
 
     def signed(subject, subject_key, *extensions):
@@ -49,7 +49,7 @@ def issue(folder: Path) -> Certificates:
     made.authority.write_bytes(
         signed("Test authority", authority_key, x509.BasicConstraints(True, None), signs_certificates)
     )
-    names = x509.SubjectAlternativeName([x509.DNSName("localhost"), x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    names = x509.SubjectAlternativeName([x509.DNSName(host), x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
     made.certificate.write_bytes(signed("localhost", key, names))
     made.key.write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
     return made

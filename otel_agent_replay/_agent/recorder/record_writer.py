@@ -37,6 +37,7 @@ class RecordWriter:
         """`supervise` is called after each write, with no lock held."""
         self.spool = spool
         self._supervise = supervise
+        self.clock = _time_ns
         self.policy = Policy.from_table(spool.about["settings"]["redact"], spool.about["root"])
         self._redactor = Redactor(self.policy)
         self._searched_secrets = self._redactor.finder.known_secrets()
@@ -49,7 +50,7 @@ class RecordWriter:
         """Forget everything pending. A forked child calls this, since its parent will write those records."""
         self.dropped: Counter[str] = Counter()
         self._incomplete_runs: set[str] = set()
-        self._pid = os.getpid()
+        self.pid = os.getpid()
         self._lock = threading.RLock()
         self._large_lock = threading.RLock()  # Bounds peak memory to one large record at a time.
         self._writing = self._is_failing = False
@@ -78,7 +79,7 @@ class RecordWriter:
     def now(self) -> int:
         """Return the time in nanoseconds. It strictly increases, so that times order steps."""
         with self._lock:
-            self._last_time = max(_time_ns(), self._last_time + 1)
+            self._last_time = max(self.clock(), self._last_time + 1)
             return self._last_time
 
     def note(self, scope: Scope, source: str, site: str, value: Any) -> None:
@@ -99,7 +100,7 @@ class RecordWriter:
         with scopes.muted():
             try:
                 with self._large_lock:
-                    frame = frames.frame(large_records.serialize_note(self._redactor, note, self._pid))
+                    frame = frames.frame(large_records.serialize_note(self._redactor, note, self.pid))
             except (OSError, ValueError) as error:
                 faults.report(error)
                 frame = None
@@ -135,7 +136,7 @@ class RecordWriter:
             return is_written
 
     def _redacted_frame(self, record: Record, body: bytes | Buffer) -> Frame:
-        record["pid"] = self._pid
+        record["pid"] = self.pid
         if record["type"] != "begin" and record["type"] != "end":
             return self._frame(*steps.redact_record(self._redactor, record, b""))
         try:
@@ -151,7 +152,7 @@ class RecordWriter:
         return self._frame(*steps.redact_record(self._redactor, record, body))
 
     def _frame(self, record: Record, body: bytes = b"") -> Frame:
-        record["pid"] = self._pid
+        record["pid"] = self.pid
         return frames.frame(frames.to_json(record).encode(), body)
 
     def defer(self, run_id: str, *, always: bool = False) -> None:

@@ -131,12 +131,16 @@ class Recording:
             background.start(sys.executable, self.store_path, self.endpoint, os.environ)
 
     def latest_trace_id(self) -> str | None:
-        """Return the trace id of the latest run, or None if no Python process has joined the recording."""
+        """Return the trace id of the latest run, or None if neither a hooked process nor the proxy has joined."""
         latest = self.spool.directory / "latest"
         if not latest.exists():
             return None
         written = latest.read_text(encoding="ascii")
         return written if len(written) == len(self.trace_id) else self.trace_id  # A full disk may have cut it short.
+
+    @faults.suppress_errors
+    def mark_incomplete(self, cause: str) -> None:
+        self._write({"type": "lost", "run": self.spool.about["run"]["id"], "cause": cause})
 
     def discard(self) -> None:
         shutil.rmtree(self.spool.directory)

@@ -50,6 +50,8 @@ def from_environment() -> None:
         from otel_agent_replay._agent.startup import fork_server
 
         os.environ["OTR_REPLAY"] = str(fork_server.serve())
+    if handover.is_proxied():
+        return
     handover.leave_bridge()
     is_child = os.environ.setdefault(_FIRST_PID_VARIABLE, str(os.getpid())) != str(os.getpid())
     arguments = " ".join(sys.orig_argv[1:])

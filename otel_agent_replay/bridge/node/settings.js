@@ -10,7 +10,8 @@
  * @property {string[]} packages Those that count as the agent's own code.
  * @property {"none" | "live" | "own" | "all"} stopwatches Whose readings of the monotonic clocks are hooked.
  * @property {number} [started_at] In a replay, when the recording began, in seconds.
- * @property {Record<string, string | null>} restore The variables that `otr` changed, as they were.
+ * @property {Record<string, [string, string | null]>} restore The variables that `otr` changed: its value, and the user's.
+ * @property {{ addresses: Record<string, string>, stdout: number[][], marker: string }} [proxy] See `restore.js`.
  */
 
 /** @type {Settings} */

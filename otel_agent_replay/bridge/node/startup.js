@@ -5,7 +5,7 @@ const fs = require("node:fs");
 const { syncBuiltinESMExports } = require("node:module");
 const path = require("node:path");
 const channel = require("./channel.js");
-const settings = require("./settings.js");
+const { restoreEnvironment } = require("./restore.js");
 
 const HOOKS = [
   "exits",
@@ -35,14 +35,6 @@ function start() {
   // All are loaded before any is installed, so that what they keep for their own use is the original.
   for (const hook of HOOKS.map((name) => require(`./hooks/${name}.js`))) hook.install();
   syncBuiltinESMExports();
-}
-
-/** The commands that the agent starts are steps of its run, and must not join the recording themselves. */
-function restoreEnvironment() {
-  for (const [name, value] of Object.entries({ ...settings.restore, OTR_BRIDGE: null, OTR_SPOOL: null })) {
-    if (value === null) delete process.env[name];
-    else process.env[name] = value;
-  }
 }
 
 module.exports = { start };

@@ -26,8 +26,11 @@ def command(
     recorded, endpoint = recording.record(context, argv, tools, entries, endpoint)
     if recorded.trace_id is None:  # A warning has said why.
         _exit_like_agent(recorded.status)
-    if not recorded.saw_python:
-        print_message(f"warning: {argv[0]} started no Python that otr could hook, so no steps were recorded.")
+    if not recorded.is_captured:
+        print_message(
+            f"warning: {argv[0]} started no Python or Node that otr could hook, and nothing came through the proxy, "
+            "so no steps were recorded. An HTTP client must obey HTTPS_PROXY, or take a loopback URL from a variable."
+        )
     elif context.settings.sample_rate == 1:
         print_message(f"recorded {recorded.trace_id}")
     if not recorded.delivered:

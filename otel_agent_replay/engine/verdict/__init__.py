@@ -10,6 +10,7 @@ from otel_agent_replay.engine.verdict import (
     history,
     libraries,
     library_files,
+    proxied,
     rebuilt,
     recorded,
     replayed,
@@ -137,6 +138,7 @@ _CHECKS: dict[Mode, list[Callable[[Evidence], None]]] = {
         recorded.check_unseen_behaviour,
         recorded.check_proof,
         history.check_proof,
+        proxied.check,
         hints.add,
     ],
     Mode.CODE_FORK: [
@@ -144,6 +146,7 @@ _CHECKS: dict[Mode, list[Callable[[Evidence], None]]] = {
         forks.check_ending,
         recorded.check_hosted_arguments,
         forks.warn_of_stale_results,
+        proxied.check,
     ],
     Mode.REBUILT: [recorded.check_steps_used_twice, rebuilt.check_ending, rebuilt.report_tools],
     Mode.REBUILT_FORK: [recorded.check_steps_used_twice, forks.check_ending, rebuilt.report_tools],

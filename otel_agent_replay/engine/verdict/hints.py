@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
-from otel_agent_replay.engine.verdict import history, libraries
+from otel_agent_replay.engine.verdict import history, libraries, proxied
 from otel_agent_replay.engine.verdict.evidence import Evidence
 from otel_agent_replay.model.report import OrderDifference
 from otel_agent_replay.redact import placeholders
@@ -26,7 +26,7 @@ def add(evidence: Evidence) -> None:
         return
     causes = list(_likely_causes(evidence))
     if evidence.facts.is_unchanged:
-        likeliest, *causes = *causes, _UNRECORDED_SOURCE
+        likeliest, *causes = *causes, proxied.likely_cause(evidence) or _UNRECORDED_SOURCE
         evidence.warnings.insert(0, f"{_UNCHANGED}. The likely cause: {likeliest}")
     evidence.warnings += causes
 

@@ -4,9 +4,5 @@ Landlock denies writes on its own. What it cannot express, or only in recent ker
 to decide. It starts twice for each replay, so it imports nothing slow: not `typing`, `enum`, `socket` or `json`.
 """
 
-# In the replay's directory: the operations that were refused, as NUL-terminated `KIND TARGET` entries.
-REFUSALS = "refusals"
-# Two more kinds of entry. Native code changed a file in an overlay, or sought a server that it may not need.
-DISCARDED, SOUGHT = "discarded", "sought"
 # Given in place of Landlock's version where bubblewrap has already confined the files and mounted the overlays.
 IN_BUBBLEWRAP = 0

@@ -8,11 +8,9 @@ import errno
 import os
 from _collections_abc import Callable
 
-from otel_agent_replay.runner.supervisor import DISCARDED
+from otel_agent_replay.model.supervision import DISCARDED, GUARDED
 from otel_agent_replay.runner.supervisor.seccomp import EQUALS, FAIL, HAS_BITS, NOTIFY, Refusal, Rule, Syscall
 
-# The guard starts the paths of Python's own changes with this. Its `scratch` module has the same constant.
-_GUARDED = "/././."
 _SHARED_MEMORY = "/dev/shm"
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty", "/dev/ptmx")
 _OUTPUTS = ("/proc/self/fd/1", "/proc/self/fd/2")
@@ -99,7 +97,7 @@ class FilePolicy:
             if call.name in ("open", "openat", "creat") and path in self._streams:
                 continue
             if self.is_disposable(path):
-                is_native = text and not text.startswith(_GUARDED) and not self.is_in_replay_directory(path)
+                is_native = text and not text.startswith(GUARDED) and not self.is_in_replay_directory(path)
                 if is_native and not call.name.startswith("mkdir") and not os.path.isdir(path):
                     self._log(DISCARDED, path)
                 continue

@@ -7,9 +7,9 @@ import os
 import struct
 import sys
 
+from otel_agent_replay.model.supervision import REFUSALS
 from otel_agent_replay.runner.supervisor import (
     IN_BUBBLEWRAP,
-    REFUSALS,
     files,
     landlock,
     libc,
@@ -55,7 +55,9 @@ class Supervisor:
         self.files = files.FilePolicy(replay_directory, overlays, self._log)
         self._policies = {
             **{name: self.files.decide for name, _, _ in files.RULES},
-            **dict.fromkeys((name for name, _, _ in network.RULES), network.NetworkPolicy(self.files).decide),
+            **dict.fromkeys(
+                (name for name, _, _ in network.RULES), network.NetworkPolicy(self.files, replay_directory).decide
+            ),
             **{name: processes.decide for name, _, _ in processes.RULES},
         }
         self._refusals = os.open(f"{replay_directory}/{REFUSALS}", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)

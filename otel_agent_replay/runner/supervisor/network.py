@@ -8,7 +8,8 @@ import errno
 import os
 import struct
 
-from otel_agent_replay.runner.supervisor import SOUGHT, files
+from otel_agent_replay.model.supervision import REDIRECTS, SOUGHT
+from otel_agent_replay.runner.supervisor import files
 from otel_agent_replay.runner.supervisor.seccomp import ALLOW, EQUALS, FAIL, NONZERO, NOTIFY, Refusal, Rule, Syscall
 
 _AF_UNSPEC, _AF_UNIX, _AF_INET, _AF_INET6, _AF_NETLINK = 0, 1, 2, 10, 16
@@ -21,6 +22,8 @@ _PRIVATE_ADDRESSES = {
     _AF_INET: struct.pack("<H2x4B", _AF_INET, 127, 0, 0, 1),
     _AF_INET6: struct.pack("<H6x15xB", _AF_INET6, 1),
 }
+# What follows the port in a `sockaddr` of 127.0.0.1.
+_LOOPBACK_HOSTS = {_AF_INET: bytes([127, 0, 0, 1]), _AF_INET6: bytes(14) + bytes([255, 255, 127, 0, 0, 1])}
 # Libraries use these for their own purposes: to look up a user or a host, to log, or to find a
 # desktop. They are refused, but that is not a divergence.
 _SYSTEM_SERVICES = (
@@ -41,8 +44,9 @@ RULES: list[Rule] = [
 
 
 class NetworkPolicy:
-    def __init__(self, file_policy: files.FilePolicy) -> None:
+    def __init__(self, file_policy: files.FilePolicy, replay_directory: str) -> None:
         self._files = file_policy
+        self._redirects = f"{replay_directory}/{REDIRECTS}"
         # The inodes of the sockets that the command has bound.
         self._bound_inodes: set[int] = set()
         # The TCP ports and the socket files to which they were bound.
@@ -50,7 +54,7 @@ class NetworkPolicy:
 
     def decide(self, call: Syscall) -> None:
         socket_link = f"/proc/{call.pid}/fd/{call.integer(0)}"
-        for address in _addresses(call):
+        for pointer, address in _addresses(call):
             family = int.from_bytes(address[:2], "little")
             if call.name == "bind":
                 self._confine_bind(call, family, address, _is_udp(socket_link))
@@ -58,11 +62,26 @@ class NetworkPolicy:
             elif family == _AF_UNIX:
                 self._check_unix(call, address[2:])
             elif family in (_AF_INET, _AF_INET6):
-                self._check_internet(call, *_host_and_port(family, address), _is_udp(socket_link))
+                host, port = _host_and_port(family, address)
+                try:
+                    self._check_internet(call, host, port, is_udp := _is_udp(socket_link))
+                except Refusal:
+                    if not (proxy_port := self._redirected_port(port, is_udp)):
+                        raise
+                    call.write(pointer + 2, proxy_port.to_bytes(2, "big") + _LOOPBACK_HOSTS[family])
+                    self._bound_inodes.add(os.stat(socket_link).st_ino)  # A datagram's reply is sent to it.
             # Connecting to AF_UNSPEC disconnects. Sending to it does send.
             elif family != _AF_NETLINK and (family, call.name) != (_AF_UNSPEC, "connect"):
                 raise Refusal(errno.EAFNOSUPPORT)
         call.allow()
+
+    def _redirected_port(self, port: int, is_udp: bool) -> int:
+        """Return the proxy's port for what is sent to this one, or 0. That catches clients which ignore a proxy."""
+        if not os.path.exists(self._redirects):
+            return 0
+        wanted = ["udp" if is_udp else "tcp", str(port)]
+        with open(self._redirects) as lines:
+            return next((int(fields[2]) for fields in map(str.split, lines) if fields[:2] == wanted), 0)
 
     def _confine_bind(self, call: Syscall, family: int, address: bytes, is_udp: bool) -> None:
         """Move a server to a free loopback port, so that it neither blocks the real one nor gets real clients."""
@@ -121,7 +140,8 @@ def _free_port(family: int) -> int:
         probe.close()
 
 
-def _addresses(call: Syscall) -> list[bytes]:
+def _addresses(call: Syscall) -> list[tuple[int, bytes]]:
+    """Return each address that a call names, with its place in the caller's memory."""
     arguments = call.arguments
     if call.name in ("bind", "connect"):
         buffers = [(arguments[1], call.integer(2))]
@@ -131,7 +151,7 @@ def _addresses(call: Syscall) -> list[bytes]:
         count = min(call.integer(2), _MAX_MESSAGES) if call.name == "sendmmsg" else 1
         headers = (call.read(arguments[1] + number * _MMSGHDR_SIZE, 12) for number in range(count))
         buffers = [struct.unpack("=Qi", header) for header in headers]
-    return [call.read(pointer, min(size, _MAX_ADDRESS_SIZE)) for pointer, size in buffers if pointer and size > 0]
+    return [(start, call.read(start, min(size, _MAX_ADDRESS_SIZE))) for start, size in buffers if start and size > 0]
 
 
 def _socket_file(name: bytes) -> str:

@@ -1,0 +1,1 @@
+"""The recording proxy, for an agent that is neither Python nor Node."""

@@ -1,0 +1,171 @@
+"""The proxy of a recording: it passes each request on to its server, and tells the recorder what went by."""
+
+import asyncio
+import ssl
+from contextlib import suppress
+from urllib.parse import SplitResult
+
+import h11
+import psutil
+
+from otel_agent_replay.bridge.proxy import connection, upstream
+from otel_agent_replay.bridge.proxy.addresses import Address
+from otel_agent_replay.bridge.proxy.certificates import Authority
+from otel_agent_replay.bridge.proxy.connection import FAILURES, Connection
+from otel_agent_replay.bridge.proxy.peers import Peers
+from otel_agent_replay.bridge.proxy.recorder import Exchange, ProxyRecorder
+from otel_agent_replay.bridge.proxy.server import Client, Request, Server
+from otel_agent_replay.model.call import BODY_LIMIT
+
+# What these fetch before the agent has begun is no part of its run.
+_INSTALLERS = frozenset(
+    """
+    apk apt apt-get brew bundle cargo composer conda corepack docker git-remote-http go gradle hatch mamba
+    micromamba mise mvn nix npm npx pdm pip pipenv pipx pixi pnpm poetry rustup rye uv uvx yarn
+    """.split()
+)
+_OWN_TRUST_FLAGS = ("--cacert", "--pinnedpubkey", "--ca-certificate", "--cert")
+
+
+class Forwarder(Server):
+    def __init__(
+        self, authority: Authority, peers: Peers, recorder: ProxyRecorder, servers: upstream.Upstream, bundle: str
+    ) -> None:
+        super().__init__(authority, peers, recorder.report_fault)
+        self._recorder, self._upstream, self._bundle = recorder, servers, bundle
+        # The programs that have refused our certificate for a server.
+        self._distrusting: set[tuple[str, Address | None]] = set()
+
+    async def unspoken(self, client: Client, protocol: str) -> None:
+        if client.server and not self._is_installer(client):
+            self._recorder.miss(f"{protocol} to {client.server}")
+        await self._pass_through(client)
+
+    def distrusted(self, client: Client) -> None:
+        self._distrusting.add((_name_of(client.process), client.server))
+        self._recorder.miss(f"TLS to {client.server} by a client that refused otr's certificate", is_urgent=True)
+
+    async def before_handshake(self, client: Client) -> bool:
+        """Decrypt only what can be verified. Otherwise the client gets the real certificate, and judges for itself."""
+        if client.server is None or self._is_installer(client) or self._recorder.is_off:
+            await self._pass_through(client)
+            return False
+        if self._has_own_trust(client):
+            await self.unspoken(client, "TLS with certificates of the client's own")
+            return False
+        try:
+            await self._connect(client, "https", client.server)
+        except ssl.SSLError as error:
+            await self.unspoken(
+                client, f"TLS that otr cannot verify ({getattr(error, 'verify_message', error.reason)})"
+            )
+            return False
+        except FAILURES:
+            pass  # The request meets this again, and is recorded with it.
+        return True
+
+    def _is_installer(self, client: Client) -> bool:
+        return not self._recorder.has_begun and _name_of(client.process) in _INSTALLERS
+
+    def _has_own_trust(self, client: Client) -> bool:
+        """Return whether the client is known not to trust us, so that an attempt would fail its connection."""
+        with suppress(psutil.Error):
+            variables = client.process.environ()
+            bundles = {variables.get(name, self._bundle) for name in ("SSL_CERT_FILE", "CURL_CA_BUNDLE")}
+            flags = {word.partition("=")[0] for word in client.process.cmdline()}
+            if bundles != {self._bundle} or not flags.isdisjoint(_OWN_TRUST_FLAGS):
+                return True
+        return bool(self._distrusting) and (_name_of(client.process), client.server) in self._distrusting
+
+    async def _pass_through(self, client: Client) -> None:
+        agent = await client.open()
+        try:
+            if server := client.server:
+                await connection.splice(
+                    agent, await self._upstream.tunnel(server, self._proxy(client, "https", server))
+                )
+        finally:
+            agent.close()
+
+    def _proxy(self, client: Client, scheme: str, server: Address) -> SplitResult | None:
+        return None if client.is_direct else self._upstream.proxy_for(scheme, server)
+
+    async def _connect(self, client: Client, scheme: str, server: Address) -> Connection:
+        """Return the client's connection to the server, which is reused for as long as the server keeps it."""
+        if client.upstream:
+            connected_to, opened = client.upstream
+            if connected_to == server and opened.http.our_state is h11.IDLE and not opened.reader.ended.done():
+                return opened
+            opened.close()
+        proxy = self._proxy(client, scheme, server)
+        if scheme == "https":
+            opened = await self._upstream.secure(server, proxy)
+        elif proxy and not upstream.is_socks(proxy):
+            opened = await self._upstream.connect_to_proxy(proxy)
+        else:
+            opened = await self._upstream.tunnel(server, proxy)
+        client.upstream = server, opened
+        return opened
+
+    async def exchange(self, client: Client, agent: Connection, request: Request) -> None:
+        is_recorded = not (request.is_telemetry or self._is_installer(client))
+        recorded = self._recorder.begin(request, client.process.pid) if is_recorded else Exchange(None)
+        try:
+            server = await self._connect(client, request.scheme, request.server)
+            await self._send(client, agent, server, request)
+            relay = asyncio.create_task(self._relay(client, agent, server, recorded))
+            await asyncio.wait([relay, agent.reader.ended], return_when=asyncio.FIRST_COMPLETED)
+            if relay.cancel():
+                return recorded.abandon()
+            switch = relay.result()
+        except FAILURES as error:
+            # Closing the connection gives the agent a transport's error, as the server did.
+            return recorded.abandon() if agent.reader.ended.done() else recorded.fail(error)
+        if switch:
+            self._recorder.miss(f"a WebSocket or another upgraded connection to {request.server}")
+            agent.send(switch)
+            await connection.splice(agent, server)
+        server.start_next_cycle()
+        return None
+
+    async def _send(self, client: Client, agent: Connection, server: Connection, request: Request) -> None:
+        target, headers = request.target, request.headers
+        proxy = self._proxy(client, request.scheme, request.server)
+        if proxy and request.scheme == "http" and not upstream.is_socks(proxy):
+            target, headers = request.url, headers + upstream.authorization(proxy)
+        head = h11.Request(method=request.method, target=target, headers=connection.encode(headers))
+        server.send(head, *([h11.Data(request.body)] if request.body else []))
+        while len(request.body) > BODY_LIMIT and (chunk := await agent.receive_chunk()):
+            await server.writer.drain()
+            server.send(h11.Data(chunk))
+        server.send(h11.EndOfMessage())
+
+    async def _relay(
+        self, client: Client, agent: Connection, server: Connection, recorded: Exchange
+    ) -> h11.InformationalResponse | None:
+        """Pass on each part of the response as it comes. Returns a head that switches protocols, without sending it."""
+        event = await server.receive()
+        while isinstance(event, h11.InformationalResponse) and event.status_code != 101:
+            event = await server.receive()
+        if isinstance(event, h11.ConnectionClosed):
+            raise ConnectionResetError("the server closed the connection")
+        headers = connection.decode(event.headers.raw_items())
+        head = {"status": event.status_code, "reason": event.reason.decode("latin-1"), "headers": headers}
+        recorded.answer(head)
+        if isinstance(event, h11.InformationalResponse):
+            recorded.end()
+            return event
+        agent.send(self.response(head, client))
+        while chunk := await server.receive_chunk():
+            await agent.writer.drain()
+            agent.send(h11.Data(chunk))
+            recorded.add(chunk)
+        agent.send(h11.EndOfMessage())
+        recorded.end()
+        return None
+
+
+def _name_of(process: psutil.Process) -> str:
+    with suppress(psutil.Error):
+        return process.name().partition(" ")[0]
+    return ""

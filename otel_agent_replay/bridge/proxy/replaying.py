@@ -1,0 +1,149 @@
+"""Replays a run that the proxy recorded. This runs in the bridge, inside the sandbox."""
+
+import asyncio
+import os
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from otel_agent_replay._agent.boundary import Read
+from otel_agent_replay._agent.hooks.reads.environment import matters_to_libraries
+from otel_agent_replay._agent.player.playback import Playback
+from otel_agent_replay.bridge.agent import Agent, Runtime
+from otel_agent_replay.bridge.proxy import environment, files, interception, program, snapshots, streams
+from otel_agent_replay.bridge.proxy.answering import Answerer
+from otel_agent_replay.bridge.proxy.certificates import Authority
+from otel_agent_replay.bridge.proxy.peers import Peers
+from otel_agent_replay.bridge.proxy.settings import SURROUNDINGS
+from otel_agent_replay.bridge.proxy.snapshots import Snapshot
+from otel_agent_replay.fingerprints import languages
+from otel_agent_replay.model import journal as events
+from otel_agent_replay.model import supervision, values
+from otel_agent_replay.model.plan import ReplayPlan
+from otel_agent_replay.model.run import PROXY, Step
+from otel_agent_replay.project import paths
+
+_SETTLE_SECONDS = 0.5
+
+
+class ProxyReplay:
+    def __init__(
+        self, command: list[str], plan: ReplayPlan, playback: Playback, join: Callable[[Runtime], Agent]
+    ) -> None:
+        self._command, self._plan, self._playback = command, plan, playback
+        self._journal, self._directory, self._root = playback.journal, playback.journal.directory, Path(plan.root)
+        self._recorded_digest = plan.run.provenance.get("packages", {})
+        self._digest = program.binary_digest(command, self._root, has_sources=not self._recorded_digest)
+        self._agent = join(Runtime(PROXY, os.getpid(), self._digest))
+
+    async def run(self, latest_step: Callable[[], Step | None]) -> int:
+        """Replay the command, and return its exit status."""
+        self._check_recording()
+        self._check_program()
+        authority, bundle = Authority(), self._directory / "authority.pem"
+        bundle.write_bytes(authority.certificate())
+        server = Answerer(authority, Peers(os.getpid(), str(bundle)), self._agent, self._playback, latest_step)
+        variables = self._variables()
+        stand_ins = self._surrounding("stand_ins") or {}
+        proxy, redirected = await interception.start(server, self._plan, self._directory, stand_ins, variables)
+        start = Snapshot.of(self._root, variables)
+        restored, findings = files.restore(self._agent, self._plan.run, start)
+        self._playback.report(findings)
+        start.take(is_quick=False)
+        status = await self._run_command(variables | redirected | environment.for_proxy(variables, proxy, bundle))
+        await server.settle(_SETTLE_SECONDS)
+        files.compare(self._agent, start, restored, self._written_files(start))
+        self._agent.boundary.before_exit(status)
+        return status if status >= 0 else 128 - status
+
+    def _check_recording(self) -> None:
+        if self._plan.run.unhooked and not self._plan.fork:
+            reason = f"the run used {self._plan.run.unhooked[0]}, which the proxy cannot record. Nothing was started"
+            self._playback.stop(events.Incomplete(None, reason))
+
+    def _check_program(self) -> None:
+        plan, path = self._plan, shutil.which(self._command[0]) or ""
+        names = {
+            os.path.basename(command[0])
+            for command in (self._command, plan.run.entry and plan.run.entry.command)
+            if command
+        }
+        is_other_program = self._digest != self._recorded_digest or len(names) > 1
+        if not (is_other_program or plan.changed_files or plan.has_other_inputs):
+            return
+        self._journal.write(events.CodeChanged())
+        if not interception.is_supervised(self._directory):
+            reason = "the code has changed, and this sandbox does not report what it refuses"
+            self._journal.write(events.Unverifiable(None, reason))
+        for name in plan.changed_files if self._digest and not is_other_program else ():
+            with suppress(OSError):
+                if languages.is_compiled(name) and os.path.getmtime(self._root / name) > os.path.getmtime(path):
+                    reason = f"{name} has changed, and {self._command[0]} has not been built since"
+                    self._journal.write(events.Unverifiable(None, reason))
+                    return
+
+    def _surrounding(self, name: str) -> Any:
+        read = Read(SURROUNDINGS, name, incidental=True)
+        return values.decode(values.encode(self._agent.boundary.read(read, self._agent.process.scope, lambda: None)))
+
+    def _variables(self) -> dict[str, str]:
+        """Return ours, with the recorded values. One that configures an SDK was unset if it was not recorded."""
+        variables = {name: value for name, value in os.environ.items() if not matters_to_libraries(name)}
+        for name in self._plan.run.environment:
+            if (value := self._agent.boundary.read_env(name, self._agent.process.scope, None)) is not None:
+                variables[name] = value
+        return variables
+
+    async def _run_command(self, variables: dict[str, str]) -> int:
+        loop, ended = asyncio.get_running_loop(), asyncio.Event()
+        output, agents_output = streams.open_output(self._surrounding("terminal"))
+
+        def pass_on() -> None:
+            if data := streams.read(output):
+                self._agent.boundary.print(data, self._agent.process.scope, len)
+            else:
+                loop.remove_reader(output)
+                ended.set()
+
+        loop.add_reader(output, pass_on)
+        typed = (self._surrounding("stdin") or "").encode(errors="surrogateescape")
+        agent = await asyncio.create_subprocess_exec(
+            *self._command, env=variables, stdin=asyncio.subprocess.PIPE, stdout=agents_output
+        )
+        os.close(agents_output)
+        assert agent.stdin is not None
+        agent.stdin.write(typed)
+        agent.stdin.close()
+        status = await agent.wait()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(ended.wait(), streams.GRACE_SECONDS)
+        while not ended.is_set() and streams.is_readable(output):
+            pass_on()
+        return status
+
+    def _written_files(self, start: Snapshot) -> list[str]:
+        """Return the files to compare. The supervisor's log keeps only the writes that this does not account for."""
+        changed, log = start.changed(), self._directory / supervision.REFUSALS
+        if not log.exists():
+            return changed
+        names = {path: name for name, path in start.outside.items()}
+        written, kept = set(), []
+        for entry in dict.fromkeys(log.read_bytes().split(b"\0")[:-1]):
+            kind, _, path = os.fsdecode(entry).partition(" ")
+            name = names.get(path) or paths.relative(path, self._root)
+            if kind == supervision.DISCARDED:
+                written.add(name)
+            is_watched = not os.path.isabs(name) or not os.path.lexists(path)
+            if kind != supervision.DISCARDED or not is_watched:
+                kept.append(entry + b"\0")
+            elif os.path.lexists(path) and not snapshots.is_ignored(name):
+                self._journal.write(events.Blocked("write", paths.relative(path, self._root)))
+        log.write_bytes(b"".join(kept))
+        # Other programs' changes show through the overlay.
+        return [
+            name
+            for name in changed
+            if not written.isdisjoint([name, *map(str, Path(name).parents)]) or not os.path.lexists(start.path(name))
+        ]
