@@ -7,6 +7,7 @@ from otel_agent_replay._agent.guard.scratch import Scratch
 from otel_agent_replay._agent.hooks.reads import file_kinds, machine, moved_project
 from otel_agent_replay._agent.hooks.reads.file_access import Access
 from otel_agent_replay._agent.hooks.reads.file_kinds import Kind
+from otel_agent_replay.fingerprints.file_roles import NODE_MODULE_SUFFIXES
 from otel_agent_replay.model.callers import Code
 from otel_agent_replay.model.run import BY_LIBRARY, PROJECT_DIRECTORY
 from otel_agent_replay.model.scope import Scope
@@ -15,7 +16,6 @@ from otel_agent_replay.project import paths
 # A file's author is "" for the agent's own code, a package's name, or None for work that is no part of the run.
 Author = str | None
 
-MODULE_SUFFIXES = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx")
 # These keep the agent's own data, also in a hidden directory.
 _STORES = "atomically conf configstore fs-extra graceful-fs jsonfile lowdb steno stubborn-fs write-file-atomic".split()
 
@@ -39,7 +39,7 @@ class ProjectFiles:
         if (kind_and_name := file_kinds.classify(path, Code.LIBRARY if author else Code.OWN, name)) is None:
             return None
         # Restoring a module would hide an edit to it.
-        if path.endswith(MODULE_SUFFIXES) and (author or not os.path.isabs(name)):
+        if path.endswith(NODE_MODULE_SUFFIXES) and (author or not os.path.isabs(name)):
             return None if os.path.isabs(name) else Access(scope, path, Kind.SOURCE, name, bool(author))
         return Access(scope, path, *kind_and_name, bool(author))
 

@@ -10,6 +10,7 @@ _SETTINGS_WORDS = "config|configs|configuration|conf|settings|options|params|ski
 _PROMPT = lazy_regex.pattern(rf"(?i)(?<![a-z])({_PROMPT_WORDS})(?![a-z])")
 _SETTINGS = lazy_regex.pattern(rf"(?i)(?<![a-z])({_SETTINGS_WORDS})(?![a-z])|(^|/)(agents?|claude)\.md$")
 _TEMPLATE_SUFFIXES = frozenset(".hbs .j2 .jinja .jinja2 .mustache .prompt .prompty .tmpl .tpl".split())
+NODE_MODULE_SUFFIXES = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx")
 # What people write by hand, and is seldom an agent's input.
 PROMPT_AND_SETTINGS_SUFFIXES = _TEMPLATE_SUFFIXES.union(
     ".cfg .conf .ini .js .md .py .sh .sql .toml .ts .yaml .yml".split()

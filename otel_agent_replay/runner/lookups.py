@@ -14,6 +14,7 @@ from otel_agent_replay.model.run import Run
 from otel_agent_replay.project import versions
 
 _PATH_LOOKUPS = ("file", "status", "listing", "entries", "access 0")
+_MODULES = (".py", *file_roles.NODE_MODULE_SUFFIXES)
 # Every script that `otr script` writes has this line.
 _SCRIPT_IMPORT = b"from otel_agent_replay.script import"
 
@@ -68,12 +69,12 @@ class RecordedLookups:
                 today = set(os.listdir(self._root / folder))
                 new += (str(PurePosixPath(folder, name)) for name in today - names)
                 deleted += (str(PurePosixPath(folder, name)) for name in names - today)
-        plug_ins = {os.path.dirname(file) for file in self._run.sources if file.endswith(".py")} - {""}
+        plug_ins = {os.path.dirname(file) for file in self._run.sources if file.endswith(_MODULES)} - {""}
 
         def is_code(file: str) -> bool:
             if os.path.isabs(file) or self._is_output(file) or self._is_replay_script(PurePosixPath(file)):
                 return False
-            is_plug_in = file.endswith(".py") and os.path.dirname(file) in plug_ins
+            is_plug_in = file.endswith(_MODULES) and os.path.dirname(file) in plug_ins
             is_authored = is_plug_in or file_roles.is_named_as_prompt_or_settings(file)
             return is_authored and not versions.is_ignored(self._root, file)
 
@@ -97,7 +98,7 @@ class RecordedLookups:
         if not path.suffix or self._is_output(file) or self._is_replay_script(path):
             return False
         kinds = set(self._kinds_if_unlisted(file))
-        if kinds - self._state_kinds and (path.suffix == ".py" or kinds & self._tracked_kinds):
+        if kinds - self._state_kinds and (path.suffix in _MODULES or kinds & self._tracked_kinds):
             return True
         # It was looked for by name, or its directory was.
         is_in_source_directory = any(

@@ -16,11 +16,11 @@ from functools import partial
 from typing import Any
 
 from otel_agent_replay._agent.hooks.reads import file_kinds, machine
-from otel_agent_replay._agent.hooks.reads.file_access import Access, may_hold_public_key
+from otel_agent_replay._agent.hooks.reads.file_access import Access, blocks_of, may_hold_public_key
 from otel_agent_replay._agent.hooks.reads.file_kinds import Kind
 from otel_agent_replay.bridge.frames import Message
-from otel_agent_replay.bridge.project_files import MODULE_SUFFIXES
 from otel_agent_replay.bridge.session import Session, handles
+from otel_agent_replay.fingerprints.file_roles import NODE_MODULE_SUFFIXES
 from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.model import values
 from otel_agent_replay.model.values import Encoded, EncodedError
@@ -75,7 +75,7 @@ class _Operation:
     def read(self) -> str:
         access, root = self._access, self._files.root
         name = paths.relative(self._path, root)
-        if not self._path.endswith(MODULE_SUFFIXES):
+        if not self._path.endswith(NODE_MODULE_SUFFIXES):
             with scopes.using(self._scope):
                 secret_files.learn(self._path, root)
         if access is None:
@@ -92,7 +92,11 @@ class _Operation:
         if self._files.scratch:
             return access.snapshot()
         version = self._outcome(lambda: None)
-        return version and access.content_to_record(int(version[0]), version[1], [self._data])
+        if access.kind is Kind.INPUT and self._message["is_importing"]:
+            file_kinds.read_by_imports.add(access.name)
+        # The agent sends an old file only once.
+        blocks = [self._data] if self._data or not (version and version[1]) else blocks_of(self._path)
+        return version and access.content_to_record(int(version[0]), version[1], blocks)
 
     def write(self, flags: int) -> str:
         locate = partial(self._location, to_write=True, keep=not flags & os.O_TRUNC)
@@ -124,6 +128,12 @@ class _Operation:
                 raise OSError(errno.EACCES, os.strerror(errno.EACCES))
 
         self._read(f"access {mode}", check)
+
+    def enter(self) -> str:
+        """Return the location of a directory that the agent has found to exist, and is changing to."""
+        if not os.path.lexists(self._path):
+            os.makedirs(self._path)
+        return self._location()
 
     def listing(self) -> list[str]:
         names: list[str] = self._read("listing", lambda: sorted(os.listdir(self._path)))
@@ -183,7 +193,7 @@ class _Operation:
         functions: dict[str, Callable[..., Any]] = {
             "remove": os.remove,
             "rmdir": os.rmdir,
-            "rmtree": lambda path: shutil.rmtree(path) if stat.S_ISDIR(os.lstat(path).st_mode) else os.remove(path),
+            "rmtree": _remove_tree,
             "chmod": os.chmod,
             "chown": os.chown,
             "utime": lambda path, *times: os.utime(path, times),
@@ -223,6 +233,13 @@ async def complete(session: Session, message: Message, data: bytes) -> None:
 
 async def _do_nothing() -> None:
     return None
+
+
+def _remove_tree(path: str) -> None:
+    if os.path.isdir(path) and not os.path.islink(path):
+        shutil.rmtree(path)
+    elif os.path.lexists(path):
+        os.remove(path)
 
 
 def _status(path: str, follows_links: bool) -> list[int]:

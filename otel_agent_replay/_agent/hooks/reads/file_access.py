@@ -65,7 +65,7 @@ class Access:
         status = os.stat(self.path)
         if not stat.S_ISREG(status.st_mode):
             return None
-        return self.content_to_record(status.st_mtime_ns, status.st_size, _blocks_of(self.path))
+        return self.content_to_record(status.st_mtime_ns, status.st_size, blocks_of(self.path))
 
     def content_to_record(self, modified_ns: int, size: int, blocks: Iterable[bytes]) -> Content:
         """Like `snapshot`, for a given version of a regular file."""
@@ -141,7 +141,7 @@ def may_hold_public_key(path: str) -> bool:
     return path.endswith((".pem", ".key")) or path.startswith("/run/secrets/")
 
 
-def _blocks_of(path: str) -> Iterable[bytes]:
+def blocks_of(path: str) -> Iterable[bytes]:
     with open(path, "rb") as file:
         while block := file.read(BLOCK_BYTES):
             yield block

@@ -33,6 +33,13 @@ function current() {
   return inherited === undefined ? (wrapper ?? "") : inherited;
 }
 
+/** Returns whether a module other than the main one is being evaluated, as one that reads its settings is. */
+function isImporting() {
+  const stack = callers.stack();
+  const outermost = stack[stack.findIndex(({ name }) => LOADER.test(name)) - 1];
+  return outermost?.code === "own" && outermost.file !== process.argv[1];
+}
+
 /**
  * Calls a function that continues an author's work, whose frames are no longer on the stack.
  * @template T
@@ -49,4 +56,4 @@ function continuing(author, action) {
   }
 }
 
-module.exports = { continuing, current };
+module.exports = { continuing, current, isImporting };

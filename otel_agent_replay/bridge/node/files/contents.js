@@ -1,25 +1,21 @@
 "use strict";
 /** Operations that open a file by its path. */
 
-const { O_APPEND, O_CREAT, O_EXCL, O_RDONLY, O_RDWR, O_TRUNC, O_WRONLY, S_IFMT, S_IFREG, COPYFILE_EXCL } =
-  require("node:fs").constants;
+const fs = require("node:fs");
+const { intercept: interceptPublic } = require("../intercept.js");
 const settings = require("../settings.js");
-const { intercept, originals } = require("./binding.js");
+const authors = require("./authors.js");
+const { intercept } = require("./binding.js");
 const descriptors = require("./descriptors.js");
+const { snapshot } = require("./snapshots.js");
 const state = require("./state.js");
 const { WrittenFile } = require("./writes.js");
 
 /** @typedef {import("./binding.js").Operation} Operation */
 /** @typedef {import("./binding.js").Use} Use */
 
+const { O_APPEND, O_CREAT, O_EXCL, O_RDONLY, O_RDWR, O_TRUNC, O_WRONLY } = fs.constants;
 const WRITE_FLAGS = O_WRONLY | O_RDWR | O_CREAT | O_TRUNC | O_APPEND;
-// The bridge records no larger file.
-const MAX_RECORDED_BYTES = 16 * 2 ** 20;
-// Reading a copy back holds up the agent. Past this, only its start and its size are compared.
-const MAX_COMPARED_BYTES = 256 * 2 ** 20;
-const CHUNK_BYTES = 2 ** 20;
-// Positions in a native status.
-const [MODE, SIZE, MODIFIED_SECONDS, MODIFIED_NANOSECONDS] = [1, 8, 12, 13];
 
 function install() {
   hook("open", 1, (use, flags, fd) => descriptors.opened(fd, use, flags));
@@ -30,8 +26,22 @@ function install() {
     file?.writeText(text);
     file?.close();
   });
-  intercept("copyFile", (args) => copy(args));
-  intercept("cpSyncOverrideFile", ([from, to, mode]) => copy([from, to, mode], originals.copyFile));
+  interceptPublic(fs, "openAsBlob", (original, _, [given, ...rest]) => original(locateBlob(given), ...rest));
+}
+
+/**
+ * Native code reads a blob's file, whenever the blob is used.
+ * @param {unknown} given
+ */
+function locateBlob(given) {
+  const use = state.useOf(given, "read");
+  if (!use) return given;
+  if (!settings.is_replay) return (record(use, O_RDONLY), given);
+  try {
+    return locate(use, O_RDONLY, "open", given);
+  } catch {
+    return ""; // Node has an error of its own for a missing file.
+  }
 }
 
 /**
@@ -66,31 +76,6 @@ function hook(name, position, onSuccess) {
 }
 
 /**
- * @param {any[]} args
- * @param {Function} [perform] In place of the native function, in a replay.
- * @returns {Operation | undefined}
- */
-function copy([from, to, mode, ...rest], perform) {
-  const [source, use] = [state.useOf(from, "read"), state.useOf(to, "change")];
-  if (!use) return undefined;
-  const flags = O_WRONLY | O_CREAT | (mode & COPYFILE_EXCL ? O_EXCL : O_TRUNC);
-  if (!settings.is_replay) {
-    if (source) record(source, O_RDONLY);
-    const report = record(use, flags);
-    return { use, done: (error) => (report(error), error || reportCopy(use, use.path)) };
-  }
-  try {
-    const origin = source ? locate(source, O_RDONLY, "copyfile", from, to) : from;
-    const location = locate(use, flags, "copyfile", from, to);
-    const args = [origin, location, mode & ~COPYFILE_EXCL, ...rest];
-    const done = (/** @type {any} */ error) => (error ? restorePaths(error, from, to) : reportCopy(use, location));
-    return { use, args, answer: perform && (() => perform(...args)), done };
-  } catch (error) {
-    return failing(use, error);
-  }
-}
-
-/**
  * Sends a file's content before it is opened. Returns the function that reports how the opening went.
  * @param {Use} use
  * @param {number} flags
@@ -99,8 +84,14 @@ function copy([from, to, mode, ...rest], perform) {
 function record(use, flags) {
   if (isRead(flags)) {
     try {
-      const { version, content } = snapshot(use.path);
-      state.report(use, ["read"], null, () => ({ value: version }), content);
+      const { version, content } = snapshot(use);
+      state.report(
+        use,
+        ["read"],
+        null,
+        () => ({ value: version, is_importing: use.author === "" && authors.isImporting() }),
+        content,
+      );
     } catch (error) {
       state.report(use, ["read"], error);
     }
@@ -131,54 +122,6 @@ function isRead(flags) {
 }
 
 /**
- * Reads a regular file now, since the agent may have changed it by the time that the bridge hears of it.
- * @param {string} path
- * @returns {{ version?: [string, number], content?: Buffer }}
- */
-function snapshot(path) {
-  const status = originals.stat(path, false, undefined, true);
-  if ((status[MODE] & S_IFMT) !== S_IFREG) return {};
-  const modified = BigInt(status[MODIFIED_SECONDS]) * 10n ** 9n + BigInt(status[MODIFIED_NANOSECONDS]);
-  const size = status[SIZE];
-  const content = size > MAX_RECORDED_BYTES ? undefined : Buffer.concat([...chunksOf(path, size)]);
-  return { version: [String(modified), size], content };
-}
-
-/**
- * @param {Use} use
- * @param {string} location
- */
-function reportCopy(use, location) {
-  if (use.author === null) return;
-  const file = new WrittenFile(use, O_WRONLY | O_TRUNC);
-  try {
-    const size = originals.stat(location, false, undefined, true)[SIZE];
-    for (const chunk of chunksOf(location, Math.min(size, MAX_COMPARED_BYTES))) file.write(chunk);
-    if (size > MAX_COMPARED_BYTES) file.change("truncate", size);
-  } catch {
-    // It has gone already, which the agent must not hear from us.
-  }
-  file.close();
-}
-
-/**
- * @param {string} path
- * @param {number} limit
- */
-function* chunksOf(path, limit) {
-  const fd = originals.open(path, O_RDONLY, 0);
-  try {
-    for (let left = limit, count = 1; left > 0 && count > 0; left -= count) {
-      const chunk = Buffer.allocUnsafe(Math.min(left, CHUNK_BYTES));
-      count = originals.read(fd, chunk, 0, chunk.length, -1);
-      yield chunk.subarray(0, count);
-    }
-  } finally {
-    originals.close(fd);
-  }
-}
-
-/**
  * Makes an error name the paths that the agent gave, and not their scratch copies.
  * @param {any} error
  * @param {unknown[]} given
@@ -205,4 +148,4 @@ function failing(use, error) {
   };
 }
 
-module.exports = { install };
+module.exports = { failing, install, locate, record, restorePaths };

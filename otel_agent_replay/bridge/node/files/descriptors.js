@@ -2,8 +2,10 @@
 /** Operations on a file that is open. */
 
 const { O_APPEND, O_RDWR, O_WRONLY } = require("node:fs").constants;
+const callers = require("../callers.js");
 const scopes = require("../scope.js");
-const { binding, intercept, withPromise } = require("./binding.js");
+const { binding, intercept, originals, withPromise } = require("./binding.js");
+const lookups = require("./lookups.js");
 const { WrittenFile } = require("./writes.js");
 
 /** @typedef {import("./binding.js").Operation} Operation */
@@ -16,7 +18,8 @@ const files = new Map();
 let isStreamOpening = false;
 
 function install() {
-  for (const name of ["read", "readBuffers", "fstat", "fsync", "fdatasync"]) hook(name, () => {});
+  for (const name of ["read", "readBuffers", "fsync", "fdatasync"]) hook(name, () => {});
+  intercept("fstat", status);
   hook("writeBuffer", (file, [, buffer, offset, , position], count) => {
     wrote(file, position, [bytesOf(buffer).subarray(offset ?? 0)], count);
   });
@@ -54,6 +57,20 @@ function operationOn(fd, onSuccess) {
   if (!file) return undefined;
   const use = { ...file.use, inside: scopes.current()?.inside ?? "" };
   return { use, done: (error, value) => error || onSuccess(file, value) };
+}
+
+/**
+ * An open file's status is recorded as that of its path. `readFile` needs the size of what is really there.
+ * @param {any[]} args
+ * @returns {Operation | undefined}
+ */
+function status([fd, isBigInt]) {
+  const operation = operationOn(fd, () => {});
+  if (!operation || !callers.caller().frame?.getFunctionName()?.startsWith("fstat")) return operation;
+  const { answer, done } = lookups.status(operation.use, [operation.use.path, isBigInt], "stat");
+  const orLive = () =>
+    lookups.attempt(() => answer?.(), undefined) ?? originals.fstat(fd, isBigInt, undefined, false).slice();
+  return { use: operation.use, answer: answer && orLive, done };
 }
 
 /**

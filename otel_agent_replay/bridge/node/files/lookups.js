@@ -30,7 +30,10 @@ function install() {
       }),
     );
   }
-  hook("internalModuleStat", kindOfEntry);
+  intercept("internalModuleStat", (args) => {
+    const use = state.useOf(args.at(-1), "look"); // Some versions pass a receiver first.
+    return use && kindOfEntry(use);
+  });
 }
 
 /**
@@ -74,7 +77,10 @@ function lookUp(use, call, syscall, path, codec) {
 function status(use, [path, isBigInt, , mustExist], syscall) {
   const { answer, done } = lookUp(use, ["status", syscall === "stat"], syscall, path, {
     toRecord: (fields) => ({ value: Array.from(fields.subarray(0, STATUS_FIELDS), Number) }),
-    fromRecord: (fields) => (isBigInt ? BigInt64Array.from(fields, BigInt) : Float64Array.from(fields)),
+    fromRecord(fields) {
+      binding.statValues.set(fields); // `realpath` looks there.
+      return isBigInt ? BigInt64Array.from(fields, BigInt) : Float64Array.from(fields);
+    },
   });
   if (!answer) return { use, done: (error, fields) => done?.(error ?? (fields ? null : NOT_FOUND), fields) };
   return { use, answer: mustExist === false ? () => unlessMissing(answer) : answer };
@@ -184,4 +190,4 @@ function inEncoding(name, encoding) {
   return encoding === "buffer" ? Buffer.from(name) : Buffer.from(name).toString(encoding ?? undefined);
 }
 
-module.exports = { asText, entries, inEncoding, install, status };
+module.exports = { asText, attempt, entries, inEncoding, install, status };

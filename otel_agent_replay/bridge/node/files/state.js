@@ -2,6 +2,7 @@
 /** Tells the bridge the outcomes of operations on paths or, in a replay, asks for them. */
 
 const { resolve } = require("node:path");
+const { fileURLToPath } = require("node:url");
 const channel = require("../channel.js");
 const { systemError } = require("../native.js");
 const scopes = require("../scope.js");
@@ -39,12 +40,20 @@ function useOf(given, purpose) {
 }
 
 /**
+ * Returns a path as the native layer is given it.
+ * @param {unknown} given
+ */
+function plain(given) {
+  return given instanceof URL && given.protocol === "file:" ? fileURLToPath(given) : given;
+}
+
+/**
  * Returns "" for a descriptor, or if the working directory has gone.
  * @param {unknown} given
  */
 function absolute(given) {
-  const text = given instanceof Uint8Array ? Buffer.from(given).toString() : given;
   try {
+    const text = given instanceof Uint8Array ? Buffer.from(given).toString() : plain(given);
     return typeof text === "string" && text ? scopes.muted(() => resolve(text)) : "";
   } catch {
     return "";
@@ -79,4 +88,4 @@ function ask(use, [operation, ...rest], syscall, ...given) {
   throw systemError(-reply.errno, syscall, dest === undefined ? { path } : { path, dest });
 }
 
-module.exports = { absolute, ask, report, useOf };
+module.exports = { absolute, ask, plain, report, useOf };

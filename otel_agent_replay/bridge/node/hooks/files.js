@@ -1,15 +1,12 @@
 "use strict";
 /** Files, through every form of `fs`. */
 
-const { syncBuiltinESMExports } = require("node:module");
-
-const PARTS = ["lookups", "changes", "contents", "descriptors", "streams"].map((name) =>
+const PARTS = ["lookups", "changes", "contents", "copies", "descriptors", "streams", "directories"].map((name) =>
   require(`../files/${name}.js`),
 );
 
 function install() {
   for (const part of PARTS) part.install();
-  syncBuiltinESMExports();
 }
 
 module.exports = { install };
