@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 SECRET = "sk-proj-Zq81mXv04LbT7yHc29Kd"
 
 
@@ -25,6 +27,35 @@ def test_the_clock_and_random_values_replay_after_harmless_edits(node):
 
     assert (replayed.stdout, replayed.report["verdict"]) == (recorded.stdout, "identical")
     assert "Date.now (agent.mjs) was not in the recording, so it got the recording's time" in replayed.stderr
+
+
+@pytest.mark.node_packages
+def test_ids_from_packages_replay_and_a_changed_kind_of_id_does_not(node):
+    node.link_packages()
+    node.agent("""
+        import { customAlphabet, nanoid } from "nanoid";
+        import { v1, v4, v7 } from "uuid";
+        console.log(await ask([nanoid(), customAlphabet("abcdef", 12)(), v1(), v4(), v7()].join(" ")));
+    """)
+    node.round_trip()
+    node.edit("agent.mjs", "nanoid()", "nanoid(8)")
+
+    assert node.replay(status=1).report["verdict"] == "diverged"
+
+
+@pytest.mark.slow
+def test_entropy_is_never_stored_and_is_volatile_as_durations_are(node):
+    node.agent("""
+        import { randomBytes, randomInt } from "node:crypto";
+        const [started, precise] = [performance.now(), process.hrtime.bigint()];
+        console.error(crypto.getRandomValues(Buffer.alloc(16)).toString("hex"));
+        await ask(`${randomBytes(16).toString("hex")} ${randomInt(1e9, 2e9)}`);
+        console.log(performance.now() - started, process.hrtime.bigint() - precise);
+    """)
+    key = node.record().stderr.split()[0]
+
+    assert node.replay().report["verdict"] == "consistent"
+    assert key not in json.dumps(node.sql("select * from spans"))
 
 
 def test_hooked_built_ins_behave_as_they_do_without_hooks(node):
@@ -53,8 +84,16 @@ def test_hooked_built_ins_behave_as_they_do_without_hooks(node):
 
 
 def test_variables_replay_on_a_machine_that_lacks_them(node):
-    variables = {"TONE": "calm", "FLAG_1": "on", "REGION": "north", "SHOP_API_KEY": SECRET, "UNREAD": "private-remark"}
+    variables = {
+        "TONE": "calm",
+        "LATE": "yes",
+        "FLAG_1": "on",
+        "REGION": "north",
+        "SHOP_API_KEY": SECRET,
+        "UNREAD": "private-remark",
+    }
     node.env |= variables
+    node.write("late.mjs", "export const show = (settings) => console.log(settings.LATE);")
     node.write(".env", "SHIFT=night")
     node.write("node_modules/shop/index.js", "exports.key = () => process.env.SHOP_API_KEY;")
     node.agent("""
@@ -63,6 +102,7 @@ def test_variables_replay_on_a_machine_that_lacks_them(node):
         process.loadEnvFile();
         const settings = { ...process.env };
         for (const name in env) if (name.startsWith("FLAG_")) console.log(env[name]);
+        (await import("./late.mjs")).show(settings);
         await fetch(`${URL_BASE}/random`, { headers: { authorization: `Bearer ${key()}` } });
         console.log(await ask(`${env.TONE} ${settings.REGION} ${env.SHIFT} ${env.MOOD}`));
     """)

@@ -7,6 +7,7 @@ from pathlib import Path
 from otel_agent_replay.bridge import packages
 from otel_agent_replay.bridge.agent import Runtime
 from otel_agent_replay.bridge.frames import Message
+from otel_agent_replay.bridge.handlers import variables
 from otel_agent_replay.bridge.session import Session, handles
 from otel_agent_replay.model import callers
 from otel_agent_replay.model.values import EncodedError
@@ -25,6 +26,7 @@ def hello(session: Session, message: Message, data: bytes) -> None:
 @handles("module")
 def module(session: Session, message: Message, data: bytes) -> None:
     callers.add_foreign_module(message["path"])
+    variables.read_named_in(session, message["path"])
 
 
 @handles("print")

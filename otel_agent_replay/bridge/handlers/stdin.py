@@ -9,6 +9,7 @@ from otel_agent_replay.model.call import Call
 from otel_agent_replay.redact import placeholders, secrets
 
 _TYPED_PASSWORD = "TYPED_PASSWORD"
+_ESCAPE_SEQUENCE = re.compile(r"\x1b\[[\d;]*[~A-Z]")
 _ERASED = re.compile(r"[^\b\x7f]?[\b\x7f]")
 
 
@@ -16,6 +17,7 @@ _ERASED = re.compile(r"[^\b\x7f]?[\b\x7f]")
 async def read_input(session: Session, message: Message, data: bytes) -> Message:
     """Record or replay the piece as a step of its own. One that starts with a `secret` gets a placeholder for it."""
     if secret := message.get("secret"):
+        secret = _ESCAPE_SEQUENCE.sub("", secret)
         while _ERASED.search(secret):
             secret = _ERASED.sub("", secret, count=1)
         secrets.learn_variable(_TYPED_PASSWORD, secret)

@@ -3,6 +3,7 @@
 
 const tty = require("node:tty");
 const { stripVTControlCharacters } = require("node:util");
+const callers = require("./callers.js");
 const { intercept } = require("./intercept.js");
 const reads = require("./reads.js");
 
@@ -11,14 +12,16 @@ const reads = require("./reads.js");
 const METHODS = "clearLine clearScreenDown cursorTo getColorDepth getWindowSize hasColors moveCursor".split(" ");
 const SECRET_PROMPT =
   /(pass(word|phrase|code)|secret|(api|private).?key|(access|auth|api).?token|\bpin)\b[^\n]{0,60}$/i;
+// eslint-disable-next-line no-control-regex
+const CURSOR_UP = /\x1b\[(\d+)A(?:\x1b\[[?\d]*[Ghl])*$/;
 const PROMPT_LENGTH = 500;
 
 const state = {
   /** Whether stdin is a terminal, or was when it was recorded. */
   hasKeyboard: false,
-  /** While this is set, what is printed may be a secret's echo, and is neither recorded nor compared. */
   isTypingSecret: false,
 };
+let hasJustTypedSecret = false;
 let latestOutput = "";
 
 function install() {
@@ -55,9 +58,26 @@ function watchPrompts(...streams) {
   }
 }
 
-/** Returns whether the last line on the terminal asks for a secret. Node has no one function for that, as Python has. */
+/** Returns whether the cursor's line asks for a secret. Node has no one function that does, as Python has. */
 function asksForSecret() {
-  return SECRET_PROMPT.test(stripVTControlCharacters(latestOutput).trimEnd());
+  const lines = latestOutput.split("\n");
+  // A prompt may print a hint beneath itself, and move back up.
+  const linesUp = Number(CURSOR_UP.exec(lines.at(-1) ?? "")?.[1] ?? 0);
+  const text = stripVTControlCharacters(lines.slice(0, lines.length - linesUp).join("\n")).trimEnd();
+  const prompt = text.slice(text.lastIndexOf("\n") + 1);
+  return SECRET_PROMPT.test(prompt) && !/\by(es)?\/no?\b/i.test(prompt);
 }
 
-module.exports = { asksForSecret, install, state };
+/** Called when the agent has been given the end of a secret. A prompt may draw its mask again before it returns. */
+function endSecret() {
+  [state.isTypingSecret, hasJustTypedSecret] = [false, true];
+  queueMicrotask(() => process.nextTick(() => (hasJustTypedSecret = false)));
+}
+
+/** Returns whether what is being printed may be a secret's echo or mask, which is neither recorded nor compared. */
+function isEchoingSecret() {
+  const isLibrary = () => callers.stack().find((module) => module.code !== "node")?.code !== "own";
+  return state.isTypingSecret || (hasJustTypedSecret && isLibrary());
+}
+
+module.exports = { asksForSecret, endSecret, install, isEchoingSecret, state };

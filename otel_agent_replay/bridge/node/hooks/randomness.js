@@ -3,6 +3,7 @@
 
 const crypto = require("node:crypto");
 const channel = require("../channel.js");
+const idPackages = require("../id-packages.js");
 const { intercept } = require("../intercept.js");
 const reads = require("../reads.js");
 const settings = require("../settings.js");
@@ -11,6 +12,7 @@ const settings = require("../settings.js");
 const PREFIX_BYTES = 6;
 
 function install() {
+  idPackages.install();
   const webCrypto = Object.getPrototypeOf(crypto.webcrypto);
   for (const [owner, name, source] of [
     [Math, "random", "Math.random"],

@@ -20,7 +20,7 @@ const values = require("../values.js");
 /** @type {unknown[]} */
 const STDIN_NAMES = [0, "/dev/stdin"];
 // eslint-disable-next-line no-control-regex
-const END_OF_LINE = /[\r\n\x03\x04]/;
+const [END_OF_LINE, CONTROL_KEY] = [/[\r\n\x03\x04]/, /^(?!\x1b\[200~)[\0-\x1f]/]; // That sequence starts a paste.
 /** @type {WeakMap<Scope, number>} */
 const pieceCounts = new WeakMap();
 
@@ -81,8 +81,7 @@ function recordStream(stream) {
   watchReaders(stream, (scope) => (reader = scope));
   intercept(stream, "push", (original, receiver, args) => {
     const piece = args[0];
-    const isSecret =
-      terminal.state.isTypingSecret || (piece && !END_OF_LINE.test(String(piece)[0]) && terminal.asksForSecret());
+    const isSecret = terminal.state.isTypingSecret || (piece && !CONTROL_KEY.test(piece) && terminal.asksForSecret());
     terminal.state.isTypingSecret = isSecret;
     if (isSecret) secret += piece ?? "\x04";
     const end = secret.search(END_OF_LINE);
@@ -94,7 +93,7 @@ function recordStream(stream) {
     try {
       return scopes.using(reader, () => Reflect.apply(original, receiver, args));
     } finally {
-      terminal.state.isTypingSecret = Boolean(secret);
+      if (isSecret && end >= 0) terminal.endSecret();
     }
   });
   return stream;
@@ -128,7 +127,7 @@ function replayedStream() {
     process.nextTick(scopes.using, scope, () => {
       terminal.state.isTypingSecret = reply.is_secret;
       stream.push(piece);
-      terminal.state.isTypingSecret = false;
+      if (reply.is_secret) terminal.endSecret();
       expecting.delete(scope);
       if (piece !== null) expect(scope);
     });

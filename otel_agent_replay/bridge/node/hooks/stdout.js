@@ -83,7 +83,7 @@ function bytesOf(data, encoding) {
 /** Returns the current scope, or null if what is being written is not part of the result. */
 function printingScope() {
   const scope = scopes.current();
-  return scope && !terminal.state.isTypingSecret && !callers.isLogging() ? scope : null;
+  return scope && !terminal.isEchoingSecret() && !callers.isLogging() ? scope : null;
 }
 
 /**

@@ -1,0 +1,78 @@
+"use strict";
+/**
+ * The ids of `uuid` and `nanoid`, also in the copies that frameworks carry.
+ *
+ * These draw entropy for many ids at once, so the hook is on the function that returns one. It is private to its
+ * module, or exported for good, and can be replaced only in the source.
+ */
+
+const { registerHooks } = require("node:module");
+const { crc32 } = require("node:zlib");
+const reads = require("./reads.js");
+const scopes = require("./scope.js");
+
+const WRAPPERS_KEY = "otr.id-packages";
+// An id that is longer than a UUID is more likely a key, and is treated as other entropy is.
+const MAX_ID_LENGTH = 36;
+
+/** @type {[file: RegExp, functions: Record<string, keyof typeof WRAPPERS>][]} */
+const MODULES = [
+  [/\/node_modules\/(.*\/)?uuid\/(.*\/)?rng\.[cm]?js$/, { rng: "bytes" }],
+  [/\/node_modules\/@lukeed\/uuid\/(dist|secure)\/index\.m?js$/, { v4: "id" }],
+  [/\/node_modules\/nanoid\/index\.c?js$/, { nanoid: "id", customAlphabet: "idFactory" }],
+];
+
+const WRAPPERS = {
+  /** @param {() => Uint8Array} generate */
+  bytes: (generate) =>
+    function hook() {
+      const place = reads.locate(hook);
+      const bytes = scopes.muted(generate);
+      bytes.set(Buffer.from(reads.read("random.uuid", place, Buffer.from(bytes).toString("hex")), "hex"));
+      return bytes;
+    },
+
+  /**
+   * The source names the length and the alphabet, so that changed ones are not answered with the old ids.
+   * @param {(...args: any[]) => string} generate
+   */
+  id: (generate, alphabet = "") =>
+    function hook(/** @type {any[]} */ ...args) {
+      const id = scopes.muted(() => generate(...args));
+      if (id.length > MAX_ID_LENGTH) return generate(...args);
+      return reads.read(`random.id ${id.length} ${crc32(alphabet)}`, reads.locate(hook), id);
+    },
+
+  /** @param {(alphabet: string, size?: number) => () => string} create */
+  idFactory: (create) => (/** @type {string} */ alphabet, /** @type {number} */ size) =>
+    WRAPPERS.id(create(alphabet, size), String(alphabet)),
+};
+
+function install() {
+  Object.defineProperty(globalThis, Symbol.for(WRAPPERS_KEY), { value: WRAPPERS });
+  registerHooks({
+    load(url, context, nextLoad) {
+      const loaded = nextLoad(url, context);
+      const functions = MODULES.find(([file]) => file.test(url))?.[1];
+      if (!functions || !loaded.source) return loaded;
+      const source = typeof loaded.source === "string" ? loaded.source : new TextDecoder().decode(loaded.source);
+      return { ...loaded, source: Object.entries(functions).reduce(withWrapper, source) };
+    },
+  });
+}
+
+/**
+ * Returns the source with a function wrapped before anything can export it, and with every line in its place.
+ * @param {string} source
+ * @param {[string, string]} function_ Its name, and that of its wrapper.
+ */
+function withWrapper(source, [name, wrapper]) {
+  const wrap = `globalThis[Symbol.for("${WRAPPERS_KEY}")].${wrapper}`;
+  if (new RegExp(`^(export (default )?)?function ${name}\\(`, "m").test(source)) {
+    return source.replace(/^(["']use strict["'];)?/, `$& ${name} = ${wrap}(${name});`);
+  }
+  const assignment = new RegExp(`^let ${name} = `, "m");
+  return source.replace(assignment, `let ${name} = ${wrap}((...args) => ${name}Original(...args)), ${name}Original = `);
+}
+
+module.exports = { install };
