@@ -2,8 +2,9 @@
 
 import asyncio
 import os
+import time
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,8 @@ from otel_agent_replay.redact import placeholders
 _SOCKET = "bridge"
 # How long the messages of a process that has ended are waited for. One that is still running is then left behind.
 _DRAIN_SECONDS = 2.0
+# Finding the agent's processes takes milliseconds, and every turn asks for their CPU time.
+_CPU_SAMPLE_SECONDS = 0.1
 
 
 class _EncodedPlayback(Playback):
@@ -103,6 +106,7 @@ async def run(command: list[str]) -> int:
     plan = replay.plan
     settings = {"socket": str(directory / _SOCKET), "root": plan.root, "is_replay": True} | _read_settings(plan)
     os.environ.update(handlers.machine.recorded_facts(plan.run))
+    command = handlers.variables.with_optional_env_files(command)
     agent = await asyncio.create_subprocess_exec(*command, env=variables.for_agent(os.environ, settings))
     status = await agent.wait()
     if replay.sessions:
@@ -119,6 +123,11 @@ def _read_settings(plan: ReplayPlan) -> dict[str, Any]:
 
 def _agent_cpu_seconds() -> float:
     """The bridge is idle whenever the agent is at work, so a wait is judged by the agent's processes."""
+    return _measure_cpu_seconds(int(time.monotonic() / _CPU_SAMPLE_SECONDS))
+
+
+@lru_cache(maxsize=1)
+def _measure_cpu_seconds(_period: int) -> float:
     import psutil
 
     seconds = 0.0

@@ -83,6 +83,19 @@ def test_hooked_built_ins_behave_as_they_do_without_hooks(node):
     node.round_trip()
 
 
+@pytest.mark.parametrize("command", [("node", "--env-file=.env", "agent.mjs"), ("npm", "start", "--silent")])
+def test_a_replay_needs_no_env_file(node, command):
+    node.write(".env", "SHIFT=night")
+    node.write("package.json", json.dumps({"scripts": {"start": "node --env-file .env agent.mjs"}}))
+    node.agent("console.log(process.env.SHIFT, await ask(process.env.SHIFT));")
+
+    def replay_without_file():
+        (node.folder / ".env").unlink()
+        return node.replay()
+
+    assert node.round_trip(command=command, replay=replay_without_file).stdout.startswith("night")
+
+
 def test_variables_replay_on_a_machine_that_lacks_them(node):
     variables = {
         "TONE": "calm",

@@ -2,6 +2,7 @@
 
 import json
 import linecache
+import os
 import re
 from functools import cache
 
@@ -67,6 +68,12 @@ def recorded_variables(session: Session, message: Message, data: bytes) -> Messa
             and not environment.describes_machine(name, live.get(name))
         }
     }
+
+
+def with_optional_env_files(command: list[str]) -> list[str]:
+    """Return a command that starts without the files of Node's `--env-file`, since a replay has the variables."""
+    start = next((at for at, word in enumerate(command) if os.path.basename(word) in ("node", "tsx")), len(command))
+    return command[:start] + [re.sub(r"^--env-file(?==|$)", r"\g<0>-if-exists", word) for word in command[start:]]
 
 
 def _read(session: Session, message: Message, name: str, live: str | None, *, is_own: bool) -> str | None:

@@ -5,6 +5,7 @@ const fs = require("node:fs");
 const { syncBuiltinESMExports } = require("node:module");
 const path = require("node:path");
 const channel = require("./channel.js");
+const settings = require("./settings.js");
 const { restoreEnvironment } = require("./restore.js");
 
 const HOOKS = [
@@ -26,7 +27,7 @@ const LAUNCHER =
 
 function start() {
   const program = process.argv[1] && fs.existsSync(process.argv[1]) ? fs.realpathSync(process.argv[1]) : "";
-  if (LAUNCHER.test(program)) return;
+  if (LAUNCHER.test(program)) return settings.is_replay ? require("./env-file.js").makeOptional() : undefined;
   restoreEnvironment();
   channel.connect();
   const directory = program ? path.dirname(program) : process.cwd();

@@ -101,7 +101,8 @@ function print(bytes) {
  * @param {Buffer} bytes
  */
 function sendOutput(scope, bytes) {
-  channel.send({ type: "print", inside: scope.inside }, bytes);
+  // A replay waits for the player, so that a log line, which goes straight out, does not overtake this.
+  (settings.is_replay ? channel.askSync : channel.send)({ type: "print", inside: scope.inside }, bytes);
 }
 
 module.exports = { install };
