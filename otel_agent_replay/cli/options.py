@@ -20,6 +20,12 @@ UNCHECKED_FILE = click.Path(path_type=Path, readable=False)
 PORT = click.IntRange(0, 65535)
 
 
+def store_flag(context: Context) -> list[str]:
+    """Return what a suggested command needs to find this store."""
+    is_default = context.store_path == Context(context.caller, None, context.directory).store_path
+    return [] if is_default else ["--store", context.store_name]
+
+
 def context_option(caller: Caller) -> Callable[[Command], Command]:
     """Return the option `--store`, which passes the command a `context` for this caller."""
 

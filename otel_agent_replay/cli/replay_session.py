@@ -13,7 +13,7 @@ from click import option
 
 from otel_agent_replay.cli import reports as formats
 from otel_agent_replay.cli import tables
-from otel_agent_replay.cli.options import Command, history_option
+from otel_agent_replay.cli.options import Command, history_option, store_flag
 from otel_agent_replay.cli.terminal import print_message, progress_bar
 from otel_agent_replay.model.errors import OtrError
 from otel_agent_replay.model.report import Report, exit_status_of
@@ -182,7 +182,7 @@ class ReplaySession:
             experiment = experiments.run(
                 self._replayer, cases, self.fork, repeat, jobs, advance, keeps_behaviour=keeps_behaviour
             )
-        click.echo("\n".join(tables.experiment_lines(experiment)), err=True)
+        click.echo("\n".join(tables.experiment_lines(experiment, store_flag(self._replayer.context))), err=True)
         return experiment
 
     def update_script(self, file: Path, replay_inputs: list[ReplayInput], conversation: str | None) -> NoReturn:

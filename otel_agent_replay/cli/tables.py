@@ -1,5 +1,6 @@
 """Formats the results of many live forks: an experiment's table, and that of `otr blame`."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -17,7 +18,7 @@ _MAX_ITEMS = 5
 _MAX_LINE_LENGTH = 160
 
 
-def experiment_lines(experiment: "Experiment") -> Iterator[str]:
+def experiment_lines(experiment: "Experiment", store_flag: list[str]) -> Iterator[str]:
     runs, totals = experiment.runs, experiment.totals
     has_check = any(report.check for report in experiment.reports)
     rows = [["run", "finished", "actions changed", "answer changed", "tokens", "recording", "forks passed"]]
@@ -33,7 +34,7 @@ def experiment_lines(experiment: "Experiment") -> Iterator[str]:
         yield line
         run_id = run.trace_id[:12] + (f":{run.span_id}" if runs_in_trace[run.trace_id] > 1 else "")
         for outcome in run.outcomes[:_MAX_ITEMS]:
-            yield from _outcome_lines(run_id, outcome)
+            yield from _outcome_lines([*store_flag, run_id], outcome)
         if others := run.outcomes[_MAX_ITEMS:]:
             yield f"    and {counted(len(others), 'other outcome')}; --json has them all"
     if len(runs) > 1:
@@ -56,7 +57,7 @@ def _cells(counts: "Counts", recorded_check: str) -> list[str]:
     ]
 
 
-def _outcome_lines(run_id: str, outcome: "Outcome") -> Iterator[str]:
+def _outcome_lines(diff_arguments: list[str], outcome: "Outcome") -> Iterator[str]:
     changes = [f"{sign} {action}" for sign, side in (("-", outcome.dropped), ("+", outcome.added)) for action in side]
     if len(changes) > 2 * _MAX_ITEMS:
         changes[2 * _MAX_ITEMS :] = [f"and {len(changes) - 2 * _MAX_ITEMS} more"]
@@ -66,7 +67,8 @@ def _outcome_lines(run_id: str, outcome: "Outcome") -> Iterator[str]:
     if outcome.finished and not changes:
         yield f"{line}, with no change"
     else:
-        yield line + "".join(f": otr diff {one_line(run_id)} {fork[:12]}" for fork in outcome.fork_trace_ids[:1])
+        command = one_line(shlex.join(["otr", "diff", *diff_arguments]))
+        yield line + "".join(f": {command} {fork[:12]}" for fork in outcome.fork_trace_ids[:1])
     yield from (f"      {shortened(change)}" for change in changes)
     yield from (f"      {one_line(message)}" for message in outcome.messages[:_MAX_ITEMS])
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from otel_agent_replay.analysis.routine import is_checkpoint
 from otel_agent_replay.diff import calls, fields
 from otel_agent_replay.model import values
 from otel_agent_replay.model.records import NoteSource
@@ -55,14 +56,19 @@ class Revision:
         self._pairs += [(old, replace(new, details=old.details)) for old, new in pairs]
 
     def describe(self) -> list[str]:
-        """Return a line for each difference. Steps that differ in the same way share one."""
+        """Return a line for each difference. Checkpoints only repeat the others, and are listed if there are none."""
+        return self._lines(lambda step: not is_checkpoint(step)) or self._lines(is_checkpoint)
+
+    def _lines(self, is_listed: Callable[[Step], bool]) -> list[str]:
+        """Steps that differ in the same way share a line."""
         numbers: defaultdict[str, list[int]] = defaultdict(list)
         for old, new in sorted(self.changed, key=lambda pair: pair[0].index):
-            numbers[f"({old.name}): {_differences(_content(old), _content(new))}"].append(old.index)
-        for step in self.removed:
+            if is_listed(old):
+                numbers[f"({old.name}): {_differences(_content(old), _content(new))}"].append(old.index)
+        for step in filter(is_listed, self.removed):
             numbers[f"({step.name}): no longer made"].append(step.index)
         lines = [f"step{'s' * (len(each) > 1)} {', '.join(map(str, each))} {text}" for text, each in numbers.items()]
-        lines += [f"a new step ({step.name})" for step in self.added]
+        lines += [f"a new step ({step.name})" for step in filter(is_listed, self.added)]
         old_ending, new_ending = self._endings
         if old_ending != new_ending:
             lines.append(f"the ending: {_differences(old_ending, new_ending)}")
@@ -245,6 +251,10 @@ def _differences(old: dict[str, Any], new: dict[str, Any]) -> str:
         texts = [json.dumps(side.get(path), ensure_ascii=False, default=str) for side in (before, after)]
         is_short = path != "response" and max(map(len, texts)) <= _MAX_VALUE_LENGTH
         name = path.removeprefix("request.")
+        if path not in after:
+            return f"{name} removed"
+        if path not in before:
+            return f"{name} added: {texts[1]}" if is_short else f"{name} added"
         return f"{name} {texts[0]} -> {texts[1]}" if is_short else name
 
     more = [f"{len(paths) - _MAX_PATHS} more"] if len(paths) > _MAX_PATHS else []

@@ -35,6 +35,10 @@ class OrderDifference(Divergence):
     __slots__ = ()
 
 
+class HiddenEffects(IncompleteError):
+    """A report was asked for effects that a stub has hidden."""
+
+
 @dataclass(slots=True)
 class ReportedStep:
     """A call of today's code, with the plain values that `otr show --json` gives."""
@@ -102,6 +106,8 @@ class Report:
     kept_answers: list[int] = field(default_factory=list)
     # Why the report does not show all that today's code would do, such as that the fork stopped. Empty if it does.
     inconclusive: str = ""
+    # Why `effects` alone is incomplete: a stub has answered for a tool that writes. Empty if none has.
+    hidden_effects: str = ""
     # For a fork that stopped: the flag that would carry it on, quoted for a shell.
     next_flag: str = ""
     check: CheckResult | None = None
@@ -120,7 +126,10 @@ class Report:
     @property
     def effects(self) -> list[ReportedStep]:
         """The steps and the file changes that would have changed the world."""
-        return list(self._whole_behaviour().effects)
+        behaviour = self._whole_behaviour()
+        if self.hidden_effects:
+            raise HiddenEffects(f"This fork does not show all effects: {self.hidden_effects}.")
+        return list(behaviour.effects)
 
     @property
     def stdout(self) -> str:

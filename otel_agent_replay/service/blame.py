@@ -127,8 +127,4 @@ def _obstacles(report: Report, budget: CallBudget) -> list[str]:
         return why_unfinished(report)
     if not budget.spent:
         return ["a fork ended before it asked the live model"]
-    assert report.replayed is not None
-    chats = [step for step in report.replayed.steps if step.is_chat]
-    if chats and chats[-1].outcome == "error":  # The agent may have handled that, and so failed the check.
-        return ["a fork's last model call failed", *report.warnings]
     return []

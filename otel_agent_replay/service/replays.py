@@ -1,11 +1,13 @@
 """Replays and forks: of the agent's code if there is any to start, and otherwise of the run's transcript."""
 
 import re
+import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from copy import deepcopy
 from dataclasses import replace
 from functools import cache, partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from otel_agent_replay.model import scope as scopes
@@ -20,7 +22,7 @@ from otel_agent_replay.redact.policy import Policy
 from otel_agent_replay.redact.redactor import Redactor
 from otel_agent_replay.redact.steps import redact_arguments
 from otel_agent_replay.runner import suites
-from otel_agent_replay.runner.forks.options import Assignments, ForkOptions
+from otel_agent_replay.runner.forks.options import Assignments, ForkOptions, redact_stub
 from otel_agent_replay.runner.process import Starter
 from otel_agent_replay.runner.replay import ReplayOptions, replay
 from otel_agent_replay.service import history, repository
@@ -227,10 +229,18 @@ def _redact(report: Report, policy: Policy) -> None:
         divergence.expected = _redact_fields(value_redactor, divergence.expected)
         divergence.actual = _redact_fields(value_redactor, divergence.actual)
     report.inconclusive = redactor.text(report.inconclusive)
-    report.next_flag = redactor.text(report.next_flag)
+    report.hidden_effects = redactor.text(report.hidden_effects)
+    report.next_flag = shlex.join(redact_flags(shlex.split(report.next_flag), policy))
     report.blocked = redactor.value(report.blocked)
     report.warnings = redactor.value(report.warnings)
     report.files_changed = redactor.value(report.files_changed)
+
+
+def redact_flags(words: Sequence[str], policy: Policy) -> list[str]:
+    """Redact a fork's options before they are quoted for a shell. Afterwards, a quote might be taken with a secret."""
+    redactor = Redactor(replace(policy, detector=""))
+    pairs = pairwise(["", *words])
+    return [redact_stub(word, redactor) if flag == "--stub" else redactor.text(word) for flag, word in pairs]
 
 
 def _redact_fields(redactor: Redactor, fields: Any) -> Any:

@@ -12,7 +12,7 @@ from inspect import isasyncgen, isawaitable, iscoroutine, isgenerator
 from pathlib import Path
 
 from otel_agent_replay.model.errors import OtrError
-from otel_agent_replay.model.report import CheckResult, Report
+from otel_agent_replay.model.report import CheckResult, HiddenEffects, Report
 
 
 class BrokenCheck(OtrError):
@@ -28,9 +28,13 @@ class Check:
 
     def apply(self, report: Report) -> CheckResult:
         """Set and return the report's `check`. The function is not called with a report that is inconclusive."""
+        try:
+            failure = None if report.inconclusive else self._failure(report)
+        except HiddenEffects:
+            failure, report.inconclusive = None, report.hidden_effects
         if report.inconclusive:
             report.check = CheckResult(self.name, "undecided", report.inconclusive)
-        elif (failure := self._failure(report)) is not None:
+        elif failure is not None:
             report.check = CheckResult(self.name, "failed", failure)
         else:
             report.check = CheckResult(self.name, "passed")
@@ -42,7 +46,7 @@ class Check:
                 returned = self.function(report)
         except AssertionError as error:
             return f"{error} ({_last_line(error)})" if str(error) else _last_line(error)
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, HiddenEffects):
             raise
         except BaseException as error:  # Also `sys.exit(0)` and `pytest.skip()`, which must not pass for success.
             raise BrokenCheck(

@@ -80,9 +80,10 @@ def blame(project, *flags, status):
 
 
 def test_blame_names_the_step_stores_no_fork_and_gives_commands_that_work(slipped):
-    found, text = blame(slipped, *CHECK, status=0)
+    found, text = blame(slipped, *CHECK, "--stub", 'spare={"password": "Zx81kq0Lm2"}', status=0)
 
     assert text.startswith("otr: The budget is 300 live calls") and "Part 2 is guessed" in text
+    assert "Zx81kq0Lm2" not in text
     _, before, after = found["steps"]
     assert found["step"] == before["step"] == 2 and found["calls"] < 100
     assert before["failures"] == 0 and after["failures"] == after["forks"]
@@ -184,6 +185,25 @@ def test_an_experiment_groups_wordings_by_the_check_and_names_only_a_stub_that_n
     assert sorted(outcomes) == [("failed", 2), ("passed", 2)] and table["pass_rate"] == 0.5
     [warning] = table["warnings"]
     assert "spare" in warning
+
+
+def test_a_fork_whose_live_model_fails_passes_no_check_and_its_command_finds_the_store(project):
+    project.agent("""
+        try:
+            ask("Refund?")
+        except OSError:
+            print("Sorry.")
+    """)
+    project.write("checks.py", CHECKS)
+    project.record()
+    (project.folder / ".otr").rename(project.folder / "my store")
+    project.provider.give("down", {}, 500)
+    flags = "--base-url", project.provider.url + "/given/down/v1", "--check", "checks:refunds_nothing"
+
+    text = project.otr("replay", "--store", "my store", "--where", "true", *flags, status=3).stderr
+
+    assert "no pass rate" in text and "last model call failed" in text
+    assert project.otr(*shlex.split(re.search(r"otr (diff .*)", text)[1]), status=1).stdout
 
 
 def test_json_takes_the_place_of_the_agents_output(slipped):

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from otel_agent_replay.engine.decisions import Answer, RunBody, Stop
-from otel_agent_replay.engine.verdict import Facts, Mode, judge
+from otel_agent_replay.engine.verdict import Facts, Mode, forks, judge
 from otel_agent_replay.model import journal as events
 from otel_agent_replay.model.plan import ForkPlan, ProbePlan
 from otel_agent_replay.model.run import Function
@@ -80,6 +80,13 @@ def report_of(engine, *calls):
         ("POST /refunds", 422, {"id": "e1"}, None),
         ("POST /refunds", 200, {"id": "e1", "ok": False}, None),
         ("GET /refunds", 200, {"id": "re_1"}, None),
+        ("POST /refund-status", 200, {"state": "paid"}, None),
+        ("POST /refund_eligibility", 200, {"limit": 3}, None),
+        ("POST /transferQuote", 201, {"id": "q1", "fee": 3}, None),
+        ("POST /update-status", 200, {"state": "paid"}, {"state": "paid"}),
+        ("POST /address", 200, {"id": 7, "city": "Ulm"}, None),
+        ("POST /analysis", 200, {"id": 7, "mood": "angry"}, None),
+        ("REPORT /calendars/7", 207, "<free/>", None),
     ],
 )
 def test_a_request_with_another_amount(line, status, answer, expected):
@@ -131,6 +138,7 @@ def test_a_request_with_another_amount(line, status, answer, expected):
         (query("select a from refunds where b = %s", 1), query("select a from refunds where b = %s", 2), False),
         (redis("RPUSH jobs a", "INCR count"), redis("RPUSH jobs b", "INCR count"), True),
         (redis("RPUSH jobs a", "GET a"), redis("RPUSH jobs a", "GET b"), False),
+        (redis("RPUSH jobs a", "RPUSH jobs b", "GET a"), redis("RPUSH jobs c", "GET a"), False),
         (redis("INCRBY count 1"), redis("INCRBY count 2"), False),
         (redis("SET lock:1 a NX"), redis("SET lock:2 a NX"), False),
         (command("git commit -m one"), command("git commit -m 'and two'"), True),
@@ -138,6 +146,10 @@ def test_a_request_with_another_amount(line, status, answer, expected):
         (command("echo 100 | mail -s Refund ann"), command("echo 55 | mail -s Refund ann"), True),
         (command("python send_refund.py 100"), command("python send_refund.py 55"), True),
         (command("grep -q commit a"), command("grep -q commit b"), False),
+        (command("curl shop/1 | tee order"), command("curl shop/2 | tee order"), False),
+        (command("aws s3 cp s3://orders/1 -"), command("aws s3 cp s3://orders/2 -"), False),
+        (command("aws s3 cp - s3://orders/1"), command("aws s3 cp - s3://orders/2"), True),
+        (command("python refund_lookup.py 1"), command("python refund_lookup.py 2"), False),
         (command("git log commit a"), command("git log commit b"), False),
         (command("touch a && cat a"), command("touch b && cat b"), False),
         (command("python -c 'save(1)'"), command("python -c 'save(2)'"), False),
@@ -179,6 +191,30 @@ def test_the_rows_that_another_condition_finds_are_not_invented(mark, other_mark
     engine = fork(gave(update(100, "ann"), {"columns": ["id"], "rows": [[7]]}))
 
     assert decide(engine, update(100, "bob"), update(55, "ann")) == ["Stop", "Answer 1"]
+
+
+@pytest.mark.parametrize(
+    ("changed", "unchanged"), [({"rowcount": 1}, {"rowcount": 0}), ({"status": "UPDATE 10"}, {"status": "UPDATE 0"})]
+)
+def test_the_count_of_another_condition_is_doubted_and_never_zero(changed, unchanged):
+    def debit(amount, least):
+        return query("update refunds set balance = balance - %s where balance >= %s", amount, least)
+
+    assert decide(fork(gave(debit(100, 100), unchanged)), debit(55, 55)) == ["Stop"]
+    assert not report_of(fork(gave(debit(100, 100), changed)), debit(55, 100)).warnings
+    [warning] = report_of(fork(gave(debit(100, 100), changed)), debit(500, 500)).warnings
+    assert "recorded row count" in warning
+
+
+@pytest.mark.parametrize(("inner", "hides_writes"), [("POST /refunds", True), ("POST /search", False)])
+def test_the_effects_of_a_stubbed_tool_that_wrote_are_unknown(inner, hides_writes):
+    steps = gave(tool("act", {"amount": 100})), replace(answered(request(inner), {"id": 1}), parent=1)
+    engine = fork(*steps, stubs={"act": 1})
+
+    as_recorded, stubbed = (engine.decide(tool("act", {"amount": amount})).events for amount in (100, 900))
+
+    assert not forks.hidden_effects(engine.matcher.run, as_recorded)
+    assert bool(forks.hidden_effects(engine.matcher.run, stubbed)) == hides_writes
 
 
 def test_one_more_write_is_acknowledged_and_committed_but_one_more_read_is_not():

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from otel_agent_replay.cli import reports, tables
-from otel_agent_replay.cli.options import json_option, run_options, select_run, store_option
+from otel_agent_replay.cli.options import json_option, run_options, select_run, store_flag, store_option
 from otel_agent_replay.cli.replay_session import agent_options, new_replayer
 from otel_agent_replay.cli.terminal import print_message, progress_bar
 from otel_agent_replay.model.errors import IncompleteError
@@ -99,9 +99,9 @@ def _lines(result: Blame, context: Context, replay_input: ReplayInput, options: 
     heading = click.style(f"Step {result.step} decided the failure", bold=True)
     yield f"\n{heading}, with a probability of at least {blame.CONFIDENCE:.0%}. Its answer was:"
     yield f"  {tables.shortened(preview_step(step))}"
-    run = ["--trace-id", replay_input.run.trace_id[:12], *_flags(options, "span_id"), *_store_flag(context)]
+    run = ["--trace-id", replay_input.run.trace_id[:12], *_flags(options, "span_id"), *store_flag(context)]
     # A fix to the prompt changes the earlier requests too.
-    fork = ["--live-from", str(result.step), "--keep-answers", "--repeat", "10", *_fork_flags(options)]
+    fork = ["--live-from", str(result.step), "--keep-answers", "--repeat", "10", *_fork_flags(options, context)]
     yield f"See what the model was given:  {_command('show', *run, '--step', str(result.step))}"
     yield f"Trace those values:            {_command('why', *run, '--step', str(result.step))}"
     yield f"Try a fix:                     {_command('replay', *run, *fork)}"
@@ -127,21 +127,17 @@ def _why_undecided(result: Blame, options: dict[str, Any]) -> str:
     return f"the budget is too small for the evidence to single out a step.{suspicion} Raise it with --budget."
 
 
-def _fork_flags(options: dict[str, Any]) -> list[str]:
+def _fork_flags(options: dict[str, Any], context: Context) -> list[str]:
     flags = _flags(options, "check", "model", "base_url", "isolation", "history")
     for name, flag in (("stubs", "--stub"), ("tools", "--tool"), ("run_tools", "--run-tool")):
         flags += [word for value in options[name] for word in (flag, value)]
-    return flags + (["--", *options["agent_command"]] if options["agent_command"] else [])
+    command = ["--", *options["agent_command"]] if options["agent_command"] else []
+    return replays.redact_flags(flags, context.policy) + command
 
 
 def _flags(options: dict[str, Any], *names: str) -> list[str]:
     given = [name for name in names if options[name] not in (None, "auto")]
     return [word for name in given for word in (f"--{name.replace('_', '-')}", options[name])]
-
-
-def _store_flag(context: Context) -> list[str]:
-    is_default = context.store_path == Context(context.caller, None, context.directory).store_path
-    return [] if is_default else ["--store", context.store_name]
 
 
 def _command(*words: str) -> str:

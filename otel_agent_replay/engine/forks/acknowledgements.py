@@ -72,6 +72,11 @@ def may_serve(step: Step) -> bool:
     return bool(_form_of(step))
 
 
+def is_write(step: Step) -> bool:
+    """Return whether a fork would acknowledge this call, which it does for no search."""
+    return may_serve(step) and bool(Acknowledgements((), set(), ()).answer_from(step, calls.normalize_step(step)))
+
+
 def _form_of(step: Step) -> Hashable:
     is_own_call = step.kind in ("http", "db", "process") and not (step.setup or step.is_earlier)
     return writes.form(_plain_step(step)) if is_own_call and has_succeeded(step) else None
@@ -121,6 +126,10 @@ def _query_result(result: Function, recorded: Any, actual: Any, sent: Echoes) ->
         return None
     tables = [table for table in result.output.get("results", [result.output]) if "columns" in table or "rows" in table]
     if not tables:
+        if writes.has_other_condition(recorded, actual):
+            if _found_no_row(result):  # As with a refusal, the old values may have been the cause.
+                return None
+            sent.doubtful.append("row count")
         return _with_row_count(result, len(recorded.get("many", ())), len(actual.get("many", ())))
     result = Function(result.input, *json.loads(json.dumps([result.output, result.items])))
     rows = list(_rows(result))
@@ -130,6 +139,11 @@ def _query_result(result: Function, recorded: Any, actual: Any, sent: Echoes) ->
     for columns, row in rows:
         row[:] = map(sent.update, row, columns)
     return result
+
+
+def _found_no_row(result: Function) -> bool:
+    tables = result.output.get("results", [result.output])
+    return all(table.get("rowcount") == 0 or str(table.get("status")).endswith(" 0") for table in tables)
 
 
 def _rows(result: Function) -> Iterator[tuple[list[str], list[Any]]]:

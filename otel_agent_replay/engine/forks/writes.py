@@ -22,11 +22,13 @@ _WRITE_WORDS = frozenset(
     post publish push put refund remove rm save send sendmail set submit tee touch transfer update upload upsert write
     """.split()
 )
+# These are also nouns, which may only say what is read, as in `refund_status`.
+_NOUNS = frozenset("book charge commit deploy mail pay post refund transfer upload".split())
 _READ_WORDS = frozenset(
     """
-    calculate check classify complete completions convert count describe detect diff download embed embeddings estimate
-    extract fetch find get info list log lookup parse predict preview price query quote read receive recommend rerank
-    retrieve scan score scrape search select show status summarize translate validate verify
+    calculate check classify complete completions convert count describe detail detect diff download eligibility embed
+    embeddings estimate extract fetch find get history info list log lookup parse predict preview price query quote read
+    receive recommend rerank retrieve scan score scrape search select show status summarize translate validate verify
     """.split()
 )
 # What a `POST` asks to have computed, as in `/quotes`. One to `/logs` stores them.
@@ -36,6 +38,8 @@ _OPERATION_FIELDS = ("action", "command", "method", "op", "operation", "operatio
 _SUCCESS_WORDS = re.compile(r"(?i)|ok|success(ful)?|accepted|created|updated|deleted|queued|sent|saved|done|received")
 # Matched against a field's words.
 _ISSUED_ID = re.compile(r"(?!request|trace|correlation)(.* )?(id|sid|uuid|ref|reference)|ts")
+_WRITE_METHODS = ("DELETE", "PATCH", "POST", "PUT")
+_PLURAL = re.compile(r".*[^isu]s")
 _SQL_WRITES = ("INSERT", "UPDATE", "DELETE", "REPLACE", "MERGE", "NOTIFY")
 _READS_EXISTING_ROWS = re.compile(r"(?i)\b(select|conflict|duplicate|ignore)\b")
 _REDIS_WRITES = frozenset(
@@ -51,7 +55,12 @@ _SHELL_OPERATOR = re.compile(r"[|&;<>()]+")
 
 def is_named_like_a_write(name: str) -> bool:
     """Go by the first word that tells, as in `send_status` and `get_refund`."""
-    return next((word in _WRITE_WORDS for word in words(name) if word in _WRITE_WORDS | _READ_WORDS), False)
+    telling = [word for word in words(name) if word in _WRITE_WORDS or _is_read_word(word)]
+    return next((word in _WRITE_WORDS for word in telling if word not in _NOUNS), bool(telling))
+
+
+def _is_read_word(word: str) -> bool:
+    return word in _READ_WORDS or bool(_READ_RESOURCE.fullmatch(word))
 
 
 def form(call: Call) -> Hashable:
@@ -68,7 +77,10 @@ def form(call: Call) -> Hashable:
         is_write = sql.verb(arguments["sql"]) in _SQL_WRITES and name.startswith(_SQL_WRITES)
         return (arguments.get("driver"), sql.form(arguments["sql"])) if is_write else None
     if "driver" not in arguments and (commands := _redis_commands(arguments)):
-        return tuple(dict.fromkeys(map(_redis_form, commands))) if any(map(_is_redis_write, commands)) else None
+        forms, are_writes = tuple(map(_redis_form, commands)), list(map(_is_redis_write, commands))
+        if all(are_writes):
+            return tuple(dict.fromkeys(forms))
+        return forms if any(are_writes) else None  # A read finds its answer by its position.
     return name if is_named_like_a_write(name.partition(" ")[0]) else None
 
 
@@ -92,7 +104,7 @@ def _request_form(call: Call) -> Hashable:
     body = call.get("body")
     fields = [*call.get("query", {}).items(), *(body.items() if isinstance(body, dict) else ())]
     document = _graphql_document(call)
-    if call["method"].upper() in ("GET", "HEAD", "OPTIONS") or (document and not document.startswith("mutation")):
+    if call["method"].upper() not in _WRITE_METHODS or (document and not document.startswith("mutation")):
         return None
     url = urlsplit(call["url"])
     address = call["method"], url.scheme, url.netloc, _without_ids(url.path), *call.get("credentials", ())
@@ -131,7 +143,7 @@ def request_is_acknowledged(call: Call, status: int, answer: Any, sent: Echoes) 
     if not any(_ISSUED_ID.fullmatch(" ".join(words(name))) for name in others):
         return False
     # A look-up has ids too. Only a collection, such as `/refunds`, answers with the rest of what it has created.
-    return all(map(echoes.is_generated, others)) or any(name.endswith("s") for name in names)
+    return all(map(echoes.is_generated, others)) or any(map(_PLURAL.fullmatch, names))
 
 
 def _reports_failure(answer: dict[str, Any]) -> bool:
@@ -151,9 +163,13 @@ def rows_are_acknowledged(recorded: Call, actual: Call, cells: list[tuple[str, A
         return False
     if sql.verb(old[0]) == "INSERT" and not _READS_EXISTING_ROWS.search(old[0]):
         return True
-    if _condition(recorded) != _condition(actual):  # Which rows it finds is data.
+    if has_other_condition(recorded, actual):  # Which rows it finds is data.
         return False
     return bool(cells) and all(_is_key(name) or sent.was_sent(cell) for name, cell in cells)
+
+
+def has_other_condition(recorded: Call, actual: Call) -> bool:
+    return any(old := _condition(recorded)) and old != _condition(actual)
 
 
 def _condition(call: Call) -> list[Any]:
@@ -198,7 +214,7 @@ def _command_form(command: list[str]) -> tuple[str, ...] | None:
     kept: list[str] = []
     for pipeline in pipelines:
         stages = [list(stage) for is_pipe, stage in groupby(pipeline, lambda word: word == "|") if not is_pipe]
-        if not stages or not _is_writing_stage(stages[-1]):
+        if not stages or not _is_writing_stage(stages[-1]) or _prints_data(stages):
             return None
         for stage in stages:
             name = _program_name(stage)
@@ -218,6 +234,14 @@ def _is_writing_stage(stage: list[str]) -> bool:
     if stage[0] in ("echo", "printf"):
         return ">" in stage or ">>" in stage
     return is_named_like_a_write(" ".join(word.rpartition("/")[2] for word in _program_name(stage)))
+
+
+def _prints_data(stages: list[list[str]]) -> bool:
+    """Return whether a pipeline's last stage copies to standard output what it has read elsewhere."""
+    *earlier, last = stages
+    if last[0] == "tee":
+        return any(stage[0] not in ("echo", "printf") for stage in earlier)
+    return "cp" in last and last[-1] == "-"
 
 
 def _option_or_operator(word: str) -> str:

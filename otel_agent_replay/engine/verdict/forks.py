@@ -4,13 +4,13 @@ import json
 import shlex
 from typing import Any
 
-from otel_agent_replay.engine.forks import added_columns, sql, stubs
+from otel_agent_replay.engine.forks import acknowledgements, added_columns, sql, stubs
 from otel_agent_replay.engine.verdict import recorded
 from otel_agent_replay.engine.verdict.evidence import Evidence
 from otel_agent_replay.model import effects, values
 from otel_agent_replay.model import journal as events
-from otel_agent_replay.model.run import Function, Http, Step
-from otel_agent_replay.model.tree import FUNCTION_KINDS, last_step_index
+from otel_agent_replay.model.run import BY_LIBRARY, Function, Http, Run, Step
+from otel_agent_replay.model.tree import FUNCTION_KINDS, Tree, last_step_index
 from otel_agent_replay.providers import exchange
 
 _MAX_EXAMPLE_LENGTH = 400
@@ -80,6 +80,18 @@ def warn_of_unused_stubs(evidence: Evidence) -> None:
     for name in evidence.facts.fork.stubs:
         if name not in used:
             evidence.warnings.append(f"the stub of {name} was not used: no call of that name lacked an answer.")
+
+
+def hidden_effects(run: Run, journal: list[events.Event]) -> str:
+    """Return why the effects are not all known, if a stub has answered for a tool whose recorded body wrote."""
+    stubbed, tree = {event.name for event in journal if isinstance(event, events.Stubbed)}, Tree(run.steps)
+    file_writers = {change.step for change in run.file_changes if not change.action.startswith(BY_LIBRARY)}
+    for step in run.steps:
+        if step.kind == "tool" and step.name in stubbed:
+            body = step, *tree.descendants(step.index)
+            if any(inner.index in file_writers or acknowledgements.is_write(inner) for inner in body):
+                return f"the stub of {step.name} hides what that tool would write. Give --run-tool in its place"
+    return ""
 
 
 def next_flag(evidence: Evidence) -> str:

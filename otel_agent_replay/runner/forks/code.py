@@ -88,6 +88,9 @@ class CodeFork:
                 storing.store(self._spans, self._store_path, self._policy, is_trusted=self._is_trusted)
                 report.fork_trace_id = root.trace_id
             report.replayed = self._read_run(self._spans, root)
+            outcomes = [step.outcome for step in report.replayed.steps if step.is_chat]
+            if report.live_calls and outcomes[-1:] == ["error"]:  # The agent may have handled that by doing nothing.
+                report.inconclusive = report.inconclusive or "the fork's last model call failed"
         else:
             report.inconclusive = report.inconclusive or "the fork recorded no run"
         report.warnings += self._models.warnings if self._models else []

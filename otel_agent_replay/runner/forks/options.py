@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from otel_agent_replay.model.errors import OtrError
 from otel_agent_replay.redact import credentials
+from otel_agent_replay.redact.redactor import Redactor
 from otel_agent_replay.runner.forks.budget import CallBudget
 
 # One key of `a.0.b`, `a[0].b` or `a["dotted.key"]`.
@@ -119,12 +120,24 @@ def _parse_stub(text: str) -> NamedStub:
     return NamedStub(*_parse_assignment("--stub", text, 'lookup_order={"status": "lost"}'), text)
 
 
-def _parse_assignment(flag: str, text: str, example: str) -> tuple[str, Any]:
+def redact_stub(text: str, redactor: Redactor) -> str:
+    """Redact a valid `--stub` part by part, so that its value stays JSON."""
+    name, value = _split_assignment(text)
+    if not value.startswith("@") and (redacted := redactor.value(json.loads(value))) != json.loads(value):
+        value = json.dumps(redacted)
+    return f"{redactor.text(name)}={value}"
+
+
+def _split_assignment(text: str) -> tuple[str, str]:
     # A step's name or a key may hold `=`, as `GET /orders(id=2)` does.
     starts = (equals.start() for equals in re.finditer("=", text))
     start = next((start for start in starts if _is_value(text[start + 1 :])), text.find("="))
-    target, value = text[:start], text[start + 1 :]
-    if start < 0 or not target.strip():
+    return text[:start], text[start + 1 :]
+
+
+def _parse_assignment(flag: str, text: str, example: str) -> tuple[str, Any]:
+    target, value = _split_assignment(text)
+    if "=" not in text or not target.strip():
         raise OtrError(f"{flag} {text} gives no value. Write it as in {flag} '{example}'.")
     return target.strip(), parse_json_value(f"{flag} {target}", value)
 

@@ -67,6 +67,15 @@ def test_a_fork_that_crashes_or_skips_changed_code_shows_no_effects(refunded, ot
         assert not report.effects
 
 
+def test_a_check_of_the_effects_does_not_pass_because_a_stub_hid_them(refunded):
+    refunded.write("checks.py", "def none(report):\n    assert 'POST /refunds' not in [e.name for e in report.effects]")
+    flags = "--set", "6.output[0].parts[0].arguments.amount=900", "--stub", "issue_refund=1", "--keep-answers"
+
+    result = refunded.replay(*flags, "--check", "checks:none", status=3)
+
+    assert result.report["check"]["outcome"] == "undecided" and "--run-tool" in result.stderr
+
+
 def test_what_todays_code_prints_is_redacted(refunded, otr_replay):
     refunded.edit("agent.py", "def main(order):", f"print('sk-proj-' + '{'a1B2' * 10}')\n\ndef main(order):")
     for report in (otr_replay(), otr_replay(keep_answers=True)):
