@@ -33,6 +33,8 @@ class Call:
     is_embedded: bool = False
     # It only waits for input. Timing decides whether a daemon thread makes one more before the program ends.
     listens: bool = False
+    # Its client asks for each part before the agent does, and so also for a part that the agent never waited for.
+    reads_ahead: bool = False
     # Outside any run, this call starts one.
     entry: Literal["function", "request", "job"] | None = None
     # As `Entry.is_hosted` and `Entry.modules`, but with absolute paths.

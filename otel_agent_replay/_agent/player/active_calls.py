@@ -24,6 +24,7 @@ _PARKED_POLL_SECONDS = 0.1
 _PARKED_TIMEOUT_SECONDS = 5.0
 _CANCELLED = object()
 _UNCERTAIN = object()
+_UNREAD = object()
 
 
 class _Raise(NamedTuple):
@@ -62,6 +63,7 @@ class Answered(ReplayedCall):
         self._playback = playback
         self._schedule = playback.schedule
         self._is_closed = False
+        self._reads_ahead = call.reads_ahead
         if isinstance(step.payload, Http):
             self._output, pieces = step.payload.response, step.payload.chunks
         else:
@@ -97,8 +99,7 @@ class Answered(ReplayedCall):
         if step.outcome == "uncertain":
             return _UNCERTAIN, self._schedule.turns.end
         if step.error is None:
-            reason = f"the agent read more of step {step.index} than it did when recorded"
-            self._playback.stop(events.Diverged(step.index, reason))
+            return _UNREAD, None
         return _CANCELLED if step.outcome == "cancelled" else self._decode_error(), self._next_position()
 
     def _replay_phase(self, phase: Phase) -> Any:
@@ -121,6 +122,8 @@ class Answered(ReplayedCall):
                     await schedule.yield_once()
                 if part is _CANCELLED:
                     await self._await_cancellation()
+                if self._reads_ahead and (part is _UNREAD or part is _UNCERTAIN):
+                    await schedule.wait_until_idle()  # The agent may yet close the call, or exit.
         except BaseException:
             self.close()
             raise
@@ -137,6 +140,9 @@ class Answered(ReplayedCall):
     def _deliver(self, part: Any) -> Any:
         if part is _UNCERTAIN:
             self._stop_at_uncertain_outcome()
+        if part is _UNREAD:
+            reason = f"the agent read more of step {self._step.index} than it did when recorded"
+            self._playback.stop(events.Diverged(self._step.index, reason))
         if isinstance(part, _Raise):
             self.close()
             raise part.error

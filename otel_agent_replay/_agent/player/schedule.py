@@ -242,6 +242,15 @@ async def yield_once() -> None:
         await sys.modules["asyncio"].sleep(0)
 
 
+async def wait_until_idle() -> None:
+    """Return once the agent has done nothing for a while, and so seems to be waiting for the caller."""
+    import asyncio
+
+    idle_timer = IdleTimer()
+    while not idle_timer.exceeds(_FIRST_TIMEOUT_SECONDS):
+        await asyncio.sleep(_POLL_SECONDS)
+
+
 async def _let_others_run(loop: Any) -> None:
     """Yield until the event loop has nothing else ready. uvloop does not tell, so it gets a fixed number of rounds."""
     import asyncio

@@ -7,6 +7,7 @@ from otel_agent_replay._agent.boundary import END
 from otel_agent_replay._agent.hooks.http import messages as http
 from otel_agent_replay.bridge.frames import Message
 from otel_agent_replay.bridge.session import Session, handles
+from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.model import values
 from otel_agent_replay.model.call import Call
 from otel_agent_replay.model.run import HTTP_KINDS
@@ -41,6 +42,7 @@ def open_request(session: Session, message: Message, data: bytes) -> Message:
     # The agent's clock and random values are recorded, so a header that a library generates is the same in a replay.
     call = http.request(message["method"], message["url"], message["headers"], data, find_generated=False)
     call.missing = call.missing or message.get("missing", "")
+    call.reads_ahead = message.get("reads_ahead", False)
     return begin(session, message, call)
 
 
@@ -99,8 +101,10 @@ def verify(session: Session, message: Message, data: bytes) -> None:
 
 @handles("unhooked")
 def unhooked(session: Session, message: Message, data: bytes) -> Message:
+    scope = session.scope(message)
     try:
-        session.agent.boundary.unhooked_call(message["client"], session.scope(message))
+        with scopes.using(scopes.MUTED if message.get("is_background") else scope):
+            session.agent.boundary.unhooked_call(message["client"], scope)
     except PermissionError as refusal:
         return {"refused": refusal.strerror}
     return {}

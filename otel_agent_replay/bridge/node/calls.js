@@ -19,7 +19,8 @@ class ActiveCall {
    * @param {Uint8Array} [body]
    */
   constructor(description, scope, body) {
-    this.id = randomBytes(8).toString("hex");
+    /** @type {string} */
+    this.id = description.id ?? randomBytes(8).toString("hex");
     this.scope = scope;
     const message = { ...description, id: this.id, inside: scope.inside };
     /** The bridge's reply, which a recording does not wait for. */

@@ -26,6 +26,8 @@ function encode(value, ancestors = []) {
   if (Buffer.isBuffer(value)) return tagged("bytes", value.toString("base64"));
   const fields = Object.entries(value).map(([name, item]) => [name, inner(item)]);
   if (value instanceof Error) {
+    if (value instanceof DOMException) return tagged("error", [value.message, value.name], value);
+    if (value instanceof AggregateError) fields.push(["errors", inner(value.errors)]);
     const error = { ...tagged("error", [value.message], value), fields: Object.fromEntries(fields) };
     return "cause" in value ? { ...error, cause: inner(value.cause) } : error;
   }
@@ -89,12 +91,14 @@ function decode(value) {
 function decodeError(encoded) {
   const name = encoded.class.split(":").at(-1);
   if (name === "thrown") return decode(encoded.value[0]);
+  if (name === "DOMException") return new DOMException(...encoded.value);
   const builtIn = Reflect.get(globalThis, name);
   const error = new Error(
     encoded.message ?? encoded.value[0],
     "cause" in encoded ? { cause: decode(encoded.cause) } : {},
   );
-  if (builtIn?.prototype instanceof Error) Object.setPrototypeOf(error, builtIn.prototype);
+  const isBuiltIn = builtIn === Error || builtIn?.prototype instanceof Error;
+  Object.setPrototypeOf(error, (isBuiltIn ? builtIn : { [name]: class extends Error {} }[name]).prototype);
   return Object.assign(error, decode(encoded.fields ?? {}));
 }
 

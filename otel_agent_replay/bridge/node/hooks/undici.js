@@ -1,84 +1,130 @@
 "use strict";
-/** `fetch`, at undici's global dispatcher. */
+/**
+ * `fetch` and undici, at the `Client`, beneath every agent, pool and interceptor.
+ *
+ * A process may have several copies of undici: Node's, packages, and those inside bundles. None can be reached by name,
+ * so each is found when it first constructs a dispatcher, which is an event emitter.
+ */
 
-const { buffer } = require("node:stream/consumers");
-const calls = require("../calls.js");
+const diagnostics = require("node:diagnostics_channel");
+const EventEmitter = require("node:events");
+const { intercept } = require("../intercept.js");
+const { scopeOfTraffic } = require("../network/telemetry.js");
+const requests = require("../network/undici_request.js");
+const unhooked = require("../network/unhooked.js");
 const scopes = require("../scope.js");
-const values = require("../values.js");
+const settings = require("../settings.js");
 
-const GLOBAL_DISPATCHER = Symbol.for("undici.globalDispatcher.1");
+/** @typedef {import("../scope.js").Scope} Scope */
+
+// Carries the scope through a pool's queue, which another request's connection drains.
+const SCOPE = Symbol("otr scope");
+const created = diagnostics.channel("undici:request:create");
+/** @type {WeakSet<object>} */
+const inspected = new WeakSet();
+/** @type {WeakMap<object, Scope | null>} */
+const latestScopes = new WeakMap();
 
 function install() {
-  new Headers(); // Loads undici, which creates the dispatcher.
-  const agent = Object.getPrototypeOf(Reflect.get(globalThis, GLOBAL_DISPATCHER));
-  const dispatch = agent.dispatch;
-  agent.dispatch = function (/** @type {any} */ options, /** @type {any} */ handler) {
-    if (!scopes.current()) return dispatch.call(this, options, handler);
-    send(options, handler, (...args) => dispatch.apply(this, args)).catch((error) => handler.onError(error));
-    return true;
-  };
+  require("./http.js").install();
+  require("./sockets.js").install();
+  intercept(EventEmitter, "init", (original, emitter, args) => {
+    if ("dispatch" in emitter) hookClassesOf(emitter);
+    return Reflect.apply(original, emitter, args);
+  });
+}
+
+/** @param {object} dispatcher */
+function hookClassesOf(dispatcher) {
+  for (let type = dispatcher; (type = Object.getPrototypeOf(type)) && !inspected.has(type);) {
+    inspected.add(type);
+    const dispatch = symbolOf(type, "dispatch");
+    if (dispatch && Object.hasOwn(type, "pipelining")) intercept(type, dispatch, dispatchByClient);
+    else if (dispatch && symbolOf(type, "add client")) intercept(type, dispatch, dispatchByPool);
+  }
+}
+
+/**
+ * @param {object} owner
+ * @param {string} description
+ * @returns {any}
+ */
+function symbolOf(owner, description) {
+  return Object.getOwnPropertySymbols(owner).find((symbol) => symbol.description === description);
 }
 
 /**
  * @param {any} options
- * @param {any} handler
- * @param {(options: any, handler: any) => void} dispatch
+ * @returns {Scope | null}
  */
-async function send(options, handler, dispatch) {
-  const body = options.body ? await buffer(options.body) : undefined;
-  const url = options.origin + options.path;
-  const call = calls.begin(
-    () => ({ type: "request", method: options.method, url, headers: Object.entries(options.headers) }),
-    body,
+function scopeOf(options) {
+  return SCOPE in options ? options[SCOPE] : scopeOfTraffic(String(options.path));
+}
+
+/** @type {import("../intercept.js").Hook} */
+function dispatchByPool(dispatch, pool, [options, handler]) {
+  return dispatch.call(pool, { ...options, [SCOPE]: scopeOf(options) }, handler);
+}
+
+/** @type {import("../intercept.js").Hook} */
+function dispatchByClient(dispatch, client, [options, handler]) {
+  const scope = scopeOf(options);
+  const isTunnel = options.upgrade || options.method === "CONNECT";
+  const refusal =
+    scope && isTunnel && unhooked.report(options.upgrade === "websocket" ? "WebSocket" : "an HTTP tunnel", scope);
+  if (refusal) throw refusal;
+  if (!latestScopes.has(client)) muteConnections(client);
+  latestScopes.set(client, scope ?? latestScopes.get(client) ?? null);
+  if (!scope || isTunnel) return dispatch.call(client, options, handler);
+  if (!settings.is_replay) {
+    const record = (/** @type {any} */ request) => requests.record(request, scope, handler);
+    return withRequest(record, () => dispatch.call(client, options, handler));
+  }
+  // A client that seems to be at work already only adds the request to its queue, and this one's is thrown away.
+  const standIn = Object.create(client, {
+    [symbolOf(client, "queue")]: { value: [] },
+    [symbolOf(client, "resuming")]: { value: 1, writable: true },
+  });
+  /** @type {any} */
+  let request;
+  withRequest(
+    (made) => (request = made),
+    () => dispatch.call(standIn, options, handler),
   );
-  if (!call) return dispatch({ ...options, body }, handler);
-  if (!call.performs) return play(call, handler);
-  /** @type {import("../calls.js").Phase} */
-  let phase = "answer";
-  const copying = {
-    onConnect: handler.onConnect.bind(handler),
-    onHeaders(
-      /** @type {number} */ status,
-      /** @type {Buffer[]} */ raw,
-      /** @type {any} */ resume,
-      /** @type {string} */ reason,
-    ) {
-      const texts = raw.map((bytes) => bytes.toString("latin1"));
-      const headers = texts.flatMap((name, position) => (position % 2 ? [] : [[name, texts[position + 1]]]));
-      call.report("answer", { value: { status, reason, headers } });
-      phase = "next";
-      return handler.onHeaders(status, raw, resume, reason);
-    },
-    onData(/** @type {Buffer} */ chunk) {
-      call.report("next", {}, chunk);
-      return handler.onData(chunk);
-    },
-    onComplete(/** @type {any} */ trailers) {
-      call.report("next", { end: true });
-      handler.onComplete(trailers);
-    },
-    onError(/** @type {Error} */ error) {
-      call.report(phase, { error: values.encodeError(error) });
-      handler.onError(error);
-    },
-  };
-  scopes.muted(() => dispatch({ ...options, body }, copying));
+  scopes.using(scope, () => requests.replay(request, scope));
+  return true;
 }
 
 /**
- * @param {import("../calls.js").Call} call
- * @param {any} handler
+ * Passes on the request that an action creates, after other instrumentations have added their headers to it.
+ * @param {(request: any) => void} onRequest
+ * @param {() => boolean} action
  */
-async function play(call, handler) {
-  handler.onConnect(() => call.close());
-  const { status, reason, headers } = calls.unwrap(await call.recorded("answer"));
-  const raw = headers.flat().map((/** @type {string} */ text) => Buffer.from(text, "latin1"));
-  handler.onHeaders(status, raw, () => {}, reason);
-  for (let piece; !(piece = await call.recorded("next")).end;) {
-    if ("error" in piece) calls.unwrap(piece);
-    handler.onData(piece.data);
+function withRequest(onRequest, action) {
+  const listener = (/** @type {any} */ { request }) => {
+    created.unsubscribe(listener);
+    onRequest(request);
+  };
+  created.subscribe(listener);
+  try {
+    return action();
+  } finally {
+    created.unsubscribe(listener);
   }
-  handler.onComplete([]);
+}
+
+/**
+ * A client's sockets and a proxy's tunnels are beneath the recorded call. Its events are not: on `drain`, the agent may
+ * dispatch more.
+ * @param {any} client
+ */
+function muteConnections(client) {
+  intercept(client, symbolOf(client, "connector"), (connect, receiver, args) =>
+    scopes.muted(() => Reflect.apply(connect, receiver, args)),
+  );
+  intercept(client, "emit", (emit, receiver, args) =>
+    scopes.using(latestScopes.get(client) ?? null, () => Reflect.apply(emit, receiver, args)),
+  );
 }
 
 module.exports = { install };

@@ -1,0 +1,40 @@
+"use strict";
+/** The clients of `node:http` and `node:https`, at the `ClientRequest`, above every agent and proxy. */
+
+const { ClientRequest } = require("node:http");
+const { intercept } = require("../intercept.js");
+const { HookedRequest } = require("../network/http_request.js");
+const { scopeOfTraffic } = require("../network/telemetry.js");
+const scopes = require("../scope.js");
+
+/** @type {WeakMap<object, InstanceType<typeof HookedRequest>>} */
+const starting = new WeakMap();
+/** @type {WeakSet<object>} */
+const hookedAgents = new WeakSet();
+
+/** The constructor sets `agent` before it does anything else, however it was reached and whatever the agent's class. */
+function install() {
+  Object.defineProperty(ClientRequest.prototype, "agent", {
+    configurable: true,
+    set(agent) {
+      Object.defineProperty(this, "agent", { value: agent, writable: true, enumerable: true, configurable: true });
+      // A request with no agent makes its own connection, which is reported as unhooked.
+      if (typeof agent?.addRequest !== "function") return;
+      const scope = scopeOfTraffic();
+      if (scope) starting.set(this, new HookedRequest(this, scope));
+      if (!hookedAgents.has(agent)) intercept(agent, "addRequest", addRequest);
+      hookedAgents.add(agent);
+    },
+  });
+}
+
+/** @type {import("../intercept.js").Hook} */
+function addRequest(original, agent, args) {
+  const [request, options] = args;
+  const hooked = starting.get(request);
+  starting.delete(request); // An agent may pass the request on to another.
+  if (hooked && !hooked.start(options)) return;
+  return scopes.muted(() => Reflect.apply(original, agent, args));
+}
+
+module.exports = { install };
