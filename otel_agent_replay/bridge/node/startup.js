@@ -11,6 +11,7 @@ const { restoreEnvironment } = require("./restore.js");
 const HOOKS = [
   "exits",
   "files",
+  "commands",
   "modules",
   "stdout",
   "undici",
