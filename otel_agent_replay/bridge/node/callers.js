@@ -74,7 +74,7 @@ const framesBeneath = vm.runInNewContext(`
  * @returns {Module}
  */
 function classify(location) {
-  const file = location.startsWith("file:") ? fileURLToPath(location) : location.replace(/\?.*/, "");
+  const file = location.startsWith("file:///") ? fileURLToPath(location) : location.replace(/\?.*/, "");
   if (!file || file === "node:internal/util" || file.startsWith(PRELOAD_DIRECTORY)) {
     return { code: "transparent", file, name: "" };
   }

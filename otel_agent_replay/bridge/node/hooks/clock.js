@@ -82,6 +82,13 @@ function hookStopwatches() {
     });
   }
 
+  const { timeOrigin } = performance;
+  Object.defineProperty(Object.getPrototypeOf(performance), "timeOrigin", {
+    get: function hook() {
+      return reads.read("performance.timeOrigin", reads.locate(hook, options), timeOrigin);
+    },
+  });
+
   const realNanoseconds = process.hrtime.bigint;
   const origin = realNanoseconds();
   /** @param {Function} hook */
