@@ -333,3 +333,8 @@ attributes:
     stability: development
     brief: JSON. The options that the fork was created with.
     examples: ['["--live-from 6"]']
+  - key: agent_replay.fork.stop
+    type: string
+    stability: development
+    brief: JSON. Why a fork did not run to its end, and the request that had no answer.
+    examples: ['{"reason":"the request was never recorded"}']

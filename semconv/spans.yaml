@@ -33,6 +33,7 @@ spans:
       - {ref: agent_replay.run.earlier_runs, requirement_level: recommended}
       - {ref: agent_replay.fork.parent, requirement_level: recommended}
       - {ref: agent_replay.fork.changes, requirement_level: recommended}
+      - {ref: agent_replay.fork.stop, requirement_level: recommended}
   - type: agent_replay.snapshot
     kind: internal
     stability: development

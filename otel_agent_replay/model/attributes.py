@@ -27,6 +27,7 @@ HISTORY_RELATION = "agent_replay.history.relation"
 # On the entry span of a fork.
 FORK_PARENT = "agent_replay.fork.parent"
 FORK_CHANGES = "agent_replay.fork.changes"
+FORK_STOP = "agent_replay.fork.stop"
 
 # On steps. An entry span has an input, an output and an error too.
 STEP_INDEX = "agent_replay.step.index"

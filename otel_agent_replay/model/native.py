@@ -19,7 +19,6 @@ from otel_agent_replay.model.span import Link, Span
 # stands for the root of a run that is still open.
 Role = Literal["entry", "snapshot", "step", "prologue", "notes", "process", "history"]
 
-_FORK_STOP = "agent_replay.fork.stop"
 # The attributes that hold JSON content, by the name of the part.
 _JSON_PARTS = {
     "input": names.INPUT,
@@ -29,7 +28,7 @@ _JSON_PARTS = {
     "sent": names.REQUEST_SENT,
     "correlation": names.CORRELATION,
     "changes": names.FORK_CHANGES,
-    "stop": _FORK_STOP,
+    "stop": names.FORK_STOP,
     "notes": names.NOTES,
     "entry": names.ENTRY,
     "environment": names.ENVIRONMENT,
@@ -298,16 +297,16 @@ def read_fork(root: Span) -> tuple[str | None, list[str], ForkStop | None]:
     parent = root.attributes.get(names.FORK_PARENT)
     if not isinstance(parent, str):
         return None, [], None
-    return parent, list(map(str, _read_json(root, names.FORK_CHANGES, []))), _read_json(root, _FORK_STOP)
+    return parent, list(map(str, _read_json(root, names.FORK_CHANGES, []))), _read_json(root, names.FORK_STOP)
 
 
 def is_stopped_fork(root: Span) -> bool:
-    return names.FORK_PARENT in root.attributes and _FORK_STOP in root.attributes
+    return names.FORK_PARENT in root.attributes and names.FORK_STOP in root.attributes
 
 
 def write_stop(root: Span, stop: ForkStop) -> None:
     """Mark a fork's root as `cancelled`. To stop is no failure."""
-    root.attributes |= {_FORK_STOP: to_json(stop), names.OUTCOME: "cancelled"}
+    root.attributes |= {names.FORK_STOP: to_json(stop), names.OUTCOME: "cancelled"}
     root.attributes.pop("error.type", None)
     root.status, root.status_message = "unset", ""
 
