@@ -38,20 +38,27 @@ def test_a_session_at_a_terminal_replays_without_one_and_keeps_no_password(node)
         await fetch(`${URL_BASE}/random`, { headers: { authorization: `Bearer ${password}` } });
         console.log({ isTerminal: process.stdout.isTTY }, await ask(await terminal.question("Question? ")));
         terminal.close();
+        process.stdin.setRawMode(true).resume().once("data", (key) => (console.log(`${key}`), process.exit()));
+        console.log("Send it?");
     """)
+    dialogue = [(b"Password:", b"plum"), (b"plum", b"tree42\r"), (b"Question?", b"My password")]
+    dialogue += [(b"My password", b" fails"), (b"fails", b"\r"), (b"Send it?", b"y")]
     keyboard, terminal = pty.openpty()
     command = sys.executable, "-m", "otel_agent_replay", "run", "--", "node", "agent.mjs"
     with subprocess.Popen(command, cwd=node.folder, env=node.env, stdin=terminal, stdout=terminal) as recording:
         shown = b""
-        for awaited, typed in [(b"Password:", b"plum"), (b"plum", b"tree42\r"), (b"Question?", b"Hi"), (b"Hi", b"\r")]:
+        for awaited, typed in dialogue:
             while awaited not in shown:
                 shown += os.read(keyboard, 1000)
             os.write(keyboard, typed)
     os.close(keyboard), os.close(terminal)
     assert recording.returncode == 0
 
-    assert node.replay().report["verdict"] == "identical"
-    assert "tree42" not in json.dumps(node.sql("select * from spans"))
+    report = node.replay().report
+    assert (report["verdict"], report["steps_recorded"]) == ("identical", 5)
+    stored = json.dumps(node.sql("select * from spans"))
+    assert "tree42" not in stored
+    assert "My password fails" in stored
 
 
 def test_the_machine_is_the_recorded_one(node):

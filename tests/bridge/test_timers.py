@@ -1,5 +1,7 @@
 """A Node agent's timers: a replay keeps their order and their outcomes, and skips their waits."""
 
+import pytest
+
 
 def test_timers_keep_their_order_among_answers_and_behave_as_without_hooks(node):
     node.agent("""
@@ -47,3 +49,16 @@ def test_a_pause_is_skipped_and_a_timeout_that_did_not_fire_is_held_back(node):
     replayed = node.replay()
 
     assert (replayed.stdout, replayed.report["verdict"]) == (recorded.stdout, "identical")
+
+
+@pytest.mark.slow
+def test_a_timeout_that_fired_does_so_between_answers_until_it_is_lengthened(node):
+    node.agent("""
+        const timed = fetch(`${URL_BASE}/slow/3/random`, { signal: AbortSignal.timeout(300) });
+        const others = async () => console.log(await get("/random"), await get("/slow/0.4/random"));
+        await Promise.all([timed.catch((error) => console.log(error.name)), others()]);
+    """)
+    assert node.round_trip().stdout.startswith("TimeoutError")
+    node.edit("agent.mjs", "(300)", "(30_000)")
+
+    assert "nothing cancels it now" in node.replay(status=1).stderr

@@ -1,4 +1,4 @@
-"""The message for a piece of standard input."""
+"""The messages about standard input."""
 
 import re
 
@@ -25,3 +25,12 @@ async def read_input(session: Session, message: Message, data: bytes) -> Message
     calls.begin(session, message, Call("human", "stdin", {}, listens=True))
     reply = await calls.run_phase(session, message | {"type": "finish"}, b"")
     return reply | {"is_secret": _TYPED_PASSWORD in str(reply.get("value"))}
+
+
+@handles("next_input")
+def peek_input(session: Session, message: Message, data: bytes) -> Message:
+    """Reply with the line that is being typed, whose step comes only after its last key."""
+    playback, parent = session.agent.playback, session.scope(message).step_index
+    unused = (step for step in playback.run.steps if step.index not in playback.engine.matcher.used)
+    lines = (step for step in unused if (step.kind, step.name, step.parent) == ("human", "stdin", parent))
+    return {"value": next((step.function.output for step in lines), None)}
