@@ -11,9 +11,12 @@ from otel_agent_replay.analysis.effects import effect_kinds
 from otel_agent_replay.analysis.json_view import run_as_json
 from otel_agent_replay.model import values
 from otel_agent_replay.model.report import Behaviour, ReportedStep
-from otel_agent_replay.model.run import BY_LIBRARY, PROLOGUE, FileChange, Run
+from otel_agent_replay.model.run import BY_LIBRARY, PROLOGUE, FileChange, Run, Step
 from otel_agent_replay.model.tree import Tree
 from otel_agent_replay.providers import noise
+
+# Unlike a `ValueError`, none of these is how a tool refuses.
+_BUGS = ("AttributeError", "ImportError", "ModuleNotFoundError", "NameError", "TypeError", "UnboundLocalError")
 
 
 def behaviour_of(run: Run, effect_tools: Collection[str] = ()) -> Behaviour:
@@ -39,6 +42,18 @@ def behaviour_of(run: Run, effect_tools: Collection[str] = ()) -> Behaviour:
         stdout=stdout,
         result=_returned(run, view["result"]),
     )
+
+
+def new_bug(run: Run, fork: Run) -> str:
+    """Describe a programming error that a tool raises only in the fork, or return "". Frameworks catch such errors."""
+
+    def errors(steps: list[Step]) -> list[tuple[str, str]]:
+        tools = (step for step in steps if step.kind in ("tool", "retrieval"))
+        return [(step.name, values.describe_error(step.error)[0]) for step in tools if step.error]
+
+    recorded = set(errors(run.steps))
+    new = (pair for pair in errors(fork.steps) if pair not in recorded)
+    return next((f"{name} now raises {error}" for name, error in new if error in _BUGS), "")
 
 
 def _innermost_effects(run: Run, effect_tools: Collection[str]) -> list[int]:

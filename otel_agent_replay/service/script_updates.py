@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from otel_agent_replay.analysis.behaviour import new_bug
 from otel_agent_replay.codegen import merging
 from otel_agent_replay.codegen.revisions import Revision
 from otel_agent_replay.model import values
@@ -144,7 +145,7 @@ def _new_failure(run: Run, fork: Run) -> str:
         return f"the agent now {failure}. If that is intended, record it again"
     if _has_agent_steps(run) and not _has_agent_steps(fork):
         return "the agent no longer calls a model or a tool, so the script would test nothing"
-    return ""
+    return new_bug(run, fork)
 
 
 def _has_agent_steps(run: Run) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 
 from otel_agent_replay._agent.recorder.recording import Recording
 from otel_agent_replay._agent.replay_files import SOCKET
+from otel_agent_replay.analysis.behaviour import new_bug
 from otel_agent_replay.ingest.spools.assembler import Assembler
 from otel_agent_replay.model import attributes as names
 from otel_agent_replay.model import native
@@ -88,6 +89,7 @@ class CodeFork:
                 storing.store(self._spans, self._store_path, self._policy, is_trusted=self._is_trusted)
                 report.fork_trace_id = root.trace_id
             report.replayed = self._read_run(self._spans, root)
+            report.inconclusive = report.inconclusive or new_bug(self._edited.run, report.replayed)
             outcomes = [step.outcome for step in report.replayed.steps if step.is_chat]
             if report.live_calls and outcomes[-1:] == ["error"]:  # The agent may have handled that by doing nothing.
                 report.inconclusive = report.inconclusive or "the fork's last model call failed"

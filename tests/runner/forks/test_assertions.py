@@ -67,6 +67,16 @@ def test_a_fork_that_crashes_or_skips_changed_code_shows_no_effects(refunded, ot
         assert not report.effects
 
 
+@pytest.mark.parametrize(("line", "status"), [("amount = min(amount, limt)", 3), ("raise ValueError('too much')", 0)])
+def test_a_tool_may_refuse_but_a_bug_in_it_passes_no_check_although_the_agent_catches_it(refunded, line, status):
+    refunded.write("checks.py", "def none(report):\n    assert 'POST /refunds' not in [e.name for e in report.effects]")
+    refunded.edit("agent.py", "    approve(amount)", f"    {line}")
+    call = """result = globals()[call["function"]["name"]](**json.loads(call["function"]["arguments"]))"""
+    refunded.edit("agent.py", call, f"with __import__('contextlib').suppress(Exception): {call}")
+
+    refunded.replay("--keep-answers", "--check", "checks:none", status=status)
+
+
 def test_a_check_of_the_effects_does_not_pass_because_a_stub_hid_them(refunded):
     refunded.write("checks.py", "def none(report):\n    assert 'POST /refunds' not in [e.name for e in report.effects]")
     flags = "--set", "6.output[0].parts[0].arguments.amount=900", "--stub", "issue_refund=1", "--keep-answers"

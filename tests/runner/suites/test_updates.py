@@ -106,6 +106,19 @@ def test_what_would_empty_or_break_a_test_is_refused(suite, old, new, reason):
     assert texts(suite) == before
 
 
+def test_a_bug_in_a_tool_is_refused_although_the_agent_catches_it(suite):
+    suite.edit("agent.py", '"cents": cents', '"cents": min(cents, limt)')
+    suite.edit(
+        "agent.py",
+        "    return ask",
+        "    try: sent = refund(order, 900)\n    except Exception: sent = 0\n    return ask",
+    )
+    suite.edit("agent.py", "{refund(order, 900)}", "{sent}")
+
+    script = min((suite.folder / "cases").glob("*.py"))
+    assert "NameError" in suite.run(sys.executable, script, "--update", "--keep-answers", status=3).stderr
+
+
 def test_a_released_script_is_updated(project):
     formats = Path(__file__).parents[2] / "formats"
     for file in (formats / "agent.py", formats / "1" / "replay.py"):
