@@ -94,6 +94,8 @@ def test_emitted_spans_have_the_registrys_attributes_and_types(project):
     project.agent("print(ask('Hello'))")
     project.record()
     project.fork("--live-from", "1", "--model", "other", "--base-url", project.provider.url + "/v1")
+    project.agent("print(ask('Hello'), fetch('/random'))")
+    assert project.fork("--keep-answers", status=None).report["verdict"] == "stopped"
     project.agent(PAGE_VIEW_THEN_RUN)
     project.record()
     project.agent(OPEN_CONNECTION)
