@@ -262,9 +262,9 @@ _VALUE_CHECKS: dict[str, Check] = {
     **dict.fromkeys(("tuple", "set", "frozenset", "range", "timedelta"), partial(_require_type, (list,))),
     **dict.fromkeys(("int", "complex", "datetime", "date", "time", "text"), partial(_require_type, (str,))),
     **dict.fromkeys(("bytes", "bytearray", "memoryview"), partial(_check_parses, base64.b64decode, "base64")),
-    **dict.fromkeys(("deque", "defaultdict"), _check_pair),
+    **dict.fromkeys(("deque", "defaultdict", "RegExp"), _check_pair),
     "error": partial(_require_type, (list, dict)),  # At the limit of `values.encode`, its arguments are opaque.
-    "dict": partial(_check_list, _check_pair),
+    **dict.fromkeys(("dict", "Map"), partial(_check_list, _check_pair)),
     "float": partial(_check_parses, float, "a number"),
     "numpy": _check_array,
 }

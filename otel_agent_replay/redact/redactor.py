@@ -32,7 +32,8 @@ _SCHEMAS = {(name, "properties") for name in ("parameters", "input_schema", "par
 _TOOL_FIELDS = {"function", "functionCall", "tool", "tools", "tool_calls", "tool_call", "call"}
 _SEQUENCES = (list, tuple)
 _CONTAINERS = ("object", "error", "dict", "tuple", "set", "frozenset", "deque", "defaultdict")
-_SCALARS = ("int", "float", "complex", "range", "datetime", "date", "time", "timedelta")
+_CONTAINERS += ("Map", "RegExp", "Set", "TypedArray", "returned")  # JavaScript's.
+_SCALARS = ("int", "float", "complex", "range", "datetime", "date", "time", "timedelta", "BigInt", "Date")
 _SCALARS_WITH_CLASS = ("enum", "text", "numpy", "opaque")
 _DESCRIPTIONS = (TAG, "class", "unset")
 _FORM_FIELD = lazy_regex.pattern(rb'(?s)(.{0,200}?form-data; name="([\w.-]+)"\r\n(?:[^\r\n]+\r\n)*\r\n)([^\r\n]+)')
@@ -154,7 +155,9 @@ class Redactor:
             return self.finder.redact("field", str(inner))
         if tag in ("deque", "defaultdict"):
             parts = {"value": [self.value(value["value"][0], keys), value["value"][1]]}
-        elif tag in _CONTAINERS or (tag == "text" and "/" in str(inner)):
+        elif tag in ("dict", "Map") and type(inner) is list:
+            parts = {"value": [self._entry(entry, keys) for entry in inner]}
+        elif tag in _CONTAINERS or (tag == "text" and ("/" in str(inner) or "=" in str(inner))):
             parts = {name: self.value(part, keys) for name, part in value.items() if name not in _DESCRIPTIONS}
         elif tag in ("enum", "numpy"):  # Judged by content alone: `auth=Mode.BEARER` is not a credential.
             parts = {"value": self.value(inner)}
@@ -162,6 +165,13 @@ class Redactor:
             return value
         redacted = value | parts
         return value if redacted == value else redacted
+
+    def _entry(self, entry: Any, keys: Keys) -> Any:
+        """Redact a key and its value. A key that is text counts as the name of a field."""
+        match entry:
+            case [str(name), item]:
+                return [self.value(name, keys), self.value(item, (*keys, name))]
+        return self.value(entry, keys)
 
     def pieces(self, pieces: list[str]) -> list[str]:
         """Redact the consecutive parts of one text, in which a value may span several parts."""

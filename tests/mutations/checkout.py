@@ -3,15 +3,15 @@
 import os
 import shutil
 
+from tests.support.node import PACKAGES
 from tests.support.preloading import quicken_imports
 from tests.support.project import Project
-
-COMMAND = "python", "main.py"
 
 
 class Checkout(Project):
     def __init__(self, folder, server):
         super().__init__(folder, server)
+        self.command = server.scenario.command
         self.env |= {"OPENAI_API_KEY": "made-up-model-key-4821", "SERVICE_TOKEN": "made-up-service-token-7395"}
         self.env["ADMIN_TOKEN"] = "made-up-admin-token-1648"
         self.env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
@@ -20,7 +20,10 @@ class Checkout(Project):
     def create(cls, folder, server):
         """Everything is tracked but data/, which holds the agent's input and output."""
         shutil.copytree(server.scenario.source, folder, ignore=shutil.ignore_patterns("__pycache__"))
-        quicken_imports(folder / "main.py")
+        if server.scenario.is_node:
+            (folder.parent / "node_modules").symlink_to(PACKAGES)
+        else:
+            quicken_imports(folder / "main.py")
         checkout = cls(folder, server)
         checkout.write(".gitignore", "data/\n.otr/\n__pycache__/\n*.log\n")
         checkout.run("git", "init", "--quiet")

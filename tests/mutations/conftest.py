@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.mutations.checkout import COMMAND, Checkout
+from tests.mutations.checkout import Checkout
 from tests.mutations.observing import observe
 from tests.mutations.scenarios import SCENARIOS
 from tests.mutations.server import ScriptedServer
@@ -37,7 +37,7 @@ def recorded_checkout(new_checkout):
     @functools.cache
     def record(agent):
         checkout = new_checkout(agent)
-        checkout.record(command=COMMAND)
+        checkout.record(command=checkout.command)
         backup = checkout.folder.with_name("recorded")
         shutil.copytree(checkout.folder, backup, ignore=shutil.ignore_patterns("__pycache__"))
         return checkout, backup

@@ -6,8 +6,6 @@ from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 
-from tests.mutations.checkout import COMMAND
-
 UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 RANDOM_ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{16}(?![0-9a-f])")
 WORKER = re.compile(r'"worker":\d+')
@@ -42,7 +40,7 @@ def observe(checkout, exit_status=0):
 
     checkout.provider.on_request = note_request
     try:
-        result = checkout.run(*COMMAND, status=exit_status)
+        result = checkout.run(*checkout.command, status=exit_status)
     finally:
         checkout.provider.on_request = None
     note_changes()

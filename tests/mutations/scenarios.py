@@ -2,6 +2,7 @@
 
     answer, tool_calls    what the model says: one call a turn, and then the answer
     best_verdict          of the unedited agent; by default `identical`
+    command               by default `python main.py`
     [resources]           the replies to GET requests, by path
     [changed.NAME]        an edit that changes what the agent does
     [harmless.NAME]       one that does not
@@ -13,6 +14,8 @@ It stays uncommitted unless it has `commit = true`. The edited agent must exit w
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
+
+import pytest
 
 PROJECTS = Path(__file__).parent.parent / "programs" / "projects"
 
@@ -38,6 +41,11 @@ class Scenario:
     resources: dict
     edits: list
     best_verdict: str
+    command: list
+
+    @property
+    def is_node(self):
+        return self.command[0] == "node"
 
 
 def load(path):
@@ -48,8 +56,14 @@ def load(path):
         for name, table in data[label].items()
     ]
     script = data["answer"], data["tool_calls"], data.get("resources", {})
-    return Scenario(PROJECTS / path.stem, *script, edits, data.get("best_verdict", "identical"))
+    command = data.get("command", ["python", "main.py"])
+    return Scenario(PROJECTS / path.stem, *script, edits, data.get("best_verdict", "identical"), command)
+
+
+def case(value, agent):
+    return pytest.param(value, id=str(value), marks=[pytest.mark.node_packages] * SCENARIOS[agent].is_node)
 
 
 SCENARIOS = {path.stem: load(path) for path in sorted(Path(__file__).with_name("edits").glob("*.toml"))}
-EDITS = [edit for scenario in SCENARIOS.values() for edit in scenario.edits]
+AGENTS = [case(agent, agent) for agent in SCENARIOS]
+EDITS = [case(edit, edit.agent) for scenario in SCENARIOS.values() for edit in scenario.edits]

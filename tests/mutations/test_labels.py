@@ -3,17 +3,17 @@
 import pytest
 
 from tests.mutations.observing import observe
-from tests.mutations.scenarios import EDITS, SCENARIOS
+from tests.mutations.scenarios import AGENTS, EDITS
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("agent", SCENARIOS)
+@pytest.mark.parametrize("agent", AGENTS)
 def test_two_runs_of_an_unedited_agent_do_the_same(agent, new_checkout, original_behaviour):
     assert observe(new_checkout(agent)) == original_behaviour(agent)
 
 
-@pytest.mark.parametrize("edit", EDITS, ids=str)
+@pytest.mark.parametrize("edit", EDITS)
 def test_a_real_run_proves_the_label(edit, new_checkout, original_behaviour):
     checkout = new_checkout(edit.agent)
     checkout.apply(edit)

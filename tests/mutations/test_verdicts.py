@@ -2,17 +2,17 @@
 
 import pytest
 
-from tests.mutations.scenarios import EDITS, SCENARIOS
+from tests.mutations.scenarios import AGENTS, EDITS, SCENARIOS
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("agent", SCENARIOS)
+@pytest.mark.parametrize("agent", AGENTS)
 def test_an_unedited_agent_passes(agent, recorded_checkout):
     assert recorded_checkout(agent).replay().report["verdict"] == SCENARIOS[agent].best_verdict
 
 
-@pytest.mark.parametrize("edit", EDITS, ids=str)
+@pytest.mark.parametrize("edit", EDITS)
 def test_the_verdict_follows_the_label(edit, recorded_checkout):
     checkout = recorded_checkout(edit.agent)
     checkout.apply(edit)

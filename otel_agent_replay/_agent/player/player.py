@@ -51,6 +51,7 @@ T = TypeVar("T")
 
 class Player(Boundary):
     playback_type = Playback
+    inspector_type = PythonInspector
 
     def __init__(self, plan: ReplayPlan, journal: Journal, guard: Guard, *, is_child: bool) -> None:
         assert plan.run.entry is not None
@@ -62,7 +63,8 @@ class Player(Boundary):
         self.pending_earlier_runs: Iterator[None] = iter(())
         self._library_files = {reads.site for reads in plan.run.reads if reads.source == LIBRARY_FILE}
         self._draw_counts: Counter[tuple[int, str, str]] = Counter()
-        self._code = ChangedCode(plan, PythonInspector(plan))
+        self.inspector = self.inspector_type(plan)
+        self._code = ChangedCode(plan, self.inspector)
         on_miss = ForkPolicy(plan.fork) if plan.fork else StopPolicy()
         self._engine = Engine(plan.run, self._create_matcher(), on_miss, callers.loaded_call_sites)
         self.playback = self.playback_type(plan, self._engine, journal, is_child=is_child)

@@ -3,7 +3,7 @@
 from otel_agent_replay.bridge.handlers import (
     calls,
     commands,
-    files,
+    files, frameworks,
     machine,
     process,
     reads,
@@ -13,4 +13,4 @@ from otel_agent_replay.bridge.handlers import (
     writes,
 )
 
-__all__ = ["calls", "commands", "files", "machine", "process", "reads", "stdin", "timers", "variables", "writes"]
+__all__ = ["calls", "commands", "files", "frameworks", "machine", "process", "reads", "stdin", "timers", "variables", "writes"]

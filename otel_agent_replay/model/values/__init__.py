@@ -48,10 +48,12 @@ def without_opaque_fields(value: Any) -> Any:
 def encode_like(old: Any, new: Any) -> Any:
     """Encode plain JSON with the type of the typed JSON `old`, where it can have that type."""
     tag = old.get(TAG) if isinstance(old, dict) else None
-    if tag in ("text", "date", "datetime", "time") and type(new) in (str, int, float):
+    if tag in ("text", "date", "datetime", "time", "Date", "BigInt") and type(new) in (str, int, float):
         return old | {"value": str(new)}
-    if tag == "enum" or (tag in ("tuple", "set", "frozenset") and isinstance(new, list)):
+    if tag == "enum" or (tag in ("tuple", "set", "frozenset", "Set") and isinstance(new, list)):
         return old | {"value": encode(new)}
+    if tag == "Map" and isinstance(new, dict):
+        return old | {"value": encode([list(entry) for entry in new.items()])}
     if tag == "object" and isinstance(new, dict) and "base" not in old:
         return old | {"value": old["value"] | {key: encode_like(old["value"].get(key), new[key]) for key in new}}
     return encode(new)
@@ -78,6 +80,8 @@ def plain(value: Any) -> Any:
             return {str(plain(key)): plain(item) for key, item in value["value"]}
         case "deque" | "defaultdict":
             return plain(value["value"][0])
+        case "RegExp":
+            return "/{}/{}".format(*value["value"])
         case "numpy":
             return plain(value["value"]["items"])
         case "object":

@@ -211,11 +211,11 @@ def _with_value(typed: Any, path: list[str], new: Any, location: str) -> Any:
         with suppress(ValueError):
             if isinstance(inner := json.loads(typed), dict | list):
                 return json.dumps(values.plain(_with_value(inner, path, new, location)), ensure_ascii=typed.isascii())
-    if isinstance(typed, dict) and typed.get(TAG) in ("object", "tuple", "set", "frozenset"):
+    if isinstance(typed, dict) and typed.get(TAG) in ("object", "tuple", "set", "frozenset", "Set"):
         field = "base" if "base" in typed else "value"
         return typed | {field: _with_value(typed[field], path, new, location)}
     key, rest = path[0], path[1:]
-    if isinstance(typed, dict) and typed.get(TAG) == "dict":
+    if isinstance(typed, dict) and typed.get(TAG) in ("dict", "Map"):
         named = {str(values.plain(name)): item for name, item in typed["value"]}
         changed = _with_value(named, path, new, location)
         return typed | {"value": [[name, changed[str(values.plain(name))]] for name, _ in typed["value"]]}

@@ -1,0 +1,19 @@
+"""The messages that open the steps of a framework's tools and agents."""
+
+from otel_agent_replay.bridge.frames import Message
+from otel_agent_replay.bridge.handlers.calls import open_function
+from otel_agent_replay.bridge.session import Session, handles
+
+
+@handles("body")
+def open_body(session: Session, message: Message, data: bytes) -> Message:
+    """Like `open`. The reply says whether a skipped body streamed, which the agent cannot tell without running it."""
+    reply = open_function(session, message, data)
+    body = session.calls[message["id"]].body.scope
+    if conversation := message.get("conversation_id"):
+        body.correlation = {"conversation_id": conversation} | body.correlation
+    # A stub's answer, or one from another instrumentation's trace, has no step of its own.
+    if reply["performs"] or body.step_index == session.scope(message).step_index:
+        return reply
+    step = session.agent.recorded_steps[body.step_index]
+    return reply | {"streams": bool(step.function.items) or step.unfinished == "reading"}
