@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from otel_agent_replay._agent.recorder import faults
 from otel_agent_replay._agent.recorder.recording import Recording
 from otel_agent_replay.bridge import variables
+from otel_agent_replay.project.settings import parse_function_name
 
 if TYPE_CHECKING:
     from otel_agent_replay.runner.proxy import Proxy
@@ -46,6 +47,8 @@ def recording_into(
             "is_replay": False,
         }
         settings |= {"packages": about["settings"]["packages"], "stopwatches": "all"}
+        settings["tools"] = list(map(parse_function_name, about["settings"]["tools"]))
+        settings["has_entries"] = bool(about["settings"]["entries"])
         if proxy:
             settings["proxy"] = proxy.for_hooks()
         ended, end = socket.socketpair()

@@ -20,13 +20,13 @@ def round_trip_commonjs(node, code):
     node.link_packages()
     node.write("agent.cjs", 'const { z } = require("zod");\nconst baseURL = `${process.env.PROVIDER_URL}/v1`;' + code)
     replayed = node.round_trip(command=("node", "agent.cjs"))
-    return replayed.stdout, sorted({body["name"] for body in replayed.report["not_run"]})
+    return replayed.stdout, sorted(replayed.report["not_run"])
 
 
 @pytest.mark.parametrize("name", AGENTS)
 def test_an_agent_replays_without_its_tools(node, name):
     node.copy_agent(name)
-    skipped = sorted(body["name"] for body in node.round_trip().report["not_run"])
+    skipped = sorted(node.round_trip().report["not_run"])
 
     if name != "openai_stream_agent.mjs":  # It has no framework.
         assert skipped == REFUND_TOOLS

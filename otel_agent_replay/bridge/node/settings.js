@@ -8,6 +8,8 @@
  * @property {boolean} is_replay
  * @property {string} [trace_id] That of the command's run, in a recording.
  * @property {string[]} packages Those that count as the agent's own code.
+ * @property {[string, string][]} tools The module and the function of each `--tool`.
+ * @property {boolean} [has_entries] Whether `--entry` was given.
  * @property {"none" | "live" | "own" | "all"} stopwatches Whose readings of the monotonic clocks are hooked.
  * @property {number} [started_at] In a replay, when the recording began, in seconds.
  * @property {Record<string, [string, string | null]>} restore The variables that `otr` changed: its value, and the user's.

@@ -88,12 +88,15 @@ function answerIn(chunk) {
   return (last?.getType?.() ?? "ai") === "ai" ? last : null;
 }
 
-/** @param {Function} interrupt */
+/**
+ * An interrupt changes the graph's state, so it runs in a replay, as does a tool that calls it.
+ * @param {Function} interrupt
+ */
 function hookInterrupt(interrupt) {
   return new Proxy(interrupt, {
     apply: (_, receiver, args) =>
-      steps.rerun(
-        () => ({ kind: "human", name: "interrupt", input: { value: args[0] } }),
+      steps.finishSync(
+        steps.begin(() => ({ kind: "human", name: "interrupt", input: { value: args[0] }, rerun: true })),
         () => Reflect.apply(interrupt, receiver, args),
       ),
   });
@@ -106,8 +109,8 @@ function hookInterrupt(interrupt) {
 function hookContext(getContext) {
   return new Proxy(getContext, {
     apply(_, receiver, args) {
-      const describe = () => ({ kind: "state", name: getContext.name, input: {} });
-      if (scopes.current()?.tool) steps.rerun(describe, () => null);
+      const describe = () => ({ kind: "state", name: getContext.name, input: {}, rerun: true });
+      if (scopes.current()?.tool) steps.finishSync(steps.begin(describe), () => null);
       return Reflect.apply(getContext, receiver, args);
     },
   });

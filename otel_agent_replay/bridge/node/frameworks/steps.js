@@ -1,6 +1,7 @@
 "use strict";
 /** What the steps of tools and of agents share: each has a body, which is the agent's own work. */
 
+const { setImmediate } = require("node:timers/promises");
 const calls = require("../calls.js");
 const channel = require("../channel.js");
 const scopes = require("../scope.js");
@@ -47,23 +48,36 @@ function bodyOf(call, tool) {
 }
 
 /**
- * Reports how a phase of a body ended. A replay then waits for the turn of the recorded outcome.
+ * Reports how a phase of a body ended, and waits for its turn.
+ *
+ * In a replay each outcome has a turn of the event loop to itself. So it must in a recording, or what two tools'
+ * results set off would be interleaved there.
  * @param {Call} call
  * @param {import("../calls.js").Phase} phase
  * @param {Message} outcome
  */
-function settle(call, phase, outcome) {
-  return settings.is_replay ? call.recorded(phase, outcome) : call.report(phase, outcome);
+async function settle(call, phase, outcome) {
+  if (settings.is_replay) await call.recorded(phase, outcome);
+  else await setImmediate().then(() => call.report(phase, outcome));
 }
 
 /**
- * Makes a step of a synchronous call to the framework. It runs in a replay, and so does a tool that makes it.
- * @template T
- * @param {() => Message} describe
- * @param {() => T} perform
+ * Encodes what a body threw. An interrupt loses its details, which hold the ids that LangGraph draws.
+ * @param {any} thrown
  */
-function rerun(describe, perform) {
-  const call = begin(() => ({ ...describe(), rerun: true }));
+function failure(thrown) {
+  const error = values.encodeError(thrown);
+  return { error: error.fields?.interrupts ? { ...error, value: ["interrupted"], fields: undefined } : error };
+}
+
+/**
+ * Records or replays a synchronous call.
+ * @template T
+ * @param {Call | null} call
+ * @param {() => T} perform
+ * @returns {T}
+ */
+function finishSync(call, perform) {
   if (!call) return perform();
   if (!call.performs) return calls.unwrap(call.recordedSync("finish"));
   try {
@@ -71,9 +85,9 @@ function rerun(describe, perform) {
     call.report("finish", { value: values.encode(result) });
     return result;
   } catch (error) {
-    call.report("finish", { error: values.encodeError(error) });
+    call.report("finish", failure(error));
     throw error;
   }
 }
 
-module.exports = { begin, bodyOf, rerun, settle, tryInspect };
+module.exports = { begin, bodyOf, failure, finishSync, settle, tryInspect };

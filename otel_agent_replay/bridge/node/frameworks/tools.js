@@ -17,7 +17,7 @@ const steps = require("./steps.js");
  * @property {boolean} takesContext The body may change the framework's context, so it runs in every replay.
  */
 
-// The tag of a stream's last item, if that is what its generator returned.
+// The tag of a stream's last item, which is what its generator returned. It gives the stream's end a turn.
 const RETURNED = "returned";
 
 /**
@@ -27,16 +27,12 @@ const RETURNED = "returned";
  * @param {(result: any) => boolean} [isStream] Whether the framework iterates over this result.
  */
 function callTool(describe, perform, isStream = () => false) {
-  const outer = scopes.current();
-  const tool = outer && steps.tryInspect(describe);
-  // One framework's tool may wrap another's.
-  const call = tool && tool.name !== outer.tool && steps.begin(() => stepOf(tool));
+  const [call, inBody] = beginTool(describe);
   if (!call) return perform();
   if (!call.performs) return call.opened.streams ? playStream(call) : call.recorded("finish").then(calls.unwrap);
-  const inBody = steps.bodyOf(call, tool.name);
 
   const fail = async (/** @type {unknown} */ error) => {
-    await steps.settle(call, "finish", { error: values.encodeError(error) });
+    await steps.settle(call, "finish", steps.failure(error));
     throw error;
   };
   const finish = async (/** @type {any} */ value) => {
@@ -51,6 +47,28 @@ function callTool(describe, perform, isStream = () => false) {
   } catch (error) {
     return fail(error);
   }
+}
+
+/**
+ * Like `callTool`, for a function that is not async.
+ * @param {() => ToolCall} describe
+ * @param {() => any} perform
+ */
+function callToolSync(describe, perform) {
+  const [call, inBody] = beginTool(describe);
+  return call ? steps.finishSync(call, () => inBody(perform)) : perform();
+}
+
+/**
+ * @param {() => ToolCall} describe
+ * @returns {[Call, ReturnType<typeof steps.bodyOf>] | [null, null]}
+ */
+function beginTool(describe) {
+  const outer = scopes.current();
+  const tool = outer && steps.tryInspect(describe);
+  // One framework's tool may wrap another's.
+  const call = tool && tool.name !== outer.tool && steps.begin(() => stepOf(tool));
+  return call ? [call, steps.bodyOf(call, tool.name)] : [null, null];
 }
 
 /** @param {ToolCall} tool */
@@ -85,50 +103,55 @@ async function* relayStream(call, stream, inBody) {
         yield value;
         continue;
       }
-      if (value !== undefined) call.report("next", { value: { [values.TAG]: RETURNED, value: values.encode(value) } });
-      await steps.settle(call, "next", { end: true });
+      await steps.settle(call, "next", { value: { [values.TAG]: RETURNED, value: values.encode(value) } });
       return value;
     }
   } catch (error) {
-    await steps.settle(call, "next", { error: values.encodeError(error) });
+    await steps.settle(call, "next", steps.failure(error));
     throw error;
   } finally {
     if (!isDone) await inBody(() => iterator.return?.());
-    call.close();
+    call.close(isDone);
   }
 }
 
 /** @param {Call} call */
 async function* playStream(call) {
-  let returned;
+  let isDone = false;
   try {
     calls.unwrap(await call.recorded("answer"));
     for (let piece; !(piece = await call.recorded("next")).end;) {
-      if (piece.value?.[values.TAG] === RETURNED) returned = calls.unwrap(piece);
-      else yield calls.unwrap(piece);
+      isDone = piece.value?.[values.TAG] === RETURNED;
+      if (isDone) return calls.unwrap(piece);
+      yield calls.unwrap(piece);
     }
-    return returned;
   } finally {
-    call.close();
+    call.close(isDone);
   }
 }
 
 /**
- * Returns whether a function declares a second parameter. Its `length` omits defaults and rest parameters.
+ * Returns the start of each parameter that a function declares. Its `length` omits defaults and rest parameters.
  * @param {Function} body
  */
-function takesSecondArgument(body) {
-  if (body.length > 1) return true;
+function parametersOf(body) {
   const source = Function.prototype.toString.call(body);
-  if (/^(async\s+)?[\w$]+\s*=>/.test(source)) return false;
+  const bare = /^(?:async\s+)?([\w$]+)\s*=>/.exec(source);
+  if (bare) return [bare[1]];
+  const parameters = [];
   let depth = 0;
-  for (const [token] of source.slice(source.indexOf("(")).matchAll(/[()[\]{}]|\.\.\.|,(?!\s*\))/g)) {
-    if ("([{".includes(token)) depth++;
-    else if (")]}".includes(token)) depth--;
-    else if (depth === 1) return true;
+  for (const [, mark, next] of source.slice(source.indexOf("(")).matchAll(/([()[\]{},])\s*(?=([.\w$]+|.|$))/g)) {
+    depth += Number("([{".includes(mark)) - Number(")]}".includes(mark));
     if (depth === 0) break;
+    if (depth === 1 && "(,".includes(mark) && next !== ")") parameters.push(next);
   }
-  return /\barguments\b/.test(source);
+  return parameters;
+}
+
+/** @param {Function} body */
+function takesSecondArgument(body) {
+  const parameters = parametersOf(body);
+  return body.length > 1 || parameters.length > 1 || Boolean(parameters[0]?.startsWith("..."));
 }
 
 /**
@@ -163,4 +186,4 @@ function withSteps(tool, describe, isStream) {
   return copy;
 }
 
-module.exports = { callTool, takesSecondArgument, withSteps };
+module.exports = { callTool, callToolSync, parametersOf, takesSecondArgument, withSteps };
