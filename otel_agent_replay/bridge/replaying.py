@@ -20,6 +20,7 @@ from otel_agent_replay._agent.replay_files import Journal
 from otel_agent_replay.bridge import handlers, variables
 from otel_agent_replay.bridge.agent import Agent, Runtime
 from otel_agent_replay.bridge.proxy import streams
+from otel_agent_replay.bridge.inspector import BridgeInspector
 from otel_agent_replay.bridge.session import Session
 from otel_agent_replay.model import journal as events
 from otel_agent_replay.model import values
@@ -27,6 +28,9 @@ from otel_agent_replay.model.call import Call
 from otel_agent_replay.model.plan import ReplayPlan
 from otel_agent_replay.model.run import PROXY, Step
 from otel_agent_replay.model.scope import Scope
+from otel_agent_replay.project.settings import parse_function_name
+from otel_agent_replay.engine.decisions import RunBody
+from otel_agent_replay.bridge.reruns import RerunInTurns
 from otel_agent_replay.redact import placeholders
 
 _SOCKET = "bridge"
@@ -46,6 +50,8 @@ class _EncodedPlayback(Playback):
 
 class _Player(Player):
     playback_type = _EncodedPlayback
+    inspector_type = BridgeInspector
+    inspector: BridgeInspector
     # The recorded step that answers the latest call, if one does.
     latest_step: Step | None = None
 
@@ -53,6 +59,11 @@ class _Player(Player):
         opened = super().open(call, scope)
         self.latest_step = opened.decision.content if isinstance(opened, Answered) else None
         return opened
+
+    def _run_body(self, decision: RunBody, call: Call, scope: Scope) -> ActiveCall:
+        if call.kind == "tool" and decision.step and decision.mode in ("checked", "checked_in_turn"):
+            return RerunInTurns(self.playback, decision.step, call, scope)
+        return super()._run_body(decision, call, scope)
 
 
 class _Replay:
@@ -69,6 +80,7 @@ class _Replay:
         if self.agent is None:
             plan, root = self.plan, Path(self.plan.root)
             self._journal.write(events.Started(runtime.packages, machine.directories(root)))
+            self.player.inspector.packages = runtime.packages
             active: Boundary = self.player
             process = self.player.process
             if plan.fork:
@@ -117,8 +129,9 @@ async def run(command: list[str]) -> int:
 
 
 def _read_settings(plan: ReplayPlan) -> dict[str, Any]:
+    tools = list(map(parse_function_name, plan.run.entry.tools if plan.run.entry else []))
     packages = plan.run.entry.packages if plan.run.entry else []
-    return {"packages": packages, "started_at": plan.run.started_at, "stopwatches": startup.replayed_stopwatches(plan)}
+    return {"packages": packages, "tools": tools, "started_at": plan.run.started_at, "stopwatches": startup.replayed_stopwatches(plan)}
 
 
 def _agent_cpu_seconds() -> float:

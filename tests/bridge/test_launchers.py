@@ -29,7 +29,7 @@ def test_a_launcher(node, command, module_type, suffix):
     node.write(f"main.{suffix}", f"{imports}\nfee(3).then((amount) => console.log(typeof amount, Math.random()));")
     declaration = "export async function fee(total: number)" if is_typed else "exports.fee = fee;\nasync function fee(total)"
     node.write(f"src/fee-rules.{suffix}", f"{declaration} {{ return total * 2; }}")
-    recorded = node.record("--tool", "src/fee-rules:fee", command=command.split())
+    recorded = node.record("--tool", "src.fee-rules:fee", command=command.split())
 
     moved = NodeProject(node.folder.with_name("elsewhere"), node.provider)
     shutil.move(node.folder, moved.folder)

@@ -50,16 +50,11 @@ function warn(text) {
   channel.send({ type: "warn", text });
 }
 
-/** @param {string} file A module is named by the end of its path, with slashes or dots, and perhaps no suffix. */
+/** @param {string} file A module is named by the end of its path, with dots for slashes, and perhaps no suffix. */
 function toolsIn(file) {
   if (file.includes("/node_modules/")) return [];
-  const names = [file, file.slice(0, file.length - path.extname(file).length)].map(dotted);
-  return settings.tools.filter(([module]) => names.some((name) => name.endsWith(`.${dotted(module)}`)));
-}
-
-/** @param {string} name */
-function dotted(name) {
-  return name.replaceAll("/", ".");
+  const names = [file, file.slice(0, file.length - path.extname(file).length)];
+  return settings.tools.filter(([module]) => names.some((name) => name.replaceAll("/", ".").endsWith(`.${module}`)));
 }
 
 /**
