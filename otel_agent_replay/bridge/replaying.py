@@ -19,9 +19,11 @@ from otel_agent_replay._agent.player.schedule import IdleTimer
 from otel_agent_replay._agent.replay_files import Journal
 from otel_agent_replay.bridge import handlers, variables
 from otel_agent_replay.bridge.agent import Agent, Runtime
-from otel_agent_replay.bridge.proxy import streams
 from otel_agent_replay.bridge.inspector import BridgeInspector
+from otel_agent_replay.bridge.proxy import streams
+from otel_agent_replay.bridge.reruns import RerunInTurns
 from otel_agent_replay.bridge.session import Session
+from otel_agent_replay.engine.decisions import RunBody
 from otel_agent_replay.model import journal as events
 from otel_agent_replay.model import values
 from otel_agent_replay.model.call import Call
@@ -29,8 +31,6 @@ from otel_agent_replay.model.plan import ReplayPlan
 from otel_agent_replay.model.run import PROXY, Step
 from otel_agent_replay.model.scope import Scope
 from otel_agent_replay.project.settings import parse_function_name
-from otel_agent_replay.engine.decisions import RunBody
-from otel_agent_replay.bridge.reruns import RerunInTurns
 from otel_agent_replay.redact import placeholders
 
 _SOCKET = "bridge"
@@ -131,7 +131,12 @@ async def run(command: list[str]) -> int:
 def _read_settings(plan: ReplayPlan) -> dict[str, Any]:
     tools = list(map(parse_function_name, plan.run.entry.tools if plan.run.entry else []))
     packages = plan.run.entry.packages if plan.run.entry else []
-    return {"packages": packages, "tools": tools, "started_at": plan.run.started_at, "stopwatches": startup.replayed_stopwatches(plan)}
+    return {
+        "packages": packages,
+        "tools": tools,
+        "started_at": plan.run.started_at,
+        "stopwatches": startup.replayed_stopwatches(plan),
+    }
 
 
 def _agent_cpu_seconds() -> float:

@@ -58,7 +58,9 @@ def test_vercel_streams_and_a_tool_that_changes_its_context(node):
         """,
     )
 
-    assert {"searching true", "1970-01-01T00:00:00.005Z false", "true No policy", "[ 'refund' ]"} < {*stdout.split("\n")}
+    assert {"searching true", "1970-01-01T00:00:00.005Z false", "true No policy", "[ 'refund' ]"} < {
+        *stdout.split("\n")
+    }
     assert skipped == ["get_policy", "lookup_order"]
     assert [step["name"] for step in steps_of(node, "agent")] == ["desk"]
 

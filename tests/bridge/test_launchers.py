@@ -27,7 +27,9 @@ def test_a_launcher(node, command, module_type, suffix):
     node.write("package.json", f'{{"type": "{module_type}", "scripts": {{"start": "tsx main.ts"}}}}')
     imports = (ESM if is_typed else COMMONJS).replace("{suffix}", suffix)
     node.write(f"main.{suffix}", f"{imports}\nfee(3).then((amount) => console.log(typeof amount, Math.random()));")
-    declaration = "export async function fee(total: number)" if is_typed else "exports.fee = fee;\nasync function fee(total)"
+    declaration = (
+        "export async function fee(total: number)" if is_typed else "exports.fee = fee;\nasync function fee(total)"
+    )
     node.write(f"src/fee-rules.{suffix}", f"{declaration} {{ return total * 2; }}")
     recorded = node.record("--tool", "src.fee-rules:fee", command=command.split())
 

@@ -3,7 +3,8 @@
 from otel_agent_replay.bridge.handlers import (
     calls,
     commands,
-    files, frameworks,
+    files,
+    frameworks,
     machine,
     process,
     reads,
@@ -13,4 +14,16 @@ from otel_agent_replay.bridge.handlers import (
     writes,
 )
 
-__all__ = ["calls", "commands", "files", "frameworks", "machine", "process", "reads", "stdin", "timers", "variables", "writes"]
+__all__ = [
+    "calls",
+    "commands",
+    "files",
+    "frameworks",
+    "machine",
+    "process",
+    "reads",
+    "stdin",
+    "timers",
+    "variables",
+    "writes",
+]

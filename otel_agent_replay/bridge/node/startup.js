@@ -13,6 +13,8 @@ const HOOKS = [
   "files",
   "commands",
   "modules",
+  "frameworks",
+  "named-functions",
   "stdout",
   "undici",
   "clock",

@@ -47,7 +47,9 @@ function hookRuns(Runner) {
 function watchHandoffs(runner) {
   if (watchedRunners.has(runner)) return;
   watchedRunners.add(runner);
-  runner.on("agent_handoff", (/** @type {any[]} */ ...[, , agent]) => new Invocation(() => ({ name: agent.name })).end());
+  runner.on("agent_handoff", (/** @type {any[]} */ ...[, , agent]) =>
+    new Invocation(() => ({ name: agent.name })).end(),
+  );
 }
 
 /** @type {import("../hooks/frameworks.js").Patch[]} */

@@ -99,7 +99,8 @@ function inputOf(body, args) {
   const takesAll = parameters.at(-1)?.startsWith("...") || /\barguments\b/.test(String(body));
   const taken = takesAll ? args : args.slice(0, parameters.length);
   if (taken.length === 1 && taken[0]?.constructor === Object) return taken[0];
-  const nameAt = (/** @type {number} */ position) => /^[\w$]+$/.exec(parameters[position] ?? "")?.[0] ?? `arg${position}`;
+  const nameAt = (/** @type {number} */ position) =>
+    /^[\w$]+$/.exec(parameters[position] ?? "")?.[0] ?? `arg${position}`;
   return Object.fromEntries(taken.map((value, position) => [nameAt(position), value]));
 }
 
