@@ -25,7 +25,6 @@ const PATCHES = ["langchain", "mastra", "openai-agents", "vercel"].flatMap(
 const KEY = "otr.frameworks";
 const PATCHER = `globalThis[Symbol.for("${KEY}")]`;
 const PACKAGE = /^(.*\/node_modules\/((?:@[^/]+\/)?[^/]+))\/.*\.[cm]?js(\?.*)?$/;
-const byPackage = Map.groupBy(PATCHES, ({ entry }) => entry.split("/", entry.startsWith("@") ? 2 : 1).join("/"));
 /** @type {Map<string, string>} The specifier of each entry, by its URL. */
 const entries = new Map();
 /** @type {Set<string>} Each is a package's directory and a patch's position. */
@@ -43,9 +42,10 @@ function install() {
     load(url, context, nextLoad) {
       const loaded = nextLoad(url, context);
       const [, directory, name] = PACKAGE.exec(url) ?? [];
-      if (!byPackage.has(name) || !loaded.source) return loaded;
+      const patches = PATCHES.filter(({ entry }) => `${entry}/`.startsWith(`${name}/`));
+      if (!patches.length || !loaded.source) return loaded;
       const source = typeof loaded.source === "string" ? loaded.source : new TextDecoder().decode(loaded.source);
-      const lines = linesFor(source, directory, name, entries.get(url));
+      const lines = linesFor(source, directory, patches, entries.get(url));
       return lines.length ? { ...loaded, source: [source, ...lines].join("\n;") } : loaded;
     },
   });
@@ -54,12 +54,12 @@ function install() {
 /**
  * @param {string} source
  * @param {string} directory
- * @param {string} packageName
+ * @param {Patch[]} patches
  * @param {string} [entry]
  */
-function linesFor(source, directory, packageName, entry) {
+function linesFor(source, directory, patches, entry) {
   const where = JSON.stringify(directory);
-  const lines = (byPackage.get(packageName) ?? [])
+  const lines = patches
     .filter(({ name }) => declares(source, name))
     .map((patch) => {
       const args = [where, PATCHES.indexOf(patch), patch.name, 'typeof exports === "object" && exports'];
