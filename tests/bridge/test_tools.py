@@ -43,8 +43,8 @@ def test_values_keep_their_types_through_redaction_and_a_script(node):
     flags = (f"--tool=agent:{name}" for name in ("values", "login", "price", "pay"))
     assert node.round_trip(*flags, replay=replay_script).report["not_run"] == ["values", "login"]
     outputs = {row["name"]: row["result"] for row in node.sql("SELECT name, result FROM tool_calls")}
-    assert json.loads(outputs["price"]) == {"cents": 500}
-    assert json.loads(outputs["values"])["containers"][:2] == [[2, 1], {"1": "one"}]
+    assert outputs["price"] == {"cents": 500}
+    assert outputs["values"]["containers"][:2] == [[2, 1], {"1": "one"}]
     assert "1970-01-01T00:00:00.005Z" in node.otr("show", "--last", "--step", "1").stdout
 
 
