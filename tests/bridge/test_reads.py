@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from tests.support import captures
+
 SECRET = "sk-proj-Zq81mXv04LbT7yHc29Kd"
 
 
@@ -130,3 +132,19 @@ def test_variables_replay_on_a_machine_that_lacks_them(node):
     assert "north" in stored
     assert SECRET not in stored
     assert "private-remark" not in stored
+
+
+def test_another_instrumentations_trace_gives_dummies_for_credentials(node):
+    node.env["SHOP_TOKEN"] = SECRET
+    node.write("node_modules/sdk/index.js", "exports.keys = [process.env.MODEL_API_KEY, process.env.MODEL_TOKEN];")
+    node.agent("""
+        import { keys } from "sdk";
+        const { SHOP_TOKEN, DB_PASSWORD, TONE } = process.env;
+        console.log(JSON.stringify([...keys, SHOP_TOKEN, DB_PASSWORD, TONE, { ...process.env }.MAIL_SECRET]));
+    """)
+    node.otr("import", captures.FOLDER / "native__vercel_ai/traces-1.json")
+
+    replayed = node.replay("--trace-id", node.runs()[0]["trace_id"], "--", "node", "agent.mjs", status=None)
+
+    names = ["MODEL_API_KEY", None, "SHOP_TOKEN", "DB_PASSWORD", None, "MAIL_SECRET"]
+    assert json.loads(replayed.stdout) == [name and f"otr-redacted-{name}" for name in names]

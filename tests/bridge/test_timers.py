@@ -62,3 +62,23 @@ def test_a_timeout_that_fired_does_so_between_answers_until_it_is_lengthened(nod
     node.edit("agent.mjs", "(300)", "(30_000)")
 
     assert "nothing cancels it now" in node.replay(status=1).stderr
+
+
+def test_timers_and_input_in_a_tool_that_is_skipped_or_runs_again(node):
+    node.agent("""
+        import { once } from "node:events";
+        import { setTimeout as sleep } from "node:timers/promises";
+        const within = (ms, work) => Promise.race([work, sleep(ms, "timed out")]);
+        async function confirm() {
+          const [answer] = await once(process.stdin, "data");
+          const pauses = within(600, sleep(10).then(() => sleep(10, "rested")));
+          return [`${answer}`, await within(600, get("/random")), await pauses, await within(5, sleep(50))];
+        }
+        console.log(await confirm(), await ask("Hello"));
+    """)
+    skipped = node.round_trip("--tool", "agent:confirm", stdin="yes")
+    node.edit("agent.mjs", "const within", "const unrelated = 1;\nconst within")
+
+    rerun = node.replay()
+
+    assert (rerun.stdout, rerun.report["verdict"], rerun.report["not_run"]) == (skipped.stdout, "identical", [])
