@@ -1,6 +1,7 @@
 """The environment variables through which a command's Node processes find the bridge."""
 
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -20,4 +21,11 @@ def for_agent(
     preload = "--require " + json.dumps(str(PRELOAD), ensure_ascii=False)  # Node reads the same quotes and escapes.
     changed = {"NODE_OPTIONS": f"{preload} {environment.get('NODE_OPTIONS', '')}".strip(), **for_proxy}
     restore = {name: [ours, environment.get(name)] for name, ours in changed.items()}
-    return {**environment, **changed, BRIDGE_VARIABLE: json.dumps(settings | {"restore": restore})}
+    # A Python that the command starts needs these, and the children of a Node process do not.
+    for_python = {
+        name: [environment[name], os.environ.get(name)]
+        for name in ("PYTHONPATH", "PYTHONHASHSEED")
+        if environment.get(name, "") not in ("", os.environ.get(name))
+    }
+    described = settings | {"restore": restore, "restore_in_node": for_python}
+    return {**environment, **changed, BRIDGE_VARIABLE: json.dumps(described)}

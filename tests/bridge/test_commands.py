@@ -112,3 +112,10 @@ def test_a_long_lived_server_is_answered_whatever_the_ids_and_is_stale_once_edit
     node.edit("server.mjs", "[params,", "[params, 1,")
 
     assert "server.mjs" in node.replay(status=3).stderr
+
+
+def test_a_child_gets_the_environment_that_it_would_have_had(node):
+    node.env |= {"NODE_OPTIONS": "--no-warnings", "PYTHONPATH": "lib"}
+    node.agent(IMPORTS + 'console.log(execFileSync("env", { encoding: "utf8" }).split("\\n").sort().join("\\n"));')
+
+    assert node.record().stdout == node.run("node", "agent.mjs").stdout

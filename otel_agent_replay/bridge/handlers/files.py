@@ -10,7 +10,7 @@ import shutil
 import stat
 import tempfile
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -215,8 +215,11 @@ class _Operation:
 
 @handles("file")
 def operate(session: Session, message: Message, data: bytes) -> Message:
+    guard, operation = session.agent.guard, _Operation(session, message, data)
+    is_cache = message["author"] is None and paths.is_housekeeping(message["path"])  # As a loader keeps.
     try:
-        return {"value": getattr(_Operation(session, message, data), message["operation"])(*message["arguments"])}
+        with guard.unlisted(True) if guard and is_cache else nullcontext():
+            return {"value": getattr(operation, message["operation"])(*message["arguments"])}
     except OSError as error:
         return {"errno": error.errno or errno.EIO}
     except EncodedError as error:

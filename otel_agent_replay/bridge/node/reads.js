@@ -31,7 +31,8 @@ function locate(hook, { fromLibraries = true, byLine = false } = {}) {
   if (!scope) return null;
   const caller = callers.caller(hook);
   if (caller.code === "own") return { inside: scope.inside, ...callers.siteOf(caller) };
-  if (caller.code !== "library" || !fromLibraries) return null;
+  const isLibrary = caller.code === "library" || caller.file === "node:child_process"; // It has a command's timeout.
+  if (!isLibrary || !fromLibraries) return null;
   let { site } = callers.siteOf(caller);
   if (byLine) site += `+${Number(caller.frame?.getLineNumber()) - Number(caller.frame?.getEnclosingLineNumber())}`;
   const place = { inside: scope.inside, site };

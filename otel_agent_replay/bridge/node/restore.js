@@ -7,7 +7,7 @@ const settings = require("./settings.js");
 /** The commands that the agent starts are steps of its run, and must not join the recording themselves. */
 function restoreEnvironment() {
   const variables = process.env;
-  for (const [name, [ours, users]] of Object.entries(settings.restore)) {
+  for (const [name, [ours, users]] of Object.entries({ ...settings.restore, ...settings.restore_in_node })) {
     const value = variables[name];
     if (users === null && value === ours) delete variables[name];
     else if (value !== undefined) variables[name] = value.replace(ours, () => users ?? "");

@@ -1,6 +1,7 @@
 "use strict";
 /** Watches a real child. Each event is reported just before the agent can see it. */
 
+const { tolerating } = require("../faults.js");
 const { begin, exitEvent, interceptInput, override, signallers, streamName } = require("./command.js");
 
 /** @typedef {ReturnType<typeof begin>} Command */
@@ -16,9 +17,9 @@ function start(child, inside, spawn) {
   /** @type {Command | undefined} */
   let running;
   override(handle, "spawn", (/** @type {any} */ options) => {
-    const command = begin(options, inside);
+    const command = tolerating(() => begin(options, inside));
     const errno = spawnNatively.call(handle, options);
-    command.started({ ...(errno ? { errno: -errno } : { pid: handle.pid }), waits: false });
+    command?.started({ ...(errno ? { errno: -errno } : { pid: handle.pid }), waits: false });
     if (!errno) running = command;
     return errno;
   });

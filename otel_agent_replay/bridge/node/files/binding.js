@@ -6,6 +6,7 @@
  */
 
 const channel = require("../channel.js");
+const { tolerating } = require("../faults.js");
 const { nativeBinding } = require("../native.js");
 const scopes = require("../scope.js");
 const settings = require("../settings.js");
@@ -43,9 +44,21 @@ function intercept(name, describe) {
   const original = originals[name];
   if (!original) return; // Versions of Node differ in their shortcuts.
   binding[name] = (/** @type {any[]} */ ...args) => {
-    const operation = channel.isConnected() ? describe(args) : undefined;
+    const operation = channel.isConnected() ? describeSafely(() => describe(args)) : undefined;
     return operation ? run(name, operation, args, original) : original(...args);
   };
+}
+
+/**
+ * Keeps faults from a recorded agent. In a replay, a fault must not lead to the real operation.
+ * @param {() => Operation | undefined} describe
+ */
+function describeSafely(describe) {
+  if (settings.is_replay) return describe();
+  const operation = tolerating(describe);
+  const done = operation?.done;
+  if (done) operation.done = (error, value) => tolerating(() => done(error, value));
+  return operation;
 }
 
 /**

@@ -1,7 +1,7 @@
 "use strict";
 /** Commands. Every function of `child_process` ends in one of the two that are hooked here. */
 
-const { ChildProcess } = require("node:child_process");
+const timers = require("node:timers");
 const { scopeOfStart, signallers } = require("../commands/command.js");
 const waited = require("../commands/waited.js");
 const { intercept } = require("../intercept.js");
@@ -9,6 +9,21 @@ const { nativeBinding } = require("../native.js");
 const settings = require("../settings.js");
 
 const child = settings.is_replay ? require("../commands/replayed.js") : require("../commands/recorded.js");
+
+const { ChildProcess } = loadWithHookedTimers();
+
+/** The module keeps the `setTimeout` that it finds. With the hooked one, a replay does not wait out a `timeout`. */
+function loadWithHookedTimers() {
+  const { setTimeout } = timers;
+  Reflect.set(timers, "setTimeout", (/** @type {any[]} */ ...args) => {
+    return Reflect.apply(Reflect.get(timers, "setTimeout"), timers, args);
+  });
+  try {
+    return require("node:child_process");
+  } finally {
+    Reflect.set(timers, "setTimeout", setTimeout);
+  }
+}
 
 function install() {
   intercept(ChildProcess.prototype, "spawn", (original, receiver, args) => {
