@@ -1,5 +1,6 @@
 """Starts the bridge for a command that is not Python."""
 
+import os
 import select
 import socket
 import subprocess
@@ -11,9 +12,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from otel_agent_replay._agent.recorder import faults
+from otel_agent_replay._agent.recorder import faults, opened_files
 from otel_agent_replay._agent.recorder.recording import Recording
 from otel_agent_replay.bridge import variables
+from otel_agent_replay.project import versions
 from otel_agent_replay.project.settings import parse_function_name
 
 if TYPE_CHECKING:
@@ -52,7 +54,9 @@ def recording_into(
         if proxy:
             settings["proxy"] = proxy.for_hooks()
         ended, end = socket.socketpair()
-        supervisor = threading.Thread(target=_supervise, args=(recording, listener, ended, proxy), daemon=True)
+        root = Path(about["root"])
+        watch = opened_files.OpenedFiles(root, versions.tracked_files(root)).descriptor
+        supervisor = threading.Thread(target=_supervise, args=(recording, listener, ended, proxy, watch), daemon=True)
         supervisor.start()
         try:
             yield variables.for_agent(environment, settings, proxy.variables() if proxy else {})
@@ -61,14 +65,20 @@ def recording_into(
                 proxy.command_ended()
             end.close()
             supervisor.join()
+            if watch is not None:
+                os.close(watch)
 
 
-def _supervise(recording: Recording, listener: socket.socket, ended: socket.socket, proxy: "Proxy | None") -> None:
+def _supervise(
+    recording: Recording, listener: socket.socket, ended: socket.socket, proxy: "Proxy | None", watch: int | None
+) -> None:
     """Run the bridge once it is needed, until it has written all that the command sent."""
     listeners = [listener, *(proxy.listeners if proxy else ())]
     with ended:
         for _ in range(_MAX_STARTS_WITH_PROXY if proxy else 1):
-            if select.select([*listeners, ended], [], [])[0] == [ended] or _run(recording, listener, ended, proxy):
+            if select.select([*listeners, ended], [], [])[0] == [ended] or _run(
+                recording, listener, ended, proxy, watch
+            ):
                 break
             faults.warn("the bridge ended early, so part of this run was not recorded.")
             recording.spool.mark_gap()
@@ -76,15 +86,18 @@ def _supervise(recording: Recording, listener: socket.socket, ended: socket.sock
         unserved.close()
 
 
-def _run(recording: Recording, listener: socket.socket, ended: socket.socket, proxy: "Proxy | None") -> bool:
-    """Return whether the bridge has finished its work."""
+def _run(
+    recording: Recording, listener: socket.socket, ended: socket.socket, proxy: "Proxy | None", watch: int | None
+) -> bool:
+    """Return whether the bridge has finished its work. `watch` has the files that were opened before it started."""
     descriptors = [listener.fileno(), *(proxy.descriptors() if proxy else ())]
     try:
         bridge = subprocess.Popen(
             [*_COMMAND, "record", str(recording.spool.directory), *map(str, descriptors[:2])],
             stdin=ended.fileno(),
             stdout=subprocess.PIPE,
-            pass_fds=descriptors,
+            pass_fds=descriptors if watch is None else [*descriptors, watch],
+            env=None if watch is None else os.environ | {opened_files.VARIABLE: str(watch)},
             start_new_session=True,  # It must outlive the agent, also at Ctrl-C.
         )
     except OSError:

@@ -1,6 +1,8 @@
 """A Node agent's commands are steps, which a replay answers and never runs."""
 
 import json
+import os
+import textwrap
 
 from tests.bridge.test_files import commit
 
@@ -71,8 +73,12 @@ console.log(await once(server, "close"));
 """
 
 
+def write_agent(node, code):
+    node.agent(IMPORTS + textwrap.dedent(code))
+
+
 def test_every_form_behaves_as_without_otr_and_never_runs_again(node):
-    node.agent(IMPORTS + EVERY_FORM)
+    write_agent(node, EVERY_FORM)
     unrecorded = node.run("node", "agent.mjs")
 
     def replay_without_the_output():
@@ -83,15 +89,16 @@ def test_every_form_behaves_as_without_otr_and_never_runs_again(node):
 
 
 def test_other_input_variables_or_commands_diverge(node):
-    node.agent(
-        IMPORTS
-        + """
+    write_agent(
+        node,
+        """
         execSync("true", { env: { ...process.env, MODE: "dry" } });
         console.log(execSync("wc -c", { input: "same" }).toString());
-    """
+    """,
     )
     node.record()
     node.edit("agent.mjs", '"dry"', '"wet"')
+    assert "wet" in node.replay(status=1).stderr
     node.edit("agent.mjs", '"same"', '"SAME"')
     node.edit("agent.mjs", "console.log(execSync", 'await show(() => execSync("touch added"));\nconsole.log(execSync')
 
@@ -101,7 +108,7 @@ def test_other_input_variables_or_commands_diverge(node):
 
 def test_a_long_lived_server_is_answered_whatever_the_ids_and_is_stale_once_edited(node):
     node.write("server.mjs", SERVER)
-    node.agent(IMPORTS + CLIENT)
+    write_agent(node, CLIENT)
     commit(node, "agent.mjs", "server.mjs")
 
     def replay_with_other_ids():
@@ -116,6 +123,42 @@ def test_a_long_lived_server_is_answered_whatever_the_ids_and_is_stale_once_edit
 
 def test_a_child_gets_the_environment_that_it_would_have_had(node):
     node.env |= {"NODE_OPTIONS": "--no-warnings", "PYTHONPATH": "lib"}
-    node.agent(IMPORTS + 'console.log(execFileSync("env", { encoding: "utf8" }).split("\\n").sort().join("\\n"));')
+    write_agent(node, 'console.log(execFileSync("env", { encoding: "utf8" }).split("\\n").sort().join("\\n"));')
 
     assert node.record().stdout == node.run("node", "agent.mjs").stdout
+
+
+def test_the_first_command_uses_the_files_that_it_opens(node):
+    node.write("policy.md", "Refund nothing")
+    node.write("README.md", "Not read")
+    write_agent(node, 'console.log(execSync("ls | grep poli | xargs cat").length);')
+    os.utime(node.folder / "README.md", (0, 0))  # Git opens a file that is as new as its index.
+    commit(node, ".")
+    node.record()
+    node.edit("policy.md", "nothing", "everything")
+    node.edit("README.md", "Not", "Never")
+
+    (stale,) = node.replay(status=3).report["divergences"]
+    assert "policy.md has changed" in stale["reason"]
+
+
+def test_a_skipped_tool_takes_its_writes_and_its_childs_output_along(node):
+    write_agent(
+        node,
+        """
+        const [shell, ledger] = [spawn("sh"), fs.createWriteStream("ledger.txt")];
+        const run = async (line) => (shell.stdin.write(`${line}\\n`), String(await once(shell.stdout, "data")));
+        async function pay(amount) {
+          ledger.write(`paid ${amount}`);
+          return run(`echo ${amount} $$`);
+        }
+        ledger.write("opened");
+        console.log(await pay(1), await run("date +%N"), await pay(2));
+        ledger.end("closed");
+        shell.stdin.end();
+    """,
+    )
+    assert node.round_trip("--tool", "agent:pay").report["not_run"]
+    node.edit("agent.mjs", "paid ", "owed ")
+
+    assert "owed 1" in node.replay(status=1).stderr

@@ -137,7 +137,11 @@ class CodeTracker:
         uncommitted = set(versions.files_edited_since("HEAD", self._root, [])) if len(files) > limit else ()
         return files[:limit] + [key for key in files[limit:] if key in uncommitted]
 
-    def start_watching(self) -> "OpenedFiles | None":
+    def watch_for_late_commands(self) -> None:
+        if self._opened is None and (opened := self._start_watching()):
+            opened.keep_history()
+
+    def _start_watching(self) -> "OpenedFiles | None":
         if self._tracked_files() and (self._opened is None or self._opened.pid != os.getpid()):
             from otel_agent_replay._agent.recorder.opened_files import OpenedFiles
 
@@ -147,7 +151,7 @@ class CodeTracker:
     def watch_command(self, scope: Scope, step_input: dict[str, Any], started_ns: int = 0) -> None:
         """Watch which tracked files a command opens. `scope` is that of its step, and `started_ns` as in `Call`."""
         # Git opens any file that was touched.
-        if not commands.only_runs_git(step_input) and (opened := self.start_watching()):
+        if not commands.only_runs_git(step_input) and (opened := self._start_watching()):
             opened.start(scope.step, started_ns)
             self._watched[scope.step] = scope
 

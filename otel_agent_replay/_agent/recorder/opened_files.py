@@ -10,12 +10,15 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
+# Names the descriptor of a watch that `otr run` has begun for the bridge, which starts later than the agent.
+VARIABLE = "OTR_WATCH"
 _IN_OPEN = 0x20
 _IN_Q_OVERFLOW = 0x4000
 _EVENT = struct.Struct("iIII")
 # A user's programs share a limit on watches, which may be as low as 8,192.
 _MAX_DIRECTORIES = 4000
-_MAX_BATCHES = 256
+_MAX_BATCHES = 1024
+_BATCH_SECONDS = 1.0
 # Node opens these as it loads the agent's modules.
 _READ_BY_LOADERS = ("package.json", "tsconfig.json")
 
@@ -36,13 +39,21 @@ class OpenedFiles:
         self._directories: dict[int, str] = {}
         self._descriptor: int | None = None
         self._identity: tuple[int, int] | None = None
+        inherited = os.environ.pop(VARIABLE, "")
         with suppress(OSError, AttributeError):  # Only Linux has the functions.
-            self._watch(root, {os.path.dirname(file) for file in files})
-        self._history.append((time.time_ns(), set()))
+            self._watch(root, {os.path.dirname(file) for file in files}, inherited)
+        self._history.append((0 if inherited else time.time_ns(), set()))
 
-    def _watch(self, root: Path, directories: set[str]) -> None:
+    @property
+    def descriptor(self) -> int | None:
+        return self._descriptor
+
+    def _watch(self, root: Path, directories: set[str], inherited: str) -> None:
+        """Adding a watch again gives its number, so an inherited descriptor needs nothing else."""
         libc = ctypes.CDLL(None)
-        if len(directories) > _MAX_DIRECTORIES or (descriptor := libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)) < 0:
+        if len(directories) > _MAX_DIRECTORIES:
+            return
+        if (descriptor := int(inherited) if inherited else libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)) < 0:
             return
         for directory in filter(lambda name: os.path.isdir(root / name), directories):
             if (watch := libc.inotify_add_watch(descriptor, os.fsencode(root / directory), _IN_OPEN)) < 0:
@@ -50,6 +61,17 @@ class OpenedFiles:
                 return
             self._directories[watch] = directory
         self._descriptor, self._identity = descriptor, _identity_of(descriptor)
+
+    def keep_history(self) -> None:
+        """Read the events regularly, so that a command that is reported late is not given much earlier ones."""
+
+        def collect_regularly() -> None:
+            while self._descriptor is not None:
+                with self._lock:
+                    self._collect()
+                time.sleep(_BATCH_SECONDS)
+
+        threading.Thread(target=collect_regularly, name="otr-opened-files", daemon=True).start()
 
     def start(self, step: str, started_ns: int = 0) -> None:
         """With `started_ns`, the command has been running since then."""
@@ -68,6 +90,8 @@ class OpenedFiles:
         """Leave out a file that the agent itself has opened."""
         for excluded in (self._excluded_lately, *list(self._excluded.values())):
             excluded.add(file)
+        if latest := self._history[-1][1]:  # An agent's report may come after its event was read.
+            latest.discard(file)
 
     def take(self, step: str, *, has_ended: bool) -> set[str] | None:
         """Return what has been opened since the command started, or None if that could not be seen."""

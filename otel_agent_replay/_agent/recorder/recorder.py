@@ -214,7 +214,7 @@ class Recorder(Boundary):
     @suppress_errors
     def expect_late_commands(self) -> None:
         with scopes.muted():
-            self._state.code.start_watching()
+            self._state.code.watch_for_late_commands()
 
     def read_env(self, name: str, scope: Scope, value: str | None) -> str | None:
         if self._variables.get(name, ...) != value:

@@ -13,6 +13,7 @@
  * @property {"none" | "live" | "own" | "all"} stopwatches Whose readings of the monotonic clocks are hooked.
  * @property {number} [started_at] In a replay, when the recording began, in seconds.
  * @property {Record<string, [string, string | null]>} restore The variables that `otr` changed: its value, and the user's.
+ * @property {Settings["restore"]} restore_in_node Those that it changed for Python.
  * @property {{ addresses: Record<string, string>, stdout: number[][], marker: string }} [proxy] See `restore.js`.
  */
 
