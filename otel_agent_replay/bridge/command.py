@@ -61,7 +61,7 @@ class Command:
             await self._agent.boundary.sleep_async(f"child {self._pid}", 0, scope, _giving(None))
         return int(self._pid)
 
-    async def use(self, sent: Fields, data: bytes, answer: Fields, tasks: Tasks) -> tuple[int, Any]:
+    async def use(self, sent: Fields, data: bytes, answer: Fields, tasks: Tasks, started_ns: int) -> tuple[int, Any]:
         """Return the number of a use's step, and its answer. A recorded agent gives the `answer`."""
         request = _json_rpc(data)
         request_id = request.pop("id", None) if "method" in request else None
@@ -71,7 +71,8 @@ class Command:
         if self.is_real:
             self._close(lambda step: step.request_id is None)
         arguments = self._call.input | sent | ({"stdin": as_text(data)} if data else {})
-        step = self._open(replace(self._call, input=arguments, details=None, started_ns=0), tasks, request_id)
+        call = replace(self._call, input=arguments, details=None, started_ns=started_ns)
+        step = self._open(call, tasks, request_id)
         number, result = self._last_number, await step.active.answer_async(_giving(answer))
         if self.is_real and request and request_id is None:
             self._close(lambda other: other is step)
@@ -153,7 +154,8 @@ class Command:
             active.verify("stdin", values.Encoded(values.encode(recorded).get("stdin")), piece["stdin"])
 
     def end(self) -> None:
-        self._close(lambda _: True)
+        """End the steps. If the agent died before it could report the start, that one stays uncertain."""
+        self._close(lambda _: bool(self._pid))
 
 
 def _giving(value: Any) -> Callable[[], Awaitable[Any]]:

@@ -16,8 +16,10 @@ from otel_agent_replay.project import paths
 # A file's author is "" for the agent's own code, a package's name, or None for work that is no part of the run.
 Author = str | None
 
-# These keep the agent's own data, also in a hidden directory.
-_STORES = "atomically conf configstore fs-extra graceful-fs jsonfile lowdb steno stubborn-fs write-file-atomic".split()
+# These keep data where they are told to, so a path says nothing of whose it is.
+_STORES = ("atomically", "conf", "configstore", "lowdb", "steno", "stubborn-fs", "write-file-atomic")
+# These are the author only if their caller has left the stack, and it may have been the agent.
+_WRAPPERS = ("fs-extra", "graceful-fs", "jsonfile")
 
 
 class ProjectFiles:
@@ -52,9 +54,8 @@ class ProjectFiles:
         if not author:
             return author
         name = machine.from_project_root(path)
-        if _is_installed(path) or paths.is_housekeeping(name) or (paths.is_user_state(name) and author not in _STORES):
-            return None
-        return BY_LIBRARY
+        is_private = paths.is_housekeeping(name) if author in _WRAPPERS else paths.is_private(name)
+        return None if _is_installed(path) or (is_private and author not in _STORES) else BY_LIBRARY
 
 
 def _is_installed(path: str) -> bool:

@@ -128,18 +128,26 @@ def test_a_child_gets_the_environment_that_it_would_have_had(node):
     assert node.record().stdout == node.run("node", "agent.mjs").stdout
 
 
-def test_the_first_command_uses_the_files_that_it_opens(node):
+def test_the_first_commands_use_the_files_that_they_open(node):
     node.write("policy.md", "Refund nothing")
     node.write("README.md", "Not read")
-    write_agent(node, 'console.log(execSync("ls | grep poli | xargs cat").length);')
+    node.write("rules.md", "Be kind")
+    write_agent(
+        node,
+        """
+        console.log(execSync("ls | grep poli | xargs cat").length);
+        spawn("sh").stdin.end("ls | grep rul | xargs cat\\n");
+    """,
+    )
     os.utime(node.folder / "README.md", (0, 0))  # Git opens a file that is as new as its index.
     commit(node, ".")
     node.record()
     node.edit("policy.md", "nothing", "everything")
     node.edit("README.md", "Not", "Never")
+    node.edit("rules.md", "kind", "strict")
 
-    (stale,) = node.replay(status=3).report["divergences"]
-    assert "policy.md has changed" in stale["reason"]
+    reasons = [divergence["reason"] for divergence in node.replay(status=3).report["divergences"]]
+    assert sorted(reason.split()[0] for reason in reasons) == ["policy.md", "rules.md"]
 
 
 def test_a_skipped_tool_takes_its_writes_and_its_childs_output_along(node):

@@ -61,7 +61,7 @@ fs.chmodSync("out/copy.txt", 0o600);
 fs.unlinkSync("stale.txt");
 await show(() => fsp.unlink("stale.txt"));
 const temporary = await fsp.mkdtemp("out/tmp-");
-fs.writeFileSync(`${temporary}/x`, "fifth");
+fs.writeFileSync(`${temporary}/x`, "fifth", { mode: 0o600 });
 console.log(temporary, fs.readFileSync(`${temporary}/x`, "utf8"), fs.readdirSync("out"));
 fs.cpSync("out/deep", "copies/one", { recursive: true });
 await fsp.cp("copies/one", "copies/two", { recursive: true });
@@ -126,7 +126,7 @@ def test_writes_are_read_back_under_bubblewrap_and_compared(node, bubblewrap):
         node.edit("agent.mjs", old, new)
     reasons = " ".join(divergence["reason"] for divergence in node.replay(status=1).report["divergences"])
 
-    assert all(name in reasons for name in ("out/a.txt", "out/b.txt", "out/copy.txt", "stale.txt"))
+    assert all(name in reasons for name in ("out/a.txt", "out/b.txt", "out/copy.txt", "/x", "stale.txt"))
 
 
 def test_tracked_files_are_code_unless_the_run_changes_them(node):

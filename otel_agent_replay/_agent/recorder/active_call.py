@@ -184,6 +184,8 @@ class RecordedCall(ActiveCall):
                 self._state.code.watch_command(self.scope.for_step(self.id), call.input, call.started_ns)
             elif call.kind == "process":
                 self._state.code.command_used(self.scope, call.input, call.input)
+                if call.started_ns:  # The bridge has ended the step that started the command.
+                    self._state.code.watch_command(self.scope.for_step(self.id), call.input, call.started_ns)
 
     def _note_fingerprint(self) -> None:
         with scopes.muted():

@@ -60,8 +60,9 @@ async def start(session: Session, message: Message, data: bytes) -> Message:
 @handles("command-use")
 async def use(session: Session, message: Message, data: bytes) -> Message:
     command, tasks = _commands[message["id"]], session.tasks(message)
+    answer = message.get("answer", {})
     try:
-        step, answer = await command.use(message["sent"], data, message.get("answer", {}), tasks)
+        step, answer = await command.use(message["sent"], data, answer, tasks, message["started_ms"] * 10**6)
     except PermissionError:
         return {"answer": _REFUSED}
     return {"step": step, "answer": answer}

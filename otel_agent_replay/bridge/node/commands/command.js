@@ -17,6 +17,7 @@ const CHUNK_BYTES = 2 ** 20;
 const MAX_INPUT_TEXT_BYTES = 2 ** 16;
 // A loader such as tsx has it compile the agent's modules, also in a replay.
 const COMPILER = "esbuild";
+const { now } = Date;
 const STANDARD_STREAMS = ["stdin", "stdout", "stderr"];
 
 class Command {
@@ -30,7 +31,7 @@ class Command {
     const variables = Buffer.from(JSON.stringify([Object.fromEntries(passed), process.env]));
     const message = { type: "command", inside, ...describe(options), ...describeStreams(options.stdio) };
     /** In a replay, the error for a command that was never recorded. */
-    this.refusal = this.exchange({ ...message, started_ms: Date.now() }, variables).errno;
+    this.refusal = this.exchange({ ...message, started_ms: now() }, variables).errno;
   }
 
   /**
@@ -61,7 +62,10 @@ class Command {
    * @param {Uint8Array} [data]
    */
   use(sent, answer, data) {
-    return this.exchange({ type: "command-use", inside: scopes.current()?.inside, sent, answer }, data);
+    return this.exchange(
+      { type: "command-use", inside: scopes.current()?.inside, sent, answer, started_ms: now() },
+      data,
+    );
   }
 
   /**

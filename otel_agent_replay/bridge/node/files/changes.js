@@ -2,6 +2,7 @@
 /** Operations that change a path without opening it. */
 
 const path = require("node:path");
+const { intercept: interceptPublic } = require("../intercept.js");
 const settings = require("../settings.js");
 const { intercept } = require("./binding.js");
 const { asText, inEncoding } = require("./lookups.js");
@@ -11,6 +12,7 @@ const writes = require("./writes.js");
 /** @typedef {import("./binding.js").Operation} Operation */
 /** @typedef {import("./binding.js").Use} Use */
 
+const DEFAULT_MODE = 0o777;
 const RANDOM_PART = "XXXXXX";
 /**
  * By native function: the bridge's action, the number of arguments after the path, and the system call if it differs.
@@ -44,6 +46,20 @@ function install() {
   }
   hook("mkdir", 0, makeDirectory);
   intercept("mkdtemp", makeTemporaryDirectory);
+  hookMask();
+}
+
+/** The mask decides new files' modes. Putting the previous one back is no change, as that is the machine's own. */
+function hookMask() {
+  /** @type {unknown} */
+  let replaced;
+  interceptPublic(process, "umask", (original, receiver, [mask]) => {
+    const previous = original.call(receiver, mask);
+    if (mask === undefined) return previous;
+    const use = mask !== replaced && state.useOf(settings.root, "look");
+    if (use && use.author === "") writes.change(use, "umask", { detail: mask });
+    return (replaced = previous);
+  });
 }
 
 /**
@@ -91,7 +107,8 @@ function makeDirectory(use, [given, mode, isRecursive]) {
     done(error, first) {
       const missing = first ? depth(use.path) - depth(state.absolute(first)) + 1 : 0;
       if (!settings.is_replay) state.report(use, call, error, () => ({ value: missing }));
-      if (!error && (missing || !isRecursive)) writes.change(use, "mkdir");
+      if (!error && (missing || !isRecursive))
+        writes.change(use, "mkdir", mode === DEFAULT_MODE ? {} : { detail: mode });
     },
   };
 }

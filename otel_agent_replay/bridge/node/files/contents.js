@@ -18,11 +18,11 @@ const { O_APPEND, O_CREAT, O_EXCL, O_RDONLY, O_RDWR, O_TRUNC, O_WRONLY } = fs.co
 const WRITE_FLAGS = O_WRONLY | O_RDWR | O_CREAT | O_TRUNC | O_APPEND;
 
 function install() {
-  hook("open", 1, (use, flags, fd) => descriptors.opened(fd, use, flags));
-  hook("openFileHandle", 1, (use, flags, handle) => descriptors.opened(handle.fd, use, flags));
+  hook("open", 1, (use, flags, fd, [, , mode]) => descriptors.opened(fd, use, flags, mode));
+  hook("openFileHandle", 1, (use, flags, { fd }, [, , mode]) => descriptors.opened(fd, use, flags, mode));
   hook("readFileUtf8", 1, () => {});
-  hook("writeFileUtf8", 2, (use, flags, _, [, text]) => {
-    const file = use.author === null ? undefined : new WrittenFile(use, flags);
+  hook("writeFileUtf8", 2, (use, flags, _, [, text, , mode]) => {
+    const file = use.author === null ? undefined : new WrittenFile(use, flags, mode);
     file?.writeText(text);
     file?.close();
   });

@@ -77,11 +77,12 @@ function status([fd, isBigInt]) {
  * @param {number} fd
  * @param {Use} use
  * @param {number} flags
+ * @param {number} mode
  */
-function opened(fd, use, flags) {
+function opened(fd, use, flags, mode) {
   closing(fd); // The collector closes a forgotten handle unseen.
   if (use.author === null) return;
-  files.set(fd, { use, flags, written: flags & (O_WRONLY | O_RDWR) ? new WrittenFile(use, flags) : undefined });
+  files.set(fd, { use, flags, written: flags & (O_WRONLY | O_RDWR) ? new WrittenFile(use, flags, mode) : undefined });
 }
 
 /** @param {number} fd */

@@ -62,9 +62,9 @@ function writtenFile(stream) {
   const known = streams.get(stream);
   if (!known?.use || known.use.author === null) return undefined;
   if (!known.written) {
-    const { flags, start } = stream;
+    const { flags, mode, start } = stream;
     const named = String(flags).includes("a") ? O_APPEND : String(flags).includes("w") ? O_TRUNC : 0;
-    known.written = new WrittenFile(known.use, typeof flags === "number" ? flags : named);
+    known.written = new WrittenFile(known.use, typeof flags === "number" ? flags : named, mode);
     if (start !== undefined) known.written.change("seek", [start, 0]);
   }
   return known.written;

@@ -7,6 +7,7 @@ const scopes = require("../scope.js");
 /** @typedef {import("./binding.js").Use} Use */
 
 const CHUNK_BYTES = 2 ** 20;
+const DEFAULT_MODE = 0o666;
 let lastFile = 0;
 
 /** A file that is open for writing. Each write counts for the step that made it, since a replay may skip a tool. */
@@ -14,10 +15,12 @@ class WrittenFile {
   /**
    * @param {Use} use
    * @param {number} flags
+   * @param {unknown} [mode]
    */
-  constructor(use, flags) {
+  constructor(use, flags, mode = DEFAULT_MODE) {
     this.file = ++lastFile;
     channel.queue({ type: "write-open", ...use, file: this.file, flags });
+    if (mode !== DEFAULT_MODE) this.change("chmod", mode);
   }
 
   /** @param {Uint8Array} bytes */
