@@ -82,8 +82,11 @@ def add(scope: Scope, handle: Any, target: Any) -> Callable[..., None] | None:
         is_daemon = isinstance(handle, threading.Thread) and handle.daemon
         if is_daemon or callers.code_of(callers.frame_outside("anyio")) is not Code.OWN:
             return None
-    tasks = _by_run.setdefault(scope.run, BackgroundTasks())
-    return tasks.add(scope.task, handle, can_return=code is None or _can_return(code))
+    return add_task(scope.run, scope.task, handle, can_return=code is None or _can_return(code))
+
+
+def add_task(run: RunHandle, name: str, handle: Any, *, can_return: bool) -> Callable[..., None]:
+    return _by_run.setdefault(run, BackgroundTasks()).add(name, handle, can_return=can_return)
 
 
 @functools.lru_cache(maxsize=1024)

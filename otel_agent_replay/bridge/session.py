@@ -31,15 +31,24 @@ class Session:
     # Set by the first message.
     agent: Agent
 
-    def __init__(self, join: Callable[[Runtime], Agent], on_fault: Callable[[Exception], None]) -> None:
+    def __init__(
+        self,
+        join: Callable[[Runtime], Agent],
+        on_fault: Callable[[Exception], None],
+        before_message: Callable[["Session", Message], Awaitable[None]] | None = None,
+    ) -> None:
         """`join` returns the command's one agent. `on_fault` is given any error of a handler."""
-        self.join, self._on_fault = join, on_fault
+        self.join, self._on_fault, self._before_message = join, on_fault, before_message
         self.pid = 0
-        self.has_exited = False
+        self.has_exited = self.has_served = False
+        # Why none of the requests that this process goes on to serve can be replayed, if none can.
+        self.loss = ""
         self.calls: dict[str, OpenCall] = {}
         self._ended_bodies: OrderedDict[str, Tasks] = OrderedDict()
         # By call, the task that is waiting for its recorded answer.
         self.waiters: dict[str, asyncio.Task[Any]] = {}
+        # By call, what ends it if the process ends first.
+        self.at_end: dict[str, Callable[[], None]] = {}
         self._replies: set[asyncio.Task[None]] = set()
 
     def tasks(self, message: Message) -> Tasks:
@@ -63,6 +72,8 @@ class Session:
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         while frame := await frames.read(reader):
             message, data = frame
+            if self._before_message:
+                await self._before_message(self, message)
             if "ask" not in message:
                 await self._handle(message, data, None)
                 continue
@@ -70,6 +81,8 @@ class Session:
             self._replies.add(reply)
             reply.add_done_callback(self._replies.discard)
             await asyncio.sleep(0)  # It starts before the next message is handled.
+        for end in self.at_end.values():
+            end()
         writer.close()
 
     async def _handle(self, message: Message, data: bytes, writer: asyncio.StreamWriter | None) -> None:

@@ -43,7 +43,8 @@ class Call:
     # As `RunHandle.hosts_runs`.
     hosts_runs: bool = False
     # The caller's (trace id, span id), for a request that came with a `traceparent`.
-    remote_parent: tuple[str, str] | None = None
+    # With no span id, it is the trace that the agent's runtime has chosen.
+    remote_parent: tuple[str, str | None] | None = None
     # The id of its span, if the agent's runtime has chosen one.
     span_id: str = ""
     # When it began, if the recorder hears of it only afterwards.

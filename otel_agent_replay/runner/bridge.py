@@ -2,13 +2,14 @@
 
 import os
 import select
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,6 +26,9 @@ if TYPE_CHECKING:
 _COMMAND = [sys.executable, "-P", "-m", "otel_agent_replay.bridge"]
 # The agent's traffic goes through the proxy, so a bridge that holds one is started again if it dies.
 _MAX_STARTS_WITH_PROXY = 5
+# A socket's whole path may have about 100 bytes.
+_MAX_SOCKET_DIRECTORY_BYTES = 80
+_WAKE_SECONDS = 1.0
 
 
 def replay_command(command: list[str]) -> list[str]:
@@ -36,14 +40,19 @@ def recording_into(
     recording: Recording, environment: dict[str, str], proxy: "Proxy | None" = None
 ) -> Iterator[dict[str, str]]:
     """Yield the command's environment. The bridge starts at the first connection, which need not wait for it."""
-    with tempfile.TemporaryDirectory(prefix="otr-") as directory, socket.socket(socket.AF_UNIX) as listener:
-        address = str(Path(directory, "bridge"))
-        listener.bind(address)
-        listener.listen(socket.SOMAXCONN)
+    with ExitStack() as resources:
+        try:
+            listener = _listen(resources)
+        except OSError as error:
+            faults.warn(f"the bridge cannot start, so only Python is recorded: {error.strerror or error}.")
+            if proxy:
+                resources.callback(proxy.command_ended)
+            yield environment
+            return
         about = recording.spool.about
         run = about["run"]
         settings: dict[str, object] = {
-            "socket": address,
+            "socket": listener.getsockname(),
             "root": about["root"],
             "trace_id": run["trace"],
             "is_replay": False,
@@ -67,6 +76,15 @@ def recording_into(
             supervisor.join()
             if watch is not None:
                 os.close(watch)
+
+
+def _listen(resources: ExitStack) -> socket.socket:
+    parent = None if len(tempfile.gettempdir().encode()) <= _MAX_SOCKET_DIRECTORY_BYTES else "/tmp"
+    directory = resources.enter_context(
+        tempfile.TemporaryDirectory(prefix="otr-", dir=parent, ignore_cleanup_errors=True)
+    )
+    address = str(Path(directory, "bridge"))
+    return resources.enter_context(socket.create_server(address, family=socket.AF_UNIX, backlog=socket.SOMAXCONN))
 
 
 def _supervise(
@@ -104,4 +122,6 @@ def _run(
         return False
     assert bridge.stdout is not None
     with bridge.stdout:
+        while not select.select([bridge.stdout], [], [], _WAKE_SECONDS)[0]:
+            bridge.send_signal(signal.SIGCONT)  # If it has been stopped, we would wait for it for ever.
         return bool(bridge.stdout.read())

@@ -110,6 +110,8 @@ def _project_root(directory: Path, recorded_directory: str) -> Path:
 def _validated(launch: Launch) -> Launch:
     command = launch.command
     if _locate(command[0], launch.directory) is None:
+        if is_node(command[0]):
+            raise OtrError(f"The command {command[0]} was not found. Install Node 22.15 or later, and put it on PATH.")
         raise OtrError(f"The command {command[0]} was not found. {NOT_FOUND_REMEDY}")
     refuse_unhookable(command)
     if is_interpreter(command[0]):

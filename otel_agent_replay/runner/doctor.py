@@ -89,7 +89,9 @@ def _check_isolation() -> list[Diagnosis]:
         outcomes = dict(isolation.survey([paths.find_root(Path.cwd())], Path(directory).resolve()))
     working = [outcome for outcome in outcomes.values() if isinstance(outcome, isolation.Sandbox)]
     diagnoses = [
-        Diagnosis("isolation", True, "guard", "Python's writes go to scratch copies; sockets and commands are refused")
+        Diagnosis(
+            "isolation", True, "guard", "for Python only: writes go to scratch copies; sockets and commands are refused"
+        )
     ]
     for name, outcome in outcomes.items():
         if isinstance(outcome, isolation.Sandbox):
@@ -98,7 +100,15 @@ def _check_isolation() -> list[Diagnosis]:
         else:
             diagnoses.append(Diagnosis("isolation", False, name, str(outcome)))
     if not working:
-        return [*diagnoses, Diagnosis("isolation", False, "kernel", "unavailable, so a replay needs --isolation guard")]
+        return [
+            *diagnoses,
+            Diagnosis(
+                "isolation",
+                False,
+                "kernel",
+                "unavailable, so a replay needs --isolation guard, and only Python can be replayed",
+            ),
+        ]
     return [
         *diagnoses,
         Diagnosis("isolation", True, "kernel", f"by {working[0].mechanism}: no network and no lasting writes"),
@@ -108,7 +118,7 @@ def _check_isolation() -> list[Diagnosis]:
 
 def _check_project(store_path: Path) -> list[Diagnosis]:
     commit = versions.checkout(paths.find_root(Path.cwd())).get("commit")
-    git = "no commit is recorded, and every file but Python code is replayed from the recording"
+    git = "no commit is recorded, and every file but source code is replayed from the recording"
     if commit:
         git = f"at {commit[:12]}; tracked files are read afresh"
     waiting = [spool for spool in reader.waiting(store_path) if spool.about["endpoint"] and not spool.is_live()]

@@ -79,6 +79,11 @@ def replay(run: Run, options: ReplayOptions, fork: "CodeFork | None" = None) -> 
         reachable_step(run, options.break_at, options.run_tools)
     launch = commands.choose(entry, options.command, options.directory, options.script_directory)
     launch.is_bridged = "runtime" in run.provenance or (run.entry is None and commands.is_node(launch.command[0]))
+    if launch.is_bridged and options.break_at is not None:
+        raise OtrError(
+            "--break opens Python's debugger, and this agent is not Python. "
+            "To see what a step was given and what it answered, use `otr show`."
+        )
     agent = _Agent(run, entry, mode, launch, options, tool_warnings)
     earlier_runs = history.first_choice(options.earlier, options.history)
     first = agent.start(earlier_runs, fork=fork)
@@ -249,8 +254,8 @@ class _Agent:
             started = next((event for event in journal if isinstance(event, events.Started)), None)
             if started is None:
                 raise OtrError(
-                    f"`{shlex.join(launch.command)}` ended with status {status} and started no Python that otr could "
-                    "hook. Give the agent's own command after `--`."
+                    f"`{shlex.join(launch.command)}` ended with status {status} and started no Python or Node that otr "
+                    "could hook. Give the agent's own command after `--`."
                 )
             facts = self.project.facts(journal, status, plan.fork)
             facts.earlier_runs, facts.history = earlier_runs, options.earlier
@@ -265,9 +270,10 @@ class _Agent:
 
     def _check_may_start(self, sandbox: Sandbox) -> None:
         if sandbox.level == "guard" and not self.launch.is_python:
+            remedy = "" if self.launch.is_bridged else ", or give the agent's Python command after `--`"
             raise OtrError(
                 f"{self.launch.command[0]} is not Python, so under guard isolation it would run for real. "
-                "Use kernel isolation, or give the agent's Python command after `--`."
+                f"Use kernel isolation{remedy}."
             )
         if not self.run.trusted and not self._options.command:
             self._options.require_consent(_consent_question(self.run, self.launch, sandbox))

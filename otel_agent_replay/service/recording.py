@@ -58,8 +58,8 @@ def forward(context: Context) -> tuple[int, list[str], list[str]]:
 
 def diagnose(context: Context, python: str) -> "list[Diagnosis]":
     """Try each hook and each kind of isolation, with the agent's interpreter `python`."""
-    from otel_agent_replay.runner.doctor import examine
+    from otel_agent_replay.runner import doctor, node_doctor
 
     _ = context.settings  # Invalid settings are an error here too.
     layout.check_version(context.store_path)
-    return examine(python, context.store_path)
+    return [*doctor.examine(python, context.store_path), *node_doctor.examine(context.directory)]

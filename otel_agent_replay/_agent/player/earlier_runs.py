@@ -35,7 +35,9 @@ T = TypeVar("T")
 _STUCK_SECONDS = 3.0
 
 
-def each(plan: ReplayPlan, journal: Journal, guard: Guard) -> Iterator[None]:
+def each(
+    plan: ReplayPlan, journal: Journal, guard: Guard, player_type: type["EarlierRunPlayer"] | None = None
+) -> Iterator[None]:
     """Yield once for each earlier run. Meanwhile, the hook's next entry call is replaced by that run's."""
     host, silent_journal = boundary.active(), _SilentJournal(journal)
     journal.write(events.EarlierRunsStarted())
@@ -56,7 +58,7 @@ def each(plan: ReplayPlan, journal: Journal, guard: Guard) -> Iterator[None]:
             with scopes.muted():
                 stubbed = history.with_added_columns(run, plan.fork.stubs.items()) if plan.fork else run
                 own_plan = replace(plan, run=stubbed, earlier_runs=[], break_at=None, fork=None, probe=None)
-                player = _EarlierRunPlayer(own_plan, silent_journal, guard, host)
+                player = (player_type or EarlierRunPlayer)(own_plan, silent_journal, guard, host)
                 os.write(progress, b".")
             boundary.switch_to(player)
             with scopes.using(player.process):
@@ -82,7 +84,7 @@ class _SilentJournal(Journal):
         pass
 
 
-class _EarlierPlayback(Playback):
+class EarlierPlayback(Playback):
     max_settle_seconds = 0.1
 
     def stop(self, reason: events.Event | None) -> NoReturn:
@@ -111,10 +113,10 @@ class _Rerun(active_calls.RerunInTurn):
         return cast(T, self._recorded())
 
 
-class _EarlierRunPlayer(Player):
+class EarlierRunPlayer(Player):
     """Plays one earlier run. What the process does meanwhile in the background goes to the `host`."""
 
-    playback_type = _EarlierPlayback
+    playback_type = EarlierPlayback
 
     def __init__(self, plan: ReplayPlan, journal: Journal, guard: Guard, host: Boundary) -> None:
         super().__init__(plan, journal, guard, is_child=False)

@@ -40,6 +40,15 @@ def warn(session: Session, message: Message, data: bytes) -> None:
     session.agent.boundary.warn(message["text"])
 
 
+class PreloadError(Exception):
+    """A fault in the part of the recorder that runs inside the agent."""
+
+
+@handles("fault")
+def fault(session: Session, message: Message, data: bytes) -> None:
+    raise PreloadError(message["text"])
+
+
 @handles("exit")
 def exit_process(session: Session, message: Message, data: bytes) -> None:
     session.has_exited = True

@@ -13,6 +13,8 @@ const values = require("./values.js");
 
 /** The phases are `answer`, then `next` until one has `end`; or else `finish` alone. An error ends the call. */
 class ActiveCall {
+  #hasEnded = false;
+
   /**
    * @param {Message} description
    * @param {import("./scope.js").Scope} scope
@@ -22,6 +24,7 @@ class ActiveCall {
     /** @type {string} */
     this.id = description.id ?? randomBytes(8).toString("hex");
     this.scope = scope;
+    scope.work?.add(() => !this.#hasEnded);
     const message = { ...description, id: this.id, inside: scope.inside };
     /** The bridge's reply, which a recording does not wait for. */
     this.opened = settings.is_replay
@@ -38,7 +41,7 @@ class ActiveCall {
    * @param {Uint8Array} [data]
    */
   report(phase, outcome, data) {
-    channel.send({ type: phase, id: this.id, ...outcome }, data);
+    channel.send({ type: phase, id: this.id, ...this.#noted(phase, outcome) }, data);
   }
 
   /**
@@ -47,16 +50,26 @@ class ActiveCall {
    * @param {Message} [outcome] That of a body that has run again.
    */
   recorded(phase, outcome) {
-    return channel.ask({ type: phase, id: this.id, ...outcome });
+    return channel.ask({ type: phase, id: this.id, ...outcome }).then((reply) => this.#noted(phase, reply));
   }
 
   /** @param {Phase} phase */
   recordedSync(phase) {
-    return channel.askSync({ type: phase, id: this.id });
+    return this.#noted(phase, channel.askSync({ type: phase, id: this.id }));
+  }
+
+  /**
+   * @param {Phase} phase
+   * @param {Message} outcome
+   */
+  #noted(phase, outcome) {
+    this.#hasEnded ||= phase === "finish" || Boolean(outcome.end) || "error" in outcome;
+    return outcome;
   }
 
   /** @param {boolean} [complete] Whether nothing is left unread. */
   close(complete = false) {
+    this.#hasEnded = true;
     channel.send({ type: "close", id: this.id, complete });
   }
 
@@ -74,10 +87,10 @@ class ActiveCall {
     try {
       result = await scopes.using(bodyScope, perform);
     } catch (error) {
-      this.report("finish", { error: values.encodeError(error) });
+      this.report("finish", { error: channel.guarded(() => values.encodeError(error)) });
       throw error;
     }
-    const outcome = { value: values.encode(result) };
+    const outcome = { value: channel.guarded(() => values.encode(result)) };
     if (settings.is_replay) await this.recorded("finish", outcome);
     else this.report("finish", outcome);
     return result;
@@ -91,7 +104,7 @@ class ActiveCall {
  */
 function begin(describe, body) {
   const scope = scopes.current();
-  const description = scope && scopes.muted(describe);
+  const description = scope && scopes.muted(() => channel.guarded(describe) ?? null);
   return scope && description && scopes.muted(() => new ActiveCall(description, scope, body));
 }
 

@@ -6,9 +6,11 @@
  * able to do so synchronously, as for `Date.now()`.
  */
 
-const { readSync, writeSync } = require("node:fs");
+const { readSync } = require("node:fs");
 const net = require("node:net");
 const { setImmediate } = require("node:timers");
+const { reportLoss } = require("./loss.js");
+const { Outbox } = require("./outbox.js");
 const settings = require("./settings.js");
 
 /** @typedef {Record<string, any>} Message */
@@ -16,15 +18,18 @@ const settings = require("./settings.js");
 const HEADER_BYTES = 8;
 const NO_DATA = Buffer.alloc(0);
 const MAX_QUEUED_BYTES = 2 ** 16;
-// A recording stops if the bridge takes nothing for this long.
-const MAX_STALL_MS = 10_000;
+const MAX_MESSAGE_BYTES = 2 ** 28;
 const { parse, stringify } = JSON;
 const kill = process.kill.bind(process);
-const sleeper = new Int32Array(new SharedArrayBuffer(4));
+const wallClock = Date.now;
+const stopwatch = performance.now.bind(performance);
 const readBuffer = Buffer.allocUnsafe(2 ** 16);
 
 /** @type {net.Socket & { _handle: { fd: number, setBlocking(on: boolean): void } } | undefined} */
 let socket;
+/** @type {InstanceType<typeof Outbox>} */
+let outbox;
+let stopwatchOrigin = performance.timeOrigin;
 /** @type {Buffer[]} */
 let queued = [];
 let queuedBytes = 0;
@@ -51,21 +56,75 @@ function connect() {
   };
   // Connecting to a Unix socket is immediate, so the descriptor can be used at once.
   const connecting = /** @type {NonNullable<typeof socket>} */ (net.connect({ path: settings.socket, onread }));
-  connecting.on("error", disconnect).on("end", disconnect).unref();
+  const onEnd = () => disconnect();
+  connecting.on("error", onEnd).on("end", onEnd).unref();
   if (!(connecting._handle?.fd >= 0)) throw new Error("the bridge cannot be reached");
   socket = connecting;
+  outbox = new Outbox(connecting._handle.fd, disconnect);
 }
 
 function isConnected() {
   return socket !== undefined;
 }
 
-/** A recorded agent carries on alone. A replayed one has nobody to answer it. */
-function disconnect() {
+/**
+ * A recorded agent carries on alone. A replayed one has nobody to answer it.
+ * @param {string} [reason]
+ */
+function disconnect(reason = "the bridge has gone") {
   if (settings.is_replay) kill(process.pid, "SIGKILL");
-  socket?.destroy();
+  if (!socket) return;
+  socket.destroy();
   socket = undefined;
   queued = [];
+  outbox.close();
+  reportLoss(`the rest of this process is not recorded: ${reason}`);
+}
+
+/**
+ * Reports an error of the preload's own. A recording goes on but cannot pass, and a replay ends.
+ * @param {unknown} error
+ */
+function reportFault(error) {
+  const message = { type: "fault", text: error instanceof Error ? `${error.name}: ${error.message}` : "unknown" };
+  if (settings.is_replay) askSync(message);
+  else send(message);
+}
+
+/**
+ * Returns the result of some work of ours, or undefined if that fails.
+ * @template T
+ * @param {() => T} action
+ */
+function guarded(action) {
+  try {
+    return action();
+  } catch (error) {
+    return void reportFault(error);
+  }
+}
+
+/** Returns the time in milliseconds, finer than the wall clock gives it. */
+function now() {
+  const [coarse, elapsed] = [wallClock(), stopwatch()];
+  if (Math.abs(stopwatchOrigin + elapsed - coarse) > 2) stopwatchOrigin = coarse - elapsed;
+  return stopwatchOrigin + elapsed;
+}
+
+/**
+ * @param {Message} message
+ * @param {Uint8Array} data
+ */
+function encode(message, data) {
+  const text = stringify({ ...message, sent_ms: now() });
+  const textBytes = Buffer.byteLength(text);
+  if (textBytes + data.length > MAX_MESSAGE_BYTES) throw new RangeError("a message is over the limit of 256 MiB");
+  const frame = Buffer.allocUnsafe(HEADER_BYTES + textBytes + data.length);
+  frame.writeUInt32LE(textBytes, 0);
+  frame.writeUInt32LE(data.length, 4);
+  frame.write(text, HEADER_BYTES);
+  frame.set(data, HEADER_BYTES + textBytes);
+  return frame;
 }
 
 /**
@@ -76,13 +135,8 @@ function disconnect() {
 function queue(message, data = NO_DATA) {
   if (!socket) return;
   queuePostponed();
-  const text = stringify(message);
-  const textBytes = Buffer.byteLength(text);
-  const frame = Buffer.allocUnsafe(HEADER_BYTES + textBytes + data.length);
-  frame.writeUInt32LE(textBytes, 0);
-  frame.writeUInt32LE(data.length, 4);
-  frame.write(text, HEADER_BYTES);
-  frame.set(data, HEADER_BYTES + textBytes);
+  const frame = guarded(() => encode(message, data));
+  if (!frame) return;
   if (queued.push(frame) === 1) setImmediate(flush).unref();
   queuedBytes += frame.length;
   if (queuedBytes > MAX_QUEUED_BYTES) flush();
@@ -118,16 +172,7 @@ function flush() {
   queuePostponed();
   const frames = queued.length === 1 ? queued[0] : Buffer.concat(queued);
   [queued, queuedBytes] = [[], 0];
-  for (let offset = 0, stalledMs = 0; socket && offset < frames.length;) {
-    try {
-      offset += writeSync(socket._handle.fd, frames, offset);
-      stalledMs = 0;
-    } catch (error) {
-      const isFull = /** @type {NodeJS.ErrnoException} */ (error).code === "EAGAIN";
-      if (isFull && (settings.is_replay || stalledMs++ < MAX_STALL_MS)) Atomics.wait(sleeper, 0, 0, 1);
-      else disconnect();
-    }
-  }
+  if (socket && frames.length) outbox.write(frames);
 }
 
 /**
@@ -195,4 +240,4 @@ function scheduleDelivery() {
   });
 }
 
-module.exports = { ask, askSync, connect, isConnected, postpone, queue, send };
+module.exports = { ask, askSync, connect, guarded, isConnected, postpone, queue, send };

@@ -1,6 +1,8 @@
 "use strict";
 // Node loads this first, because `otr` has named it in NODE_OPTIONS. Its syntax must suit any old version.
 
+const { reportLoss } = require("./loss.js");
+
 const MINIMUM = [22, 15]; // The first with `module.registerHooks`.
 
 function start() {
@@ -15,8 +17,9 @@ function start() {
     require("./startup.js").start();
   } catch (error) {
     const reason = error instanceof Error ? error.message : error;
-    require("fs").writeSync(2, `otr: this process cannot be ${isReplay ? "replayed" : "recorded"}: ${reason}\n`);
-    if (isReplay) process.exit(2); // It would otherwise be a real run.
+    if (!isReplay) return reportLoss(`this process cannot be recorded: ${reason}`);
+    require("fs").writeSync(2, `otr: this process cannot be replayed: ${reason}.\n`);
+    process.exit(2); // It would otherwise be a real run.
   }
 }
 

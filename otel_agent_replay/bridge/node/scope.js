@@ -10,6 +10,7 @@ const settings = require("./settings.js");
  * @property {string} inside The id of the call whose body this is, or "" for the process.
  * @property {string} [traceId] Absent in a replay.
  * @property {string} [tool] The name of the tool whose body this is.
+ * @property {InstanceType<typeof import("./work.js").Work>} [work] That of the request that is being served.
  */
 
 /** @type {Scope} */
@@ -20,7 +21,8 @@ const storage = new AsyncLocalStorage();
 /** Returns the current scope, or null if hooks are to call straight through. */
 function current() {
   const scope = storage.getStore();
-  return channel.isConnected() && scope !== null ? (scope ?? PROCESS) : null;
+  if (!channel.isConnected() || scope === null) return null;
+  return scope && !scope.work?.hasEnded ? scope : PROCESS;
 }
 
 /**

@@ -23,6 +23,8 @@ const HOOKS = [
   "timers",
   "stdin",
   "machine",
+  "servers",
+  "workers",
 ];
 // These start or build the agent, and are no part of it.
 const LAUNCHER =

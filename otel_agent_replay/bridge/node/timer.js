@@ -10,6 +10,7 @@ const { randomBytes } = require("node:crypto");
 const timers = require("node:timers");
 const channel = require("./channel.js");
 const reads = require("./reads.js");
+const scopes = require("./scope.js");
 const settings = require("./settings.js");
 const turns = require("./turns.js");
 
@@ -54,6 +55,7 @@ class Timer {
       },
     );
     this.ms = this.handle._idleTimeout;
+    scopes.current()?.work?.addTimer(this.handle, this.ms);
     this.#beginWait();
   }
 

@@ -43,8 +43,9 @@ def choose(choice: IsolationChoice, writable: list[Path], replay_directory: Path
             return outcome
         problems.append(f"{name}: {outcome}")
     raise NoIsolation(
-        f"Kernel isolation is unavailable ({'; '.join(problems)}), so nothing was started. To replay with the guard "
-        f"alone, under which native code can have real side effects, pass --isolation guard or set {_VARIABLE}=guard."
+        f"Kernel isolation is unavailable ({'; '.join(problems)}), so nothing was started. To replay a Python agent "
+        "with the guard alone, under which native code can have real side effects, pass --isolation guard or set "
+        f"{_VARIABLE}=guard. Any other agent needs bubblewrap or Landlock."
     )
 
 

@@ -5,7 +5,7 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from otel_agent_replay._agent.boundary import ActiveCall
@@ -60,12 +60,15 @@ def is_new_run() -> bool:
     return (scope := scopes.current()) is not None and scope.run.is_process
 
 
-def begin_run(request: InboundRequest) -> ActiveCall | None:
-    """Begin the request's run, which continues the caller's trace and correlation ids."""
+def begin_run(request: InboundRequest, **known: Any) -> ActiveCall | None:
+    """Begin the request's run, which continues the caller's trace and correlation ids.
+
+    `known` has the fields of its `Call` that an agent in another process has settled.
+    """
     if (scope := scopes.current()) is None:
         return None
     traceparent, baggage = request.header("traceparent"), request.header("baggage")
-    active_call = trace_context.begin_run(lambda: _describe(request), scope, traceparent, baggage)
+    active_call = trace_context.begin_run(lambda: replace(_describe(request), **known), scope, traceparent, baggage)
     if active_call is not None and active_call.body_scope is not scopes.MUTED:
         if active_call.recorded_call:
             request = InboundRequest.from_call(active_call.recorded_call)

@@ -25,7 +25,7 @@ def begin_run(describe: Callable[[], Call], scope: Scope, traceparent: str, bagg
 
     def describe_with_caller() -> Call:
         call, caller = describe(), _TRACEPARENT.fullmatch(traceparent)
-        call.remote_parent = (caller[1], caller[2]) if caller else None
+        call.remote_parent = (caller[1], caller[2]) if caller else call.remote_parent
         return call
 
     with scopes.using(replace(scope, correlation=scope.correlation | correlation)):

@@ -8,7 +8,8 @@ function install() {
   /** @type {{ error?: unknown }} */
   let crash = {};
   process.on("uncaughtExceptionMonitor", (error) => {
-    if (!process.listenerCount("uncaughtException")) crash = { error: values.encodeError(error) };
+    if (!process.listenerCount("uncaughtException"))
+      crash = { error: channel.guarded(() => values.encodeError(error)) };
   });
   process.on("exit", () => channel.send({ type: "exit", ...crash }));
 }
