@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.end_to_end.test_services import post, serving
+
 
 def test_timers_keep_their_order_among_answers_and_behave_as_without_hooks(node):
     node.agent("""
@@ -82,3 +84,21 @@ def test_timers_and_input_in_a_tool_that_is_skipped_or_runs_again(node):
     rerun = node.replay()
 
     assert (rerun.stdout, rerun.report["verdict"], rerun.report["not_run"]) == (skipped.stdout, "identical", [])
+
+
+@pytest.mark.slow
+def test_a_service_keeps_its_intervals_running_for_the_replayed_request(node):
+    node.agent("""
+        import { createServer } from "node:http";
+        const waiting = [];
+        setInterval(() => waiting.splice(0).forEach((release) => release()), 300);
+        createServer(async (request, response) => {
+          const released = new Promise((release) => waiting.push(() => release("released")));
+          response.end(await ask(await released));
+        }).listen(Number(process.env.PORT), "127.0.0.1");
+    """)
+    with serving(node, "node", "agent.mjs") as url:
+        post(f"{url}/ticket", "Hello")
+    node.write("otr.toml", "idle_seconds = 3")
+
+    assert node.replay().report["verdict"] == "identical"

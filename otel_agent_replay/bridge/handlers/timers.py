@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from otel_agent_replay.bridge.frames import Message
 from otel_agent_replay.bridge.handlers.reads import described
 from otel_agent_replay.bridge.session import Session, handles
+from otel_agent_replay.engine.decisions import Origin
 from otel_agent_replay.model import values
 from otel_agent_replay.model.records import NoteSource
 from otel_agent_replay.model.run import Turn
@@ -26,6 +27,8 @@ def start_timer(session: Session, message: Message, data: bytes) -> Message:
         return {"name": name, "mode": "live"}
     playback = session.agent.playback
     fired = _recorded_events(playback).get((scope.step_index, name))
+    if not fired and playback.engine.is_outside_run(Origin(scope.step_index, scope.task, scope.run.is_process)):
+        return {"name": name, "mode": "live"}  # A service's start-up is recorded only up to its first request.
     # The recording does not say what a shorter timeout would have cut off, or a longer one have let through.
     is_unknown = message["ms"] > recorded_ms and _has_cancelled_step(playback) if fired else message["ms"] < recorded_ms
     if not (is_unknown and playback.has_code_changed()):
