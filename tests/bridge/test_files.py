@@ -3,6 +3,8 @@
 import json
 import shutil
 
+import pytest
+
 from tests.support import hosts
 
 IMPORTS = """
@@ -172,6 +174,7 @@ def test_a_write_keeps_its_place_among_effects_and_a_librarys_cache_does_not_cou
     ]
 
 
+@pytest.mark.slow
 def test_concurrent_work_keeps_its_order_and_secrets_are_not_stored(node):
     secret = "kx81Jq0ZpW3vNd7LmT5r"
     node.write("credentials.json", json.dumps({"password": secret, "user": "only-in-the-file"}))

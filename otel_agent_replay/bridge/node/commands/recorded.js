@@ -1,7 +1,7 @@
 "use strict";
 /** Watches a real child. Each event is reported just before the agent can see it. */
 
-const { tolerating } = require("../faults.js");
+const { guarded } = require("../channel.js");
 const { begin, exitEvent, interceptInput, override, signallers, streamName } = require("./command.js");
 
 /** @typedef {ReturnType<typeof begin>} Command */
@@ -17,7 +17,7 @@ function start(child, inside, spawn) {
   /** @type {Command | undefined} */
   let running;
   override(handle, "spawn", (/** @type {any} */ options) => {
-    const command = tolerating(() => begin(options, inside));
+    const command = guarded(() => begin(options, inside));
     const errno = spawnNatively.call(handle, options);
     command?.started({ ...(errno ? { errno: -errno } : { pid: handle.pid }), waits: false });
     if (!errno) running = command;

@@ -1,7 +1,7 @@
 "use strict";
 /** A command that the agent waits for: `spawnSync`, `execSync` and `execFileSync`. */
 
-const { tolerating } = require("../faults.js");
+const { guarded } = require("../channel.js");
 const { bytesOf } = require("../files/descriptors.js");
 const { begin, descriptorOf, exitEvent } = require("./command.js");
 
@@ -11,7 +11,7 @@ const { begin, descriptorOf, exitEvent } = require("./command.js");
  * @param {() => any} spawn
  */
 function record(options, inside, spawn) {
-  const command = tolerating(() => begin(options, inside));
+  const command = guarded(() => begin(options, inside));
   const result = spawn();
   if (!command) return result;
   command.started({ ...(result.pid ? { pid: result.pid } : { errno: -result.error }), waits: true }, inputOf(options));

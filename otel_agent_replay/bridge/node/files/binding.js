@@ -6,7 +6,6 @@
  */
 
 const channel = require("../channel.js");
-const { tolerating } = require("../faults.js");
 const { nativeBinding } = require("../native.js");
 const scopes = require("../scope.js");
 const settings = require("../settings.js");
@@ -55,9 +54,9 @@ function intercept(name, describe) {
  */
 function describeSafely(describe) {
   if (settings.is_replay) return describe();
-  const operation = tolerating(describe);
+  const operation = channel.guarded(describe);
   const done = operation?.done;
-  if (done) operation.done = (error, value) => tolerating(() => done(error, value));
+  if (done) operation.done = (error, value) => channel.guarded(() => done(error, value));
   return operation;
 }
 

@@ -6,7 +6,7 @@
  */
 
 const fs = require("node:fs");
-const { tolerating } = require("../faults.js");
+const { guarded } = require("../channel.js");
 const authors = require("./authors.js");
 const descriptors = require("./descriptors.js");
 const state = require("./state.js");
@@ -24,7 +24,7 @@ function install() {
     const original = prototype[name];
     const value = function (/** @type {any[]} */ ...args) {
       // @ts-expect-error `this` is the stream.
-      return (tolerating(() => reportWrite(this, args[0], args[1])), original.apply(this, args));
+      return (guarded(() => reportWrite(this, args[0], args[1])), original.apply(this, args));
     };
     Object.defineProperty(prototype, name, { value, writable: true, configurable: true });
   }
@@ -40,7 +40,7 @@ function watch(prototype, purpose) {
     configurable: true,
     set(value) {
       Object.defineProperty(this, "path", { value, writable: true, enumerable: true, configurable: true });
-      streams.set(this, { use: tolerating(() => state.useOf(value, purpose)) });
+      streams.set(this, { use: guarded(() => state.useOf(value, purpose)) });
     },
   });
   const construct = prototype._construct;
