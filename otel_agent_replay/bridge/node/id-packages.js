@@ -6,10 +6,10 @@
  * module, or exported for good, and can be replaced only in the source.
  */
 
-const { registerHooks } = require("node:module");
 const { crc32 } = require("node:zlib");
 const reads = require("./reads.js");
 const scopes = require("./scope.js");
+const { editSources } = require("./sources.js");
 
 const WRAPPERS_KEY = "otr.id-packages";
 // An id that is longer than a UUID is more likely a key, and is treated as other entropy is.
@@ -50,14 +50,9 @@ const WRAPPERS = {
 
 function install() {
   Object.defineProperty(globalThis, Symbol.for(WRAPPERS_KEY), { value: WRAPPERS });
-  registerHooks({
-    load(url, context, nextLoad) {
-      const loaded = nextLoad(url, context);
-      const functions = MODULES.find(([file]) => file.test(url))?.[1];
-      if (!functions || !loaded.source) return loaded;
-      const source = typeof loaded.source === "string" ? loaded.source : new TextDecoder().decode(loaded.source);
-      return { ...loaded, source: Object.entries(functions).reduce(withWrapper, source) };
-    },
+  editSources((file) => {
+    const functions = MODULES.find(([pattern]) => pattern.test(file))?.[1];
+    return functions && ((source) => Object.entries(functions).reduce(withWrapper, source));
   });
 }
 

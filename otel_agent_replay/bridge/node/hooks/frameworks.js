@@ -7,8 +7,10 @@
  */
 
 const { registerHooks } = require("node:module");
+const { pathToFileURL } = require("node:url");
 const channel = require("../channel.js");
 const agents = require("../frameworks/agents.js");
+const { editSources } = require("../sources.js");
 
 /**
  * @typedef {object} Patch
@@ -24,7 +26,7 @@ const PATCHES = ["langchain", "mastra", "openai-agents", "vercel"].flatMap(
 );
 const KEY = "otr.frameworks";
 const PATCHER = `globalThis[Symbol.for("${KEY}")]`;
-const PACKAGE = /^(.*\/node_modules\/((?:@[^/]+\/)?[^/]+))\/.*\.[cm]?js(\?.*)?$/;
+const PACKAGE = /^(.*\/node_modules\/((?:@[^/]+\/)?[^/]+))\/.*\.[cm]?js$/;
 /** @type {Map<string, string>} The specifier of each entry, by its URL. */
 const entries = new Map();
 /** @type {Set<string>} Each is a package's directory and a patch's position. */
@@ -39,15 +41,13 @@ function install() {
       if (PATCHES.some(({ entry }) => entry === specifier)) entries.set(resolved.url, specifier);
       return resolved;
     },
-    load(url, context, nextLoad) {
-      const loaded = nextLoad(url, context);
-      const [, directory, name] = PACKAGE.exec(url) ?? [];
-      const patches = PATCHES.filter(({ entry }) => `${entry}/`.startsWith(`${name}/`));
-      if (!patches.length || !loaded.source) return loaded;
-      const source = typeof loaded.source === "string" ? loaded.source : new TextDecoder().decode(loaded.source);
-      const lines = linesFor(source, directory, patches, entries.get(url));
-      return lines.length ? { ...loaded, source: [source, ...lines].join("\n;") } : loaded;
-    },
+  });
+  editSources((file) => {
+    const [, directory, name] = PACKAGE.exec(file) ?? [];
+    const patches = PATCHES.filter(({ entry }) => `${entry}/`.startsWith(`${name}/`));
+    if (!patches.length) return undefined;
+    const entry = entries.get(pathToFileURL(file).href);
+    return (source) => [source, ...linesFor(source, directory, patches, entry)].join("\n;");
   });
 }
 

@@ -6,13 +6,11 @@
  * wrapper with its name is declared just before it, on the same line.
  */
 
-const Module = require("node:module");
 const path = require("node:path");
-const { fileURLToPath } = require("node:url");
 const channel = require("../channel.js");
 const { callTool, callToolSync, parametersOf } = require("../frameworks/tools.js");
-const { intercept } = require("../intercept.js");
 const settings = require("../settings.js");
+const { editSources } = require("../sources.js");
 
 const KEY = "otr.callNamedFunction";
 // At the start of a line or, in what tsx makes of a module, straight after the previous statement.
@@ -24,19 +22,7 @@ function install() {
   if (settings.has_entries) warn("--entry is for Python. A Node agent's run is its whole command, or a request to it.");
   if (!unfound.size) return;
   Object.defineProperty(globalThis, Symbol.for(KEY), { value: call });
-  Module.registerHooks({
-    load(url, context, nextLoad) {
-      const loaded = nextLoad(url, context);
-      const tools = url.startsWith("file:") ? toolsIn(fileURLToPath(url)) : [];
-      if (!tools.length || !loaded.source) return loaded;
-      const source = typeof loaded.source === "string" ? loaded.source : new TextDecoder().decode(loaded.source);
-      return { ...loaded, source: tools.reduce(withWrapper, source) };
-    },
-  });
-  // tsx compiles a CommonJS module without loading it.
-  intercept(Module.prototype, "_compile", (original, module, [source, file, ...rest]) =>
-    original.call(module, toolsIn(String(file)).reduce(withWrapper, source), file, ...rest),
-  );
+  editSources((file) => (toolsIn(file).length ? (source) => toolsIn(file).reduce(withWrapper, source) : undefined));
   process.on("exit", () => {
     for (const tool of unfound) {
       const rule = "one `function` or `const` at the top level of a module that the agent loads";
