@@ -25,7 +25,7 @@ test: bytecode
 	$(BIN)/pytest -n auto --dist worksteal
 
 test-slow: bytecode
-	$(BIN)/pytest -n auto --dist worksteal -m slow
+	$(BIN)/pytest -n auto --dist worksteal -m 'slow and not node_packages'
 
 test-stacks: $(VENV)/.tools $(STACKS)
 	$(BIN)/pytest -n auto --dist worksteal -m stacks

@@ -17,6 +17,6 @@ class BridgeInspector(PythonInspector):
     @cached_property
     def _differences(self) -> Versions:
         """A package that is gone may be one that nothing loads, so it does not keep a body from running."""
-        today = {name: self.packages.get(name, "absent") for name in self._run.provenance.get("packages", {})}
-        recorded = self._run.provenance.get("packages", {})
+        recorded, runtime = self._run.provenance.get("packages", {}), self._run.provenance.get("runtime")
+        today = {name: self.packages.get(name, "absent") for name in recorded if name != runtime}
         return {name: [recorded[name], version] for name, version in sorted(today.items()) if version != recorded[name]}

@@ -27,7 +27,9 @@ def _packages_in(modules: Path, seen: set[str]) -> Iterator[tuple[str, str]]:
     seen.add(real_path)
     for manifest in chain(modules.glob("[!.@]*/package.json"), modules.glob("@*/*/package.json")):
         with suppress(OSError, ValueError, KeyError, TypeError):
-            yield manifest.parent.relative_to(modules).as_posix(), str(json.loads(manifest.read_bytes())["version"])
+            fields = json.loads(manifest.read_bytes())
+            if "os" not in fields:  # A binary for one platform, whose version follows that of the package that uses it.
+                yield manifest.parent.relative_to(modules).as_posix(), str(fields["version"])
         yield from _packages_in(manifest.with_name("node_modules"), seen)
     for nested in modules.glob(".pnpm/*/node_modules"):
         yield from _packages_in(nested, seen)

@@ -23,6 +23,7 @@ from otel_agent_replay.redact import placeholders
 Digests = Mapping[str, Sequence[str]]
 
 _IMPORT = "import "
+_FOREIGN_SUFFIXES = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx", ".json")
 _ABSENT = "absent"
 _KEYED = "keyed:"
 # It matches no file, since the code that ran is no longer on disk.
@@ -77,6 +78,8 @@ class LoadedModules:
 
 def module_key(name: str, path: str, root: Path) -> str:
     relative = paths.relative(path, root)
+    if name == path:  # Another runtime's module, which is imported by its path.
+        return _IMPORT + os.path.relpath(path, root) if os.path.isabs(relative) else relative
     if os.path.isabs(relative) or "-packages/" in relative:
         return _IMPORT + ("__main__" if name == "__mp_main__" else name)
     return relative
@@ -84,6 +87,8 @@ def module_key(name: str, path: str, root: Path) -> str:
 
 def path_of(key: str, root: Path) -> Path:
     """Return where a recorded file is today. A trace can point only at the project's files and at modules."""
+    if key.startswith(f"{_IMPORT}../"):
+        return root / key.removeprefix(_IMPORT) if key.endswith(_FOREIGN_SUFFIXES) else root
     if key.startswith(_IMPORT):
         return Path(find_module(key.removeprefix(_IMPORT)))
     return root if os.path.isabs(key) or ".." in key.split("/") else root / key

@@ -64,6 +64,22 @@ def test_a_body_runs_once_a_package_has_changed(node):
     assert "fee reaches fees 2.0.0 (was 1.0.0)" in node.replay(status=1).stderr
 
 
+def test_a_body_runs_once_a_module_that_only_it_loads_has_changed(node):
+    node.write("../library.mjs", "export default 1;")
+    node.write("otr.toml", 'packages = ["ours"]')
+    node.write("node_modules/ours/index.js", "module.exports = 1;")
+    node.agent("""
+        async function rates() { return [(await import("../library.mjs")).default, (await import("ours")).default]; }
+        console.log((await rates()).length);
+    """)
+    assert node.round_trip("--tool", "agent:rates").report["not_run"] == ["rates"]
+
+    for module in ("../library.mjs", "node_modules/ours/index.js"):
+        node.edit(module, "1", '"other"')
+        assert "step 1 (rates) ran again" in node.replay(status=1).stderr
+        node.edit(module, '"other"', "1")
+
+
 def test_forks_and_origins(node):
     node.agent(REFUND)
     node.record(*TOOLS)

@@ -282,7 +282,7 @@ class Recorder(Boundary):
             return
         self.warn(
             f"{client} reaches the network past every hook, so a replay will block it. "
-            "Make the function that uses it a tool (@otr.tool, or --tool), and its result is replayed instead."
+            "Make the function that uses it a tool, as with --tool, and its result is replayed instead."
         )
 
     @suppress_errors

@@ -97,6 +97,11 @@ function codeOfPackage(name) {
   return isValueLibrary(name) ? "transparent" : "library";
 }
 
+/** @param {string} file */
+function isOwn(file) {
+  return classify(file).code === "own";
+}
+
 /** @param {NodeJS.CallSite} frame */
 function moduleOf(frame) {
   const location = frame.getFileName();
@@ -164,4 +169,4 @@ function sourceLine(file, frame) {
   return origin && "fileName" in origin && classify(origin.fileName).file === file ? origin.lineNumber : line;
 }
 
-module.exports = { caller, isLogging, siteOf, stack };
+module.exports = { caller, isLogging, isOwn, siteOf, stack };

@@ -42,7 +42,9 @@ def _likely_causes(evidence: Evidence) -> Iterator[str]:
     shows_placeholder = bool(placeholders.PATTERN.search(repr(evidence.divergences)))
     if shows_placeholder:
         yield redaction
-    if evidence.facts.is_unchanged and all(isinstance(found, OrderDifference) for found in evidence.divergences):
+    is_python = "runtime" not in evidence.run.provenance
+    is_only_order = all(isinstance(found, OrderDifference) for found in evidence.divergences)
+    if is_python and evidence.facts.is_unchanged and is_only_order:
         yield (
             "the calls are made in the order of a set of objects, which follows their addresses in memory. Sort it, or "
             "make the function that loops over it a tool, with `otr run --tool MODULE:FUNCTION`, and record again."
@@ -58,7 +60,7 @@ def _likely_causes(evidence: Evidence) -> Iterator[str]:
             f"the run was recorded with {' and '.join(moved.values())}. A path that the agent shortens, encodes or "
             "hashes cannot be mapped to the recorded one. Replay it with the project and HOME at their recorded paths."
         )
-    if evidence.entry.hash_seed is None:
+    if is_python and evidence.entry.hash_seed is None:
         yield (
             "this was recorded without a hash seed, so sets may be in another order. "
             "`otr run` records one, and so does setting PYTHONHASHSEED."

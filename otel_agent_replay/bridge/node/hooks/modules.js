@@ -1,24 +1,55 @@
 "use strict";
 /** Tells the bridge which of the project's modules are loaded, so that a replay knows if they have changed. */
 
+const { existsSync, readdirSync } = require("node:fs");
 const { registerHooks } = require("node:module");
 const path = require("node:path");
 const { fileURLToPath } = require("node:url");
+const { isOwn } = require("../callers.js");
 const channel = require("../channel.js");
+const scopes = require("../scope.js");
+const settings = require("../settings.js");
 
-const PRELOAD_DIRECTORY = path.dirname(__dirname) + path.sep;
+// These decide which file an import finds, and how it is compiled.
+const CONFIGURATION = ["package.json", "tsconfig.json"]
+  .map((name) => path.join(settings.root, name))
+  .filter(existsSync);
 
 function install() {
+  CONFIGURATION.forEach(report);
   registerHooks({
     resolve(specifier, context, nextResolve) {
-      const resolved = nextResolve(specifier, context);
-      const file = resolved.url.startsWith("file:") ? fileURLToPath(resolved.url) : "";
-      if (file && !file.includes("/node_modules/") && !file.startsWith(PRELOAD_DIRECTORY)) {
-        channel.queue({ type: "module", path: file });
+      try {
+        const resolved = nextResolve(specifier, context);
+        if (resolved.url.startsWith("file:")) report(fileURLToPath(resolved.url));
+        return resolved;
+      } catch (error) {
+        // The agent may do without a module that is absent, and do otherwise once it is there.
+        if (specifier.startsWith(".") && context.parentURL?.startsWith("file:")) {
+          const file = path.resolve(path.dirname(fileURLToPath(context.parentURL)), specifier);
+          if (isOwn(file) && !scopes.muted(() => hasNamesake(file))) report(file);
+        }
+        throw error;
       }
-      return resolved;
     },
   });
+}
+
+/** @param {string} file A loader such as tsx tries several suffixes, and then a directory's index. */
+function hasNamesake(file) {
+  const { dir, base } = path.parse(file);
+  const stem = base.split(".")[0];
+  if (stem === "index") return true;
+  try {
+    return readdirSync(dir).some((name) => name.split(".")[0] === stem);
+  } catch {
+    return false;
+  }
+}
+
+/** @param {string} file */
+function report(file) {
+  if (isOwn(file)) channel.queue({ type: "module", path: file });
 }
 
 module.exports = { install };
