@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from otel_agent_replay.model import lazy_regex
 from otel_agent_replay.model.values import TAG
-from otel_agent_replay.redact import builtin_rules, compressed, edits
+from otel_agent_replay.redact import builtin_rules, compressed, edits, placeholders
+from otel_agent_replay.redact.credentials import PLACEHOLDER
 
 # Decoded data is searched if it has this many printable characters in a row, as an id or an image seldom does.
 MIN_TEXT_LENGTH = 12
@@ -180,7 +181,7 @@ def find(
 ) -> Iterator[Encoded]:
     """Yield the encoded data in a text's long words that holds text, a compressed stream or one of the needles."""
     spans = list(_wrapped(text, builtin_rules.long_words(text, len(text)) if long_words is None else long_words))
-    words = [text[start:end].encode().translate(FROM_URL_SAFE) for start, end in spans]
+    words = [_without_placeholders(text[start:end]).encode().translate(FROM_URL_SAFE) for start, end in spans]
     joined = b".".join(words)
     codecs = [codec for codec in CODECS if codec.runs.are_in(joined)]
     # Most texts have none, which is far quicker to see in all their words at once.
@@ -196,6 +197,13 @@ def find(
                         groups = first * 8 // (codec.group * codec.bits)
                         skipped = groups * codec.group
                         yield Encoded(text, start, end, codec, shift + skipped, data[skipped * codec.bits // 8 :])
+
+
+def _without_placeholders(word: str) -> str:
+    """Blank them out, since the letters of one in 10,000 happen to be the base32 of some text."""
+    if PLACEHOLDER not in word:
+        return word
+    return placeholders.PATTERN.sub(lambda match: "." * len(match[0]), word)
 
 
 def _may_hold(codecs: list[Codec], words: bytes, needles: Collection[bytes]) -> bool:

@@ -150,3 +150,9 @@ def test_a_run_that_sends_and_receives_compressed_secrets_replays(project):
     streams = [base64.b64decode(word + "==") for word in re.findall(r"\b(?:H4sI|eJ|eF)[\w+/]{40,}", stored)]
     contents = [zlib.decompress(stream, 47) for stream in streams]
     assert len(contents) >= 16 and all(b"otr-redacted" in content for content in contents)
+
+
+def test_a_placeholder_that_reads_as_base32_still_differs_from_another():
+    recorded = "otr-redacted-secret-cts-kfbjhcppnkstbcsddvnhjp"
+
+    assert not PlaceholderMatcher().fit(recorded, "otr-redacted-secret-kgv-kfbjhcqdjpgrfvmrcrjjpv")
