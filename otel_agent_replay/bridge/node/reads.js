@@ -26,9 +26,17 @@ let batchSize = 0;
  * @param {{ fromLibraries?: boolean, byLine?: boolean }} [options] With `byLine`, each line of a library is a site.
  * @returns {Place | null}
  */
-function locate(hook, { fromLibraries = true, byLine = false } = {}) {
+function locate(hook, options) {
   const scope = scopes.current();
-  if (!scope) return null;
+  return scope && (channel.guarded(() => placeIn(scope, hook, options)) ?? null);
+}
+
+/**
+ * @param {import("./scope.js").Scope} scope
+ * @param {Function} hook
+ * @returns {Place | null}
+ */
+function placeIn(scope, hook, { fromLibraries = true, byLine = false } = {}) {
   const caller = callers.caller(hook);
   if (caller.code === "own") return { inside: scope.inside, ...callers.siteOf(caller) };
   const isLibrary = caller.code === "library" || caller.file === "node:child_process"; // It has a command's timeout.

@@ -16,6 +16,7 @@ const { RequestRun } = require("./run.js");
 // A service may listen on other ports too, such as one for its metrics. Those are only tried after this delay.
 const OTHER_PORT_DELAY_MS = 5000;
 let isTriggered = false;
+let freePort = 49152;
 
 /** The recorded client, which reads all that it is sent and hangs up only if it did. */
 class RecordedConnection extends net.Socket {
@@ -44,18 +45,15 @@ class RecordedConnection extends net.Socket {
   }
 }
 
-/** The real server may hold the usual address, and real clients must not reach a replay. */
+/** The real server may hold the usual address, and real clients must not reach a replay. So each gets a private socket. */
 function moveListeners() {
   intercept(net.Server.prototype, "_listen2", (listen, server, [address, port, addressType, backlog]) => {
-    const isPath = addressType === -1;
-    if (isPath) {
-      const name = scopes.muted(() => randomBytes(4).toString("hex"));
-      listen.call(server, path.join(path.dirname(settings.socket), name), -1, -1, backlog);
-      server._pipeName = address;
-    } else {
-      listen.call(server, "127.0.0.1", 0, 4, backlog);
-      const requested = { address: address ?? "::", family: addressType === 4 && address ? "IPv4" : "IPv6", port };
-      if (port > 0) intercept(server, "address", (original) => original.call(server) && requested);
+    const name = scopes.muted(() => randomBytes(4).toString("hex"));
+    listen.call(server, path.join(path.dirname(settings.socket), name), -1, -1, backlog);
+    if (addressType !== -1) {
+      const family = address && addressType === 4 ? "IPv4" : "IPv6";
+      const requested = { address: address ?? "::", family, port: port || freePort++ };
+      intercept(server, "address", () => (server.listening ? { ...requested } : null));
     }
     if ("requestTimeout" in server) server.once("listening", () => scopes.muted(() => offer(server, port)));
   });
