@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from otel_agent_replay._agent import handover
+from otel_agent_replay._agent import handover, startup
 from otel_agent_replay._agent.recorder import faults
 from otel_agent_replay.model.text import printable
 from otel_agent_replay.project.interpreters import interpreter_arguments, is_interpreter
@@ -53,8 +53,9 @@ def _is_python(command: list[str]) -> bool:
 
 
 def _lacks_hooks(environment: dict[str, str]) -> bool:
-    """A process that is ending has no environment."""
-    return bool(environment) and handover.SITE_DIRECTORY not in environment.get("PYTHONPATH", "").split(os.pathsep)
+    """Only one that was meant to join counts. An MCP server, for one, gets none of our variables."""
+    python_path = environment.get("PYTHONPATH", "").split(os.pathsep)
+    return startup.SPOOL_VARIABLE in environment and handover.SITE_DIRECTORY not in python_path
 
 
 def _warn(command: list[str]) -> None:
