@@ -42,6 +42,9 @@ class _Recording:
         finally:
             self.sessions.remove(session)
 
+    def is_connected(self, pid: int) -> bool:
+        return any(session.pid == pid for session in self.sessions)
+
     def end(self) -> None:
         if self._agent:
             self._agent.end(None)
@@ -51,7 +54,7 @@ async def serve(spool: Path, listener: socket.socket, for_proxy: socket.socket |
     """Record until the command has ended, which closes our stdin. A word on stdout says that it is all on disk."""
     secrets.learn_environment(os.environ)
     recording = _Recording(writer := SpoolWriter(spool))
-    proxy = for_proxy and ProxyService(writer, for_proxy)
+    proxy = for_proxy and ProxyService(writer, for_proxy, recording.is_connected)
     server = await asyncio.start_unix_server(recording.serve, sock=listener)
     await asyncio.to_thread(sys.stdin.buffer.read)
     await asyncio.sleep(_POLL_SECONDS)  # A quick command may have ended before its connection was accepted.

@@ -20,7 +20,7 @@ from otel_agent_replay._agent.replay_files import Journal
 from otel_agent_replay.bridge import handlers, variables
 from otel_agent_replay.bridge.agent import Agent, Runtime
 from otel_agent_replay.bridge.inspector import BridgeInspector
-from otel_agent_replay.bridge.proxy import streams
+from otel_agent_replay.bridge.proxy import streams, working_copy
 from otel_agent_replay.bridge.reruns import RerunInTurns
 from otel_agent_replay.bridge.session import Session
 from otel_agent_replay.engine.decisions import RunBody
@@ -69,6 +69,9 @@ class _Player(Player):
 class _Replay:
     def __init__(self, directory: Path) -> None:
         self.plan, self._journal = replay_files.load_plan(directory), Journal(directory)
+        self.is_proxied = self.plan.run.provenance.get("runtime") == PROXY
+        if self.is_proxied:
+            working_copy.enter_if_needed(self.plan, directory)
         placeholders.use_key(self.plan.key)
         self._guard = Guard(directory, self.plan, self._journal)
         self.player = _Player(self.plan, self._journal, self._guard, is_child=False)
@@ -109,7 +112,7 @@ async def run(command: list[str]) -> int:
     directory = Path(os.environ.pop(replay_files.VARIABLE))
     replay = _Replay(directory)
     IdleTimer.cpu_clock = staticmethod(_agent_cpu_seconds)
-    if replay.plan.run.provenance.get("runtime") == PROXY:
+    if replay.is_proxied:
         from otel_agent_replay.bridge.proxy.replaying import ProxyReplay
 
         player = replay.player

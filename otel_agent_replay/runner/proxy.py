@@ -48,8 +48,8 @@ class Proxy:
 
     def _stand_ins(self) -> dict[str, str]:
         """Return the address that each redirected variable gets."""
-        addresses = [str(Address(*listener.getsockname())) for listener in self.listeners[1:]]
-        return {name: addresses[self._servers.index(server)] for name, server in self._named.items()}
+        ports = dict(zip(self._servers, (listener.getsockname()[1] for listener in self.listeners[1:]), strict=True))
+        return {name: str(server.stand_in(ports[server])) for name, server in self._named.items()}
 
     def variables(self) -> dict[str, str]:
         """Return the variables that the command gets in place of the user's."""

@@ -62,6 +62,6 @@ def _warn(command: list[str]) -> None:
     _, option, target = interpreter_arguments(command)
     shown = " ".join(filter(None, ["python", option, "..." if option == "-c" else target]))  # Code may hold a secret.
     faults.warn(
-        f"the calls of `{printable(shown)}` are not recorded, because what started it has replaced PYTHONPATH. "
-        "Extend the variable instead, as in PYTHONPATH=src:$PYTHONPATH."
+        f"the calls of `{printable(shown)}` are not recorded by the hooks, because what started it has replaced "
+        "PYTHONPATH. Extend the variable instead, as in PYTHONPATH=src:$PYTHONPATH."
     )

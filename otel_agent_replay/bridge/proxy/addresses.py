@@ -28,6 +28,10 @@ class Address(NamedTuple):
         """Return the address without the scheme's default port."""
         return str(self).removesuffix(f":{DEFAULT_PORTS[scheme]}")
 
+    def stand_in(self, port: int) -> "Address":
+        """Return the address of this server's stand-in. It keeps the name, which a certificate may depend on."""
+        return Address(self.host if self.host == "localhost" else LOOPBACK, port)
+
     @property
     def is_loopback(self) -> bool:
         address = ip_address(self.host)

@@ -23,6 +23,7 @@ from otel_agent_replay.providers import wire
 
 # A client that hung up when it was recorded gets as long as it took then, and this much more, to do so again.
 _HANG_UP_SECONDS = 2.0
+_MAX_TURN_SECONDS = 0.2
 
 
 class Answerer(Server):
@@ -58,6 +59,8 @@ class Answerer(Server):
         try:
             with suppress(EncodedError, OSError):  # The recorded call failed, so the connection is closed.
                 is_complete = await self._play(client, agent, call.active, step)
+            if is_complete and self._playback.run.order:
+                client.wait_until_idle(_MAX_TURN_SECONDS)
             if step and not step.error and not is_complete:
                 await asyncio.wait([agent.reader.ended], timeout=step.seconds + _HANG_UP_SECONDS)
         finally:
@@ -79,7 +82,8 @@ class Answerer(Server):
             if (chunk := await active.next_async(_never)) is END:
                 agent.send(h11.EndOfMessage())
                 return True
-            agent.send(h11.Data(chunk))
+            if chunk:
+                agent.send(h11.Data(chunk))
         return False
 
 

@@ -1,7 +1,6 @@
 """The files that an agent without hooks has changed. A replay restores them first, and compares the outcome."""
 
 import os
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -49,7 +48,7 @@ def restore(agent: Agent, run: Run, today: Snapshot) -> tuple[dict[str, Earlier]
         is_ours = name in today.outside or not (os.path.isabs(name) or name.startswith("$") or ".." in name.split("/"))
         if earlier is False or not is_ours or (text := _text_or_none(path)) == earlier:
             continue
-        if text != _later(earlier, changes.get(name)):
+        if earlier is not None and text != _later(earlier, changes.get(name)):
             findings += _edited(name, path)
         with suppress(OSError):
             _put_back(GUARDED + path, earlier)
@@ -82,7 +81,7 @@ def _read(agent: Agent, name: str, live: Earlier) -> Earlier:
 def _earlier(start: Snapshot, name: str) -> Earlier:
     path, root = start.path(name), Path(start.root)
     # A sandbox has overlays only for the project and the temporary directory.
-    is_out_of_reach = name in start.outside and not path.startswith(tempfile.gettempdir() + os.sep)
+    is_out_of_reach = name in start.outside and not snapshots.is_temporary(path)
     if is_out_of_reach or secret_files.holds_credentials(path):
         return False
     if name in start.texts:

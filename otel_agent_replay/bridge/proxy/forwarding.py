@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import SplitResult
 
@@ -16,28 +17,38 @@ from otel_agent_replay.bridge.proxy.peers import Peers
 from otel_agent_replay.bridge.proxy.recorder import Exchange, ProxyRecorder
 from otel_agent_replay.bridge.proxy.server import Client, Request, Server
 from otel_agent_replay.model.call import BODY_LIMIT
+from otel_agent_replay.providers import wire
 
 # What these fetch before the agent has begun is no part of its run.
 _INSTALLERS = frozenset(
     """
-    apk apt apt-get brew bundle cargo composer conda corepack docker git-remote-http go gradle hatch mamba
+    apk apt apt-get brew cargo composer conda corepack docker git-remote-http go gradle hatch mamba
     micromamba mise mvn nix npm npx pdm pip pipenv pipx pixi pnpm poetry rustup rye uv uvx yarn
     """.split()
 )
+# Answers that end together are spaced by up to this, so that the agent takes them in the order that is recorded.
+_MAX_TURN_SECONDS = 0.002
 _OWN_TRUST_FLAGS = ("--cacert", "--pinnedpubkey", "--ca-certificate", "--cert")
 
 
 class Forwarder(Server):
     def __init__(
-        self, authority: Authority, peers: Peers, recorder: ProxyRecorder, servers: upstream.Upstream, bundle: str
+        self,
+        authority: Authority,
+        peers: Peers,
+        recorder: ProxyRecorder,
+        servers: upstream.Upstream,
+        bundle: str,
+        is_hooked: Callable[[int], bool],
     ) -> None:
         super().__init__(authority, peers, recorder.report_fault)
         self._recorder, self._upstream, self._bundle = recorder, servers, bundle
+        self._is_hooked = is_hooked
         # The programs that have refused our certificate for a server.
         self._distrusting: set[tuple[str, Address | None]] = set()
 
     async def unspoken(self, client: Client, protocol: str) -> None:
-        if client.server and not self._is_installer(client):
+        if client.server and not self._is_exempt(client):
             self._recorder.miss(f"{protocol} to {client.server}")
         await self._pass_through(client)
 
@@ -47,7 +58,7 @@ class Forwarder(Server):
 
     async def before_handshake(self, client: Client) -> bool:
         """Decrypt only what can be verified. Otherwise the client gets the real certificate, and judges for itself."""
-        if client.server is None or self._is_installer(client) or self._recorder.is_off:
+        if client.server is None or self._is_exempt(client) or self._recorder.is_off:
             await self._pass_through(client)
             return False
         if self._has_own_trust(client):
@@ -64,8 +75,10 @@ class Forwarder(Server):
             pass  # The request meets this again, and is recorded with it.
         return True
 
-    def _is_installer(self, client: Client) -> bool:
-        return not self._recorder.has_begun and _name_of(client.process) in _INSTALLERS
+    def _is_exempt(self, client: Client) -> bool:
+        """Return whether a client's traffic is not ours to record. A hooked process records its own."""
+        is_installer = not self._recorder.has_begun and _name_of(client.process) in _INSTALLERS
+        return is_installer or self._is_hooked(client.process.pid)
 
     def _has_own_trust(self, client: Client) -> bool:
         """Return whether the client is known not to trust us, so that an attempt would fail its connection."""
@@ -108,7 +121,7 @@ class Forwarder(Server):
         return opened
 
     async def exchange(self, client: Client, agent: Connection, request: Request) -> None:
-        is_recorded = not (request.is_telemetry or self._is_installer(client))
+        is_recorded = not (request.is_telemetry or self._is_exempt(client))
         recorded = self._recorder.begin(request, client.process.pid) if is_recorded else Exchange(None)
         try:
             server = await self._connect(client, request.scheme, request.server)
@@ -151,17 +164,22 @@ class Forwarder(Server):
             raise ConnectionResetError("the server closed the connection")
         headers = connection.decode(event.headers.raw_items())
         head = {"status": event.status_code, "reason": event.reason.decode("latin-1"), "headers": headers}
-        recorded.answer(head)
         if isinstance(event, h11.InformationalResponse):
+            recorded.answer(head)
             recorded.end()
             return event
         agent.send(self.response(head, client))
+        recorded.answer(head)
         while chunk := await server.receive_chunk():
             await agent.writer.drain()
             agent.send(h11.Data(chunk))
             recorded.add(chunk)
         agent.send(h11.EndOfMessage())
+        if self.is_concurrent and not wire.header(headers, "content-length"):
+            recorded.add(b"")  # This gives the stream's end a place in the recorded order.
         recorded.end()
+        if self.is_concurrent:
+            client.wait_until_idle(_MAX_TURN_SECONDS)
         return None
 
 

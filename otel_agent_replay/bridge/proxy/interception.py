@@ -42,7 +42,7 @@ async def start(
         # The agent may have printed or sent the stand-in's address, so it gets the recorded one wherever that can be.
         real, stand_in = Address.parse(real_text), Address.parse(stand_in_text)
         redirects["tcp", stand_in.port] = port = listen(real, stand_in.port)
-        addresses[real] = stand_in if is_supervised(directory) else Address(LOOPBACK, port)
+        addresses[real] = stand_in if is_supervised(directory) else real.stand_in(port)
         server.stand_ins[addresses[real]] = real
     if is_supervised(directory):
         transport, _ = await asyncio.get_running_loop().create_datagram_endpoint(Resolver, (LOOPBACK, 0))

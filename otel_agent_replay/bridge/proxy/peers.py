@@ -4,6 +4,7 @@ import os
 import socket
 import struct
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 
 import psutil
@@ -29,8 +30,7 @@ class Peers:
         except OSError:
             return next((each for each in self._own() if _has_connection(each, client, server)), None)
         hidden = []
-        # A new connection most often comes from the process that made the last one, or from the newest.
-        for pid in (*self._latest, *reversed(psutil.pids())) if inode else ():
+        for pid in self._likeliest_first() if inode else ():
             try:
                 if _has_socket(pid, inode) and self._is_own(process := psutil.Process(pid)):
                     self._latest = [pid]
@@ -41,6 +41,11 @@ class Peers:
                 continue
         # A program may hide its descriptors even from its own user. Then the user is all that can be checked.
         return next((each for each in self._own() if each.pid in hidden), None) if user == os.geteuid() else None
+
+    def _likeliest_first(self) -> Iterator[int]:
+        """A new connection most often comes from the process that made the last one, or from the newest."""
+        yield from self._latest
+        yield from sorted(map(int, filter(str.isdigit, os.listdir("/proc"))), reverse=True)
 
     def _own(self) -> list[psutil.Process]:
         return list(filter(self._is_own, psutil.process_iter()))

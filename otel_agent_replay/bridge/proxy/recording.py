@@ -27,15 +27,17 @@ _SETTLE_SECONDS = 0.5
 
 
 class ProxyRecording:
-    def __init__(self, spool: SpoolWriter, settings: Settings, listeners: list[socket.socket]) -> None:
+    def __init__(
+        self, spool: SpoolWriter, settings: Settings, listeners: list[socket.socket], is_hooked: Callable[[int], bool]
+    ) -> None:
         self._settings, self._root = settings, Path(spool.about["root"])
         self._recorder = ProxyRecorder(spool, settings["runner"], self._describe)
         peers = Peers(settings["runner"], settings["bundle"])
         authority, upstream = Authority(settings["secret"]), Upstream(os.environ)
-        self._server = Forwarder(authority, peers, self._recorder, upstream, settings["bundle"])
+        self._server = Forwarder(authority, peers, self._recorder, upstream, settings["bundle"], is_hooked)
         self._server.listen(listeners[0])
         for listener, server in zip(listeners[1:], map(Address.parse, settings["servers"]), strict=True):
-            self._server.stand_ins[Address(*listener.getsockname())] = server
+            self._server.stand_ins[server.stand_in(listener.getsockname()[1])] = server
             self._server.listen(listener, server)
 
     @cached_property

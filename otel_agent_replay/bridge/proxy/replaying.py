@@ -124,24 +124,26 @@ class ProxyReplay:
         return status
 
     def _written_files(self, start: Snapshot) -> list[str]:
-        """Return the files to compare. The supervisor's log keeps only the writes that this does not account for."""
-        changed, log = start.changed(), self._directory / supervision.REFUSALS
-        if not log.exists():
-            return changed
-        names = {path: name for name, path in start.outside.items()}
-        written, kept = set(), []
+        """Return the files to compare."""
+        changed = start.changed()
+        if self._plan.overlays and interception.is_supervised(self._directory):
+            changed = self._confirmed_by_supervisor(start, changed)
+        self._playback.report(events.Blocked("write", name) for name in changed if not snapshots.is_ignored(name))
+        return changed
+
+    def _confirmed_by_supervisor(self, start: Snapshot, changed: list[str]) -> list[str]:
+        """Leave out other programs' changes, which show through an overlay. The log keeps what is not accounted for."""
+        log, names = self._directory / supervision.REFUSALS, {path: name for name, path in start.outside.items()}
+        compared, written, kept = set(changed), set(), []
         for entry in dict.fromkeys(log.read_bytes().split(b"\0")[:-1]):
             kind, _, path = os.fsdecode(entry).partition(" ")
-            name = names.get(path) or paths.relative(path, self._root)
             if kind == supervision.DISCARDED:
-                written.add(name)
-            is_watched = not os.path.isabs(name) or not os.path.lexists(path)
-            if kind != supervision.DISCARDED or not is_watched:
-                kept.append(entry + b"\0")
-            elif os.path.lexists(path) and not snapshots.is_ignored(name):
-                self._journal.write(events.Blocked("write", paths.relative(path, self._root)))
+                written.add(name := names.get(path) or paths.relative(path, self._root))
+                is_temporary = not os.path.lexists(path)
+                if name in compared or is_temporary or (not os.path.isabs(name) and snapshots.is_ignored(name)):
+                    continue
+            kept.append(entry + b"\0")
         log.write_bytes(b"".join(kept))
-        # Other programs' changes show through the overlay.
         return [
             name
             for name in changed

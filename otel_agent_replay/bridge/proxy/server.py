@@ -3,10 +3,12 @@
 import asyncio
 import re
 import socket
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -23,7 +25,8 @@ from otel_agent_replay.model.call import BODY_LIMIT, Call
 from otel_agent_replay.providers import wire
 
 _PEEK_BYTES = 2**15
-_POLL_SECONDS = 0.002
+_POLL_SECONDS = 0.0002
+_IDLE_LOOKS = 3
 # How long a client may take to send the rest of its first message, or to speak at all in a tunnel that is not for TLS.
 _PATIENCE_SECONDS = 2.0
 _REQUEST_LINE = re.compile(rb"[A-Z-]+ \S+ HTTP/1\.[01]\r?\n")
@@ -47,6 +50,15 @@ class Client:
     scheme: str = "http"
     # While recording: the connection to the real server, and that server.
     upstream: tuple[Address, Connection] | None = None
+
+    def wait_until_idle(self, max_seconds: float) -> None:
+        """Wait while the process works on an answer. This blocks the loop, so that no other answer overtakes it."""
+        deadline, threads = time.monotonic() + max_seconds, Path(f"/proc/{self.process.pid}/task")
+        idle_looks = 0  # One look may fall between two kinds of work.
+        with suppress(OSError):
+            while idle_looks < _IDLE_LOOKS and time.monotonic() < deadline:
+                time.sleep(_POLL_SECONDS)
+                idle_looks = 0 if any(map(_is_at_work, threads.iterdir())) else idle_looks + 1
 
     async def open(self, **options: Any) -> Connection:
         connect = asyncio.get_running_loop().connect_accepted_socket
@@ -112,6 +124,10 @@ class Server(ABC):
 
         listener.setblocking(False)
         asyncio.get_running_loop().add_reader(listener, accept)
+
+    @property
+    def is_concurrent(self) -> bool:
+        return len(self._exchanges) > 1
 
     async def settle(self, seconds: float) -> None:
         """Wait for the exchanges in progress. Those of an agent that has ended end at once."""
@@ -214,6 +230,14 @@ class Server(ABC):
         if not host or host in map(str, self.stand_ins):
             headers = [("Host", server.authority(scheme)), *connection.without(headers, "host")]
         return Request(head.method.decode(), scheme, server, target, headers, bytes(body))
+
+
+def _is_at_work(thread: Path) -> bool:
+    """A thread may be waiting for the disk, or for the sandbox's supervisor."""
+    with suppress(OSError):
+        is_running = thread.joinpath("stat").read_bytes().rpartition(b") ")[2][:1] in (b"R", b"D")
+        return is_running or thread.joinpath("wchan").read_bytes().startswith(b"seccomp")
+    return False
 
 
 def _start(work: Coroutine[Any, Any, None], tasks: set[asyncio.Task[None]]) -> asyncio.Task[None]:

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import socket
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from otel_agent_replay.bridge.proxy.settings import Settings
@@ -15,7 +16,9 @@ if TYPE_CHECKING:
 
 
 class ProxyService:
-    def __init__(self, spool: SpoolWriter, runner: socket.socket) -> None:
+    def __init__(self, spool: SpoolWriter, runner: socket.socket, is_connected: Callable[[int], bool]) -> None:
+        """`is_connected` says whether the process with a pid has a session with the bridge."""
+        self._is_connected = is_connected
         self._spool, self._runner = spool, runner.makefile("rwb")
         self._settings: Settings = self._ask(b"settings")
         self._listeners = [socket.socket(fileno=descriptor) for descriptor in self._settings["listeners"]]
@@ -29,11 +32,14 @@ class ProxyService:
         self._runner.flush()
         return json.loads(self._runner.readline())
 
+    def _is_hooked(self, pid: int) -> bool:
+        return self._is_connected(pid) or (self._spool.directory / f"{pid}.alive").exists()
+
     def _start(self) -> None:
         try:
             from otel_agent_replay.bridge.proxy.recording import ProxyRecording
 
-            self._recording = ProxyRecording(self._spool, self._settings, self._listeners)
+            self._recording = ProxyRecording(self._spool, self._settings, self._listeners, self._is_hooked)
         except Exception as error:  # The agent would wait for ever. The runner notices that we are gone.
             raise SystemExit(f"otr: the proxy cannot start: {error!r}") from None
         if self._has_ended:

@@ -98,6 +98,11 @@ def is_ignored(name: str) -> bool:
     return is_log_or_cache or not _SKIPPED.isdisjoint(directories)
 
 
+def is_temporary(path: str) -> bool:
+    """`tempfile` would find the directory by writing to it, which a sandbox may refuse."""
+    return Path(path).is_relative_to(os.environ.get("TMPDIR") or "/tmp")
+
+
 def text_of(path: str) -> str | None:
     """Return the content of a small text file, and None for any other."""
     with suppress(OSError, ValueError), open(path, "rb") as file:

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from tests.support import hosts
+
 
 def reasons(result):
     return " ".join(divergence["reason"] for divergence in result.report["divergences"])
@@ -92,24 +94,29 @@ def test_input_and_a_file_that_the_run_rewrote_come_from_the_recording(shell):
     assert (replayed.stdout, replayed.report["verdict"]) == (recorded.stdout, "identical")
 
 
+@pytest.mark.slow
 def test_streams_failures_and_concurrent_calls_replay(shell):
     shell.script_agent("""
         ask Hi
-        curl -sN -m 0.5 "$PROVIDER_URL/events" || echo "gave up reading: $?"
-        curl -s -m 0.2 "$PROVIDER_URL/slow/5/random" || echo "gave up waiting: $?"
+        curl -sN -m 1 "$PROVIDER_URL/events" || echo "gave up reading: $?"
+        curl -s -m 0.7 "$PROVIDER_URL/slow/5/random" || echo "gave up waiting: $?"
         curl -s "$PROVIDER_URL/cut/random" >/dev/null || echo "cut: $?"
         curl -s "$CLOSED_URL/random" || echo "no server"
         curl -sL "$PROVIDER_URL/redirect/307/random"
         head -c 2000000 /dev/zero | curl -s --compressed --data-binary @- "$PROVIDER_URL/upload"
-        for n in 1 2 3 4; do curl -s "$PROVIDER_URL/jitter/orders/A-100$n" >"order$n" & done
+        for seconds in 1 0.3; do
+          body='{"model": "m", "stream": true, "messages": [{"role": "user", "content": "Hi"}]}'
+          curl -s "$PROVIDER_URL/slow/$seconds/v1/chat/completions" --json "$body" -o /dev/null -w "after $seconds\\n" &
+        done
         wait
-        cat order?
     """)
     shell.env["CLOSED_URL"] = "http://127.0.0.1:1"
     printed = shell.round_trip().stdout
 
     assert "data:" in printed.partition("gave up reading: 28")[0]  # The server sends nothing more for 30 s.
     assert "gave up waiting: 28" in printed and "cut: 18" in printed and "no server" in printed
+    shell.script()
+    assert shell.replay_script().stdout == printed
 
 
 def test_nothing_through_the_proxy_is_no_exact_run(shell):
@@ -119,3 +126,20 @@ def test_nothing_through_the_proxy_is_no_exact_run(shell):
     assert (recorded.stdout, "nothing came through the proxy" in recorded.stderr) == ("quiet\n", True)
     assert shell.show()["fidelity"] == "missing"
     assert "nothing came through" in json.dumps(shell.replay(status=3).report)
+
+
+def test_without_overlays_the_agent_writes_to_a_copy(shell, landlock):
+    shell.write("notes/memory.txt", "first")
+    shell.env["OUTBOX"] = str(shell.folder.parent / "outbox")
+    shell.script_agent("""
+        ask "$(cat notes/memory.txt) in $PWD" >"$(mktemp)"
+        echo second >notes/memory.txt
+        echo paid | tee -a "$EFFECTS_FILE" "$OUTBOX"
+    """)
+    shell.record()
+    in_container = {"preexec_fn": hosts.without_namespaces}
+
+    assert shell.replay(**in_container).report["verdict"] == "identical"
+    shell.edit("agent.sh", "echo second", "echo a third one")
+    assert "notes/memory.txt differs" in reasons(shell.replay(status=1, **in_container))
+    assert (shell.folder.parent / "outbox").read_text() == "paid\n"

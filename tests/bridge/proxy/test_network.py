@@ -30,7 +30,8 @@ def test_the_users_proxy_and_bundle_work_and_a_replay_catches_a_client_that_igno
     with forward_proxy(ports) as proxy:
         https_proxy = f"socks5h://{proxy.address}" if sandbox == "bubblewrap" else proxy.address
         shell.env |= {"HTTPS_PROXY": https_proxy, "http_proxy": f"http://ann:p%40ss-7Hq2x9@{proxy.address}"}
-        shell.env |= {"NO_PROXY": "127.0.0.0/8", "SECURE_URL": secure_provider.url}
+        shell.env |= {"NO_PROXY": "localhost, 127.0.0.0/8", "SECURE_URL": secure_provider.url}
+        shell.env["PROVIDER_URL"] = shell.provider.url.replace("127.0.0.1", "localhost")
         shell.env["CURL_CA_BUNDLE"] = secure_provider.authority
         recorded = shell.record()
 

@@ -40,7 +40,8 @@ def test_a_wrapper_leads_to_node(shell):
         console.log(...{list(SEEN)}.map((name) => process.env[name] ?? "-"), process.argv[2]);
         console.log(await ask("Hi"));
     """)
-    shell.script_agent(WRAPPER.format("node agent.mjs"))
+    # With this, Node reads the proxy's address before the preload has restored the variables.
+    shell.script_agent(WRAPPER.format("NODE_USE_ENV_PROXY=1 exec node --no-warnings agent.mjs"))
     check_wrapper(shell)
 
 
