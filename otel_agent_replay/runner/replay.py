@@ -84,8 +84,6 @@ def replay(run: Run, options: ReplayOptions, fork: "CodeFork | None" = None) -> 
             "--break opens Python's debugger, and this agent is not Python. "
             "To see what a step was given and what it answered, use `otr show`."
         )
-    if launch.is_bridged and options.break_at is not None:
-        raise OtrError(f"--break opens a debugger only in Python. `otr show --step {options.break_at}` shows the step.")
     agent = _Agent(run, entry, mode, launch, options, tool_warnings)
     earlier_runs = history.first_choice(options.earlier, options.history)
     first = agent.start(earlier_runs, fork=fork)

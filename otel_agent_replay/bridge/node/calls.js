@@ -72,29 +72,6 @@ class ActiveCall {
     this.#hasEnded = true;
     channel.send({ type: "close", id: this.id, complete });
   }
-
-  /**
-   * Records or replays a call that has a single result.
-   * @template T
-   * @param {() => T | Promise<T>} perform
-   * @param {string} [tool] The call's name, if what `perform` does is the agent's own work.
-   * @returns {Promise<T>}
-   */
-  async finish(perform, tool) {
-    if (!this.performs) return unwrap(await this.recorded("finish"));
-    const bodyScope = tool === undefined ? null : { ...this.scope, inside: this.id, tool };
-    let result;
-    try {
-      result = await scopes.using(bodyScope, perform);
-    } catch (error) {
-      this.report("finish", { error: channel.guarded(() => values.encodeError(error)) });
-      throw error;
-    }
-    const outcome = { value: channel.guarded(() => values.encode(result)) };
-    if (settings.is_replay) await this.recorded("finish", outcome);
-    else this.report("finish", outcome);
-    return result;
-  }
 }
 
 /**

@@ -5,6 +5,7 @@ const { readFileSync } = require("node:fs");
 const Module = require("node:module");
 const { fileURLToPath } = require("node:url");
 const { compileFunction } = require("node:vm");
+const channel = require("./channel.js");
 const { intercept } = require("./intercept.js");
 const scopes = require("./scope.js");
 
@@ -38,7 +39,7 @@ function editSources(editor) {
 function edited(file, source) {
   const edits = editors.flatMap((editor) => editor(file) ?? []);
   if (!edits.length || textOf(source).endsWith(EDITED)) return source;
-  return edits.reduce((text, edit) => edit(text), textOf(source)) + EDITED;
+  return channel.guarded(() => edits.reduce((text, edit) => edit(text), textOf(source)) + EDITED) ?? source;
 }
 
 /** @param {Module.ModuleSource} source */

@@ -6,7 +6,6 @@
  * step holds only the user's text and the final text.
  */
 
-const values = require("../values.js");
 const steps = require("./steps.js");
 
 /** @typedef {{ name?: string, input?: unknown, conversationId?: unknown }} AgentRequest */
@@ -61,7 +60,7 @@ class Invocation {
   fail(error) {
     if (!this.call || !open.delete(this.call)) return;
     // An SDK's error holds its request and its response, with their ids and times.
-    this.call.report("finish", { error: { ...values.encodeError(error), fields: undefined, cause: undefined } });
+    this.call.report("finish", { error: { ...steps.failure(error).error, fields: undefined, cause: undefined } });
   }
 
   /**

@@ -32,7 +32,7 @@ function tryInspect(inspect) {
 function begin(describe) {
   return calls.begin(() => {
     const description = tryInspect(describe);
-    return description && { ...description, type: "body", input: values.encode(description.input) };
+    return description && { ...description, type: "body", input: encode(description.input) };
   });
 }
 
@@ -61,13 +61,18 @@ async function settle(call, phase, outcome) {
   else await setImmediate().then(() => call.report(phase, outcome));
 }
 
+/** @param {unknown} value */
+function encode(value) {
+  return channel.guarded(() => values.encode(value));
+}
+
 /**
  * Encodes what a body threw. An interrupt loses its details, which hold the ids that LangGraph draws.
  * @param {any} thrown
  */
 function failure(thrown) {
-  const error = values.encodeError(thrown);
-  return { error: error.fields?.interrupts ? { ...error, value: ["interrupted"], fields: undefined } : error };
+  const error = channel.guarded(() => values.encodeError(thrown));
+  return { error: error?.fields?.interrupts ? { ...error, value: ["interrupted"], fields: undefined } : error };
 }
 
 /**
@@ -82,7 +87,7 @@ function finishSync(call, perform) {
   if (!call.performs) return calls.unwrap(call.recordedSync("finish"));
   try {
     const result = perform();
-    call.report("finish", { value: values.encode(result) });
+    call.report("finish", { value: encode(result) });
     return result;
   } catch (error) {
     call.report("finish", failure(error));
@@ -90,4 +95,4 @@ function finishSync(call, perform) {
   }
 }
 
-module.exports = { begin, bodyOf, failure, finishSync, settle, tryInspect };
+module.exports = { begin, bodyOf, encode, failure, finishSync, settle, tryInspect };

@@ -37,7 +37,7 @@ function callTool(describe, perform, isStream = () => false) {
   };
   const finish = async (/** @type {any} */ value) => {
     if (isStream(value)) return relayStream(call, value, inBody);
-    await steps.settle(call, "finish", { value: values.encode(value) });
+    await steps.settle(call, "finish", { value: steps.encode(value) });
     return value;
   };
   try {
@@ -99,11 +99,11 @@ async function* relayStream(call, stream, inBody) {
       const { done, value } = await inBody(() => iterator.next());
       isDone = done;
       if (!done) {
-        await steps.settle(call, "next", { value: values.encode(value) });
+        await steps.settle(call, "next", { value: steps.encode(value) });
         yield value;
         continue;
       }
-      await steps.settle(call, "next", { value: { [values.TAG]: RETURNED, value: values.encode(value) } });
+      await steps.settle(call, "next", { value: { [values.TAG]: RETURNED, value: steps.encode(value) } });
       return value;
     }
   } catch (error) {
