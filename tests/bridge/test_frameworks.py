@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.end_to_end.test_services import post, serving
 from tests.support import captures
 from tests.support.node import PROGRAMS
 
@@ -147,6 +148,28 @@ def test_mastra_streams_with_either_kind_of_tool(node):
 
     assert skipped == ["get_policy", "lookup_order"]
     assert [step["output"] for step in steps_of(node, "agent")] == [stdout]
+
+
+def test_a_stream_that_stalls_does_not_keep_a_requests_run_open(node):
+    node.link_packages()
+    node.agent("""
+        import { createServer } from "node:http";
+        import { createOpenAI } from "@ai-sdk/openai";
+        import { streamText } from "ai";
+        import { z } from "zod";
+        const model = createOpenAI({ baseURL: `${URL_BASE}/v1`, apiKey: "dummy" }).chat("gpt-4o-mini");
+        const tools = { lookup_order: { inputSchema: z.object({}), execute: () => "Found" } };
+        createServer(async (request, response) => {
+          const stream = streamText({ model, tools, prompt: "Hello", stopWhen: () => false }).fullStream;
+          for await (const part of stream) if (part.type === "tool-call") break;
+          response.end(await ask("Was it left unread?"));
+        }).listen(Number(process.env.PORT), "127.0.0.1");
+    """)
+    with serving(node, "node", "agent.mjs") as url:
+        post(f"{url}/chat", "Hello")
+
+    replayed = node.replay()
+    assert (replayed.report["verdict"], replayed.report["warnings"]) == ("identical", [])
 
 
 @pytest.mark.parametrize("capture", ["native__vercel_ai", "native_legacy__vercel_ai"])

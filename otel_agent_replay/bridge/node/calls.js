@@ -24,7 +24,8 @@ class ActiveCall {
     /** @type {string} */
     this.id = description.id ?? randomBytes(8).toString("hex");
     this.scope = scope;
-    scope.work?.add(() => !this.#hasEnded);
+    // An agent whose stream nobody reads never ends. What it is waiting for is work of its own.
+    if (description.kind !== "agent") scope.work?.add(() => !this.#hasEnded);
     const message = { ...description, id: this.id, inside: scope.inside };
     /** The bridge's reply, which a recording does not wait for. */
     this.opened = settings.is_replay

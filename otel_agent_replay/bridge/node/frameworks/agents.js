@@ -40,6 +40,7 @@ class Invocation {
     /** @type {string | null} */
     this.answer = null;
     if (this.call) open.add(this.call);
+    this.call?.scope.work?.atEnd.add(() => this.end());
   }
 
   /**
