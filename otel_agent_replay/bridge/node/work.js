@@ -17,8 +17,6 @@ class Work {
   #items = [];
   #prunedSize = MIN_PRUNED_SIZE;
   hasEnded = false;
-  /** @type {Set<() => void>} Called just before the run ends. */
-  atEnd = new Set();
 
   /** @param {() => boolean} isPending */
   add(isPending) {

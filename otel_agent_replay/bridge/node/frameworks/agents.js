@@ -10,9 +10,6 @@ const steps = require("./steps.js");
 
 /** @typedef {{ name?: string, input?: unknown, conversationId?: unknown }} AgentRequest */
 
-/** @type {Set<import("../calls.js").Call>} */
-const open = new Set();
-
 /**
  * Returns the text in a string, a message, a list of its parts, or the last of a list of messages.
  * @param {any} value
@@ -39,8 +36,7 @@ class Invocation {
     this.inBody = this.call ? steps.bodyOf(this.call) : (action) => action();
     /** @type {string | null} */
     this.answer = null;
-    if (this.call) open.add(this.call);
-    this.call?.scope.work?.atEnd.add(() => this.end());
+    this.isOpen = true;
   }
 
   /**
@@ -54,14 +50,19 @@ class Invocation {
   /** @param {() => unknown} [extract] As for `note`. */
   end(extract) {
     if (extract) this.note(extract);
-    if (this.call && open.delete(this.call)) this.call.report("finish", { value: this.answer });
+    this.#finish({ value: this.answer });
   }
 
   /** @param {unknown} error */
   fail(error) {
-    if (!this.call || !open.delete(this.call)) return;
     // An SDK's error holds its request and its response, with their ids and times.
-    this.call.report("finish", { error: { ...steps.failure(error).error, fields: undefined, cause: undefined } });
+    this.#finish({ error: { ...steps.failure(error).error, fields: undefined, cause: undefined } });
+  }
+
+  /** @param {import("../channel.js").Message} outcome */
+  #finish(outcome) {
+    if (this.isOpen) this.call?.report("finish", outcome);
+    this.isOpen = false;
   }
 
   /**
@@ -92,9 +93,4 @@ async function invoke(describe, perform, extract) {
   return result;
 }
 
-/** Ends the steps of streams that were left unread. */
-function closeAll() {
-  for (const call of open) call.close();
-}
-
-module.exports = { Invocation, closeAll, invoke };
+module.exports = { Invocation, invoke };

@@ -9,7 +9,6 @@
 const { registerHooks } = require("node:module");
 const { pathToFileURL } = require("node:url");
 const channel = require("../channel.js");
-const agents = require("../frameworks/agents.js");
 const { editSources } = require("../sources.js");
 
 /**
@@ -34,7 +33,6 @@ const applied = new Set();
 
 function install() {
   Object.defineProperty(globalThis, Symbol.for(KEY), { value: { apply, check } });
-  process.on("exit", agents.closeAll);
   registerHooks({
     resolve(specifier, context, nextResolve) {
       const resolved = nextResolve(specifier, context);

@@ -99,7 +99,6 @@ class RequestRun {
       await null; // The response's head, and the agent's own listeners, may be still to come.
       await this.#work.done(() => channel.send({ type: "lingering", id: this.id }));
       this.#respond({});
-      for (const end of this.#work.atEnd) end();
       this.#work.hasEnded = true;
       channel.send({ type: "served", id: this.id });
     });
