@@ -4,13 +4,13 @@ import asyncio
 import os
 import socket
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 from otel_agent_replay._agent.recorder import faults
 from otel_agent_replay._agent.recorder.recorder import Recorder
 from otel_agent_replay.bridge import handlers  # noqa: F401
 from otel_agent_replay.bridge.agent import Agent, Runtime
+from otel_agent_replay.bridge.processes import Processes, is_running
 from otel_agent_replay.bridge.proxy.service import ProxyService
 from otel_agent_replay.bridge.session import Session
 from otel_agent_replay.redact import secrets
@@ -23,20 +23,23 @@ class _Recording:
     def __init__(self, spool: SpoolWriter) -> None:
         self._spool = spool
         self._agent: Agent | None = None
-        self.sessions: set[Session] = set()
+        self._processes = Processes()
+        self.sessions = self._processes.sessions
 
     def _join(self, runtime: Runtime) -> Agent:
         if self._agent is None:
             recorder = Recorder(self._spool, is_child=False, on_exit=None, runtime=(runtime.name, runtime.packages))
+            self._processes.writer, recorder.writer.clock = recorder.writer, self._processes.clock
             self._agent = Agent(recorder, recorder.process, recorder.root, runtime)
         return self._agent
 
     def _report_fault(self, error: Exception) -> None:
         faults.report(error)
         self._spool.mark_gap()
+        self._processes.mark_incomplete("the recorder failed")
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self.sessions.add(session := Session(self._join, self._report_fault))
+        self.sessions.append(session := Session(self._join, self._report_fault, self._processes.before_message))
         try:
             await session.serve(reader, writer)
         finally:
@@ -58,7 +61,7 @@ async def serve(spool: Path, listener: socket.socket, for_proxy: socket.socket |
     server = await asyncio.start_unix_server(recording.serve, sock=listener)
     await asyncio.to_thread(sys.stdin.buffer.read)
     await asyncio.sleep(_POLL_SECONDS)  # A quick command may have ended before its connection was accepted.
-    while any(not _is_running(session.pid) for session in recording.sessions):
+    while any(not is_running(session.pid) for session in recording.sessions):
         await asyncio.sleep(_POLL_SECONDS)
     server.close()
     recording.end()
@@ -72,11 +75,3 @@ async def serve(spool: Path, listener: socket.socket, for_proxy: socket.socket |
         recording.end()
     if proxy:
         await proxy.linger()
-
-
-def _is_running(pid: int) -> bool:
-    with suppress(ProcessLookupError):
-        if pid:
-            os.kill(pid, 0)
-            return True
-    return False

@@ -9,27 +9,21 @@ from pathlib import Path
 from typing import Any
 
 from otel_agent_replay._agent import replay_files, startup
-from otel_agent_replay._agent.boundary import ActiveCall, Boundary
+from otel_agent_replay._agent.boundary import Boundary
 from otel_agent_replay._agent.guard import Guard
 from otel_agent_replay._agent.hooks.reads import machine
-from otel_agent_replay._agent.player.active_calls import Answered
-from otel_agent_replay._agent.player.playback import Playback
-from otel_agent_replay._agent.player.player import Player
+from otel_agent_replay._agent.player import earlier_runs
 from otel_agent_replay._agent.player.schedule import IdleTimer
 from otel_agent_replay._agent.replay_files import Journal
 from otel_agent_replay.bridge import handlers, variables
 from otel_agent_replay.bridge.agent import Agent, Runtime
 from otel_agent_replay.bridge.inspector import BridgeInspector
+from otel_agent_replay.bridge.players import BridgePlayer, EarlierRunPlayer
 from otel_agent_replay.bridge.proxy import streams, working_copy
-from otel_agent_replay.bridge.reruns import RerunInTurns
 from otel_agent_replay.bridge.session import Session
-from otel_agent_replay.engine.decisions import RunBody
 from otel_agent_replay.model import journal as events
-from otel_agent_replay.model import values
-from otel_agent_replay.model.call import Call
 from otel_agent_replay.model.plan import ReplayPlan
-from otel_agent_replay.model.run import PROXY, Step
-from otel_agent_replay.model.scope import Scope
+from otel_agent_replay.model.run import PROXY
 from otel_agent_replay.project.settings import parse_function_name
 from otel_agent_replay.redact import placeholders
 
@@ -40,32 +34,6 @@ _DRAIN_SECONDS = 2.0
 _CPU_SAMPLE_SECONDS = 0.1
 
 
-class _EncodedPlayback(Playback):
-    """Leaves recorded values as typed JSON, since the agent's own runtime rebuilds them."""
-
-    def decode(self, encoded: Any, step: int | None = None) -> Any:
-        is_error = isinstance(encoded, dict) and encoded.get(values.TAG) == "error"
-        return values.EncodedError(encoded) if is_error else values.Encoded(encoded)
-
-
-class _Player(Player):
-    playback_type = _EncodedPlayback
-    inspector_type = BridgeInspector
-    inspector: BridgeInspector
-    # The recorded step that answers the latest call, if one does.
-    latest_step: Step | None = None
-
-    def open(self, call: Call, scope: Scope) -> ActiveCall:
-        opened = super().open(call, scope)
-        self.latest_step = opened.decision.content if isinstance(opened, Answered) else None
-        return opened
-
-    def _run_body(self, decision: RunBody, call: Call, scope: Scope) -> ActiveCall:
-        if call.kind == "tool" and decision.step and decision.mode in ("checked", "checked_in_turn"):
-            return RerunInTurns(self.playback, decision.step, call, scope)
-        return super()._run_body(decision, call, scope)
-
-
 class _Replay:
     def __init__(self, directory: Path) -> None:
         self.plan, self._journal = replay_files.load_plan(directory), Journal(directory)
@@ -74,8 +42,12 @@ class _Replay:
             working_copy.enter_if_needed(self.plan, directory)
         placeholders.use_key(self.plan.key)
         self._guard = Guard(directory, self.plan, self._journal)
-        self.player = _Player(self.plan, self._journal, self._guard, is_child=False)
+        self.player = BridgePlayer(self.plan, self._journal, self._guard, is_child=False)
         self.player.playback.output.write = partial(streams.write, 1)
+        if self.plan.earlier_runs:
+            self.player.pending_earlier_runs = earlier_runs.each(
+                self.plan, self._journal, self._guard, EarlierRunPlayer
+            )
         self.agent: Agent | None = None
         self.sessions: set[asyncio.Task[Any]] = set()
 
@@ -83,7 +55,7 @@ class _Replay:
         if self.agent is None:
             plan, root = self.plan, Path(self.plan.root)
             self._journal.write(events.Started(runtime.packages, machine.directories(root)))
-            self.player.inspector.packages = runtime.packages
+            BridgeInspector.packages = runtime.packages  # For the players of earlier runs too.
             active: Boundary = self.player
             process = self.player.process
             if plan.fork:

@@ -116,7 +116,7 @@ def test_one_of_many_concurrent_requests_replays_while_the_port_is_taken(node):
 def test_streams_history_later_work_and_crashes(node):
     node.agent(SERVICE)
     with serving(node, "node", "agent.mjs") as url:
-        for path, text in [("page", None), ("page", None), ("cached", "a"), ("chat", "b")]:
+        for path, text in [("page", None), ("page", None), ("cached", "a"), ("chat", "b"), ("chat", "c")]:
             send(f"{url}/{path}", text)
         assert send(f"{url}/stream", "d").count("data: ") == 2
         hits = node.provider.hits.total()
@@ -124,7 +124,7 @@ def test_streams_history_later_work_and_crashes(node):
         urllib.request.urlopen(f"{url}/left", b"f").close()
         while node.provider.hits.total() < hits + 4:
             time.sleep(0.02)
-        send(f"{url}/stream", "g")
+        send(f"{url}/chat", "g")
         with pytest.raises(ConnectionError):
             send(f"{url}/crash", "h")
     runs = trace_ids(node)
