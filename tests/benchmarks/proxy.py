@@ -2,6 +2,7 @@
 
 One client makes each call directly, through otr and through mitmproxy in turn. Both proxies verify the server and
 write a recording. mitmproxy gets an environment of its own, and its newest release needs Python 3.12.
+The benchmark `node` then runs against the same server.
 """
 
 import argparse
@@ -18,6 +19,7 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from tests.benchmarks import node
 from tests.support import certificates
 from tests.support.project import Project
 from tests.support.provider import Provider
@@ -128,6 +130,9 @@ def main():
             project.env |= {"SSL_CERT_FILE": str(issued.authority), "NO_PROXY": "*", "no_proxy": "*"}
             measure_calls(project, provider.server_port, peer, options.calls)
             measure_wrapper(project)
+            node_project = Project(folder / "node", provider)
+            node_project.env["NODE_EXTRA_CA_CERTS"] = str(issued.authority)
+            node.measure(node_project, f"https://127.0.0.1:{provider.server_port}", options.calls)
 
 
 if __name__ == "__main__":
