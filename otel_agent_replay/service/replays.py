@@ -1,6 +1,5 @@
 """Replays and forks: of the agent's code if there is any to start, and otherwise of the run's transcript."""
 
-import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -8,7 +7,7 @@ from copy import deepcopy
 from dataclasses import replace
 from functools import cache, partial
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.model.errors import NoConsent, OtrError
@@ -18,9 +17,9 @@ from otel_agent_replay.model.report import Behaviour, Report
 from otel_agent_replay.model.run import Run
 from otel_agent_replay.redact import placeholders
 from otel_agent_replay.redact import runs as run_redaction
+from otel_agent_replay.redact.divergences import redact_fields
 from otel_agent_replay.redact.policy import Policy
 from otel_agent_replay.redact.redactor import Redactor
-from otel_agent_replay.redact.steps import redact_arguments
 from otel_agent_replay.runner import suites
 from otel_agent_replay.runner.forks.options import Assignments, ForkOptions, redact_stub
 from otel_agent_replay.runner.process import Starter
@@ -226,8 +225,8 @@ def _redact(report: Report, policy: Policy) -> None:
         value_redactor = _value_redactor(policy)
     for divergence in report.divergences:
         divergence.reason = redactor.text(divergence.reason)
-        divergence.expected = _redact_fields(value_redactor, divergence.expected)
-        divergence.actual = _redact_fields(value_redactor, divergence.actual)
+        divergence.expected = redact_fields(value_redactor, divergence.expected)
+        divergence.actual = redact_fields(value_redactor, divergence.actual)
     report.inconclusive = redactor.text(report.inconclusive)
     report.hidden_effects = redactor.text(report.hidden_effects)
     report.next_flag = shlex.join(redact_flags(shlex.split(report.next_flag), policy))
@@ -241,14 +240,3 @@ def redact_flags(words: Sequence[str], policy: Policy) -> list[str]:
     redactor = Redactor(replace(policy, detector=""))
     pairs = pairwise(["", *words])
     return [redact_stub(word, redactor) if flag == "--stub" else redactor.text(word) for flag, word in pairs]
-
-
-def _redact_fields(redactor: Redactor, fields: Any) -> Any:
-    """Redact values that are keyed by their paths. A field's name may be the only sign that its value is a secret."""
-    if not isinstance(fields, dict):
-        return redactor.value(fields)
-    redacted = {}
-    for path, value in fields.items():
-        keys = tuple(re.sub(r"\[\d+\]", "", path).split("."))
-        redacted[redactor.key(path)] = redact_arguments(redactor, value, keys)
-    return redacted
