@@ -42,8 +42,8 @@ class Command:
 
     def _open(self, call: Call, tasks: Tasks, request_id: str | int | None = None) -> _Step:
         # A child that lives long must not make all later calls concurrent, which would leave their order unchecked.
-        scope, release = tasks.take()
-        release()
+        scope, number = tasks.take()
+        tasks.release(number)
         step = _Step(self._agent.boundary.open(call, scope), tasks, request_id)
         self._last_number += 1
         self._steps[self._last_number] = step

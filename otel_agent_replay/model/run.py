@@ -38,6 +38,8 @@ ENVIRONMENT_DIRECTORY = "environment folder"
 DIRECTORIES = (PROJECT_DIRECTORY, HOME_DIRECTORY, ENVIRONMENT_DIRECTORY)
 # That of the read that holds a process's id.
 PROCESS_ID = "process id"
+# Ends the task name of a call that sequential code made while an earlier response of that task was still open.
+CONTINUED = "continued"
 # That of a draw from the system's entropy. Its value is never recorded.
 ENTROPY = "os.urandom"
 # The source of a read that names a library's file whose content was not recorded. Its value has the file's size in

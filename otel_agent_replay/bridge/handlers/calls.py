@@ -76,6 +76,8 @@ async def run_phase(session: Session, message: Message, data: bytes) -> Message:
         return {"error": values.encode(error)}
     finally:
         session.waiters.pop(call_id, None)
+    if is_http and phase == "answer" and call_id in session.calls:
+        session.calls[call_id].note_answer()
     if value is END or phase == "finish":
         session.end_call(call_id, complete=True)
     if value is END:

@@ -16,7 +16,7 @@ const HOOKS = [
   "frameworks",
   "named-functions",
   "stdout",
-  "undici",
+  "network",
   "clock",
   "randomness",
   "environment",

@@ -43,11 +43,14 @@ class WireMatcher(Matcher):
         self._equal_in_task: defaultdict[tuple[int, bytes, str], list[Step]] = defaultdict(list)
         self._setup_steps: dict[bytes, Step] = {}
         self._earlier = EarlierReads(plan.run.steps)
+        # The bridge names a Node agent's tasks by timing, so its equal calls are matched in the order that they start.
+        has_own_tasks = plan.run.provenance.get("runtime") != "node"
         for step in (step for step in plan.run.steps if not step.is_earlier):
             key = calls.fingerprint(calls.normalize_step(step))
             self._unused_children[step.parent][step.index] = step
             self._equal[step.parent, key].append(step)
-            self._equal_in_task[step.parent, key, step.task].append(step)
+            if has_own_tasks:
+                self._equal_in_task[step.parent, key, step.task].append(step)
             if step.setup and (step.outcome == "ok" or key not in self._setup_steps):
                 self._setup_steps[key] = step
         for stack in chain(self._equal.values(), self._equal_in_task.values()):

@@ -12,7 +12,16 @@ from otel_agent_replay.engine.verdict.evidence import Evidence
 from otel_agent_replay.model.effects import is_connection_setting, kind_of, only_creates_index
 from otel_agent_replay.model.journal import CodeChanged, DetailsDiffer, SetupMatched
 from otel_agent_replay.model.report import Divergence, OrderDifference, ValueDifference
-from otel_agent_replay.model.run import BY_LIBRARY, NATIVE_WRITE, PROLOGUE, RUN, WHOLE_PROJECT, FileChange, Step
+from otel_agent_replay.model.run import (
+    BY_LIBRARY,
+    CONTINUED,
+    NATIVE_WRITE,
+    PROLOGUE,
+    RUN,
+    WHOLE_PROJECT,
+    FileChange,
+    Step,
+)
 from otel_agent_replay.model.tree import FUNCTION_KINDS
 
 # What a file change's `detail` is called in a report, by action. For any other action it is the content.
@@ -238,7 +247,7 @@ def _check_order(evidence: Evidence, file_pairs: list[_FilePair]) -> None:
         if not step.setup and step.kind != "state":
             name = f"step {step.index} ({step.name})"
             action = _Action(name, step.index, step.index in with_effects, (step.index, 0), (positions[step.index], 0))
-            by_task[step.parent, step.task].append(action)
+            by_task[step.parent, step.task.removesuffix(CONTINUED).rstrip("/")].append(action)
     for number, (recorded, replayed, position) in enumerate(file_pairs, 1):
         replayed_key = positions.get(replayed.after, 0), position
         action = _Action(recorded.describe(), None, True, (recorded.after, number), replayed_key)

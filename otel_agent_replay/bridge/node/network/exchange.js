@@ -3,7 +3,9 @@
 
 const { randomBytes } = require("node:crypto");
 const calls = require("../calls.js");
+const channel = require("../channel.js");
 const scopes = require("../scope.js");
+const { givingHead } = require("./decompression.js");
 const { decodeFailure, encodeFailure } = require("./failures.js");
 const unhooked = require("./unhooked.js");
 
@@ -18,7 +20,7 @@ const unhooked = require("./unhooked.js");
  * @property {(head: ResponseHead) => boolean | void} onHead Returns false to pause the response until `resume`.
  * @property {(chunk: Buffer) => boolean | void} onData Likewise.
  * @property {() => void} onEnd
- * @property {(error: any, trigger?: import("./failures.js").Trigger) => void} onError
+ * @property {(error: any, isHangUp?: boolean) => void} onError
  */
 
 // The recorder's limit. It needs to see only that a body is longer.
@@ -89,7 +91,7 @@ class Exchange {
 
   /** @param {ResponseHead} head */
   answered(head) {
-    this.sent("it was answered before all of its request was sent");
+    this.#cutShort("was answered");
     if (this.#phase !== "answer") return;
     this.#call?.report("answer", { value: head });
     this.#phase = "next";
@@ -113,10 +115,10 @@ class Exchange {
 
   /**
    * @param {unknown} error
-   * @param {import("./failures.js").Trigger} [trigger]
+   * @param {{ isHangUp?: boolean }} [options] With `isHangUp`, the socket closed with no error of its own.
    */
-  failed(error, trigger) {
-    this.#end((call, phase) => call.report(phase, { error: encodeFailure(error, trigger) }));
+  failed(error, { isHangUp } = {}) {
+    this.#end((call, phase) => call.report(phase, { error: { ...encodeFailure(error), is_hang_up: isHangUp } }));
   }
 
   /**
@@ -149,8 +151,16 @@ class Exchange {
       if (this.hasEnded) return;
       this.#phase = reply.end || "error" in reply ? "ended" : "next";
       const resumed = new Promise((resolve) => (this.#resume = () => resolve(null)));
-      if (scopes.using(this.scope, () => deliver(receiver, phase, reply)) === false) await resumed;
+      const inScope = phase === "answer" ? givingHead : scopes.using;
+      if (inScope(this.scope, () => deliver(receiver, phase, reply)) === false) await resumed;
     }
+  }
+
+  /** @param {string} what Happened to the call, perhaps while its body was still being sent. */
+  #cutShort(what) {
+    if (!this.isSending) return;
+    channel.send({ type: "warn", text: `a request ${what} before all of it was sent, so it cannot be replayed.` });
+    this.sent(`it ${what} before all of its request was sent`);
   }
 
   #flush() {
@@ -159,7 +169,7 @@ class Exchange {
 
   /** @param {(call: import("../calls.js").Call, phase: "answer" | "next") => void} report */
   #end(report) {
-    this.sent("it ended before all of its request was sent");
+    this.#cutShort("ended");
     const [call, phase] = [this.#call, this.#phase];
     if (phase !== "answer" && phase !== "next") return;
     this.#flush();
@@ -189,7 +199,7 @@ class Exchange {
  * @param {Message} reply
  */
 function deliver(receiver, phase, reply) {
-  if ("error" in reply) return receiver.onError(decodeFailure(reply.error), reply.error.trigger);
+  if ("error" in reply) return receiver.onError(decodeFailure(reply.error), reply.error.is_hang_up);
   if (reply.end) return receiver.onEnd();
   return phase === "answer" ? receiver.onHead(reply.value) : receiver.onData(reply.data);
 }

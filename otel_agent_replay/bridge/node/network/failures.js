@@ -4,17 +4,11 @@
 const values = require("../values.js");
 
 /**
- * The event of a `node:http` socket that led to an error, and that a replay has to repeat.
- * @typedef {"timeout" | "close"} Trigger
- */
-
-/**
  * The stack is kept, since an agent may print it or show it to a model.
  * @param {any} error
- * @param {Trigger} [trigger]
  */
-function encodeFailure(error, trigger) {
-  return { ...values.encodeError(error), stack: error instanceof Error ? error.stack : undefined, trigger };
+function encodeFailure(error) {
+  return { ...values.encodeError(error), stack: error instanceof Error ? error.stack : undefined };
 }
 
 /** @param {any} encoded */

@@ -1,10 +1,12 @@
 "use strict";
 /** Records or replays a `ClientRequest`. */
 
-const { setImmediate } = require("node:timers");
 const { intercept } = require("../intercept.js");
 const scopes = require("../scope.js");
 const settings = require("../settings.js");
+const turns = require("../turns.js");
+const { givingHead } = require("./decompression.js");
+const events = require("./events.js");
 const { Exchange, copyOf, hasTraceparent, headerPairs, urlOf } = require("./exchange.js");
 const { ReplayedSocket } = require("./replayed_socket.js");
 const unhooked = require("./unhooked.js");
@@ -15,7 +17,6 @@ class HookedRequest {
   #origin = "";
   /** @type {import("./exchange.js").Headers | undefined} */
   #headers;
-  #hasJustTimedOut = false;
 
   /**
    * @param {any} request One whose constructor is still running.
@@ -42,8 +43,10 @@ class HookedRequest {
     const hostname = /^[^[].*:|^:/.test(host) ? `[${host}]` : host;
     this.#origin = `${request.protocol}//${hostname}${Number(port) === defaultPort ? "" : `:${port}`}`;
     this.#copyBody();
-    if (settings.is_replay) scopes.using(this.#exchange.scope, () => new ReplayedSocket(request, this.#exchange));
-    else this.#watchRequest();
+    const { scope } = this.#exchange;
+    const timeout = events.next(scope, "timeout");
+    if (settings.is_replay) scopes.using(scope, () => new ReplayedSocket(request, this.#exchange, timeout));
+    else this.#watchRequest(timeout);
     return !settings.is_replay;
   }
 
@@ -94,24 +97,20 @@ class HookedRequest {
     }
   }
 
-  #watchRequest() {
-    const request = this.#request;
-    this.#before(request, "destroy", (error) => this.#giveUp(error));
-    this.#before(request, "emit", (event, value) => {
-      if (event === "response") this.#watchResponse(value);
-      else if (event === "error") this.#exchange.failed(value, this.#hasJustTimedOut ? "timeout" : undefined);
-      else if (event === "socket") this.#watchTimeouts(value);
+  /** @param {import("../turns.js").Event} timeout */
+  #watchRequest(timeout) {
+    const exchange = this.#exchange;
+    const onTimeout = () => turns.take(timeout);
+    this.#before(this.#request, "destroy", (error) => this.#giveUp(error));
+    intercept(this.#request, "emit", (original, request, args) => {
+      const [event, value] = args;
+      if (event === "socket") value.prependOnceListener("timeout", onTimeout);
+      else if (event === "close") request.socket?.off("timeout", onTimeout);
+      else if (event === "response") this.#watchResponse(value);
+      else if (event === "error") exchange.failed(value);
+      const inScope = event === "response" ? givingHead : scopes.using;
+      return inScope(exchange.scope, () => Reflect.apply(original, request, args));
     });
-  }
-
-  /** @param {import("node:net").Socket} socket */
-  #watchTimeouts(socket) {
-    const onTimeout = () => {
-      this.#hasJustTimedOut = true;
-      setImmediate(() => (this.#hasJustTimedOut = false));
-    };
-    socket.prependListener("timeout", onTimeout);
-    this.#request.once("close", () => socket.off("timeout", onTimeout));
   }
 
   /** @param {any} response */
@@ -125,19 +124,14 @@ class HookedRequest {
       else if (response.complete) exchange.completed();
     });
     this.#before(response, "destroy", (error) => {
-      if (socket.destroyed) exchange.failed(error, "close");
+      if (socket.destroyed) exchange.failed(error, { isHangUp: true });
       else this.#giveUp(error);
     });
   }
 
-  /**
-   * No timer of the agent's own stands behind a socket's timeout, so a replay has to be told of it.
-   * @param {unknown} error
-   */
+  /** @param {unknown} error */
   #giveUp(error) {
-    const reason = error ?? new Error("the request was destroyed");
-    if (this.#hasJustTimedOut) this.#exchange.failed(reason, "timeout");
-    else this.#exchange.aborted(reason);
+    this.#exchange.aborted(error ?? new Error("the request was destroyed"));
   }
 
   /**

@@ -3,6 +3,10 @@
 
 const { IncomingMessage } = require("node:http");
 const { Socket } = require("node:net");
+const scopes = require("../scope.js");
+const events = require("./events.js");
+
+const LAST_CHUNK = Buffer.from("0\r\n\r\n");
 
 class ReplayedSocket extends Socket {
   #request;
@@ -13,8 +17,9 @@ class ReplayedSocket extends Socket {
   /**
    * @param {any} request
    * @param {InstanceType<typeof import("./exchange.js").Exchange>} exchange
+   * @param {import("../turns.js").Event} timeout
    */
-  constructor(request, exchange) {
+  constructor(request, exchange, timeout) {
     super();
     this.#request = request;
     this.#exchange = exchange;
@@ -23,6 +28,7 @@ class ReplayedSocket extends Socket {
     }
     request.onSocket(this);
     if (/^100-continue$/i.test(request.getHeader("expect"))) process.nextTick(() => request.emit("continue"));
+    events.replay(timeout, () => scopes.using(exchange.scope, () => this.emit("timeout")));
     exchange.replayTo(this);
   }
 
@@ -49,17 +55,22 @@ class ReplayedSocket extends Socket {
   }
 
   onEnd() {
+    // node-fetch takes a response for cut short unless it sees the last chunk, and Node's own listener has gone.
+    const listeners = this.listeners("data").filter(({ name }) => name !== "socketOnData");
+    this.removeAllListeners("data");
+    if (/chunked/i.test(this.#response.headers["transfer-encoding"])) {
+      for (const listener of listeners) listener.call(this, LAST_CHUNK);
+    }
     this.#response.complete = true;
     this.#response.push(null);
   }
 
   /**
    * @param {any} error
-   * @param {import("./failures.js").Trigger} [trigger]
+   * @param {boolean} [isHangUp]
    */
-  onError(error, trigger) {
-    if (trigger === "timeout") this.emit("timeout");
-    this.destroy(trigger === "close" ? undefined : error);
+  onError(error, isHangUp) {
+    this.destroy(isHangUp ? undefined : error);
   }
 
   /** A response calls this when it wants more. */

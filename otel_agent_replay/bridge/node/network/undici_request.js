@@ -7,6 +7,7 @@
 
 const { intercept } = require("../intercept.js");
 const scopes = require("../scope.js");
+const { givingHead } = require("./decompression.js");
 const { Exchange, hasTraceparent, headerPairs, urlOf } = require("./exchange.js");
 const { copyBody } = require("./undici_body.js");
 
@@ -56,7 +57,8 @@ function record(request, scope, handler) {
   function before(name, observe) {
     intercept(request, name, (original, receiver, args) => {
       observe(args);
-      return scopes.using(scope, () => Reflect.apply(original, receiver, args));
+      const inScope = name === names.head ? givingHead : scopes.using;
+      return inScope(scope, () => Reflect.apply(original, receiver, args));
     });
   }
 

@@ -49,8 +49,10 @@ class RecordedConnection extends net.Socket {
 function moveListeners() {
   intercept(net.Server.prototype, "_listen2", (listen, server, [address, port, addressType, backlog]) => {
     const name = scopes.muted(() => randomBytes(4).toString("hex"));
-    listen.call(server, path.join(path.dirname(settings.socket), name), -1, -1, backlog);
+    const socketPath = path.join(path.dirname(settings.socket), name);
+    listen.call(server, socketPath, -1, -1, backlog);
     if (addressType !== -1) {
+      server._pipeName = socketPath; // Where the agent's own connections find it.
       const family = address && addressType === 4 ? "IPv4" : "IPv6";
       const requested = { address: address ?? "::", family, port: port || freePort++ };
       intercept(server, "address", () => (server.listening ? { ...requested } : null));

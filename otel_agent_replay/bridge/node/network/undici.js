@@ -9,9 +9,9 @@
 const diagnostics = require("node:diagnostics_channel");
 const EventEmitter = require("node:events");
 const { intercept } = require("../intercept.js");
-const { scopeOfTraffic } = require("../network/telemetry.js");
-const requests = require("../network/undici_request.js");
-const unhooked = require("../network/unhooked.js");
+const { scopeOfTraffic } = require("./telemetry.js");
+const requests = require("./undici_request.js");
+const unhooked = require("./unhooked.js");
 const scopes = require("../scope.js");
 const settings = require("../settings.js");
 
@@ -26,8 +26,6 @@ const inspected = new WeakSet();
 const latestScopes = new WeakMap();
 
 function install() {
-  require("./http.js").install();
-  require("./sockets.js").install();
   intercept(EventEmitter, "init", (original, emitter, args) => {
     if ("dispatch" in emitter) hookClassesOf(emitter);
     return Reflect.apply(original, emitter, args);

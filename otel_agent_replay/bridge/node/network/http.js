@@ -3,8 +3,8 @@
 
 const { ClientRequest } = require("node:http");
 const { intercept } = require("../intercept.js");
-const { HookedRequest } = require("../network/http_request.js");
-const { scopeOfTraffic } = require("../network/telemetry.js");
+const { HookedRequest } = require("./http_request.js");
+const { scopeOfTraffic } = require("./telemetry.js");
 const scopes = require("../scope.js");
 
 /** @type {WeakMap<object, InstanceType<typeof HookedRequest>>} */

@@ -6,9 +6,10 @@ const dns = require("node:dns");
 const net = require("node:net");
 const callers = require("../callers.js");
 const { intercept } = require("../intercept.js");
-const { scopeOfTraffic } = require("../network/telemetry.js");
-const unhooked = require("../network/unhooked.js");
+const { scopeOfTraffic } = require("./telemetry.js");
+const unhooked = require("./unhooked.js");
 const scopes = require("../scope.js");
+const settings = require("../settings.js");
 
 const LOOPBACK = ["localhost", "127.0.0.1", "::1", "0.0.0.0", "::"];
 const QUERY = /^(resolve|reverse|lookup)/;
@@ -37,7 +38,14 @@ function install() {
 function connect(original, socket, args) {
   const client = clientName("a raw socket");
   // tsx talks to its own parent process.
-  if (client === "tsx" || isOwnAddress(args.flat())) return Reflect.apply(original, socket, args);
+  if (client === "tsx") return Reflect.apply(original, socket, args);
+  const server = ownServerAt(args.flat());
+  if (server) {
+    // A replay has moved the server to a private socket.
+    const path = settings.is_replay && net.Server.prototype.address.call(server);
+    const callbacks = args.flat().filter((arg) => typeof arg === "function");
+    return Reflect.apply(original, socket, typeof path === "string" ? [{ path }, ...callbacks] : args);
+  }
   const refusal = report(client);
   if (refusal) {
     // A failed lookup leaves the socket in the state that clients expect, and nothing is sent.
@@ -70,12 +78,12 @@ function hookQueries(owner, refuse) {
 }
 
 /** @param {any[]} args Those of `connect`. */
-function isOwnAddress([first, second]) {
+function ownServerAt([first, second]) {
   const { port, host, path } =
     typeof first === "object"
       ? (first ?? {})
       : { port: first, path: first, host: typeof second === "string" && second };
-  return [...servers].some((server) => {
+  return [...servers].find((server) => {
     const address = server.address();
     if (typeof address === "string") return address === path;
     return address?.port === Number(port) && (!host || LOOPBACK.includes(host));
