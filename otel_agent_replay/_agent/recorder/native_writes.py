@@ -32,6 +32,9 @@ _WRITE_THROUGH_PYTHON = frozenset(
     """.split()
 )
 
+# The native code that an agent of another runtime has loaded. No hook sees it, not even if it is SQLite.
+foreign_libraries: set[str] = set()
+
 
 def native_libraries(imports: Iterable[str]) -> set[str]:
     """Return the modules' packages that call C or have a native extension, and whose writers are not listed."""
@@ -55,7 +58,7 @@ def loaded_unknown() -> set[str]:
     modules = list(sys.modules.items())
     extensions = (name for name, module in modules if _is_extension(module) and _is_installed(module))
     ctypes_users = (name for name in list(native.ctypes_users) if _is_installed(sys.modules.get(name)))
-    return _packages([*extensions, *ctypes_users]) - _known()
+    return (_packages([*extensions, *ctypes_users]) - _known()) | foreign_libraries
 
 
 def depending_on(natives: Set[str], imports: Iterable[str]) -> set[str]:
@@ -108,7 +111,7 @@ def _is_native(value: object) -> bool:
 
 
 def changed_since(root: Path, time_ns: int) -> list[str]:
-    """Return the changed files, except logs, caches, SQLite's, and those that the agent's output goes to."""
+    """Return the changed files, except logs, caches, a hooked SQLite's, and those that the agent's output goes to."""
     outputs = set()
     for descriptor in (1, 2):
         with suppress(OSError):
@@ -118,7 +121,8 @@ def changed_since(root: Path, time_ns: int) -> list[str]:
         with suppress(OSError):
             if entry.is_file(follow_symlinks=False) and entry.stat().st_mtime_ns > time_ns:
                 name = paths.relative(entry.path, root)
-                if not (entry.inode() in outputs or paths.is_housekeeping(name) or _is_sqlite(entry.path)):
+                is_hooked = not foreign_libraries and _is_sqlite(entry.path)
+                if not (entry.inode() in outputs or paths.is_housekeeping(name) or is_hooked):
                     changed.append(name)
     return changed[:_MAX_FILES]
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from otel_agent_replay._agent.hooks.writes import open_files
 from otel_agent_replay._agent.hooks.writes.open_files import OpenFile
+from otel_agent_replay._agent.recorder import native_writes
 from otel_agent_replay.bridge.frames import Message
 from otel_agent_replay.bridge.session import Session, handles
 from otel_agent_replay.model import scope as scopes
@@ -52,6 +53,11 @@ def close_file(session: Session, message: Message, data: bytes) -> None:
             _drafts[file.path] = content
             if len(_drafts) > _MAX_DRAFTS:
                 _drafts.popitem(last=False)
+
+
+@handles("native-code")
+def note_native_code(session: Session, message: Message, data: bytes) -> None:
+    native_writes.foreign_libraries.add(message["name"])
 
 
 @handles("change")

@@ -1,5 +1,5 @@
 "use strict";
-/** Tells the bridge which of the project's modules are loaded, so that a replay knows if they have changed. */
+/** Tells the bridge what is loaded: the project's modules, which may change, and native code, which may write files. */
 
 const { existsSync, readdirSync } = require("node:fs");
 const { registerHooks } = require("node:module");
@@ -7,6 +7,7 @@ const path = require("node:path");
 const { fileURLToPath } = require("node:url");
 const { isOwn } = require("../callers.js");
 const channel = require("../channel.js");
+const { intercept } = require("../intercept.js");
 const scopes = require("../scope.js");
 const settings = require("../settings.js");
 
@@ -14,11 +15,21 @@ const settings = require("../settings.js");
 const CONFIGURATION = ["package.json", "tsconfig.json"]
   .map((name) => path.join(settings.root, name))
   .filter(existsSync);
+const SQLITE = "node:sqlite";
 
 function install() {
   CONFIGURATION.forEach(report);
+  intercept(process, "dlopen", (original, receiver, args) => {
+    reportNative(String(args[1]));
+    return Reflect.apply(original, receiver, args);
+  });
+  intercept(process, "getBuiltinModule", (original, receiver, args) => {
+    if (args[0] === SQLITE) reportNative(SQLITE);
+    return Reflect.apply(original, receiver, args);
+  });
   registerHooks({
     resolve(specifier, context, nextResolve) {
+      if (specifier === SQLITE) reportNative(SQLITE);
       try {
         const resolved = nextResolve(specifier, context);
         if (resolved.url.startsWith("file:")) report(fileURLToPath(resolved.url));
@@ -50,6 +61,11 @@ function hasNamesake(file) {
 /** @param {string} file */
 function report(file) {
   if (isOwn(file)) channel.queue({ type: "module", path: file });
+}
+
+/** @param {string} name */
+function reportNative(name) {
+  channel.queue({ type: "native-code", name });
 }
 
 module.exports = { install };
