@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 _HOUSEKEEPING = (
-    r"(?i)(?<![a-z])(py)?caches?(?![a-z])|\.(log(\.[\d-]+)?|lock|pid|pyc)$"
+    r"(?i)(?<![a-z])(py)?caches?(?![a-z])|\.(log(\.[\d-]+)?|lock|pid|pipe|pyc|sock)$"
     r"|(^|/)(logs|(site|dist)-packages|\.git|\.otr)(/|$)|(^|/)\.coverage"
 )
 
@@ -22,7 +22,7 @@ def relative(path: str, root: Path) -> str:
 
 
 def is_housekeeping(name: str) -> bool:
-    """Return whether a path that a library writes, as `relative` gives it, is that of a cache, a log or a lock."""
+    """Return whether a path that a library writes, as `relative` gives it, is that of a cache, log, lock or socket."""
     return re.search(_HOUSEKEEPING, name) is not None
 
 

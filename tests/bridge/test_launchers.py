@@ -39,5 +39,9 @@ def test_a_launcher(node, command, module_type, suffix):
     assert (replayed.stdout, replayed.report["verdict"]) == (recorded.stdout, "identical")
     assert replayed.report["not_run"] == ["fee"]
 
+    if TSX in command:  # Its socket is no file that native code has written.
+        moved.edit(f"src/fee-rules.{suffix}", "total * 2", "total + total * 1")
+        assert moved.replay().report["verdict"] == "identical"
+        moved.edit(f"src/fee-rules.{suffix}", "total + total * 1", "total * 2")
     moved.edit(f"src/fee-rules.{suffix}", "* 2", "* 3")
     assert moved.replay(status=1).report["divergences"][0]["step"] == 1
