@@ -92,12 +92,17 @@ def learn(path: Any, root: Path) -> None:
     absolute_path = os.path.abspath(os.fsdecode(path))
     if absolute_path.endswith((".py", ".pyc")) or "-packages/" in absolute_path:
         return
-    scanner = scanner_for(absolute_path) or (_in_credentials_file if holds_credentials(absolute_path) else None)
-    if scanner is None:
-        return
     if holds_credentials(absolute_path) and absolute_path.startswith((f"{root}/", "/run/secrets/")):
         opened.add(absolute_path.removeprefix(f"{root}/"))
     is_ambient = absolute_path.endswith(_AMBIENT) and callers.caller()[0] is not callers.Code.OWN
+    learn_content(absolute_path, root, is_ambient=is_ambient)
+
+
+def learn_content(absolute_path: str, root: Path, *, is_ambient: bool = False) -> None:
+    """Learn the secrets in a file, if its path identifies its format."""
+    scanner = scanner_for(absolute_path) or (_in_credentials_file if holds_credentials(absolute_path) else None)
+    if scanner is None:
+        return
     with scopes.muted(), suppress(OSError, ValueError):
         if os.path.isfile(absolute_path) and os.path.getsize(absolute_path) <= _MAX_FILE_BYTES:
             content = Path(absolute_path).read_text(encoding="utf-8-sig")

@@ -84,6 +84,10 @@ def replay(run: Run, options: ReplayOptions, fork: "CodeFork | None" = None) -> 
             "--break opens Python's debugger, and this agent is not Python. "
             "To see what a step was given and what it answered, use `otr show`."
         )
+    if launch.is_bridged:  # The report quotes what the agent does with the secrets that it loads today.
+        from otel_agent_replay.bridge.proxy import known_secrets
+
+        known_secrets.learn_from_files(launch.command, launch.directory, launch.root)
     agent = _Agent(run, entry, mode, launch, options, tool_warnings)
     earlier_runs = history.first_choice(options.earlier, options.history)
     first = agent.start(earlier_runs, fork=fork)

@@ -11,7 +11,7 @@ from typing import Any
 from otel_agent_replay._agent.boundary import Read
 from otel_agent_replay._agent.recorder.recorder import Recorder
 from otel_agent_replay.bridge.agent import Agent, Runtime
-from otel_agent_replay.bridge.proxy import files, program, streams
+from otel_agent_replay.bridge.proxy import files, known_secrets, program, streams
 from otel_agent_replay.bridge.proxy.addresses import Address
 from otel_agent_replay.bridge.proxy.certificates import Authority
 from otel_agent_replay.bridge.proxy.forwarding import Forwarder
@@ -31,6 +31,7 @@ class ProxyRecording:
         self, spool: SpoolWriter, settings: Settings, listeners: list[socket.socket], is_hooked: Callable[[int], bool]
     ) -> None:
         self._settings, self._root = settings, Path(spool.about["root"])
+        known_secrets.learn_from_files(settings["command"], Path.cwd(), self._root)
         self._recorder = ProxyRecorder(spool, settings["runner"], self._describe)
         peers = Peers(settings["runner"], settings["bundle"])
         authority, upstream = Authority(settings["secret"]), Upstream(os.environ)

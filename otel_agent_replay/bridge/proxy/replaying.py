@@ -12,7 +12,7 @@ from otel_agent_replay._agent.boundary import Read
 from otel_agent_replay._agent.hooks.reads.environment import matters_to_libraries
 from otel_agent_replay._agent.player.playback import Playback
 from otel_agent_replay.bridge.agent import Agent, Runtime
-from otel_agent_replay.bridge.proxy import environment, files, interception, program, snapshots, streams
+from otel_agent_replay.bridge.proxy import environment, files, interception, known_secrets, program, snapshots, streams
 from otel_agent_replay.bridge.proxy.answering import Answerer
 from otel_agent_replay.bridge.proxy.certificates import Authority
 from otel_agent_replay.bridge.proxy.peers import Peers
@@ -42,6 +42,7 @@ class ProxyReplay:
         """Replay the command, and return its exit status."""
         self._check_recording()
         self._check_program()
+        known_secrets.learn_from_files(self._command, Path.cwd(), self._root)
         authority, bundle = Authority(), self._directory / "authority.pem"
         bundle.write_bytes(authority.certificate())
         server = Answerer(authority, Peers(os.getpid(), str(bundle)), self._agent, self._playback, latest_step)

@@ -16,7 +16,7 @@ import h11
 import psutil
 
 from otel_agent_replay._agent.hooks.http import messages
-from otel_agent_replay.bridge.proxy import client_hello, connection
+from otel_agent_replay.bridge.proxy import client_hello, connection, known_secrets
 from otel_agent_replay.bridge.proxy.addresses import LOOPBACK, Address
 from otel_agent_replay.bridge.proxy.certificates import Authority
 from otel_agent_replay.bridge.proxy.connection import FAILURES, Connection, Headers
@@ -151,6 +151,7 @@ class Server(ABC):
             accepted.setblocking(False)
             accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if process := self._peers.process_of(accepted):
+                known_secrets.learn_from_process(process)
                 await self._serve_client(client := Client(accepted, process, server, is_direct=server is not None))
             else:
                 with accepted:

@@ -47,7 +47,7 @@ class Snapshot:
     def take(self, *, is_quick: bool) -> "Snapshot":
         """A quick one also keeps the text of the latest files, since those are the likeliest to change again."""
         limit = _MAX_FILES_AT_START if is_quick else _MAX_FILES
-        self.versions = dict(islice(self._files(), limit))
+        self.versions = dict(islice(self.files(), limit))
         self.is_complete = len(self.versions) < limit
         budget = _MAX_TOTAL_BYTES if is_quick else 0
         for name, (_, size) in sorted(self.versions.items(), key=lambda item: item[1], reverse=True)[:_MAX_TEXTS]:
@@ -60,7 +60,7 @@ class Snapshot:
 
     def changed(self) -> list[str]:
         """Return the files that have been written or removed since."""
-        today = dict(islice(self._files(), _MAX_FILES))
+        today = dict(islice(self.files(), _MAX_FILES))
         written = (name for name, version in today.items() if self._differs(name, version))
         removed = (name for name in self.versions.keys() - today.keys() if not os.path.lexists(self.path(name)))
         return sorted([*written, *removed])
@@ -70,7 +70,7 @@ class Snapshot:
             return version != self.versions.get(name)
         return version[0] >= self.time_ns - _CLOCK_TICK_NS
 
-    def _files(self) -> Iterator[tuple[str, list[int]]]:
+    def files(self) -> Iterator[tuple[str, list[int]]]:
         """Yield those that are nearest to the root first."""
         for name, path in self.outside.items():
             with suppress(OSError, ValueError):

@@ -143,3 +143,26 @@ def test_without_overlays_the_agent_writes_to_a_copy(shell, landlock):
     shell.edit("agent.sh", "echo second", "echo a third one")
     assert "notes/memory.txt differs" in reasons(shell.replay(status=1, **in_container))
     assert (shell.folder.parent / "outbox").read_text() == "paid\n"
+
+
+def test_secrets_that_the_agent_loads_by_itself_are_redacted(shell):
+    secrets = "Zq9aaaa1111bbbb2222", "Zq9dbpass7788", "Zq9fromVault5566"
+    shell.write(".env", f"SHOP_TOKEN={secrets[0]}\n")
+    shell.write("settings.yaml", f"password: {secrets[1]}\n")
+    (shell.folder.parent / "vault").write_text(secrets[2])
+    shell.script_agent("""
+        . ./.env
+        export OTHER_TOKEN=$(cat ../vault)
+        ask "Hello $(cut -d' ' -f2 settings.yaml) and $OTHER_TOKEN" -H "X-Shop: $SHOP_TOKEN"
+        curl -fsS "$PROVIDER_URL/orders/A-1001?k=$SHOP_TOKEN"
+        echo "$SHOP_TOKEN" | tee result.txt
+    """)
+    shell.record()
+    stored = b"".join(path.read_bytes() for path in (shell.folder / ".otr").rglob("*") if path.is_file())
+    report = shell.replay().report
+
+    assert b"x-shop" in stored
+    assert report["verdict"] == "identical"
+    assert not [secret for secret in secrets if secret.encode() in stored or secret in json.dumps(report)]
+    shell.edit("agent.sh", "X-Shop: $SHOP_TOKEN", "X-Shop: $OTHER_TOKEN")
+    assert shell.replay(status=1).report["divergences"][0]["step"] == 1
