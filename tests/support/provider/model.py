@@ -8,6 +8,7 @@ import secrets
 VERSIONS = {"gpt-4o-mini": "gpt-4o-mini-2024-07-18", "claude-haiku-4-5": "claude-haiku-4-5-20251001"}
 SAMPLES = {"integer": 2, "number": 2.5, "boolean": True, "array": [], "object": {}}
 THREADS = {}  # Server-side history and tools, by the id of the reply that they led to.
+PLANS = {}  # For an agent with tools of its own: by words of the prompt, the arguments of each tool to call in turn.
 
 
 def fresh(prefix):
@@ -47,6 +48,9 @@ def think(model, history, tools, response_prefix, call_prefix, previous=None):
         }
         for name in next(filter(None, due), [])
     ]
+    if plan := next((plan for words, plan in PLANS.items() if words in text), None):
+        due = [name for name in plan if name in tools and f'"name": "{name}"' not in text]
+        calls = [{"id": fresh(call_prefix), "name": name, "arguments": plan[name]} for name in due[:1]]
     response_id = fresh(response_prefix)
     THREADS[response_id] = text + json.dumps(calls), tools
     return {
