@@ -40,7 +40,7 @@ class Session:
         """`join` returns the command's one agent. `on_fault` is given any error of a handler."""
         self.join, self._on_fault, self._before_message = join, on_fault, before_message
         self.pid = 0
-        self.has_exited = self.has_served = False
+        self.has_exited = self.has_served = self.has_relaunched = False
         # Why none of the requests that this process goes on to serve can be replayed, if none can.
         self.loss = ""
         self.calls: dict[str, OpenCall] = {}

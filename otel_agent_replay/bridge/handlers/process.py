@@ -54,3 +54,8 @@ def exit_process(session: Session, message: Message, data: bytes) -> None:
     session.has_exited = True
     if "error" in message:
         sys.last_value = EncodedError(message["error"])  # Where a boundary looks for an uncaught exception.
+
+
+@handles("relaunch")
+def relaunch(session: Session, message: Message, data: bytes) -> None:
+    session.has_relaunched = True

@@ -4,6 +4,9 @@
 const fs = require("node:fs");
 const settings = require("./settings.js");
 
+const PRELOAD_OPTION = `--require ${JSON.stringify(require.resolve("./preload.js"))}`;
+const spool = process.env.OTR_SPOOL;
+
 /** The commands that the agent starts are steps of its run, and must not join the recording themselves. */
 function restoreEnvironment() {
   const variables = process.env;
@@ -43,4 +46,17 @@ function restoreStdout(expected) {
   reopen(); // Node has no dup2, and this takes the lowest free descriptor.
 }
 
-module.exports = { restoreEnvironment };
+/**
+ * Returns the environment of a Node process that is to join the recording after all.
+ * @param {Record<string, string | undefined>} passed What the agent gives it, and what it gets back.
+ * @param {string[]} setByLauncher
+ * @returns {Record<string, string | undefined>}
+ */
+function rejoiningEnvironment(passed, setByLauncher) {
+  const options = `${PRELOAD_OPTION} ${passed.NODE_OPTIONS ?? ""}`.trim();
+  const restore = { NODE_OPTIONS: [options, passed.NODE_OPTIONS ?? null] };
+  const next = { ...settings, restore, restore_in_node: {}, proxy: undefined, set_by_launcher: setByLauncher };
+  return { ...passed, NODE_OPTIONS: options, OTR_BRIDGE: JSON.stringify(next), ...(spool && { OTR_SPOOL: spool }) };
+}
+
+module.exports = { rejoiningEnvironment, restoreEnvironment };

@@ -10,6 +10,7 @@ const descriptors = require("../files/descriptors.js");
 const { absolute } = require("../files/state.js");
 const scopes = require("../scope.js");
 const settings = require("../settings.js");
+const { isWrappedBinary } = require("./relaunch.js");
 
 /** @typedef {import("../channel.js").Message} Message */
 
@@ -17,6 +18,7 @@ const CHUNK_BYTES = 2 ** 20;
 const MAX_INPUT_TEXT_BYTES = 2 ** 16;
 // A loader such as tsx has it compile the agent's modules, also in a replay.
 const COMPILER = "esbuild";
+const WRAPPED = "it is the agent itself, which Node only starts. Give `otr run` that program instead";
 const { now } = Date;
 const STANDARD_STREAMS = ["stdin", "stdout", "stderr"];
 
@@ -24,12 +26,13 @@ class Command {
   /**
    * @param {any} options As Node passes them to its native layer.
    * @param {string} inside
+   * @param {boolean} isWrapped
    */
-  constructor(options, inside) {
+  constructor(options, inside, isWrapped) {
     this.id = randomUUID();
-    const passed = options.envPairs.map((/** @type {string} */ pair) => pair.split(/=(.*)/s, 2));
-    const variables = Buffer.from(JSON.stringify([Object.fromEntries(passed), process.env]));
+    const variables = Buffer.from(JSON.stringify([environmentOf(options), process.env]));
     const message = { type: "command", inside, ...describe(options), ...describeStreams(options.stdio) };
+    if (isWrapped) message.missing = WRAPPED;
     /** In a replay, the error for a command that was never recorded. */
     this.refusal = this.exchange({ ...message, started_ms: now() }, variables).errno;
   }
@@ -103,7 +106,16 @@ function scopeOfStart() {
  * @param {string} inside
  */
 function begin(options, inside) {
-  return scopes.muted(() => new Command(options, inside));
+  const isWrapped = isWrappedBinary(options);
+  return scopes.muted(() => new Command(options, inside, isWrapped));
+}
+
+/**
+ * @param {{ envPairs: string[] }} options
+ * @returns {Record<string, string>}
+ */
+function environmentOf({ envPairs }) {
+  return Object.fromEntries(envPairs.map((pair) => pair.split(/=(.*)/s, 2)));
 }
 
 /** @param {any} options */
@@ -223,4 +235,4 @@ function override(object, name, value) {
  */
 const signallers = new Map();
 
-module.exports = { begin, descriptorOf, exitEvent, interceptInput, override, scopeOfStart, signallers, streamName };
+module.exports = { begin, descriptorOf, environmentOf, exitEvent, interceptInput, override, scopeOfStart, signallers, streamName };

@@ -2,10 +2,14 @@
 /** Commands. Every function of `child_process` ends in one of the two that are hooked here. */
 
 const timers = require("node:timers");
-const { scopeOfStart, signallers } = require("../commands/command.js");
+const { guarded } = require("../channel.js");
+const { environmentOf, scopeOfStart, signallers } = require("../commands/command.js");
+const relaunch = require("../commands/relaunch.js");
 const waited = require("../commands/waited.js");
 const { intercept } = require("../intercept.js");
 const { nativeBinding } = require("../native.js");
+const unhooked = require("../network/unhooked.js");
+const scopes = require("../scope.js");
 const settings = require("../settings.js");
 
 const child = settings.is_replay ? require("../commands/replayed.js") : require("../commands/recorded.js");
@@ -26,20 +30,55 @@ function loadWithHookedTimers() {
 }
 
 function install() {
+  relaunch.install();
   intercept(ChildProcess.prototype, "spawn", (original, receiver, args) => {
     const [scope, spawn] = [scopeOfStart(), () => Reflect.apply(original, receiver, args)];
-    return scope ? child.start(receiver, scope.inside, spawn) : spawn();
+    return scope && !joinsRun(args[0]) ? child.start(receiver, scope.inside, spawn) : spawn();
   });
   intercept(nativeBinding("spawn_sync"), "spawn", (original, receiver, args) => {
     const [scope, spawn] = [scopeOfStart(), () => Reflect.apply(original, receiver, args)];
-    if (!scope) return spawn();
+    if (!scope || joinsRun(args[0])) return spawn();
     return settings.is_replay ? waited.replay(args[0], scope.inside) : waited.record(args[0], scope.inside, spawn);
   });
+  if ("execve" in process) intercept(process, "execve", replaceProcess);
   // `process.kill` calls this. A negative pid stands for the child's group.
   intercept(process, "_kill", (original, receiver, [pid, signal]) => {
     const perform = () => Reflect.apply(original, receiver, [pid, signal]);
     return signallers.get(Math.abs(pid))?.(signal, perform) ?? perform();
   });
+}
+
+/**
+ * Returns whether a child is a relaunch and, if so, edits its variables.
+ * @param {any} options
+ */
+function joinsRun(options) {
+  return guarded(() => {
+    if (!relaunch.isRelaunch({ ...options, stdio: streamsOf(options.stdio) })) return false;
+    const variables = relaunch.announce(environmentOf(options));
+    options.envPairs = Object.entries(variables).map((pair) => pair.join("="));
+    return true;
+  });
+}
+
+/**
+ * `ChildProcess` gets `stdio` as its caller wrote it, and the native layer gets objects.
+ * @param {any} stdio
+ */
+function streamsOf(stdio = "pipe") {
+  return [0, 1].map((descriptor) => {
+    const stream = (typeof stdio === "string" ? stdio : stdio[descriptor]) ?? "pipe";
+    return typeof stream === "object" ? stream : { type: String(stream), fd: stream };
+  });
+}
+
+/** @type {import("../intercept.js").Hook} */
+function replaceProcess(original, receiver, [file, args = [], variables = process.env]) {
+  if (!scopes.current()) return original.call(receiver, file, args, variables);
+  const joining = guarded(() => relaunch.isRelaunch({ file, args }) && relaunch.announce(variables));
+  const refusal = !joining && unhooked.report("process.execve");
+  if (refusal) throw refusal;
+  return original.call(receiver, file, args, joining || variables);
 }
 
 module.exports = { install };

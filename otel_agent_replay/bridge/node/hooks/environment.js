@@ -11,7 +11,7 @@ const settings = require("../settings.js");
 
 const real = process.env;
 /** A variable that the program sets is not an input, since a replay sets it again. */
-const setByAgent = new Set();
+const setByAgent = new Set(/** @type {(string | symbol)[]} */ (settings.set_by_launcher));
 /** @type {Map<string, { live?: string, value?: string, isOwn: boolean }>} */
 const answers = new Map();
 /** Where the variables were last listed, as by `{ ...process.env }`, and what that listing gives in a replay. */
@@ -65,6 +65,7 @@ function asData(variables) {
 /** @param {Record<string, string | null>} values */
 function restore(values) {
   for (const [name, value] of Object.entries(values)) {
+    if (setByAgent.has(name)) continue;
     if (value === null) delete real[name];
     else real[name] = value;
   }
@@ -180,4 +181,4 @@ function keepCloneable(hooked) {
   intercept(MessagePort.prototype, "postMessage", clone);
 }
 
-module.exports = { install };
+module.exports = { install, setByAgent };
