@@ -7,6 +7,7 @@
 
 const channel = require("../channel.js");
 const { nativeBinding } = require("../native.js");
+const { withRealPid } = require("../pids.js");
 const scopes = require("../scope.js");
 const settings = require("../settings.js");
 const authors = require("./authors.js");
@@ -43,6 +44,7 @@ function intercept(name, describe) {
   const original = originals[name];
   if (!original) return; // Versions of Node differ in their shortcuts.
   binding[name] = (/** @type {any[]} */ ...args) => {
+    if (settings.is_replay && typeof args[0] === "string") args[0] = withRealPid(args[0]);
     const operation = channel.isConnected() ? describeSafely(() => describe(args)) : undefined;
     return operation ? run(name, operation, args, original) : original(...args);
   };

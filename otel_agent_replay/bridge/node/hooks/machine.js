@@ -1,29 +1,26 @@
 "use strict";
-/** Facts that agents put into prompts. Libraries get the real ones, as they act on them. */
+/** Facts that agents put into prompts. Libraries get the real ones, as they act on them, except for pids. */
 
 const os = require("node:os");
+const callers = require("../callers.js");
 const channel = require("../channel.js");
 const { intercept } = require("../intercept.js");
+const { realPid, realPids } = require("../pids.js");
 const reads = require("../reads.js");
+const scopes = require("../scope.js");
 const settings = require("../settings.js");
 
 const OS_FUNCTIONS = `
   arch availableParallelism cpus freemem hostname loadavg machine platform release totalmem type uptime userInfo version
 `;
-const PROCESS_FIELDS = ["arch", "pid", "platform", "version"];
-const realPid = process.pid;
-/** The pids that the agent has been told are its own. */
-const ownPids = new Set();
 
 function install() {
   channel.queue({ type: "machine" });
   for (const name of OS_FUNCTIONS.trim().split(/\s+/)) hookFunction(name);
-  for (const name of PROCESS_FIELDS) hookField(name);
+  for (const name of ["arch", "platform", "version"]) hookFact(name);
+  for (const name of ["pid", "ppid"]) hookPid(name);
   if (!settings.is_replay) return;
-  // The recorded pid is now another process's.
-  intercept(process, "kill", (original, receiver, [pid, ...rest]) =>
-    original.call(receiver, ownPids.has(Math.abs(pid)) ? Math.sign(pid) * realPid : pid, ...rest),
-  );
+  intercept(process, "kill", (original, receiver, [pid, ...rest]) => original.call(receiver, realPid(pid), ...rest));
 }
 
 /** @param {string} name */
@@ -44,14 +41,34 @@ function hookFunction(name) {
 }
 
 /** @param {string} name */
-function hookField(name) {
+function hookFact(name) {
   const live = Reflect.get(process, name);
+  hookField(name, function hook() {
+    return reads.read(`process.${name}`, reads.locate(hook, { fromLibraries: false }), live);
+  });
+}
+
+/**
+ * Libraries put pids into commands and into the names of files, and compare them with those that they find there.
+ * @param {string} name
+ */
+function hookPid(name) {
+  const first = Reflect.get(process, name);
+  const recorded = reads.readOnce(`process.${name}`, first);
+  realPids.set(recorded, first);
+  if (!settings.is_replay) return;
+  hookField(name, function hook() {
+    return scopes.current() && ["own", "library"].includes(callers.caller(hook).code) ? recorded : first;
+  });
+}
+
+/**
+ * @param {string} name
+ * @param {() => unknown} get
+ */
+function hookField(name, get) {
   Object.defineProperty(process, name, {
-    get: function hook() {
-      const value = reads.read(`process.${name}`, reads.locate(hook, { fromLibraries: false }), live);
-      if (name === "pid") ownPids.add(value);
-      return value;
-    },
+    get,
     set(value) {
       Object.defineProperty(process, name, { value, writable: true });
     },

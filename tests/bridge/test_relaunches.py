@@ -1,0 +1,86 @@
+"""A program that hands its work to a new process, as many command-line agents do."""
+
+import pytest
+
+from tests.support.node import PRELUDE
+
+pytestmark = pytest.mark.slow
+
+
+def test_each_kind_of_relaunch_is_part_of_the_run(node):
+    node.write(
+        "launcher.mjs",
+        """
+        import { spawnSync } from "node:child_process";
+        console.log("first", Math.random());
+        const { status } = spawnSync("node", ["agent.mjs", ...process.argv.slice(2)], { stdio: "inherit" });
+        console.log("last", status, Math.random());
+        """,
+    )
+    node.agent("""
+        import { execSync, spawn } from "node:child_process";
+        import { writeFileSync } from "node:fs";
+        const again = ["--no-warnings", ...process.argv.slice(1)];
+        if (!process.env.STAGE) {
+          const env = { ...process.env, STAGE: "child" };
+          const child = spawn(process.execPath, again, { stdio: [0, "inherit", 2, "ipc"], env });
+          child.on("message", (message) => (process.exitCode = message.status));
+        } else if (process.env.STAGE === "child") {
+          const env = { ...process.env, STAGE: "replaced" };
+          process.send({ status: 7 }, () => process.execve(process.execPath, ["node", ...again], env));
+        } else {
+          writeFileSync("answer.txt", await ask(`Hello ${process.argv[2]} ${Math.random()}`));
+          console.log(execSync("echo [$OTR_BRIDGE$OTR_SPOOL$NODE_OPTIONS] $STAGE").toString());
+        }
+    """)
+    node.env.pop("NODE_OPTIONS", None)
+    replayed = node.round_trip(command=("node", "launcher.mjs", "Ann"))
+
+    assert "[] replaced\n\nlast 7" in replayed.stdout
+    assert replayed.report["steps_matched"] == 2
+    node.edit("agent.mjs", "Hello", "Goodbye")
+    assert "Goodbye Ann" in node.replay(status=1).stderr
+
+
+def test_a_script_that_the_agent_runs_is_a_step(node):
+    node.write("job.mjs", PRELUDE + 'await get("/random");')
+    node.agent("""
+        import { execFileSync } from "node:child_process";
+        execFileSync("node", ["job.mjs"]);
+        console.log(await ask("Hello"));
+        execFileSync("node", ["job.mjs"], { stdio: "inherit" });
+    """)
+    node.round_trip()
+
+    kinds = node.sql("select attributes->>'agent_replay.step.kind' as kind from spans order by start_time")
+    assert [row["kind"] for row in kinds if row["kind"]] == ["process", "model", "process"]
+
+
+@pytest.mark.parametrize(
+    ("start", "cause"),
+    [
+        ('require("node:child_process").spawnSync(binary, words, { stdio: "inherit" })', "it is the agent itself"),
+        ("process.execve(binary, [binary, ...words])", "process.execve"),
+    ],
+)
+def test_the_wrapper_of_a_binary_never_passes(node, start, cause):
+    node.write("node_modules/cli/binary", "#!/bin/sh\necho $1\n")
+    (node.folder / "node_modules/cli/binary").chmod(0o755)
+    node.write("node_modules/cli/main.js", f"const binary = `${{__dirname}}/binary`, words = ['Hello'];\n{start};")
+
+    assert node.record(command=("node", "node_modules/cli/main.js", "Hello")).stdout == "Hello\n"
+    assert cause in node.replay(status=3).stderr
+
+
+def test_a_library_gets_the_recorded_pids(node):
+    node.write(
+        "node_modules/ancestry/index.js",
+        """
+        const pids = require("node:child_process").execSync(`echo ${process.pid} ${process.ppid}`).toString();
+        const command = require("node:fs").readFileSync(`/proc/${process.pid}/cmdline`, "utf8");
+        console.log(pids, command.includes("agent.mjs"), process.kill(process.pid, 0));
+        """,
+    )
+    node.agent('import "ancestry";')
+
+    assert node.round_trip().stdout.endswith(" true true\n")
