@@ -52,7 +52,7 @@ def test_a_script_that_the_agent_runs_is_a_step(node):
     """)
     node.round_trip()
 
-    kinds = node.sql("select attributes->>'agent_replay.step.kind' as kind from spans order by start_time")
+    kinds = node.sql("select attributes->>'agent_replay.step.kind' as kind from spans order by start_ns")
     assert [row["kind"] for row in kinds if row["kind"]] == ["process", "model", "process"]
 
 

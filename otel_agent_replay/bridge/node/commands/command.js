@@ -235,4 +235,14 @@ function override(object, name, value) {
  */
 const signallers = new Map();
 
-module.exports = { begin, descriptorOf, environmentOf, exitEvent, interceptInput, override, scopeOfStart, signallers, streamName };
+module.exports = {
+  begin,
+  descriptorOf,
+  environmentOf,
+  exitEvent,
+  interceptInput,
+  override,
+  scopeOfStart,
+  signallers,
+  streamName,
+};
