@@ -40,6 +40,8 @@ class Session:
         """`join` returns the command's one agent. `on_fault` is given any error of a handler."""
         self.join, self._on_fault, self._before_message = join, on_fault, before_message
         self.pid = 0
+        # The pids of the processes whose relaunches led to this one.
+        self.launchers: list[int] = []
         self.has_exited = self.has_served = self.has_relaunched = False
         # Why none of the requests that this process goes on to serve can be replayed, if none can.
         self.loss = ""

@@ -84,3 +84,18 @@ def test_a_library_gets_the_recorded_pids(node):
     node.agent('import "ancestry";')
 
     assert node.round_trip().stdout.endswith(" true true\n")
+
+
+def test_relaunches_that_overlap_never_pass(node):
+    node.agent("""
+        import { fork } from "node:child_process";
+        if (process.send) process.on("message", () => process.exit()).send("ready");
+        else {
+          const children = [fork("agent.mjs"), fork("agent.mjs")];
+          await Promise.all(children.map((child) => new Promise((resolve) => child.on("message", resolve))));
+          for (const child of children) child.send("stop");
+        }
+    """)
+    node.record()
+
+    assert "several Node processes ran at once" in node.replay(status=3).stderr

@@ -5,6 +5,7 @@ const fs = require("node:fs");
 const settings = require("./settings.js");
 
 const PRELOAD_OPTION = `--require ${JSON.stringify(require.resolve("./preload.js"))}`;
+const { pid } = process;
 const spool = process.env.OTR_SPOOL;
 
 /** The commands that the agent starts are steps of its run, and must not join the recording themselves. */
@@ -55,7 +56,15 @@ function restoreStdout(expected) {
 function rejoiningEnvironment(passed, setByLauncher) {
   const options = `${PRELOAD_OPTION} ${passed.NODE_OPTIONS ?? ""}`.trim();
   const restore = { NODE_OPTIONS: [options, passed.NODE_OPTIONS ?? null] };
-  const next = { ...settings, restore, restore_in_node: {}, proxy: undefined, set_by_launcher: setByLauncher };
+  const launchers = [...(settings.launchers ?? []), pid];
+  const next = {
+    ...settings,
+    restore,
+    restore_in_node: {},
+    proxy: undefined,
+    launchers,
+    set_by_launcher: setByLauncher,
+  };
   return { ...passed, NODE_OPTIONS: options, OTR_BRIDGE: JSON.stringify(next), ...(spool && { OTR_SPOOL: spool }) };
 }
 

@@ -14,6 +14,7 @@
  * @property {number} [started_at] In a replay, when the recording began, in seconds.
  * @property {Record<string, [string, string | null]>} restore The variables that `otr` changed: its value, and the user's.
  * @property {Settings["restore"]} restore_in_node Those that it changed for Python.
+ * @property {number[]} [launchers] After a relaunch, the pids of the processes that led to this one.
  * @property {string[]} [set_by_launcher] After a relaunch, the variables that the earlier processes set or removed.
  * @property {{ addresses: Record<string, string>, stdout: number[][], marker: string }} [proxy] See `restore.js`.
  */

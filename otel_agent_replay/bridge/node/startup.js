@@ -37,7 +37,7 @@ function start() {
   channel.connect();
   const directory = program ? path.dirname(program) : process.cwd();
   const hello = { type: "hello", runtime: "node", version: process.versions.node, pid: process.pid, directory };
-  channel.send(hello, Buffer.from(JSON.stringify(process.env)));
+  channel.send({ ...hello, launchers: settings.launchers ?? [] }, Buffer.from(JSON.stringify(process.env)));
   // All are loaded before any is installed, so that what they keep for their own use is the original.
   for (const hook of HOOKS.map((name) => require(`./hooks/${name}.js`))) channel.guarded(hook.install);
   syncBuiltinESMExports();
