@@ -48,7 +48,7 @@ def test_what_the_prose_mentions_exists(name):
         meant = [command for title, command in COMMANDS.items() if title.split()[1] == word]
         known = {flag for command in meant for param in command.params for flag in param.opts}
         assert meant, f"otr {word}"
-        assert set(re.findall(r"--[a-z-]+", rest)) <= {*known, "--help"}, f"otr {word}{rest}"
+        assert set(re.findall(r"--[a-z-]+", rest.partition(" -- ")[0])) <= {*known, "--help"}, f"otr {word}{rest}"
 
 
 @pytest.mark.parametrize(
