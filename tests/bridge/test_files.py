@@ -197,3 +197,24 @@ def test_concurrent_work_keeps_its_order_and_secrets_are_not_stored(node):
     script = node.script()
     assert "done.txt" in script
     assert secret not in script and "only-in-the-file" not in script
+
+
+def test_reads_of_a_packages_own_files_keep_their_order_and_are_not_stored(node):
+    for number in range(4):
+        node.write(f"node_modules/skills/{number}.md", f"only-in-skill-{number}")
+    write_agent(
+        node,
+        """
+        await Promise.all([0, 1, 2, 3].map(async (number) => {
+          await fsp.readFile(`node_modules/skills/${number}.md`);
+          console.log(number);
+        }));
+        await get("/random");
+    """,
+    )
+    recorded = node.record()
+    # Unless its turn is enforced, the first to end now ends last.
+    node.write(f"node_modules/skills/{recorded.stdout.split()[0]}.md", "x" * 2**23)
+
+    assert node.replay().stdout == recorded.stdout
+    assert "only-in-skill" not in node.script()

@@ -35,6 +35,8 @@ const { nextTick } = process;
  * @type {Set<string>}
  */
 const pending = new Set();
+/** @type {any[]} */
+let describedArguments = [];
 
 /**
  * @param {string} name
@@ -45,9 +47,21 @@ function intercept(name, describe) {
   if (!original) return; // Versions of Node differ in their shortcuts.
   binding[name] = (/** @type {any[]} */ ...args) => {
     if (settings.is_replay && typeof args[0] === "string") args[0] = withRealPid(args[0]);
-    const operation = channel.isConnected() ? describeSafely(() => describe(args)) : undefined;
+    const outer = describedArguments;
+    describedArguments = args;
+    let operation;
+    try {
+      operation = channel.isConnected() ? describeSafely(() => describe(args)) : undefined;
+    } finally {
+      describedArguments = outer;
+    }
     return operation ? run(name, operation, args, original) : original(...args);
   };
+}
+
+/** Returns whether the operation that is being described takes a callback or returns a promise. */
+function isAsynchronous() {
+  return describedArguments.some((each) => each === binding.kUsePromises || each instanceof binding.FSReqCallback);
 }
 
 /**
@@ -152,4 +166,4 @@ function takeSlot(operation, { path, author, inside }) {
   };
 }
 
-module.exports = { binding, intercept, originals, run, withPromise };
+module.exports = { binding, intercept, isAsynchronous, originals, run, withPromise };

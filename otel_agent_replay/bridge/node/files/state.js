@@ -8,6 +8,7 @@ const { systemError } = require("../native.js");
 const scopes = require("../scope.js");
 const settings = require("../settings.js");
 const authors = require("./authors.js");
+const { isAsynchronous } = require("./binding.js");
 
 /** @typedef {import("./binding.js").Use} Use */
 /** @typedef {import("../channel.js").Message} Message */
@@ -32,7 +33,8 @@ function useOf(given, purpose) {
     changed.any = true;
     changed.installed ||= isInstalled;
   }
-  const author = scope && (purpose === "change" || !isInstalled) ? authors.current() : undefined;
+  // A package's own files are not recorded, but the order in which operations on them end is.
+  const author = scope && (purpose === "change" || !isInstalled || isAsynchronous()) ? authors.current() : undefined;
   // A loader such as dotenv reads secrets, which the bridge must learn.
   const isOfInterest = typeof author === "string" || (author === null && purpose === "read");
   const mayHaveMoved = settings.is_replay && (isInstalled ? changed.installed : changed.any);
