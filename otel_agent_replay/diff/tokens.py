@@ -105,6 +105,14 @@ def between(recorded: Any, actual: Any) -> list[Token] | None:
     return tokens
 
 
+def renewed_words(recorded: Any, actual: Any) -> Iterator[Token]:
+    """Yield the words of which every part differs. `between` splits an id whose two values have a `-` in one place."""
+    for _, *texts in text_pairs(*fields.differences(recorded, actual)):
+        for old, new in _align_pieces(texts, _WORD, _as_token) or ():
+            if set(_PART.findall(old)).isdisjoint(_PART.findall(new)):
+                yield old, new
+
+
 def all_in(text: str) -> set[str]:
     """Return the words and the parts of words that `align` may take for one token."""
     return {*_WORD.findall(text), *_PART.findall(text)}

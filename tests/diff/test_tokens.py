@@ -70,3 +70,12 @@ def test_only_whole_tokens_are_replaced():
 def test_a_duration_may_change_its_unit_and_padding():
     assert tokens.differ_in_numerals("=== 1 passed in 900ms ===", "== 1 passed in 1.25s ===")
     assert not tokens.differ_in_numerals("=== 1 passed in 900ms ===", "=== 1 failed in 900ms ===")
+
+
+def test_an_id_is_renewed_whole_although_both_values_have_a_separator_in_one_place():
+    recorded, actual = {"nonce": "LMmxl7WMc1ePD_Nr", "file": "day-1"}, {"nonce": "q83Zk0pTw5aBc_x9", "file": "day-2"}
+
+    renewed = dict(tokens.renewed_words(recorded, actual))
+
+    assert renewed == {"LMmxl7WMc1ePD_Nr": "q83Zk0pTw5aBc_x9"}
+    assert tokens.replace('{"nonce": "LMmxl7WMc1ePD_Nr"}', renewed) == '{"nonce": "q83Zk0pTw5aBc_x9"}'

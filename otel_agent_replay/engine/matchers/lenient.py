@@ -62,7 +62,7 @@ class LenientMatcher(WireMatcher):
     def _accept(self, step: Step, differences: tuple[Any, Any], changed: list[tokens.Token]) -> Step:
         if self.is_lenient:
             self._differences.append(events.ValuesDiffer(step.index, *differences))
-        for recorded, new in changed:
+        for recorded, new in (*tokens.renewed_words(*differences), *changed):
             if len(recorded) == len(new) >= _MIN_ID_LENGTH and "." not in new and recorded not in self._new_ids:
                 self._new_ids[recorded] = new
                 self.relocation.add_id(new, recorded)
