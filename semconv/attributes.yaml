@@ -98,6 +98,10 @@ attributes:
     stability: development
     brief: Why the fidelity is not `exact`.
     examples: ['the spool was full']
+  - key: agent_replay.provisional
+    type: boolean
+    stability: development
+    brief: Its run is open, and its opaque words are withheld. A later span with the same id replaces it.
   - key: agent_replay.correlation
     type: string
     stability: development

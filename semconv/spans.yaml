@@ -80,6 +80,7 @@ spans:
       - {ref: agent_replay.input, requirement_level: required}
       - {ref: agent_replay.notes, requirement_level: recommended}
       - {ref: agent_replay.fidelity.reason, requirement_level: recommended}
+      - {ref: agent_replay.provisional, requirement_level: recommended}
       - {ref: agent_replay.correlation, requirement_level: recommended}
       - {ref: agent_replay.output, requirement_level: recommended}
       - {ref: agent_replay.error, requirement_level: recommended}

@@ -8,6 +8,7 @@ NOTES = "agent_replay.notes"
 OUTCOME = "agent_replay.outcome"
 FIDELITY = "agent_replay.fidelity"
 FIDELITY_REASON = "agent_replay.fidelity.reason"
+PROVISIONAL = "agent_replay.provisional"
 CORRELATION = "agent_replay.correlation"
 
 # On entry, prologue and process spans.

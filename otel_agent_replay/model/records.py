@@ -206,6 +206,15 @@ class Lost(_Record):
     time: NotRequired[int]
 
 
+class Identified(_Record):
+    """A process has identified secrets, which records that a reader has already claimed may hold."""
+
+    type: Literal["identified"]
+    secrets: Sequence[
+        Sequence[Any]
+    ]  # For each spelling: its length, whether it has a space, its mark, its placeholder.
+
+
 class Crash(_Record):
     """The command's main process is ending with an uncaught exception."""
 
@@ -222,7 +231,7 @@ class Exit(_Record):
     time: int
 
 
-Record = Command | Checkout | Process | Begin | End | Notes | Lost | Crash | Exit
+Record = Command | Checkout | Process | Begin | End | Notes | Lost | Identified | Crash | Exit
 
 
 class SpoolMetadata(TypedDict):

@@ -27,7 +27,7 @@ from otel_agent_replay.redact.policy import Policy, find_pattern, run_detector
 
 # Placeholders, and the ids that tie a tool's result to its call or a trace together. Broad rules must not cut into
 # these.
-_PROTECTED = (
+PROTECTED = (
     rf"{placeholders.PATTERN.pattern}|{PLACEHOLDER}(?:-\w+)?"
     r"|\b(?:call|toolu|srvtoolu|tooluse|chatcmpl|resp|msg|fc|rs)[_-][\w-]{8,}+|\b00-[0-9a-f]{32}-[0-9a-f]{16}-\d\d"
 )
@@ -315,6 +315,6 @@ def _split_objects(document: str) -> list[str]:
 
 def _protected_mask(text: str) -> bytearray:
     marks = bytearray(len(text))
-    for match in re.finditer(_PROTECTED, text, re.ASCII):
+    for match in re.finditer(PROTECTED, text, re.ASCII):
         marks[match.start() : match.end()] = b"\1" * len(match[0])
     return marks

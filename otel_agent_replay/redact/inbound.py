@@ -8,6 +8,7 @@ import binascii
 import json
 import re
 import string
+from collections.abc import Iterator
 from contextlib import suppress
 
 from otel_agent_replay.model import lazy_regex
@@ -170,13 +171,16 @@ def _redact_masked(token: str) -> str:
 
 def _learn_digests(token: str, clean: str) -> None:
     """Replace each digest of a token with the digest that a replay will compute."""
+    if token and next(digests(token)) not in secrets.presented.known:
+        secrets.presented.replace(dict(zip(digests(token), digests(clean), strict=True)))
+
+
+def digests(token: str) -> Iterator[str]:
+    """Yield the digests by which a service may store a token."""
     import hashlib
 
-    def digest(algorithm: str, text: str) -> str:
-        return hashlib.new(algorithm, text.encode(errors="replace"), usedforsecurity=False).hexdigest()
-
-    if token and digest(_DIGESTS[0], token) not in secrets.presented.known:
-        secrets.presented.replace({digest(algorithm, token): digest(algorithm, clean) for algorithm in _DIGESTS})
+    for algorithm in _DIGESTS:
+        yield hashlib.new(algorithm, token.encode(errors="replace"), usedforsecurity=False).hexdigest()
 
 
 def learn_cookies_set(lines: list[str]) -> None:

@@ -116,7 +116,7 @@ class Explorer:
         """Ingest the waiting spools. A failure is only logged, since what is stored can still be read."""
         with self._ingest_lock:
             try:
-                ingest_spools(self.context.store_path, waits=True)
+                ingest_spools(self.context.store_path)
                 self.current_version()
                 self._last_ingest_error = None
             except (OtrError, OSError) as error:

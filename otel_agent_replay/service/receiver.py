@@ -54,7 +54,7 @@ def serve_forever(
             if check_workers:
                 check_workers()
             try:
-                ingest_spools(context.store_path, waits=True)
+                ingest_spools(context.store_path)
                 last_error = None
             except Exception as error:  # The spools stay where they are, and senders must still be served.
                 if str(error) != last_error:

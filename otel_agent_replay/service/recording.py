@@ -35,7 +35,7 @@ def upload(context: Context) -> None:
     if store_location.bucket_of(context.store_path):
         from otel_agent_replay.ingest.spools.local import ingest_spools
 
-        ingest_spools(context.store_path, waits=True)
+        ingest_spools(context.store_path)
 
 
 def forward(context: Context) -> tuple[int, list[str], list[str]]:

@@ -59,13 +59,18 @@ def replace_file(path: Path, records: Iterable[Mapping[str, Any]], temporary: Pa
     temporary.replace(path)
 
 
-def read(path: Path, *, with_gaps: bool = False) -> Iterator[Any]:
-    """Yield each intact record, with its raw bytes under `body`. Skip damaged ones, or yield `GAP` in their place."""
+def read(path: Path, *, with_gaps: bool = False, prefix: bytes = b"") -> Iterator[Any]:
+    """Yield each intact record, with its raw bytes under `body`. Skip damaged ones, or yield `GAP` in their place.
+
+    With `prefix`, only the records whose JSON starts with it are read.
+    """
     if not path.exists() or not path.stat().st_size:
         return
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         last_end = 0
         for start, end, text, body in scan(data):
+            if not text.startswith(prefix):
+                continue
             record = {**json.loads(text), "body": body}
             # Half a record before the exit is only where a killed process stopped.
             if with_gaps and start != last_end and record["type"] != "exit":

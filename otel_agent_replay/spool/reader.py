@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, Literal, NotRequired, TypedDict
 
 from otel_agent_replay.model.attributes import FORMAT_VERSION
-from otel_agent_replay.model.records import Begin, Command, End, Record, SpoolMetadata
-from otel_agent_replay.spool import frames, holds, takeover
+from otel_agent_replay.model.records import Begin, Command, End, Identified, Record, SpoolMetadata
+from otel_agent_replay.spool import frames, takeover
 
 _log = logging.getLogger(__name__)
 
@@ -29,6 +29,8 @@ class PendingBegin(Begin, total=False):
     unsampled: bool
     # The id of the run whose sampling decision it awaits.
     held_for: str
+    # It awaits the end of that run instead, and a provisional copy of its step has been delivered.
+    has_copy: bool
 
 
 class PendingCommand(Command, total=False):
@@ -39,6 +41,7 @@ class PendingEnd(End, total=False):
     # Each is a `NumberedNote`.
     notes: Sequence[Sequence[Any]]
     held_for: str
+    has_copy: bool
 
 
 class PendingNotes(TypedDict):
@@ -52,6 +55,7 @@ class PendingNotes(TypedDict):
     number: int
     notes: Sequence[Sequence[Any]]
     held_for: NotRequired[str]
+    has_copy: NotRequired[bool]
 
 
 class AssemblerState(TypedDict):
@@ -96,7 +100,7 @@ def is_locked(path: Path) -> bool:
 class Batch:
     """The records of one sealed file, and the state that the previous batch carried over."""
 
-    def __init__(self, directory: Path, *, waits: bool) -> None:
+    def __init__(self, directory: Path) -> None:
         self._directory = directory
         self._carried = directory / "carried"
         # Find the ended processes before sealing, so that all their records are in this batch.
@@ -108,22 +112,15 @@ class Batch:
         self._sealed = directory / f"{self._number}.sealed"
         # A reader failed on this file before, so newer records may be waiting behind it.
         self.is_retry = self._sealed.exists()
-        self._is_held = False
         if not self.is_retry:
             with suppress(FileNotFoundError), (directory / "current").open("rb") as current:
                 fcntl.flock(current, fcntl.LOCK_EX)
-                # Under the lock, since a process adds its hold before it writes.
-                self._is_held = waits and holds.should_wait(directory, self.alive)
-                if not self._is_held:
-                    os.rename(current.name, self._sealed)
-                    holds.stop_waiting(directory)
+                os.rename(current.name, self._sealed)
             self.alive |= {int(alive_file.stem) for alive_file in directory.glob("*.alive")} - self._alive_files.keys()
 
     @property
     def has_work(self) -> bool:
         """Whether there are new records, or a process has ended."""
-        if self._is_held:
-            return False
         return self._sealed.exists() or not self.alive or bool(self._alive_files.keys() - self.alive)
 
     def carried(self) -> Iterator[Carried]:
@@ -131,6 +128,10 @@ class Batch:
 
     def records(self) -> Iterator[Record]:
         return takeover.records_that_count(self._directory, frames.read(self._sealed, with_gaps=True))
+
+    def identified(self) -> Iterator[Identified]:
+        """Yield these of the records, without parsing the others."""
+        return frames.read(self._sealed, prefix=b'{"type":"identified"')
 
     def finish(self, carry: Iterable[Carried]) -> None:
         """Commit the batch: save the state for the next one, or delete the spool if its recording is over."""
@@ -144,7 +145,6 @@ class Batch:
         if not self.is_retry:
             for pid in self._alive_files.keys() - self.alive:
                 self._alive_files[pid].unlink(missing_ok=True)
-                holds.remove(self._directory, pid)
 
 
 class SpoolReader:
@@ -170,11 +170,8 @@ class SpoolReader:
         return total
 
     @contextmanager
-    def batch(self, *, waits: bool = False) -> Iterator[Batch | None]:
-        """Lock out other readers and yield the next batch, or None if another reader has finished this spool.
-
-        With `waits`, the batch has no work while an open run holds the spool.
-        """
+    def batch(self) -> Iterator[Batch | None]:
+        """Lock out other readers and yield the next batch, or None if another reader has finished this spool."""
         about = self.directory / "about.json"
         try:
             file = about.open("rb")
@@ -183,4 +180,4 @@ class SpoolReader:
             return
         with file:
             fcntl.flock(file, fcntl.LOCK_EX)
-            yield Batch(self.directory, waits=waits) if about.exists() else None
+            yield Batch(self.directory) if about.exists() else None

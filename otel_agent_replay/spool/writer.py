@@ -71,6 +71,10 @@ class SpoolWriter:
     def has_gap(self) -> bool:
         return os.path.exists(self.directory / "gap")
 
+    def has_been_read(self) -> bool:
+        """Whether a reader has claimed any records. It deletes the first of these files once the second exists."""
+        return os.path.exists(self.directory / "1.sealed") or os.path.exists(self.directory / "carried")
+
     def set_latest(self, trace_id: str) -> None:
         """Write a trace id over the one in the file `latest`. Truncating it first would wait for the disk."""
         descriptor = posix.open(f"{self.directory}/latest", os.O_WRONLY | os.O_CREAT, 0o600)

@@ -19,9 +19,11 @@ CREATE TABLE stored.fresh (
     system_instructions VARCHAR, tool_definitions VARCHAR, input VARCHAR, output VARCHAR
 );
 
--- Ranks the copies of a span: local before received, then ended before uncertain, then by arrival.
-CREATE MACRO stored.copy_rank(trace_id, span_id, origin, outcome, stored_ns, batch, place) AS row_number() OVER (
-    PARTITION BY trace_id, span_id ORDER BY origin <> 'local', outcome = 'uncertain', stored_ns, batch, place
+-- Ranks the copies of a span: local before received, ended before uncertain, final before provisional, then by arrival.
+CREATE MACRO stored.copy_rank(trace_id, span_id, origin, outcome, fidelity, stored_ns, batch, place) AS row_number() OVER (
+    PARTITION BY trace_id, span_id
+    ORDER BY origin <> 'local', outcome = 'uncertain', fidelity IS NOT DISTINCT FROM 'provisional',
+        stored_ns, batch, place
 );
 
 -- A log record has no id, so a copy is a record with the same content.

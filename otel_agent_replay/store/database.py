@@ -38,7 +38,10 @@ _QUERY_STATEMENTS = {
 }  # MULTI is PIVOT.
 _SETUP_STATEMENTS = {duckdb.StatementType.CREATE, duckdb.StatementType.SET}
 _RANK_AND_ORDER = {
-    "spans": ("stored.copy_rank(trace_id, span_id, origin, outcome, stored_ns, batch, position)", "start_ns, span_id"),
+    "spans": (
+        "stored.copy_rank(trace_id, span_id, origin, outcome, fidelity, stored_ns, batch, position)",
+        "start_ns, span_id",
+    ),
     "logs": (
         "stored.log_rank(digest, origin, stored_ns, batch, position)",
         "coalesce(nullif(time_ns, 0), observed_ns), observed_ns, stored_ns, batch, position",

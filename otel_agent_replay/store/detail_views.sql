@@ -69,7 +69,7 @@ CREATE VIEW stored.steps AS
 SELECT
     run.run_id, span.trace_id, span.span_id,
     coalesce(span.step_index, stored.place_in(run.step_span_ids, span.span_id)) AS index,
-    step_kind AS kind, step_name AS name, outcome, fidelity,
+    step_kind AS kind, step_name AS name, outcome, replace(fidelity, 'provisional', 'redacted') AS fidelity,
     stored.moment(start_ns) AS started_at, stored.milliseconds(start_ns, end_ns) AS duration_ms,
     operation, provider, request_model, response_model, response_id, input_tokens, output_tokens, prompt_hash,
     call_id, output_text,

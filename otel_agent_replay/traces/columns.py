@@ -60,6 +60,8 @@ class DerivedColumns:
 def derive_columns(span: Span) -> DerivedColumns:
     role, run_span_id = span.attributes.get(names.ROLE), fields.text(span.attributes, names.RUN_ID)
     columns = _native_columns(span, role, run_span_id) if role in _ROLES and run_span_id else _foreign_columns(span)
+    if span.attributes.get(names.PROVISIONAL):
+        columns.fidelity = "provisional"
     columns.service = fields.text(span.resource, "service.name")
     columns.conversation_id = dialects.conversation_of(span)
     return columns

@@ -6,14 +6,14 @@ It is detached, so it outlives a crash or an outage. A lock allows only one of e
 import fcntl
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from otel_agent_replay._agent.recorder import faults
 from otel_agent_replay.model.records import SpoolMetadata
 from otel_agent_replay.project import secure_files
-from otel_agent_replay.spool.writer import SpoolWriter, total_size
+from otel_agent_replay.spool.writer import SpoolWriter
 
 # The agent has priority. A much lower one would let a busy machine's spool fill up.
 _DETACH_SCRIPT = "import os, sys; os.nice(5); os.fork() or os.execv(sys.argv[1], sys.argv[1:])"
@@ -26,11 +26,6 @@ _monotonic = time.monotonic  # Without our hook, which is installed later.
 def drain_threshold(about: SpoolMetadata) -> float:
     """Return the size in bytes at which a spool is emptied without delay."""
     return float(about["settings"]["spool_limit_mb"] * 2**20 / 4)
-
-
-def may_wait(store_path: Path, abouts: Iterable[SpoolMetadata]) -> bool:
-    """Return whether a store's spools are small enough to leave open runs in them. This visits every spool."""
-    return total_size(store_path / "spool") < min(map(drain_threshold, abouts))
 
 
 def start(python: str, store_path: Path, endpoint: str | None, environment: Mapping[str, str]) -> None:

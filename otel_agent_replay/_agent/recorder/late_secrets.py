@@ -14,8 +14,8 @@ from urllib.parse import quote, quote_plus
 
 from otel_agent_replay._agent.recorder import frame_contents, large_records, long_frames
 from otel_agent_replay.model.buffer import BLOCK_BYTES, Buffer
-from otel_agent_replay.model.records import Note
-from otel_agent_replay.redact import steps
+from otel_agent_replay.model.records import Identified, Note
+from otel_agent_replay.redact import late, steps
 from otel_agent_replay.redact.redactor import Redactor
 from otel_agent_replay.spool import frames
 from otel_agent_replay.spool.frames import Frame, StoredFrame
@@ -50,6 +50,11 @@ def redact(directory: Path, redactor: Redactor, secrets: list[str], replacements
                 _rewrite(file, holders, partial(_redacted_frame, redactor, replacements, secrets))
         finally:
             fcntl.flock(file, fcntl.LOCK_UN)
+
+
+def describe(redactor: Redactor, secrets: list[str]) -> Identified:
+    """Return the record by which a reader redacts the secrets from the records that it has claimed."""
+    return {"type": "identified", "secrets": late.describe(redactor, secrets)}
 
 
 def _spellings(secret: str) -> list[str]:

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from otel_agent_replay._agent.recorder import faults, large_records
-from otel_agent_replay._agent.recorder.open_runs import OpenRuns
 from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.model.blob import Blob
 from otel_agent_replay.model.buffer import MEMORY_BYTES, Buffer
@@ -63,7 +62,6 @@ class RecordWriter:
         self._deferred: dict[str, list[Frame]] = {}
         self._deferred_bytes = 0
         self._has_seen_request = False
-        self._open_runs = OpenRuns(self.spool.directory)
         self.history: ProcessHistory | None = None
 
     def start_history(self) -> None:
@@ -120,18 +118,18 @@ class RecordWriter:
         """
         with scopes.muted():
             frame = self._redacted_frame(record, body)
+            if self._redactor.finder.has_learned_secret():  # Before the record is written, since it may end its run.
+                self._redact_new_secrets()
+                frame = self._redacted_frame(record, body)
             if self.history and run_id:
                 self.history.add_record(record, frame, run_id)
             with self._lock:
-                if record["type"] == "begin":
-                    self._open_runs.begin(record, run_id, is_deferred=run_id in self._deferred)
                 self._queue_notes(record["id"] if record["type"] == "end" else "")
                 is_queued = self._queue(frame, run_id, always=always)
                 # Other runs' notes can wait for the next record that is not deferred.
                 is_written = (run_id in self._deferred or self._write_queued()) and is_queued
-                if self._redactor.finder.has_learned_secret():  # At once: the process may be killed, or the spool sent.
+                if self._redactor.finder.has_learned_secret():  # From the notes.
                     self._redact_new_secrets()
-                self._open_runs.written(record, is_lost=not is_written)
             self._supervise()
             return is_written
 
@@ -190,8 +188,6 @@ class RecordWriter:
             self._queue_notes(run_id)
             is_deferred = run_id in self._deferred
             self._take_deferred(run_id)
-            if is_deferred:
-                self._open_runs.close(run_id)
             self._write_queued()
             return is_deferred
 
@@ -221,11 +217,12 @@ class RecordWriter:
 
     def _redact_new_secrets(self) -> None:
         """Like `redact_late_secrets`, which must still search whatever is deferred now."""
-        known = self._redactor.finder.known_secrets()
-        self._rewrite(list(known - self._searched_secrets - self._searched_early), {})
-        self._searched_early = known
-        if not (self._deferred or self._writing or self._notes):
-            self._searched_secrets = known
+        with self._lock:
+            known = self._redactor.finder.known_secrets()
+            self._rewrite(list(known - self._searched_secrets - self._searched_early), {})
+            self._searched_early = known
+            if not (self._deferred or self._writing or self._notes):
+                self._searched_secrets = known
 
     def replace_in_notes(self, replacements: dict[str, str]) -> None:
         """Replace these strings in the notes so far."""
@@ -243,6 +240,8 @@ class RecordWriter:
                 from otel_agent_replay._agent.recorder import late_secrets
 
                 late_secrets.redact(self.spool.directory, self._redactor, late, replacements)
+                if not replacements and self.spool.has_been_read():
+                    self._queue(self._frame(late_secrets.describe(self._redactor, late)), always=True)
             except Exception as error:
                 faults.report(error)
             finally:

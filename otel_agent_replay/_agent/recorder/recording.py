@@ -20,7 +20,7 @@ from otel_agent_replay.project.settings import Settings
 from otel_agent_replay.redact import credentials, secrets
 from otel_agent_replay.redact.policy import Policy
 from otel_agent_replay.redact.redactor import Redactor
-from otel_agent_replay.spool import frames, holds, writer
+from otel_agent_replay.spool import frames, writer
 
 _DELIVERY_TIMEOUT_SECONDS = 5.0
 
@@ -106,7 +106,6 @@ class Recording:
         except OtrError as error:
             raise UnwritableStore(str(error)) from None
         self._writer = RecordWriter(self.spool)
-        holds.add(self.spool.directory, holds.COMMAND)
         entry = {
             "command": secrets.redact_command(paths.portable(command, self._root)),
             "folder": paths.relative(str(working_directory), self._root),
@@ -151,7 +150,6 @@ class Recording:
         if self.spool.has_gap():
             self._write(frames.GAP | {"time": self._writer.now()})
         self._write({"type": "exit", "status": status, "stopped": stopped, "time": self._writer.now()})
-        holds.remove_all(self.spool.directory)
 
     def await_delivery(self) -> bool:
         """Wait briefly for the forwarder, since a container stops with its agent. Return whether all was sent."""

@@ -9,8 +9,9 @@ from dataclasses import asdict
 from typing import Any, cast
 
 from otel_agent_replay._agent.recorder import faults
-from otel_agent_replay.ingest.spools import outcomes, spans
+from otel_agent_replay.ingest.spools import outcomes, provisional, spans
 from otel_agent_replay.ingest.spools.spans import CommandState, RunState
+from otel_agent_replay.model import attributes as names
 from otel_agent_replay.model.native import NumberedNote, SetupCall
 from otel_agent_replay.model.records import (
     Begin,
@@ -45,10 +46,14 @@ class Assembler:
         self._open: dict[str, PendingBegin] = {}
         # Steps of runs outside the sample, held until it is known whether the run failed or was slow.
         self._held: dict[str, list[Pending]] = {}
+        self._originals = provisional.Originals()
+        self._is_over = False
         for record in carried:
             if record["type"] == "state":
                 self._command = CommandState(**record["command"])
                 self._runs = {key: RunState(**run) for key, run in record["runs"].items()}
+            elif record.get("has_copy"):
+                self._originals.restore(record)
             elif "held_for" in record:
                 self._held.setdefault(record["held_for"], []).append(record)
             elif record["type"] == "begin":
@@ -61,15 +66,29 @@ class Assembler:
         yield from self._open.values()
         for records in self._held.values():
             yield from records
+        yield from self._originals.records()
 
     def assemble(self, records: Iterable[Record], alive: set[int] | None) -> Iterator[Span]:
         """Yield the spans that these records complete. `alive` holds the live pids, or is None if more records wait."""
+        self._is_over = alive == set()
         for record in records:
             self._command.last_time = max(self._command.last_time, cast(int, record.get("time", 0)))
             yield from self._skip_damage(self._add_record(record))
         if alive is not None:
             yield from self._skip_damage(self._close_dead_processes(alive))
         yield from self._skip_damage(self._publish_open_runs())
+        yield from self._skip_damage(self._publish_copies())
+
+    def _publish_copies(self) -> Iterator[Span]:
+        """Yield a span for each new step of an open run: a provisional one, or the final one if that is the same."""
+        for records, is_provisional in self._originals.copies():
+            for span in self._to_spans(records):
+                span.attributes |= {names.PROVISIONAL: True} if is_provisional else {}
+                yield span
+
+    def _release(self, run_id: str) -> Iterator[Span]:
+        """Yield the final spans of all that is kept back of a run."""
+        return self._to_spans([*self._held.pop(run_id, []), *self._originals.take(run_id)])
 
     def _publish_open_runs(self) -> Iterator[Span]:
         """Yield what is held of each open connection or lingering run that will be kept, and a snapshot of it."""
@@ -83,7 +102,10 @@ class Assembler:
                 continue
             if self._is_sampled(run) or run.failed or self._is_slow(run, self._command.last_time):
                 run.has_changed = False
-                yield from self._to_spans(self._held.pop(run_id, []))
+                if run_id in waits or run.provisional_end:  # It can be replayed up to here.
+                    yield from self._release(run_id)
+                else:
+                    yield from self._to_spans(self._held.pop(run_id, []))
                 yield spans.snapshot_span(run, waits.get(run_id, []), self._command, self._about)
 
     def _skip_damage(self, new_spans: Iterator[Span]) -> Iterator[Span]:
@@ -206,13 +228,15 @@ class Assembler:
         setup[str(child["pid"])] = {key: (time, call) for key, (time, call) in parents.items() if time < forked_at}
 
     def _emit_or_hold(self, run_id: str, records: list[Pending]) -> Iterator[Span]:
-        """Yield the spans of these records, or hold them until it is known whether their run is stored."""
+        """Yield the spans of these records, or hold them until their run is known to be stored, or has ended."""
         run = self._runs.get(run_id)
         is_host = run_id == self._command.id and (self._command.prologues or self._command.ended)
         if run and not is_host and not (run.counts and self._is_sampled(run)):
             for record in records:
                 record["held_for"] = run_id
             self._held.setdefault(run_id, []).extend(records)
+        elif run and not is_host and not self._is_over:
+            yield from self._to_spans(self._originals.add(run_id, records))
         else:
             yield from self._to_spans(records)
 
@@ -240,7 +264,7 @@ class Assembler:
             host.trace_is_fixed = True
             prologue = spans.prologue_span(host, record, command, self._about)
             command.prologues[pid] = prologue.span_id
-            yield from self._to_spans(self._held.pop(command.id, []))
+            yield from self._release(command.id)
             yield prologue
         begin = cast(PendingBegin, _without_body(record) | {"prologue": [host.begin["trace"], command.prologues[pid]]})
         is_request = record["entry"] != "function"
@@ -252,6 +276,7 @@ class Assembler:
 
     def _end_run(self, end: End) -> Iterator[Span]:
         run, held = self._runs.pop(end["id"]), self._held.pop(end["id"], [])
+        yield from self._release(end["id"])
         is_history = run.begin.get("is_history")
         if len(self._command.hosted) <= _MAX_HOSTED_RUNS and not is_history:
             self._command.hosted.append([run.begin["trace"], end["id"]])
@@ -277,6 +302,7 @@ class Assembler:
             "time": time,
         }
         held = self._held.pop(command.id, [])
+        yield from self._release(command.id)
         if command.prologues or self._should_keep(run, end):
             is_service = command.serves_requests or len(command.hosted) > _MAX_HOSTED_RUNS
             is_run = not command.prologues or (command.acts_between_runs and not is_service)

@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
-from otel_agent_replay.ingest.spools import oversize
+from otel_agent_replay.ingest.spools import oversize, provisional
 from otel_agent_replay.ingest.spools.assembler import Assembler
 from otel_agent_replay.model.batching import batch_by_size
 from otel_agent_replay.model.span import Span
@@ -28,18 +28,13 @@ _SDK = {
 }
 
 
-def deliver(
-    spool: SpoolReader, send: oversize.Send, request_bytes: int = _REQUEST_BYTES, *, waits: bool = False
-) -> None:
-    """Send all of a spool's spans. `send` returns once they are safe; if it raises, the next call resends them.
-
-    With `waits`, a spool that an open run holds is left for later.
-    """
+def deliver(spool: SpoolReader, send: oversize.Send, request_bytes: int = _REQUEST_BYTES) -> None:
+    """Send all of a spool's spans. `send` returns once they are safe; if it raises, the next call resends them."""
     while True:
-        with spool.batch(waits=waits) as batch:
+        with spool.batch() as batch:
             if batch is None or not batch.has_work:
                 return
-            assembler = Assembler(spool.about, batch.carried())
+            assembler = Assembler(spool.about, provisional.redact_carried(batch))
             spans = assembler.assemble(batch.records(), None if batch.is_retry else batch.alive)
             sized_spans = ((span, oversize.estimate_size(span)) for span in spans)
             for request in batch_by_size(sized_spans, request_bytes):

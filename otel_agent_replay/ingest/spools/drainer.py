@@ -23,7 +23,7 @@ def _drain(store_path: Path) -> None:
         is_large = size >= min(background.drain_threshold(spool.about) for spool in spools)
         if size and now >= retry_at and (is_large or now >= due_at):
             try:
-                ingest_spools(store_path, waits=True)
+                ingest_spools(store_path)
                 if now >= due_at:
                     due_at = now + _INTERVAL_SECONDS
                     maintenance.run_due_tasks(store_path)

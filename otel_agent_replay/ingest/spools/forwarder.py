@@ -13,6 +13,7 @@ from urllib.request import getproxies
 
 from otel_agent_replay._agent.recorder import background
 from otel_agent_replay.ingest.spools import oversize
+from otel_agent_replay.model import attributes as names
 from otel_agent_replay.model.span import Span
 from otel_agent_replay.project import secure_files
 from otel_agent_replay.spool import reader, warnings
@@ -35,13 +36,13 @@ class Forwarder:
         self._export: Export | None = None
         self._throttled_until = -math.inf
         self._failure = ""
-        # By spool, the span ids not to resend if a batch fails halfway. Otherwise a rate limit could stall it for good.
-        self._acknowledged: dict[Path, set[str]] = {}
+        # By spool, the spans not to resend if a batch fails halfway. Otherwise a rate limit could stall it for good.
+        self._acknowledged: dict[Path, set[tuple[str, bool]]] = {}
 
     def waiting(self) -> list[SpoolReader]:
         return reader.waiting_for(self._store_path, self._endpoint)
 
-    def forward(self, spool: SpoolReader, *, waits: bool = False) -> None:
+    def forward(self, spool: SpoolReader) -> None:
         """Send a whole spool. Raise `OSError` if the endpoint does not acknowledge it; the spool is then kept."""
         unreachable = spool.directory / "unreachable"  # Tells an exiting agent not to wait, and why.
         try:
@@ -49,7 +50,7 @@ class Forwarder:
                 raise ConnectionError(self._failure)
             if self._export is None or self._failure:
                 _check_listening(self._endpoint)
-            self._deliver(spool, waits)
+            self._deliver(spool)
         except OSError as error:
             self._failure = error.strerror or str(error)
             if not 0 < self._throttled_until - time.monotonic() <= _SHORT_DELAY_SECONDS:
@@ -59,7 +60,7 @@ class Forwarder:
         self._failure = ""
         unreachable.unlink(missing_ok=True)
 
-    def _deliver(self, spool: SpoolReader, waits: bool) -> None:
+    def _deliver(self, spool: SpoolReader) -> None:
         from otel_agent_replay.ingest.spools import delivery, exporters
 
         export = self._export = self._export or exporters.connect(self._endpoint)
@@ -68,7 +69,7 @@ class Forwarder:
 
         def send(spans: list[Span]) -> None:
             partial = export(delivery.encode(spans)).partial_success
-            acknowledged.update(span.span_id for span in spans)
+            acknowledged.update(map(_copy_id, spans))
             if spans and partial.rejected_spans:  # OTLP forbids sending these again.
                 traces = ", ".join(dict.fromkeys(span.trace_id for span in spans))
                 warn(
@@ -79,11 +80,11 @@ class Forwarder:
                 warn(f"{self._endpoint} accepted the spans, with a warning: {partial.error_message}")
 
         def send_unacknowledged(spans: list[Span]) -> None:
-            if rest := [span for span in spans if span.span_id not in acknowledged]:
+            if rest := [span for span in spans if _copy_id(span) not in acknowledged]:
                 oversize.send_split(rest, send, warn)
 
         try:
-            delivery.deliver(spool, send_unacknowledged, waits=waits)
+            delivery.deliver(spool, send_unacknowledged)
         except exporters.Retryable as error:
             self._throttled_until = time.monotonic() + min(max(error.delay, 0.1), _MAX_THROTTLE_SECONDS)
             raise
@@ -95,10 +96,9 @@ class Forwarder:
         while spools := self.waiting():
             now = time.monotonic()
             failures = 0
-            waits = background.may_wait(self._store_path, (spool.about for spool in spools))
             for spool in spools:
                 try:
-                    self.forward(spool, waits=waits)
+                    self.forward(spool)
                 except OSError:
                     failures += 1
             if not failures:
@@ -112,6 +112,10 @@ class Forwarder:
             while time.monotonic() < pause_until and len(self.waiting()) <= len(spools):
                 time.sleep(0.05)
         return True
+
+
+def _copy_id(span: Span) -> tuple[str, bool]:
+    return span.span_id, names.PROVISIONAL in span.attributes
 
 
 def _check_listening(endpoint: str) -> None:

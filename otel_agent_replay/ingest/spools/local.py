@@ -13,21 +13,18 @@ _REQUEST_BYTES = 32 * 2**20
 _log = logging.getLogger(__name__)
 
 
-def ingest_spools(store_path: Path, *, waits: bool = False) -> None:
-    """`waits` is as in `deliver`, for a caller that runs in the background."""
+def ingest_spools(store_path: Path) -> None:
     if not (spools := reader.waiting_for(store_path, None)):
         return
     if not os.access(store_path / "spool", os.W_OK) or layout.is_owned_by_other_user(store_path):
         _warn_of_waiting_spools(store_path / "spool")
         return
-    from otel_agent_replay._agent.recorder import background
     from otel_agent_replay.ingest.spools.delivery import deliver, encode
     from otel_agent_replay.store.writer import StoreWriter
 
-    waits = waits and background.may_wait(store_path, (spool.about for spool in spools))
     with StoreWriter(store_path) as writer:
         for spool in spools:
-            deliver(spool, lambda spans: writer.append(encode(spans), "local"), _REQUEST_BYTES, waits=waits)
+            deliver(spool, lambda spans: writer.append(encode(spans), "local"), _REQUEST_BYTES)
 
 
 @cache

@@ -37,8 +37,8 @@ WITH members AS (
         count(step_kind) FILTER (outcome = 'error') AS failed_steps,
         count(*) FILTER (step_kind = 'model') AS model_calls,
         list({'start_ns': start_ns, 'span_id': span_id}) FILTER (step_kind IS NOT NULL AND role IS NULL) AS starts,
-        min(CASE fidelity WHEN 'missing' THEN 1 WHEN 'redacted' THEN 2 WHEN 'rebuilt' THEN 3 WHEN 'exact' THEN 4 END)
-            AS worst_fidelity,
+        min(CASE fidelity WHEN 'missing' THEN 1 WHEN 'provisional' THEN 2 WHEN 'redacted' THEN 2
+            WHEN 'rebuilt' THEN 3 WHEN 'exact' THEN 4 END) AS worst_fidelity,
         sum(input_tokens) FILTER (operation IS DISTINCT FROM 'embeddings') AS input_tokens,
         sum(output_tokens) FILTER (operation IS DISTINCT FROM 'embeddings') AS output_tokens,
         bool_and(origin = 'local') AS is_local,

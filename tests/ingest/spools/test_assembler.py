@@ -293,4 +293,7 @@ def test_the_spans_do_not_depend_on_where_batches_end(seed):
         spans += assembler.assemble(json_copy(spool.records[start:end]), alive)
         carried = json_copy(assembler.carry())
 
-    assert span_ids(spans, "step") and spans == spool.spans(sample_rate=sample_rate)
+    spans, expected = (
+        sorted(one, key=lambda span: span.span_id) for one in (spans, spool.spans(sample_rate=sample_rate))
+    )
+    assert span_ids(spans, "step") and spans == expected

@@ -2,9 +2,11 @@
 
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.redact.searching import assert_absent, everything
 from tests.support.server import otr_serve
 
 
@@ -30,31 +32,48 @@ def test_a_received_run_replays_only_with_consent(project, tmp_path, protocol):
     assert project.replay("--yes").stdout == recorded.stdout
 
 
-def test_a_run_is_held_until_its_end_so_that_a_late_secret_is_never_sent(project, tmp_path):
-    project.agent("""
-        import time
-        import otel_agent_replay as otr
+LOGS_IN_LATE = """
+    import time
+    import otel_agent_replay as otr
 
-        @otr.tool
-        def log_in(password): ...
+    @otr.tool
+    def log_in(password): ...
 
-        def await_forwarder():
-            '''Returns once it has left the latest records in the spool, or has taken them.'''
-            spool = os.environ["OTR_SPOOL"]
-            while not os.path.exists(f"{spool}/waiting") and os.path.exists(f"{spool}/current"):
-                time.sleep(0.05)
+    @otr.tool
+    def pause():
+        while not os.path.exists(os.environ["RESUME"]):
+            time.sleep(0.05)
 
-        password = "first" + "7Zk2Vw9Lm4X"
-        ask(f"Log in with {password} please")
-        otr.tool(await_forwarder)()
-        log_in(password)
-    """)
-    with otr_serve(tmp_path / "server") as server:
-        project.record("--endpoint", server.http)
-        await_runs(project, tmp_path / "server", 1)
+    message = open("inbox.txt").read()
+    ask(message), ask("Hello")
+    pause()
+    log_in(message.split()[-1])
+"""
 
-    stored = project.otr("sql", "from spans", "--format", "json").stdout
-    assert "Log in with otr-redacted" in stored and "7Zk2Vw9Lm4X" not in stored
+
+@pytest.mark.parametrize("reader", ["forwarder", "command"])
+def test_an_open_runs_steps_arrive_at_once_and_a_late_secret_never_does(project, tmp_path, reader):
+    project.agent(LOGS_IN_LATE)
+    project.write("inbox.txt", "About cus_9s6XKzkNRiz8: log in with first7Zk2Vw9Lm4X")
+    project.env["RESUME"] = str(resume := tmp_path / "resume")
+    store = tmp_path / "server" if reader == "forwarder" else project.store
+    prompts = ("sql", "--store", store, "select input_messages from model_calls order by index", "--format", "json")
+
+    with otr_serve(tmp_path / "server") as server, ThreadPoolExecutor() as pool:
+        recorded = pool.submit(project.record, *(["--endpoint", server.http] if reader == "forwarder" else []))
+        try:
+            deadline = time.monotonic() + 60
+            while "Hello" not in (early := project.otr(*prompts, status=None).stdout):
+                assert time.monotonic() < deadline and not recorded.done()
+        finally:
+            resume.touch()
+        recorded.result()
+        await_runs(project, store, 1)
+
+    assert "About otr-redacted-withheld-" in early
+    assert "About cus_9s6XKzkNRiz8: log in with otr-redacted-secret-" in project.otr(*prompts).stdout
+    assert_absent(["first7Zk2Vw9Lm4X"], everything(store, project.store))
+    assert project.replay("--yes").report["verdict"] == "identical"
 
 
 def test_spans_arrive_after_an_outage(project, tmp_path):
