@@ -5,8 +5,8 @@ Documents are edited in place rather than serialized again, so everything else k
 
 import json
 import re
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Iterator, Sequence
+from itertools import chain, pairwise
 from operator import is_
 from typing import Any
 
@@ -37,6 +37,10 @@ _SCALARS_WITH_CLASS = ("enum", "text", "numpy", "opaque")
 _DESCRIPTIONS = (TAG, "class", "unset")
 _FORM_FIELD = lazy_regex.pattern(rb'(?s)(.{0,200}?form-data; name="([\w.-]+)"\r\n(?:[^\r\n]+\r\n)*\r\n)([^\r\n]+)')
 _MAX_NESTING = 8
+_MIN_TABLE_LENGTH = 8
+_CELL_TYPES = frozenset((str, int, float, bool, type(None)))
+# A text with one of these may be a document, a stream or a signed token, each of which has rules of its own.
+_STRUCTURE_MARKS = ("{", "[", "data:", "eyJ", ".eJ")
 
 
 _STRING_CONTENT = r'((?>[^"\\]++|\\.)*+)'
@@ -110,6 +114,8 @@ class Redactor:
         if isinstance(value, bytes):
             return self.data(value)
         if isinstance(value, _SEQUENCES):
+            if len(value) >= _MIN_TABLE_LENGTH and self._is_clean_table(value, keys):
+                return value
             items = [self.value(item, keys) for item in value]
             return value if _are_same(items, value) else items
         if not isinstance(value, dict):
@@ -129,6 +135,17 @@ class Redactor:
         items = [self.value(item, (*keys, name)) for name, item in value.items()]
         is_same = _are_same(fields, value) and _are_same(items, value.values())
         return value if is_same else dict(zip(fields, items, strict=True))
+
+    def _is_clean_table(self, cells: Sequence[Any], keys: Keys) -> bool:
+        """Search a list of plain values, or of rows of them, in one pass. False means that each needs its own."""
+        if self.policy.personal or self.policy.has_custom_rules or (keys and names.certainty(keys[-1])):
+            return False
+        if set(map(type, cells)).issubset(_SEQUENCES):
+            cells = list(chain.from_iterable(cells))
+        if not _CELL_TYPES.issuperset(map(type, cells)):
+            return False
+        text = "\n\n".join([cell for cell in cells if type(cell) is str])
+        return not (any(map(text.__contains__, _STRUCTURE_MARKS)) or self.finder.may_find(text))
 
     def rows(self, rows: Any, columns: Any) -> Any:
         """Redact a query result's cells in columns such as `password`."""

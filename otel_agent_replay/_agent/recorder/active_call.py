@@ -13,6 +13,7 @@ from otel_agent_replay._agent.recorder import faults
 from otel_agent_replay._agent.recorder.items import ItemBuffer, has_blob
 from otel_agent_replay._agent.recorder.run_ending import RunEnding
 from otel_agent_replay._agent.recorder.state import RecorderState
+from otel_agent_replay._agent.row_batch import RowBatch
 from otel_agent_replay._agent.threads import running_task
 from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.model import values
@@ -203,10 +204,10 @@ class RecordedCall(ActiveCall):
         """Record the request that a fork sent to the model in place of the agent's own."""
         self._end["sent"] = cast(SentRequest, request)
 
-    def _note_turn(self) -> None:
+    def _note_turn(self, batch: RowBatch | None = None) -> None:
         if self._has_turns:
-            scope, step = self.scope, self.id
-            self._state.turns.answered(self._started_tick, lambda: self._writer.note(scope, NoteSource.TURN, "", step))
+            write = functools.partial(self._writer.note, self.scope, NoteSource.TURN, "", self.id)
+            self._state.turns.answered(self._started_tick, write, batch)
 
     @_suppress_errors
     def _on_result(self, phase: Phase, value: Any) -> None:
@@ -224,15 +225,18 @@ class RecordedCall(ActiveCall):
             if self.kind == "process" and isinstance(value, dict) and "stdin" in value:
                 with scopes.muted():
                     self._state.code.command_used(self.scope, self._call.input, value)
-            self._items.append(self._encode(value))
-            if len(self._items) > OUTPUT_LIMIT:
-                self._drop_content(f"its output is over the limit of {OUTPUT_LIMIT // 2**20} MiB")
+            self._items.append(value if type(value) is RowBatch else self._encode(value))
+            self._limit_items()
         elif len(self._body) + len(value) > BODY_LIMIT:
             self._drop_content(f"its response is over the limit of {BODY_LIMIT // 2**20} MiB")
         else:
             self._body.append(value)
             self._cuts.append(len(value))
-        self._note_turn()
+        self._note_turn(value if type(value) is RowBatch else None)
+
+    def _limit_items(self) -> None:
+        if len(self._items) > OUTPUT_LIMIT:
+            self._drop_content(f"its output is over the limit of {OUTPUT_LIMIT // 2**20} MiB")
 
     def _encode(self, value: Any) -> Any:
         """Return typed JSON in which large fields stay blobs, unless a redaction rule must see them by name."""
@@ -289,6 +293,8 @@ class RecordedCall(ActiveCall):
     def _write_final_end(self, outcome: Outcome, unfinished: Phase | None) -> None:
         if self._state.active_calls.pop(self.id, None) is None:
             return
+        if self.kind == "db":  # Its last batch may have grown.
+            self._limit_items()
         body, cuts, items = self._body, self._cuts, self._items
         self._body, self._cuts, self._items = Buffer(), [], ItemBuffer()  # The agent may keep this object alive.
         end = self._end_record(outcome, unfinished)

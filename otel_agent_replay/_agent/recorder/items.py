@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 from typing import Any
 
+from otel_agent_replay._agent.row_batch import RowBatch
 from otel_agent_replay.model.blob import Blob, chunks_of
 from otel_agent_replay.model.buffer import MEMORY_BYTES, Buffer
 from otel_agent_replay.spool import frames
@@ -26,12 +27,18 @@ class ItemBuffer:
         # The bytes on both sides of each boundary between a blob and the same field of a neighbouring item.
         self.boundaries: list[tuple[bytes, bytes]] = []
         self._previous_fields: dict[str, str | Blob] = {}
+        # The last item, if it is a batch. It may still grow, and so is not in the buffer.
+        self._batch: RowBatch | None = None
 
     def __len__(self) -> int:
         """Return the size in bytes."""
-        return len(self._buffer)
+        return len(self._buffer) + (self._batch.size if self._batch else 0)
 
     def append(self, item: Any) -> None:
+        self._store_batch()
+        if type(item) is RowBatch:
+            self._batch, item.limit = item, MEMORY_BYTES
+            return
         if has_blob(item):
             item = {name: self._copy(value) if type(value) is Blob else value for name, value in item.items()}
             self._add_boundaries(item)
@@ -45,6 +52,11 @@ class ItemBuffer:
             self.parts.append(lines)
         self._buffer.append(to_line(item))
         lines.end = len(self._buffer)
+
+    def _store_batch(self) -> None:
+        if batch := self._batch:
+            self._batch = None
+            self.append(batch.close())
 
     def _add_boundaries(self, item: dict[str, Any]) -> None:
         for name, value in item.items():
@@ -63,7 +75,10 @@ class ItemBuffer:
 
     def as_field(self) -> Any:
         """Return the `items` of a record: a list, or this object if it is large, for `large_records` to serialize."""
-        return self if len(self) > MEMORY_BYTES else from_lines(bytes(self._buffer))
+        if len(self) > MEMORY_BYTES:
+            self._store_batch()
+            return self
+        return from_lines(bytes(self._buffer)) + ([self._batch.close()] if self._batch else [])
 
 
 def _slice(value: str | Blob, start: int) -> bytes:

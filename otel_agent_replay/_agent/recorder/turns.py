@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from otel_agent_replay._agent.row_batch import RowBatch
 from otel_agent_replay._agent.threads import is_waiting, running_task
 
 
@@ -24,10 +25,17 @@ class TurnTracker:
         self.tick = itertools.count().__next__
         self._lock = threading.RLock()
         self._pending: dict[int, _Turn] = {}  # By thread, in the order answered.
+        self._batch: RowBatch | None = None
 
-    def answered(self, started: int, write: Callable[[], None]) -> None:
-        """Queue this thread's turn for a call that began at the tick `started`. `write` writes the turn's note."""
+    def answered(self, started: int, write: Callable[[], None], batch: RowBatch | None = None) -> None:
+        """Queue this thread's turn for a call that began at the tick `started`. `write` writes the turn's note.
+
+        If the answer is a batch, it may grow only until the next turn, which its later rows would overtake in a replay.
+        """
         with self._lock:
+            if self._batch:
+                self._batch.limit = 0
+            self._batch = batch
             self.flush()
             self._pending[threading.get_ident()] = _Turn(write, started, self.tick())
             if running_task() is not None:

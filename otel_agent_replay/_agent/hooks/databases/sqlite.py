@@ -10,11 +10,11 @@ import os
 import sqlite3
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 from otel_agent_replay._agent import boundary
 from otel_agent_replay._agent.boundary import END, ActiveCall
@@ -23,6 +23,7 @@ from otel_agent_replay._agent.hooks.databases import sqlite_caches, statements
 from otel_agent_replay._agent.hooks.databases.session import RoundTrip, Session, State
 from otel_agent_replay._agent.hooks.patching import patch
 from otel_agent_replay._agent.hooks.reads import machine
+from otel_agent_replay._agent.row_batch import RowBatch
 from otel_agent_replay.model import callers, values
 from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.model.call import Call
@@ -37,6 +38,7 @@ _IGNORED_LIBRARIES = (
 )
 _FACTORY_POSITION = 4
 _Native: Any = sqlite3.Connection
+_fetch_natively = sqlite3.Cursor.fetchone
 
 
 class _Session(Session):
@@ -102,17 +104,22 @@ def _batches(rows: Iterable[Any]) -> Iterator[list[Any]]:
     yield batch
 
 
+def _reraise() -> NoReturn:
+    raise
+
+
 class Cursor(sqlite3.Cursor):
     """A cursor whose rows are pieces of their statement's step, fetched only when the agent asks for them."""
 
     _active_call: ActiveCall | None = None
     _rowcount: int | None = None
     _recorded: State | None = None
+    _batch = RowBatch()  # The latest piece. This first one is never open.
 
     def __init__(self, connection: "Connection") -> None:
         super().__init__(connection)
         self._session = connection._otr_session
-        self._rows: deque[list[Any]] = deque()
+        self._rows: deque[Sequence[Any]] = deque()
         self._sql, self._taken = "", 0
 
     @property
@@ -162,7 +169,7 @@ class Cursor(sqlite3.Cursor):
 
     def _end_step(self, *, complete: bool = False) -> None:
         active_call, self._active_call = self._active_call, None
-        self._taken = 0
+        self._taken = self._batch.limit = 0
         if active_call is not None:
             active_call.close(complete=complete)
 
@@ -173,12 +180,19 @@ class Cursor(sqlite3.Cursor):
         before = self.rowcount
         factory, self.row_factory = self.row_factory, None
         try:
-            rows = [list(row) for row in itertools.islice(iter(super().fetchone, None), count)]
+            rows = list(itertools.islice(iter(super().fetchone, None), count))
         finally:
             self.row_factory = factory
         if self.rowcount != before:  # With RETURNING, the count is known after the last row.
-            return {"rows": rows, "rowcount": self.rowcount} | self._session.state()
-        return rows or END
+            return {"rows": list(map(list, rows)), "rowcount": self.rowcount} | self._session.state()
+        if not rows:
+            return END
+        self._batch = RowBatch()
+        for row in rows:
+            self._batch.add(row)
+        self._rows += rows
+        self._taken += len(rows)
+        return self._batch
 
     def _fill(self, wanted: float) -> None:
         while self._active_call is not None and len(self._rows) < wanted:
@@ -197,6 +211,10 @@ class Cursor(sqlite3.Cursor):
             if piece is END:
                 self._end_step(complete=True)
                 return
+            if piece is self._batch:
+                if self.rowcount >= 0:  # It has RETURNING, so its last row must come through `_fetch_live`.
+                    self._batch.limit = 0
+                continue
             if isinstance(piece, dict):
                 if self._recorded is not None:
                     self._session.apply_state(piece)
@@ -213,7 +231,10 @@ class Cursor(sqlite3.Cursor):
         return [*converted, *itertools.islice(rest, None if wanted == float("inf") else int(wanted) - len(converted))]
 
     def fetchone(self) -> Any:
-        return next(iter(self._take(1)), None)
+        try:
+            return Cursor.__next__(self)
+        except StopIteration:
+            return None
 
     def fetchmany(self, size: int | None = None) -> list[Any]:
         size = self.arraysize if size is None else size
@@ -226,6 +247,23 @@ class Cursor(sqlite3.Cursor):
         return self._take(float("inf"))
 
     def __next__(self) -> Any:
+        """Add the row to the latest piece if that is still open. This runs for every row, so it makes few calls."""
+        batch = self._batch
+        if batch.size < batch.limit and self._taken < _ROWS_PER_STEP and self._active_call:
+            factory, self.row_factory = self.row_factory, None
+            unmute = scopes.context_var.set(scopes.MUTED)  # For the agent's own SQL functions and converters.
+            try:
+                row = _fetch_natively(self)
+            except BaseException:
+                active_call, self._active_call = self._active_call, None
+                active_call.next(_reraise)
+            finally:
+                scopes.context_var.reset(unmute)
+                self.row_factory = factory
+            if row is not None:
+                batch.add(row)
+                self._taken += 1
+                return row if factory is None else factory(self, row)
         for row in self._take(1):
             return row
         raise StopIteration

@@ -59,6 +59,38 @@ def test_the_driver_behaves_as_it_does_unrecorded(project, isolation):
     faithful(project, replay=isolation)
 
 
+def test_rows_are_fetched_one_at_a_time_and_replayed_as_far_as_they_were_read(project, replay):
+    project.agent("""
+        import sqlite3, time
+
+        seen = []
+
+        def watch(number):
+            seen.append(time.time() and number)
+            return [number, float("inf"), b"\\xff", None, 1 / (4321 - number)][number % 5]
+
+        db = sqlite3.connect(":memory:")
+        db.create_function("watch", 1, watch)
+        numbers = "with recursive n(i) as (select 1 union all select i + 1 from n) select i, watch(i) from n"
+        rows = []
+        try:
+            for row in db.execute(numbers):
+                assert len(seen) <= row[0] + 1
+                rows.append(row)
+        except sqlite3.OperationalError as error:
+            print(error, len(rows), rows[:6], rows[-6:])
+        db.row_factory = sqlite3.Row
+        unread = db.execute(numbers)
+        print([next(unread)["i"] for _ in range(50)], bool(fetch("/orders/A-1001")), unread.fetchone()["i"])
+        print(len(unread.fetchmany(3)), [next(unread)["i"] for _ in range(7)])
+    """)
+    faithful(project)
+
+    project.edit("agent.py", "range(7)", "range(8)")
+
+    assert "read more of step" in str(replay(status=1))
+
+
 def test_steps_are_named_and_a_changed_parameter_diverges(project, replay):
     project.agent("""
         import sqlite3
