@@ -103,11 +103,18 @@ def test_emitted_spans_have_the_registrys_attributes_and_types(project):
         server.stderr.readline()
         project.runs()
         server.terminate()
-    store = open_store(context_for(project.store))
-    traces = store.sql("select distinct trace_id from spans").fetchall()
+    project.agent(
+        "ask('About ord_8Hx2Lq91')\nprint('waiting', file=sys.stderr, flush=True)\nimport signal\nsignal.pause()"
+    )
+    with project.start(sys.executable, "-m", "otel_agent_replay", "run", "--", "python", "agent.py") as open_run:
+        open_run.stderr.readline()
+        store = open_store(context_for(project.store))
+        traces = store.sql("select distinct trace_id from spans").fetchall()
+        spans = [span for (trace_id,) in traces for span in store.spans(trace_id)]
+        open_run.terminate()
     seen, roles = {attributes.REQUEST_SETTINGS}, set()  # Only a transcript's fork has it, whose spans have no role.
 
-    for span in (span for (trace_id,) in traces for span in store.spans(trace_id)):
+    for span in spans:
         native_attributes = {key: value for key, value in span.attributes.items() if key.startswith("agent_replay.")}
         role = f"agent_replay.{native_attributes[attributes.ROLE]}"
         levels = {entry["ref"]: entry["requirement_level"] for entry in SPANS[role]["attributes"]}
