@@ -17,7 +17,7 @@ from otel_agent_replay.store import database
 from otel_agent_replay.store.database import literal
 from otel_agent_replay.store.ledger.control_log import ControlLog, TombstoneSet
 from otel_agent_replay.store.ledger.reader import Entry
-from otel_agent_replay.store.reader import StoreReader, parse_trace_prefix
+from otel_agent_replay.store.reader import StoreReader
 
 _PROLOGUES = """
     SELECT DISTINCT trace_id, linked FROM (
@@ -89,7 +89,7 @@ def select_one(
 ) -> Selection:
     """Select a run, or else a trace that is in no run or only in a spool. With no trace id, select the last run."""
     if trace_id is not None and span_id is None:
-        prefix = parse_trace_prefix(trace_id)
+        prefix = reader.trace_prefix(trace_id)
         stored = reader.find_trace(prefix)
         if not stored and prefix in control_log.tombstones.traces:
             # Already erased, so select the forks that were on hold or came later.

@@ -16,7 +16,7 @@ from otel_agent_replay.service.repository import fetch_rows
 from otel_agent_replay.service.selection import RunFilter
 from otel_agent_replay.store import database
 from otel_agent_replay.store.database import Row, literal
-from otel_agent_replay.store.reader import StoreReader, parse_trace_prefix
+from otel_agent_replay.store.reader import StoreReader
 
 PAGE_SIZE = 50
 SEARCH_SECONDS = 1.5
@@ -149,7 +149,7 @@ def related_runs(reader: StoreReader, run: Run, trace_id: str, span_id: str) -> 
 def runs_in_trace(reader: StoreReader, text: str) -> list[str]:
     """Return each `run_id` in the traces whose id starts with `text`. Empty if it is not an id."""
     try:
-        prefix = parse_trace_prefix(text)
+        prefix = reader.trace_prefix(text)
     except OtrError:
         return []
     is_member = f"len(list_filter(trace_ids, lambda member: starts_with(member, '{prefix}'))) > 0"

@@ -1,5 +1,6 @@
 """The two ways to choose runs: one by its ids, or many by a filter."""
 
+import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,8 +15,8 @@ class RunId(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "RunId":
-        """Parse TRACE_ID or TRACE_ID:SPAN_ID."""
-        return cls(*text.split(":", 1))
+        """Parse TRACE_ID or TRACE_ID:SPAN_ID. Another tool's trace id may have a colon of its own."""
+        return cls(*re.split(":(?=[0-9A-Fa-f]{1,16}$)", text))
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,10 @@ if TYPE_CHECKING:
     from otel_agent_replay.ingest.files.importer import Importer
 
 EXPORT_FORMATS = tuple(export.FORMATS)
-_READABLE = "OTLP protobuf or JSON, a Collector's file, the Python console exporter's output, or Jaeger or Tempo JSON"
+_READABLE = (
+    "OTLP protobuf or JSON, a Collector's file, the Python console exporter's output, a JSON list of spans, or the "
+    "JSON or Parquet that Langfuse, LangSmith, MLflow, Phoenix, Logfire, CloudWatch, Jaeger, Tempo or Zipkin exports"
+)
 _MAX_ERRORS_PER_FILE = 10
 
 
@@ -127,9 +130,11 @@ class ImportJob:
             for error_count, fault in enumerate(importer.import_file(stream), 1):
                 if error_count <= _MAX_ERRORS_PER_FILE:
                     self._report(f"{name}, {fault.location}: {fault.reason}.")
-        except NotTelemetry:
+        except NotTelemetry as description:
             if was_named:
-                self._report(f"{name} holds no telemetry. Give {_READABLE}.")
+                self._report(
+                    f"{name} holds no telemetry that can be read. It seems to be {description}. Give {_READABLE}."
+                )
             else:
                 self.skipped.append(name)
             return

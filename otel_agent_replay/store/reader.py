@@ -10,7 +10,7 @@ from pathlib import Path
 
 import duckdb
 
-from otel_agent_replay.model import attributes
+from otel_agent_replay.model import attributes, ids
 from otel_agent_replay.model.errors import IncompleteError, OtrError
 from otel_agent_replay.model.span import Span
 from otel_agent_replay.model.text import one_line
@@ -105,7 +105,7 @@ class StoreReader:
 
     def find_run(self, trace_id: str | None, span_id: str | None = None) -> tuple[str, str]:
         """Return the full ids of a run's trace and entry span. With no trace id, find the run that ended last."""
-        trace_prefix = "" if trace_id is None else parse_trace_prefix(trace_id)
+        trace_prefix = "" if trace_id is None else self.trace_prefix(trace_id)
         span_prefix = "" if span_id is None else parse_span_prefix(span_id)
         if trace_prefix:
             runs = self._runs_with_prefix(trace_prefix)
@@ -131,13 +131,20 @@ class StoreReader:
 
     def find_trace(self, trace_id: str) -> str | None:
         """Return the full id of a stored trace, whether or not it is part of a run."""
-        prefix = parse_trace_prefix(trace_id)
+        prefix = self.trace_prefix(trace_id)
         traces = self._fetch(
             f"SELECT trace_id FROM {_indexed_traces(f'starts_with(trace_id, {literal(prefix)})')} LIMIT 2"
         )
         if len(traces) > 1:
             raise OtrError(f"The id {prefix} is ambiguous: several traces begin with it. Give more of it.")
         return traces[0]["trace_id"] if traces else None
+
+    def trace_prefix(self, text: str) -> str:
+        """Return the first digits, or all, of the trace id that a user means. It may be another tool's id."""
+        imported = ids.to_trace_id(text.strip())
+        if imported == text or self._fetch(f"SELECT 1 FROM {_indexed_traces(f'trace_id = {literal(imported)}')}"):
+            return imported
+        return parse_trace_prefix(text)
 
     def has_run(self, trace_id: str) -> bool:
         return bool(self._runs_with_prefix(trace_id))
@@ -261,14 +268,14 @@ def _format_candidates(runs: list[Row]) -> str:
 
 def parse_trace_prefix(text: str) -> str:
     """Return the hex digits of a trace id, a prefix of one, or a traceparent, as a user types or pastes it."""
-    normalized = text.strip().lower()
+    normalized = ids.without_prefix(text)
     if traceparent := _TRACEPARENT.fullmatch(normalized):
         return traceparent[1]
     digits = normalized.replace("-", "")
     if not re.fullmatch("[0-9a-f]{1,32}", digits):
         raise OtrError(
-            f"{text!r} is not a trace id. Give its 32 hex digits, the first few of them, or a traceparent; "
-            "`otr ls` lists the runs."
+            f"{text!r} is not a trace id, nor the id of an imported trace. Give its 32 hex digits, the first few "
+            "of them, or a traceparent; `otr ls` lists the runs."
         )
     return digits
 

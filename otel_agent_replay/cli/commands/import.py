@@ -19,7 +19,8 @@ def command(paths: tuple[str, ...], context: Context) -> None:
     """Load traces and logs from files and directories, or from standard input as `-`.
 
     Reads OTLP as protobuf, JSON or JSON Lines, the Collector's file exporter, the Python SDK's console
-    exporters, and Jaeger's and Tempo's downloads, each plain or in gzip or zstd. Importing is idempotent.
+    exporters, lists of spans, and the exports of Langfuse, LangSmith, MLflow, Phoenix, Logfire, CloudWatch, Jaeger,
+    Tempo and Zipkin, each plain or in gzip or zstd. Importing is idempotent.
     """
     with new_progress() as progress:
         task = progress.add_task("Importing", total=None)

@@ -117,6 +117,18 @@ class JsonStream:
             self._drop()
         return value
 
+    def match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        """Match a short pattern at this position."""
+        if len(self._text) - self._offset < 256:
+            self._extend()
+        return pattern.match(self._text, self._offset)
+
+    def skip(self, pattern: re.Pattern[str]) -> bool:
+        """Move past a short pattern, and return whether it is here."""
+        if match := self.match(pattern):
+            self._offset = match.end()
+        return bool(match)
+
     def skip_to(self, pattern: re.Pattern[str], position: int) -> None:
         """Move to the first match from `position` on, or to the end. That may be back, within the window."""
         self._offset = max(position - self._dropped, 0)

@@ -9,14 +9,14 @@ from google.protobuf.message import DecodeError
 from otel_agent_replay.ingest.decoding import from_protobuf
 from otel_agent_replay.ingest.decoding.signals import Signal, count_records
 from otel_agent_replay.ingest.files import formats
-from otel_agent_replay.ingest.files.results import ReadError, ReadResult, Request, rejection_error
+from otel_agent_replay.ingest.files.results import ReadError, Request, Unrecognized, rejection_error
 from otel_agent_replay.ingest.redaction import IngestRedactor
 from otel_agent_replay.redact.policy import Policy
 from otel_agent_replay.store.writer import StoreWriter
 
 
 class NotTelemetry(Exception):
-    """The file is in none of the supported formats."""
+    """The file is in none of the supported formats. The message is what it seems to be."""
 
 
 class Importer:
@@ -28,14 +28,13 @@ class Importer:
 
     def import_file(self, stream: IO[bytes]) -> Iterator[ReadError]:
         """Import every valid record of a file, and yield an error for the rest. Raises `NotTelemetry`."""
-        result: ReadResult | None = None
         for result in formats.read(stream):
             if isinstance(result, Request):
                 yield from self._add_request(result)
             elif isinstance(result, ReadError):
                 yield result
-        if result is None:
-            raise NotTelemetry
+            elif isinstance(result, Unrecognized):
+                raise NotTelemetry(result.description)
 
     def flush(self) -> None:
         for signal, batch in self._batches.items():

@@ -1,13 +1,18 @@
 """The results of reading a file, and helpers that translate other JSON formats to OTLP JSON."""
 
-from collections.abc import Callable
+import base64
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from otel_agent_replay.ingest.decoding.from_json import Group
 from otel_agent_replay.ingest.decoding.signals import METRICS, TOO_DEEP, BadRecord, Rejected, Signal
 
 _VALUE_KEYS = {str: "stringValue", bool: "boolValue", int: "intValue", float: "doubleValue"}
+_NAMES_SHOWN = 6
+# What a reader raises for a record that is not of its format's shape.
+MALFORMED = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 # A record's resource group, its scope group, and the record itself.
 Translation = tuple[dict[str, Any], dict[str, Any], dict[str, Any]]
@@ -32,10 +37,44 @@ class ReadError:
 
 @dataclass(frozen=True)
 class Ignored:
-    """OTLP that holds metrics, which are not stored, or no record at all."""
+    """Telemetry that has no record to store, such as metrics."""
 
 
-ReadResult = Request | ReadError | Ignored
+@dataclass(frozen=True)
+class Unrecognized:
+    """A file in none of the supported formats. `description` completes "It seems to be"."""
+
+    description: str
+
+    @classmethod
+    def with_names(cls, description: str, names: Iterable[str]) -> "Unrecognized":
+        return cls(f"{description} {', '.join(islice(names, _NAMES_SHOWN))}")
+
+
+ReadResult = Request | ReadError | Ignored | Unrecognized
+
+
+class Located(dict[str, Any]):
+    """An item of a trace's list, with its own location in the file."""
+
+    def __init__(self, fields: dict[str, Any], location: str) -> None:
+        super().__init__(fields)
+        self.location = location
+
+
+def location_of(value: Any, default: str) -> str:
+    return value.location if isinstance(value, Located) else default
+
+
+def merged_by_id(records: list[Any]) -> list[Any]:
+    """Return one record for each `id`. A later one adds its fields that are not empty."""
+    merged: dict[Any, Any] = {}
+    for record in records:
+        if isinstance(record, BadRecord):
+            raise record
+        earlier = merged.setdefault(record["id"], record)
+        earlier |= {key: value for key, value in record.items() if value not in (None, {}, [])}
+    return list(merged.values())
 
 
 def to_result(signal: Signal, decoded: bytes | Rejected, location: str) -> ReadResult:
@@ -57,7 +96,11 @@ def any_value(value: Any) -> dict[str, Any]:
         return {"kvlistValue": {"values": attributes(value)}}
     if isinstance(value, list):
         return {"arrayValue": {"values": [any_value(item) for item in value]}}
-    return {} if value is None else {_VALUE_KEYS[type(value)]: value}
+    if type(value) in _VALUE_KEYS:
+        return {_VALUE_KEYS[type(value)]: value}
+    if isinstance(value, bytes):
+        return {"bytesValue": base64.b64encode(value).decode()}
+    return {} if value is None else {"stringValue": str(value)}  # Parquet has times and decimals too.
 
 
 def attributes(values: dict[str, Any] | None) -> list[dict[str, Any]]:
@@ -66,17 +109,27 @@ def attributes(values: dict[str, Any] | None) -> list[dict[str, Any]]:
 
 def translate_record(signal: Signal, translate: Callable[[Any], Translation], source: Any, location: str) -> ReadResult:
     """Translate one record to OTLP. `translate` may assume the format's shape: a record of another is rejected."""
+    location = location_of(source, location)
     try:
+        if isinstance(source, BadRecord):
+            raise source
         resource_group, scope_group, record = translate(source)
         group = Group(signal, resource_group, scope_group)
         group.add(record)
         return to_result(signal, group.request(), location)
-    except BadRecord as error:
-        reason = str(error)
-    except RecursionError:
-        reason = TOO_DEEP
-    except KeyError as missing:
-        reason = f"it lacks {missing!a}"
-    except (TypeError, ValueError, AttributeError, OverflowError) as error:
-        reason = f"a field has the wrong form: {str(error)[:200]}"
-    return to_result(signal, Rejected(signal, reason), location)
+    except MALFORMED as error:
+        return rejection(signal, error, location)
+
+
+def rejection(signal: Signal, error: Exception, location: str) -> ReadError:
+    """Return the error for a record whose translation raised one of `MALFORMED`."""
+    match error:
+        case BadRecord():
+            reason = str(error)
+        case RecursionError():
+            reason = TOO_DEEP
+        case KeyError():
+            reason = f"it lacks {error.args[0]!a:.80}"
+        case _:
+            reason = f"a field has the wrong form: {str(error)[:200]}"
+    return rejection_error(Rejected(signal, reason), location)

@@ -31,6 +31,7 @@ class Dialect(Protocol):
 _DIALECTS = (
     "mlflow",
     "langfuse",
+    "langsmith",
     "vercel",
     "openinference",
     "google_adk",

@@ -5,7 +5,7 @@ from typing import Any
 
 from otel_agent_replay.model.span import LogRecord, Span
 from otel_agent_replay.providers import parts
-from otel_agent_replay.traces.dialects import fields, normalize
+from otel_agent_replay.traces.dialects import adot, fields, normalize
 from otel_agent_replay.traces.dialects.parsed_span import ParsedSpan, Side
 
 _DETAIL_EVENTS = ("gen_ai.client.inference.operation.details", "gen_ai.content.prompt", "gen_ai.content.completion")
@@ -48,6 +48,7 @@ def events(span: Span, logs: Sequence[LogRecord]) -> Iterator[tuple[str, dict[st
     """Yield the name and the fields of each span event and log record."""
     for event in span.events:
         yield event.name, event.attributes | fields.mapping(event.attributes.get("gen_ai.event.content"))
+        yield from adot.events(event.attributes)
     yield from _log_events(logs)
 
 
@@ -55,6 +56,7 @@ def _log_events(logs: Sequence[LogRecord]) -> Iterator[tuple[str, dict[str, Any]
     for log in logs:
         name = log.event_name or fields.text(log.attributes, "event.name") or ""
         yield name, log.attributes | fields.mapping(log.body)
+        yield from adot.events(fields.mapping(log.body))
 
 
 def _message(parsed: ParsedSpan, side: Side, role: str, body: dict[str, Any]) -> dict[str, Any]:

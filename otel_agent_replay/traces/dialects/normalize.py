@@ -74,6 +74,9 @@ def message(source: Any, role: str = "user") -> Message:
 def unwrap_langchain(source: dict[str, Any]) -> dict[str, Any]:
     """Return the fields of an object that LangChain serialized, in either of its two formats."""
     match source:
+        # JavaScript, and older versions, show a message's type only by its class.
+        case {"lc": _, "id": [*_, str(name)], "kwargs": dict(inner)} if "Message" in name:
+            return {"type": name.partition("Message")[0].lower(), **inner}
         case {"lc": _, "kwargs": dict(inner)} | {"type": str(), "data": {"content": _} as inner}:
             return dict(inner)
     return source

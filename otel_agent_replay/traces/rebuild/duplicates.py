@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from otel_agent_replay.model.messages import parts_of
+from otel_agent_replay.traces.dialects.parsed_span import ParsedSpan
 from otel_agent_replay.traces.rebuild.keys import JoinKeys
 from otel_agent_replay.traces.rebuild.nodes import Node, TraceGroups
 
@@ -12,9 +13,18 @@ _PROCESS_KEYS = ("service.name", "service.instance.id", "host.name", "process.pi
 def merge(nodes: list[Node], groups: TraceGroups) -> list[Node]:
     """Return the steps that remain after merging, in order. An outer span gains the inner's content."""
     nodes = sorted(nodes, key=lambda node: node.order)
+    _demote_wrappers(nodes)
     _merge_nested(nodes)
     _merge_overlapping([node for node in nodes if not node.merged_into], groups)
     return [node for node in nodes if not node.merged_into]
+
+
+def _demote_wrappers(nodes: list[Node]) -> None:
+    """Read a model's span as an agent's, if it only encloses an agent and repeats the answer of that agent's call."""
+    for node in nodes:
+        outer = node.parent.parent if node.parent and node.parent.parsed.kind == "agent" else None
+        if outer and outer.parsed.kind == "model" and _are_same_kind(outer, node) and not _contents_differ(outer, node):
+            outer.parsed, outer.keys = ParsedSpan("agent", outer.span.name), JoinKeys()
 
 
 def _merge_nested(nodes: list[Node]) -> None:

@@ -13,14 +13,17 @@ _KINDS = ("internal", "server", "client", "producer", "consumer")
 _Tags = dict[str, dict[str, Any]]
 
 
-def is_trace(fields: dict[str, Any]) -> bool:
-    return isinstance(fields.get("spans"), list) and ("processes" in fields or "traceID" in fields)
+def claims(fields: dict[str, Any]) -> bool:
+    return isinstance(fields.get("spans"), list) and any(map(is_span, fields["spans"]))
 
 
-def read(trace: dict[str, Any]) -> Iterator[ReadResult]:
-    """Translate a trace, each of whose `spans` is paired with its location in the file."""
-    for location, span in trace["spans"]:
-        yield translate_record(TRACES, partial(_span, trace.get("processes")), span, location)
+def is_span(value: Any) -> bool:
+    return isinstance(value, dict) and "spanID" in value and ("processID" in value or "process" in value)
+
+
+def read(fields: dict[str, Any], location: str) -> Iterator[ReadResult]:
+    for span in fields["spans"]:
+        yield translate_record(TRACES, partial(_span, fields.get("processes")), span, location)
 
 
 def _span(processes: Any, span: Any) -> Translation:
