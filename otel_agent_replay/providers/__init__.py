@@ -23,6 +23,7 @@ _APIS = {
     "cohere_embeddings": r"/v[12]/embed",
     "gemini": r":(generate|streamGenerate)Content",
     "gemini_embeddings": r":(embedContent|batchEmbedContents)|/models/[^/]*embedding[^/]*:predict",
+    "gemini_interactions": r"/v1(alpha|beta1?)?(/projects/[^/]+/locations/[^/]+)?/interactions",
     "mistral_completions": r"/v1/(agents|fim)/completions",
     "mistral_conversations": r"/v1/conversations(/conv_[^/]+(/restart)?)?",
     "ollama_chat": r"/api/(chat|generate)",
@@ -33,6 +34,8 @@ _APIS = {
 }
 # Each starts with `/` or `:`, so the look-ahead spares trying them all at every other character.
 _PATH = lazy_regex.pattern("(?=[/:])(?:{})/?$".format("|".join(f"(?P<{name}>{path})" for name, path in _APIS.items())))
+# The APIs whose calls can run in the background. The response is then fetched from `PATH/ID`.
+_BACKGROUND_APIS = ("gemini_interactions", "openai_responses")
 
 
 class Api(Protocol):
@@ -62,6 +65,12 @@ def identify(method: str, url: str) -> str | None:
     """Return the name of the model API that a request uses, if any. Cheap enough for an agent's own thread."""
     match = _PATH.search(url.partition("?")[0].partition("#")[0]) if method == "POST" else None
     return match.lastgroup if match else None
+
+
+def identify_fetch(method: str, url: str) -> str | None:
+    """Return the name of the model API whose stored response a request fetches, if any."""
+    name = identify("POST", url.partition("?")[0].rpartition("/")[0]) if method == "GET" else None
+    return name if name in _BACKGROUND_APIS else None
 
 
 def load(name: str) -> Api:

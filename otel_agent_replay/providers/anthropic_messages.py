@@ -50,19 +50,29 @@ def read_prompt(request: dict[str, Any], url: str) -> Prompt:
 
 
 def read_reply(response: dict[str, Any]) -> Reply:
-    usage = response.get("usage") or {}
-    cache_read, cache_write = usage.get("cache_read_input_tokens"), usage.get("cache_creation_input_tokens")
-    counts = {
-        "input_tokens": parts.total(usage.get("input_tokens"), cache_read, cache_write),
-        "output_tokens": usage.get("output_tokens"),
-        "cache_read.input_tokens": cache_read,
-        "cache_write.input_tokens": cache_write,
-        "reasoning.output_tokens": (usage.get("output_tokens_details") or {}).get("thinking_tokens"),
-    }
     answer = parts.answer(
         parts.from_content(response["content"], read_part), response.get("stop_reason"), _FINISH_REASONS
     )
-    return Reply(response.get("id"), response.get("model"), [answer], parts.present(counts))
+    return Reply(response.get("id"), response.get("model"), [answer], read_usage(response.get("usage") or {}))
+
+
+def read_usage(usage: dict[str, Any]) -> dict[str, int]:
+    """Return all of a call's tokens. The top-level counts leave out cached input, compactions and advisors."""
+    iterations = usage.get("iterations") or []
+    lists_messages = any(iteration.get("type") in ("message", "fallback_message") for iteration in iterations)
+    shares = iterations if lists_messages else [usage, *iterations]
+
+    def total(*names: str) -> int | None:
+        return parts.total(*(share.get(name) for share in shares for name in names))
+
+    counts = {
+        "input_tokens": total("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"),
+        "output_tokens": total("output_tokens"),
+        "cache_read.input_tokens": total("cache_read_input_tokens"),
+        "cache_write.input_tokens": total("cache_creation_input_tokens"),
+        "reasoning.output_tokens": (usage.get("output_tokens_details") or {}).get("thinking_tokens"),
+    }
+    return parts.present(counts)
 
 
 def join_stream(events: list[Any]) -> dict[str, Any]:
@@ -154,6 +164,8 @@ def write_block(part: Part) -> dict[str, Any] | None:
             return {"type": "thinking", "thinking": text, "signature": part.get("signature") or ""}
         case {"type": "tool_call"}:
             return {"type": "tool_use", "id": part["id"], "name": part["name"], "input": replies.arguments_object(part)}
+        case {"type": "compaction"}:
+            return part
         case {"server_tool_call": {"input": arguments}}:
             return {"type": "server_tool_use", "id": part.get("id"), "name": part.get("name"), "input": arguments}
         case {"server_tool_call_response": {"type": name, "content": result}}:

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from otel_agent_replay import providers
 from otel_agent_replay.model.errors import UNREADABLE
-from otel_agent_replay.model.messages import Exchange, Reply
+from otel_agent_replay.model.messages import Exchange, Prompt, Reply
 from otel_agent_replay.model.run import Http, Step
 from otel_agent_replay.providers import failures, wire
 
@@ -29,12 +29,18 @@ _PROVIDERS = {
 
 def read(step: Step) -> Exchange | None:
     """Return a step's messages, or None if it is not a call to a known model API."""
-    return parse(step.payload) if isinstance(step.payload, Http) else step.exchange
+    if not isinstance(step.payload, Http):
+        return step.exchange
+    is_other_read = step.kind != "model" and step.payload.request["method"] == "GET"
+    return None if is_other_read else parse(step.payload)
 
 
 def parse(http: Http) -> Exchange | None:
     """Parse a request and its response, if it has one. Return None if it is not a call to a known model API."""
     url = (http.sent or http.request)["url"]
+    if name := providers.identify_fetch(http.request["method"], url):  # An earlier call sent its prompt.
+        api = providers.load(name)
+        return Exchange("fetch_response", provider_at(url, api), Prompt(), _read_reply(api, http))
     if (name := providers.identify(http.request["method"], url)) is None:
         return None
     api = providers.load(name)

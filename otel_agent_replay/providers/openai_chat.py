@@ -14,6 +14,14 @@ _SAME_NAME = ("temperature", "top_p", "top_k", "frequency_penalty", "presence_pe
 _FINISH_REASONS = {"tool_calls": "tool_call", "function_call": "tool_call", "model_length": "length"}
 _API_FINISH_REASONS = {"tool_call": "tool_calls"} | {name: name for name in ("stop", "length", "content_filter")}
 _TEXT_FIELDS = {"reasoning": "reasoning_content", "text": "content", "refusal": "refusal"}
+# OpenAI's name for each count comes first, then those of DeepSeek and LiteLLM.
+_USAGE = {
+    "input_tokens": ("prompt_tokens",),
+    "output_tokens": ("completion_tokens",),
+    "cache_read.input_tokens": ("cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens"),
+    "cache_write.input_tokens": ("cache_write_tokens", "cache_creation_tokens", "cache_creation_input_tokens"),
+    "reasoning.output_tokens": ("reasoning_tokens",),
+}
 
 
 def deployment(url: str) -> str | None:
@@ -46,15 +54,20 @@ def read_reply(response: dict[str, Any]) -> Reply:
         parts.answer(read_parts(choice["message"]), choice.get("finish_reason"), _FINISH_REASONS)
         for choice in response.get("choices") or []
     ]
-    usage = response.get("usage") or {}
-    counts = {
-        "input_tokens": usage.get("prompt_tokens"),
-        "output_tokens": usage.get("completion_tokens"),
-        "cache_read.input_tokens": (usage.get("prompt_tokens_details") or {}).get("cached_tokens"),
-        "cache_write.input_tokens": (usage.get("prompt_tokens_details") or {}).get("cache_write_tokens"),
-        "reasoning.output_tokens": (usage.get("completion_tokens_details") or {}).get("reasoning_tokens"),
-    }
-    return Reply(response.get("id"), response.get("model"), messages, parts.present(counts))
+    return Reply(response.get("id"), response.get("model"), messages, read_usage(response.get("usage") or {}))
+
+
+def read_usage(usage: dict[str, Any]) -> dict[str, int]:
+    details = (usage.get(f"{side}_tokens_details") or {} for side in ("prompt", "completion"))
+    known = {name: count for source in (usage, *details) for name, count in parts.present(source).items()}
+    counts = {name: next((known[key] for key in keys if key in known), None) for name, keys in _USAGE.items()}
+    counts = parts.present(counts)
+    match counts:
+        # xAI and Gemini leave reasoning out of the completion, which their total shows.
+        case {"input_tokens": int(prompt), "output_tokens": int(answer), "reasoning.output_tokens": int(thought)}:
+            if usage.get("total_tokens") == prompt + answer + thought:
+                counts["output_tokens"] = answer + thought
+    return counts
 
 
 def join_stream(events: list[Any]) -> dict[str, Any]:

@@ -272,6 +272,83 @@ def test_gemini():
     )
 
 
+def test_gemini_interactions():
+    from google.genai.interactions import CreateModelInteraction, Interaction
+
+    image = {"type": "image", "mime_type": "image/png", "data": PNG}
+    thought = {"type": "thought", "signature": "c2ln", "summary": [{"type": "text", "text": "Look it up."}]}
+    call = {"type": "function_call", "id": "c1", "name": "lookup", "arguments": {"id": "A-1"}}
+    steps = [
+        {"type": "user_input", "content": [{"type": "text", "text": "Is this mine?"}, image]},
+        thought,
+        call,
+        {"type": "function_result", "call_id": "c1", "result": "yes"},
+    ]
+    request = {"model": "gemini-3", "input": steps, "tools": [TOOL], "generation_config": {"max_output_tokens": 99}}
+    request["response_format"] = {"type": "text", "mime_type": "application/json"}
+    counts = {"input": 90, "tool_use": 10, "cached": 80, "output": 10, "thought": 20}
+    ending = {
+        "id": "i1",
+        "status": "requires_action",
+        "usage": {f"total_{name}_tokens": counts[name] for name in counts},
+    }
+    deltas = [
+        (0, {"type": "thought_summary", "content": thought["summary"][0]}),
+        (0, {"type": "thought_signature", "signature": "c2ln"}),
+        *((1, {"type": "arguments_delta", "arguments": fragment}) for fragment in FRAGMENTS),
+    ]
+    events = [
+        {"event_type": "interaction.created", "interaction": {"id": "i1", "status": "in_progress"}},
+        {"event_type": "step.start", "index": 0, "step": {"type": "thought"}},
+        {"event_type": "step.start", "index": 1, "step": call | {"arguments": {}}},
+        *({"event_type": "step.delta", "index": index, "delta": delta} for index, delta in deltas),
+        {"event_type": "interaction.completed", "interaction": ending},
+    ]
+    CreateModelInteraction.model_validate(request)
+    Interaction.model_validate(whole := ending | {"steps": [*steps, thought, call]})
+
+    for reply in (whole, events):
+        exchange = read("/v1beta/interactions", request, reply)
+        assert_conversation(exchange, [THOUGHT, CALL], result("yes"), {"reasoning.output_tokens": 20})
+    assert read("/v1beta/interactions", request, events[:-1]).reply.messages[0]["finish_reason"] == "error"
+
+
+@pytest.mark.parametrize("lists_the_message", [True, False])
+def test_anthropics_compaction_adds_to_a_calls_tokens(lists_the_message):
+    own = {"input_tokens": 20, "cache_read_input_tokens": 5, "output_tokens": 3}
+    compaction = {"type": "compaction", "input_tokens": 900, "cache_creation_input_tokens": 70, "output_tokens": 40}
+    usage = own | {"iterations": [compaction, *[own | {"type": "message"}] * lists_the_message]}
+    stream = [
+        {"type": "message_start", "message": {"usage": own}},
+        {"type": "message_delta", "delta": {}, "usage": usage},
+    ]
+
+    for reply in ({"content": [], "usage": usage}, stream):
+        assert read("/v1/messages", {"model": "m", "messages": []}, reply).reply.usage == {
+            "input_tokens": 995,
+            "output_tokens": 43,
+            "cache_read.input_tokens": 5,
+            "cache_write.input_tokens": 70,
+        }
+
+
+@pytest.mark.parametrize(
+    ("usage", "counts"),
+    [
+        ({"prompt_cache_hit_tokens": 80}, {"cache_read.input_tokens": 80}),
+        ({"cache_creation_input_tokens": 80}, {"cache_write.input_tokens": 80}),
+        (
+            {"total_tokens": 137, "completion_tokens_details": {"reasoning_tokens": 7}},
+            {"output_tokens": 37, "reasoning.output_tokens": 7},
+        ),
+    ],
+)
+def test_a_compatible_server_that_counts_in_its_own_way(usage, counts):
+    reply = {"usage": {"prompt_tokens": 100, "completion_tokens": 30, **usage}}
+    exchange = read("/v1/chat/completions", {"model": "m", "messages": []}, reply)
+    assert exchange.reply.usage == {"input_tokens": 100, "output_tokens": 30, **counts}
+
+
 def test_bedrock():
     from botocore import session, validate
 

@@ -79,6 +79,7 @@ def test_an_api_that_holds_less_keeps_the_text_and_the_calls(reply):
         "/v2/chat": CHAT,
         "/v1/chat": {"message": "Hi"},
         "/v1/conversations": {"inputs": "Hi"},
+        "/v1beta/interactions": {"model": "m", "input": "Hi"},
     }
     for path, request in requests.items():
         for stream in (True, False):
@@ -95,6 +96,7 @@ def test_an_api_that_holds_less_keeps_the_text_and_the_calls(reply):
         ("/api/generate", {"model": "invoice"}),
         ("/v1/embed", {"model": "player", "url": "https://example.com"}),
         ("/v1/conversations", {"items": []}),
+        ("/v1/interactions", {"customer": "ann", "input": "Hello"}),
     ],
 )
 def test_another_services_request_at_a_model_apis_path_is_no_model_call(path, body):
@@ -238,6 +240,22 @@ def test_the_google_sdk_reads_it(server):
     server.reply = LIMITED
     with pytest.raises(genai.errors.ClientError, match=r"429 RESOURCE_EXHAUSTED.*Slow down"):
         client.models.generate_content(**ask)
+
+
+def test_the_google_sdk_reads_an_interaction(server):
+    from google import genai
+
+    client = genai.Client(vertexai=False, api_key="key", http_options={"base_url": server.url})
+    whole = client.interactions.create(model="m", input="Refund my order.")
+    events = list(client.interactions.create(model="m", input="Refund my order.", stream=True))
+
+    text = "".join(
+        event.delta.text for event in events if event.event_type == "step.delta" and event.delta.type == "text"
+    )
+    for interaction in (whole, events[-1].interaction):
+        call, usage = interaction.steps[-1], interaction.usage
+        assert (text, call.id, call.name, call.arguments, usage.total_input_tokens, usage.total_output_tokens) == WANTED
+    assert whole.steps[-2].content[0].text == text
 
 
 def test_boto3_reads_it(server):

@@ -9,7 +9,7 @@ from dataclasses import asdict
 from typing import Any, cast
 
 from otel_agent_replay._agent.recorder import faults
-from otel_agent_replay.ingest.spools import outcomes, provisional, spans
+from otel_agent_replay.ingest.spools import background, outcomes, provisional, spans
 from otel_agent_replay.ingest.spools.spans import CommandState, RunState
 from otel_agent_replay.model import attributes as names
 from otel_agent_replay.model.native import NumberedNote, SetupCall
@@ -200,6 +200,8 @@ class Assembler:
 
     def _end_step(self, end: PendingEnd) -> Iterator[Span]:
         begin = self._open.pop(end["id"])
+        if background.fetches_answer(begin, end, self._command.background):
+            begin["kind"] = "model"
         if run := self._runs.get(begin["run"]):
             end["notes"], run.has_changed = run.take_notes(), True
             if not run.failed and self._about["settings"]["sample_rate"] < 1:

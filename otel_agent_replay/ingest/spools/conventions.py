@@ -1,6 +1,7 @@
 """Adds a step's standard OpenTelemetry attributes, so that any backend can show it. A replay needs none of them."""
 
 from http import HTTPMethod
+from itertools import starmap
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -11,7 +12,7 @@ from otel_agent_replay.model.run import Http, Step
 from otel_agent_replay.model.span import Span
 from otel_agent_replay.providers import exchange as exchanges
 from otel_agent_replay.providers import settings
-from otel_agent_replay.providers.parts import present
+from otel_agent_replay.providers.parts import as_text, present
 
 # The readable messages double a call's size. Past this, only the exact bytes would fit one OTLP request.
 _MAX_REPEATED_BYTES = 28 * 2**20
@@ -138,5 +139,11 @@ def _describe_retrieval(span: Span, step: Step) -> None:
     if step.outcome == "ok":
         result = _result(step)
         documents = result if isinstance(result, list) else [result]
-        as_objects = [item if isinstance(item, dict) else {"content": item} for item in documents]
-        span.attributes["gen_ai.retrieval.documents"] = to_json(as_objects)
+        span.attributes["gen_ai.retrieval.documents"] = to_json(list(starmap(_document, enumerate(documents))))
+
+
+def _document(position: int, item: Any) -> dict[str, Any]:
+    """Return a document with the id and the score that the conventions require. They default to its position and 0."""
+    document = item if isinstance(item, dict) else {"content": item}
+    known = {"id": position, "score": 0} | present(document)
+    return document | {"id": as_text(known["id"]), "score": known["score"]}

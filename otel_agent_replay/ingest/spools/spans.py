@@ -65,6 +65,8 @@ class CommandState:
     serves_requests: bool = False
     # For later runs that reuse a connection: each of a process's set-up calls, with the time and its latest answer.
     setup: dict[str, dict[str, tuple[int, SetupCall]]] = field(default_factory=dict)
+    # By the id of a background model call's response, whether a step holds its answer.
+    background: dict[str, bool] = field(default_factory=dict)
 
 
 def _derived_id(*parts: object) -> str:

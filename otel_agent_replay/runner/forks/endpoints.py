@@ -23,7 +23,7 @@ _GEMINI_PROVIDERS = ("gcp.gemini", "gcp.gen_ai")
 _API_PATH = re.compile(
     r"/(chat/completions|responses|embeddings|v1/messages|model/.+/[\w-]+"
     r"|api/(chat|generate|embed|embeddings)|v[12]/(chat|embed)|(agents|fim)/completions"
-    r"|v1\w*/(models|tunedModels|projects|publishers)/.*)/?$"
+    r"|v1\w*/(models|tunedModels|projects|publishers)/.*|v1\w*/interactions)/?$"
 )
 _MODEL_IN_PATH = re.compile(
     r"(?<=/model/).+(?=/(invoke|converse)[\w-]*/?$)|(?<=/models/)[^/:]+(?=:\w+$)|(?<=/openai/deployments/)[^/]+"
