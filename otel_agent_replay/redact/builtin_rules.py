@@ -81,6 +81,11 @@ STEMS = (
     "auth(?:orization)?",
     "cookie",
 )
+# In lower case, whatever a rule finds by its context holds one of these or a `.pgpass` port. So does a password.
+_CONTEXT_MARKS = (
+    *(stem.partition("(")[0].encode() for stem in STEMS),
+    *(b"=", b"://", b" -", b"bearer ", b"basic ", b"insert into", b"identified by"),
+)
 _ASSIGNMENT = r"""["']? {0,3}[:=>] {0,3}"""
 # A plural, as in `max_tokens`, is a count. Each pattern starts with a literal, to which `re` can skip.
 _ASSIGNMENTS_BY_STEM = {
@@ -151,6 +156,12 @@ def find_tokens(text: str, start: int, end: int) -> list[Hit]:
     if _MIXED.search(text, start, end):
         tokens += _find_gitleaks_tokens(text, max(start - _BEFORE_WORD, 0), end)
     return tokens
+
+
+def has_context(text: str) -> bool:
+    """Return False if no rule that goes by a secret's surroundings can match, as in most short texts."""
+    lower = text.encode("ascii", "replace").lower().replace(b"tokens", b"s")
+    return any(map(lower.__contains__, _CONTEXT_MARKS)) or has_pgpass_port(lower)
 
 
 def find_by_context(text: str) -> Iterator[Hit]:

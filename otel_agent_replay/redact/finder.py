@@ -103,9 +103,10 @@ class Finder:
         return short if length < _MIN_PRESENTED_LENGTH else long
 
     def _find(self, text: str, field: str, broadly: bool, depth: int) -> list[Edit]:
-        whole_passwords = list(self._redact_passwords(text, field))
         unescaped = edits.decode_backslashes(text) if "\\" in text else None
         content = unescaped.text if unescaped else text
+        may_have_password = field or builtin_rules.has_context(content)
+        whole_passwords = list(self._redact_passwords(text, field)) if may_have_password else []
         changes = list(self._in_plain(content, broadly, depth, is_login=field == "auth"))
         for decoded in edits.decode_percents(content) if "%" in content or "+" in content else ():
             found = self._redact_passwords(decoded.text, is_decoded=True)
@@ -198,7 +199,7 @@ class Finder:
             in_encoded = self._in_encoded(found, broadly, depth, is_login)
         # Of two edits with one span the first wins, and one that only redacts a name must not displace a secret's.
         yield from (edit for is_secret, edit in in_encoded if is_secret)
-        if self.policy.secrets:
+        if self.policy.secrets and builtin_rules.has_context(text):
             yield from self._redact_hits(text, builtin_rules.find_by_context(text), remember=True)
         yield from (edit for is_secret, edit in in_encoded if not is_secret)
         yield from transformations.find(text, all_words)

@@ -5,8 +5,9 @@ Documents are edited in place rather than serialized again, so everything else k
 
 import json
 import re
-from collections.abc import Iterator, Sequence
-from itertools import chain, pairwise
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import pairwise
 from operator import is_
 from typing import Any
 
@@ -14,6 +15,7 @@ from otel_agent_replay.model import lazy_regex
 from otel_agent_replay.model.call import BODY_LIMIT
 from otel_agent_replay.model.values import TAG
 from otel_agent_replay.redact import compressed, credentials, edits, names, passwords, payloads, placeholders, sql
+from otel_agent_replay.redact.builtin_rules import has_context
 from otel_agent_replay.redact.edits import Edit
 from otel_agent_replay.redact.encoded import as_bytes, as_text, bytes_in, is_text, with_bytes
 from otel_agent_replay.redact.finder import Finder
@@ -37,10 +39,13 @@ _SCALARS_WITH_CLASS = ("enum", "text", "numpy", "opaque")
 _DESCRIPTIONS = (TAG, "class", "unset")
 _FORM_FIELD = lazy_regex.pattern(rb'(?s)(.{0,200}?form-data; name="([\w.-]+)"\r\n(?:[^\r\n]+\r\n)*\r\n)([^\r\n]+)')
 _MAX_NESTING = 8
-_MIN_TABLE_LENGTH = 8
-_CELL_TYPES = frozenset((str, int, float, bool, type(None)))
-# A text with one of these may be a document, a stream or a signed token, each of which has rules of its own.
-_STRUCTURE_MARKS = ("{", "[", "data:", "eyJ", ".eJ")
+_NUMBERS = (int, float, bool)
+# Typed JSON whose texts are all written plainly, and are not the names of fields.
+_PLAIN_TAGS = frozenset((*_SCALARS, "tuple", "text", "enum"))
+# A longer text gains nothing from being searched together with others.
+MAX_JOINED_LENGTH = 2048
+# Of one value. More are a table's, and would displace the texts that do recur.
+_MAX_REMEMBERED_TEXTS = 256
 
 
 _STRING_CONTENT = r'((?>[^"\\]++|\\.)*+)'
@@ -68,6 +73,27 @@ class Redactor:
         self.policy, self.finder = policy, Finder(policy, remembers=remembers)
         self._paths = [path.lower().split(".") for path in policy.fields]
         self._paths += [[path.lower()] for path in policy.fields if "." in path]  # An attribute's name.
+
+    def is_clean(self, value: Any) -> bool:
+        """Search all the new texts in typed JSON at once, which is far cheaper than walking it with `value`.
+
+        False means only that it must be walked, as when a field's name or a custom rule may matter.
+        """
+        if self.policy.personal or self.policy.has_custom_rules or (texts := _plain_texts(value)) is None:
+            return False
+        clean = self.finder.clean_texts(MAX_JOINED_LENGTH)
+        is_table = len(texts) > _MAX_REMEMBERED_TEXTS
+        if not (new := texts if is_table else [text for text in texts if hash((text, ())) not in clean]):
+            return True
+        if max(map(len, new)) > MAX_JOINED_LENGTH:
+            return False
+        joined = "\n\n".join(new)
+        has_stream = ("data:" in joined or "{" in joined) and any(map(is_stream, new))
+        if has_stream or _may_have_claims(joined) or any(map(self.finder.may_find, _in_groups(new, joined))):
+            return False
+        if not is_table:
+            clean.update([hash((text, ())) for text in new])
+        return True
 
     def text(self, text: str, keys: Keys = ()) -> str:
         """Redact a text. If it is a field's value, `keys` is the path to it."""
@@ -114,8 +140,6 @@ class Redactor:
         if isinstance(value, bytes):
             return self.data(value)
         if isinstance(value, _SEQUENCES):
-            if len(value) >= _MIN_TABLE_LENGTH and self._is_clean_table(value, keys):
-                return value
             items = [self.value(item, keys) for item in value]
             return value if _are_same(items, value) else items
         if not isinstance(value, dict):
@@ -135,17 +159,6 @@ class Redactor:
         items = [self.value(item, (*keys, name)) for name, item in value.items()]
         is_same = _are_same(fields, value) and _are_same(items, value.values())
         return value if is_same else dict(zip(fields, items, strict=True))
-
-    def _is_clean_table(self, cells: Sequence[Any], keys: Keys) -> bool:
-        """Search a list of plain values, or of rows of them, in one pass. False means that each needs its own."""
-        if self.policy.personal or self.policy.has_custom_rules or (keys and names.certainty(keys[-1])):
-            return False
-        if set(map(type, cells)).issubset(_SEQUENCES):
-            cells = list(chain.from_iterable(cells))
-        if not _CELL_TYPES.issuperset(map(type, cells)):
-            return False
-        text = "\n\n".join([cell for cell in cells if type(cell) is str])
-        return not (any(map(text.__contains__, _STRUCTURE_MARKS)) or self.finder.may_find(text))
 
     def rows(self, rows: Any, columns: Any) -> Any:
         """Redact a query result's cells in columns such as `password`."""
@@ -242,7 +255,7 @@ class Redactor:
                 if is_json(text):
                     return list(self._in_json(text, keys, depth + 1))
         changes = self.finder.find(text, field=keys[-1] if keys else "", broadly=not _is_protocol(text, keys))
-        if ("eyJ" in text or ".eJ" in text) and depth < _MAX_NESTING:
+        if _may_have_claims(text) and depth < _MAX_NESTING:
             return edits.merge_overlaps([*self._in_payloads(text, changes, depth + 1), *changes])
         return changes
 
@@ -289,6 +302,45 @@ class Redactor:
                     (offset + start, offset + end, new) for start, end, new in hits if not is_delta[offset + start]
                 )
         return edits.merge_overlaps(changes)
+
+
+def _plain_texts(value: Any) -> list[str] | None:
+    """Return the strings and keys in typed JSON, or None if it has anything that a rule goes by apart from those."""
+    texts: list[str] = []
+    pending = [value]
+    for item in pending:
+        kind = type(item)
+        if kind is str:
+            texts.append(item)
+        elif kind is list or kind is tuple:
+            pending += item
+        elif kind is dict:
+            if not all(map(_is_plain_field, item)) or ("columns" in item and sql.row_columns(item["columns"])):
+                return None
+            if TAG in item and not (type(item[TAG]) is str and item[TAG] in _PLAIN_TAGS):
+                return None
+            texts += item
+            pending += item.values()
+        elif kind not in _NUMBERS and item:
+            return None
+    return texts
+
+
+@lru_cache(maxsize=1024)
+def _is_plain_field(name: Any) -> bool:
+    return type(name) is str and not names.certainty(name) and name != "reply"  # As of MongoDB.
+
+
+def _in_groups(texts: list[str], joined: str) -> list[str]:
+    """Return the texts with a context apart, since a rule may misread one after another, and the rest as one."""
+    if len(texts) == 1 or not has_context(joined):
+        return [joined]
+    apart = dict.fromkeys(filter(has_context, texts))
+    return [*apart, "\n\n".join([text for text in texts if text not in apart])]
+
+
+def _may_have_claims(text: str) -> bool:
+    return "eyJ" in text or ".eJ" in text
 
 
 def _is_typed_json(value: dict[str, Any]) -> bool:

@@ -3,7 +3,7 @@
 import json
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -15,7 +15,7 @@ from otel_agent_replay.model.values import TAG
 from otel_agent_replay.providers import aws_events, compression, wire
 from otel_agent_replay.redact import credentials, edits, names, secret_files
 from otel_agent_replay.redact.encoded import as_bytes, as_text, bytes_in, with_bytes
-from otel_agent_replay.redact.redactor import DELTA_FIELDS, Keys, Redactor
+from otel_agent_replay.redact.redactor import DELTA_FIELDS, MAX_JOINED_LENGTH, Keys, Redactor
 
 if TYPE_CHECKING:
     from otel_agent_replay.model.native import NumberedNote
@@ -37,6 +37,8 @@ _STRUCTURED_PARTS = ("name", "input", "details", "body", "output", "pieces")
 MAX_INFLATED_BYTES = 8 * BODY_LIMIT
 _ITEM_FIELDS = {*DELTA_FIELDS, "stdout", "stderr", "data", "result"}
 _FILE_SOURCES = (NoteSource.FILE, format_source(NoteSource.FILE, incidental=True))
+# In these, a file's format or the neighbouring notes may reveal a secret.
+_SOURCES_WITH_FORMATS = (*_FILE_SOURCES, NoteSource.FILE_CHANGE, NoteSource.STDOUT)
 # These notes hold step ids, seconds, a digest of code, and the directories that a replay needs.
 _UNREDACTED_SOURCES = (NoteSource.TURN, NoteSource.SLEEP, NoteSource.FINGERPRINT, *DIRECTORIES)
 
@@ -51,6 +53,8 @@ def redact_parts(redactor: Redactor, parts: dict[str, Any], *, is_http: bool) ->
     The result also has `missing`, with the reason, if a body had to be left out.
     """
     clean = dict(parts)
+    if not is_http and len(parts.get("pieces", ())) < 2 and redactor.is_clean(parts):
+        return clean
     if is_http:
         clean |= _redact_http(redactor, parts)
     elif "input" in parts:
@@ -165,9 +169,19 @@ def _redact_header(redactor: Redactor, name: str, value: str) -> str:
     return value if _PROTOCOL_HEADER.fullmatch(name) or name.lower() == "set-cookie" else redactor.text(value, (name,))
 
 
+def _is_clean_head(redactor: Redactor, headers: Iterable[Sequence[str]], *others: Any) -> bool:
+    values = []
+    for name, value in headers:
+        if not names.certainty(name):
+            values.append(value)
+        elif _redact_header(redactor, name, value) is not value:
+            return False
+    return redactor.is_clean([values, others])
+
+
 def _redact_request(redactor: Redactor, head: dict[str, Any], body: bytes) -> tuple[dict[str, Any], bytes]:
     headers = head["headers"]
-    if redactor.finder.may_find(repr(head)):
+    if not _is_clean_head(redactor, headers.items(), head["url"], head.get("credentials")):
         headers = {name: _redact_header(redactor, name, value) for name, value in headers.items()}
         head = {**head, "url": _redact_url(redactor, head["url"]), "headers": headers}
         if "credentials" in head:  # An origin may name a user.
@@ -187,9 +201,8 @@ def redact_response(
 ) -> tuple[dict[str, Any], list[bytes]]:
     headers, body = head["headers"], b"".join(chunks)
     encoding, content_type = wire.header(headers, "content-encoding"), wire.header(headers, "content-type")
-    lines = "\n".join([f"{name}: {value}" for name, value in headers])
-    is_plain = not encoding and body.startswith(b"{") and b"\n{" not in body
-    if redactor.finder.may_find(f"{lines}\n{as_text(body)}" if is_plain else lines):
+    is_plain = not encoding and body.startswith(b"{") and len(body) <= MAX_JOINED_LENGTH
+    if not _is_clean_head(redactor, headers, as_text(body) if is_plain else ""):
         headers = [[name, _redact_header(redactor, name, value)] for name, value in headers]
     elif is_plain:
         return head, chunks
@@ -282,7 +295,7 @@ def redact_items(redactor: Redactor, items: list[Any], output: Any = None) -> li
                 if new != old:
                     replacement = new if leaf is old else with_bytes(leaf, as_bytes(new))
                     items[index] = _replace_at(items[index], item_path, replacement)
-    clean: list[Any] = redactor.value(items)
+    clean: list[Any] = items if redactor.is_clean(items) else redactor.value(items)
     return clean
 
 
@@ -324,7 +337,9 @@ def redact_streams(redactor: Redactor, parts: list[tuple[Any, str]]) -> list[str
 
 def redact_notes(redactor: Redactor, originals: list[AnyNote]) -> list[AnyNote]:
     """Return the notes, redacted. One that needs no change is returned as the same object."""
-    if all(note.source in _UNREDACTED_SOURCES for note in originals):
+    searched = [note for note in originals if note.source not in _UNREDACTED_SOURCES]
+    has_formats = any(note.source in _SOURCES_WITH_FORMATS for note in searched)
+    if not searched or (not has_formats and redactor.is_clean([(note.site, note.value) for note in searched])):
         return originals
     output = [(note.task, note.value) for note in originals if note.source == NoteSource.STDOUT]
     redacted_output = iter(redact_streams(redactor, output))

@@ -1,7 +1,10 @@
 """A text that was found clean is not searched again, unless something has changed."""
 
+import base64
+
 import pytest
 
+from otel_agent_replay.model.values import encode
 from otel_agent_replay.redact import inbound, secrets
 from otel_agent_replay.redact.policy import Policy
 from otel_agent_replay.redact.redactor import Redactor
@@ -36,10 +39,37 @@ def test_a_text_that_was_clean_in_one_field_is_redacted_in_another():
     assert Redactor(Policy()).value(value)["password"] != SHORT
 
 
-def test_a_cell_is_redacted_in_a_table_as_it_is_alone():
-    texts = [form.replace("*", secret) for form, secret in samples.SECRETS]
-    for text in (wrap(text) for text in texts for wrap in samples.WRAPPINGS.values()):
-        rows = [[number, "it's", "plain"] for number in range(20)]
-        rows[9][2] = text
+def among_plain_values(value):
+    return {"rows": [[1, "it's", None], [2.5, value, 'a "quote'], [3, "plain", True]]}
 
-        assert Redactor(Policy()).value(rows)[9][2] == Redactor(Policy()).value(text)
+
+def test_a_search_of_all_texts_at_once_misses_nothing_that_a_walk_redacts():
+    texts = [form.replace("*", secret) for form, secret in samples.SECRETS]
+    claims = base64.urlsafe_b64encode(b'{"sub":"1","pwd":"abcdef"}').decode().rstrip("=")
+    values = [
+        *texts,
+        *(wrap(text) for text in texts for wrap in samples.WRAPPINGS.values()),
+        f"eyJhbGciOiJub25lIn0.{claims}.x",
+        "".join(f'data:{{"text":"{samples.TOKEN[at : at + 5]}"}}\n' for at in range(0, 40, 5)),
+        ["insert into the form what's due", "INSERT INTO users (name, password) VALUES ('ada', 'opensesame')"],
+        {"password": "opensesame"},
+        {"password": 12345678},
+        {samples.TOKEN: 1},
+        {"columns": ["password"], "rows": [["opensesame"]]},
+        encode({1: 2, "password": "opensesame"}),
+        encode(b"password=hunter22"),
+    ]
+    redacted = [value for value in values if Redactor(Policy()).value(value) != value]
+
+    assert len(redacted) > 0.95 * len(values)
+    assert [value for value in redacted if Redactor(Policy()).is_clean(among_plain_values(value))] == []
+    assert Redactor(Policy()).is_clean(among_plain_values("Where is parcel 7?"))
+
+
+def test_texts_that_were_clean_together_are_searched_again_for_a_new_secret():
+    redactor, value = Redactor(Policy()), among_plain_values(SHORT)
+    assert redactor.is_clean(value)
+
+    secrets.learn_variable("SHOP_API_KEY", SHORT)
+
+    assert not redactor.is_clean(value)
