@@ -361,6 +361,21 @@ class PlaceholdersAssumed(Event):
     values: dict[str, str]
 
 
+class SecretFound(Event):
+    """The proxy has met a secret that the agent fetched by itself. The runner redacts it from reports and forks."""
+
+    # The variable that held it, or another kind of placeholder.
+    kind: str
+    value: str
+
+
+class DateMapped(Event):
+    """Behind the proxy, a field spelled today's date or time where the recording has its own."""
+
+    step: int | None
+    path: str
+
+
 class VariableUnset(Event):
     """In a replay of another instrumentation's trace, the agent's code read an environment variable that is unset."""
 

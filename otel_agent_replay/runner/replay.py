@@ -23,7 +23,7 @@ from otel_agent_replay.model.text import counted, one_line
 from otel_agent_replay.model.tree import FUNCTION_KINDS, reachable_step
 from otel_agent_replay.project import settings
 from otel_agent_replay.project.settings import step_names
-from otel_agent_replay.redact import placeholders
+from otel_agent_replay.redact import placeholders, secrets
 from otel_agent_replay.runner import commands, history, process
 from otel_agent_replay.runner.isolation import IsolationChoice, Sandbox
 from otel_agent_replay.runner.process import Start, Starter
@@ -185,7 +185,7 @@ def _carry_on(first: Attempt, agent: "_Agent", fork: "CodeFork | None", options:
         return first
     debugs = options.break_at is not None and not _has_reached(first, options.break_at)
     again = agent.start(earlier_runs, way[0], fork, debugs=debugs)
-    again.report.volatile = way[1]
+    again.report.volatile += [place for place in way[1] if place not in again.report.volatile]
     again.report.live_calls += first.report.live_calls
     if not (is_quiet or debugs):
         probes.print_rest(first, again)
@@ -252,7 +252,11 @@ class _Agent:
                 replay_files.save_plan(directory, plan)
                 status = options.starter.run(launch, sandbox, directory, start)
 
-            journal = [*self._warnings, *events_that_count(replay_files.read_journal(directory), self._mode)]
+            journal = list(replay_files.read_journal(directory))
+            for event in journal:
+                if isinstance(event, events.SecretFound):
+                    secrets.learn_value(event.kind, event.value)
+            journal = [*self._warnings, *events_that_count(journal, self._mode)]
             if status and not any(isinstance(event, events.Matched) for event in journal):
                 process.explain_missing_module(launch, sandbox)
             started = next((event for event in journal if isinstance(event, events.Started)), None)

@@ -95,7 +95,8 @@ def mitmproxy(folder, python, authority):
 
 def measure_calls(project, port, peer, calls):
     project.write("client.py", CLIENT)
-    command = ["env", sys.executable, "-I", "client.py", *map(str, (port, *peer, calls))]
+    project.write("client.sh", f'exec {sys.executable} -I client.py "$@"')
+    command = ["sh", "client.sh", *map(str, (port, *peer, calls))]
     for name, times in json.loads(project.record(command=command, timeout=900).stdout).items():
         added = ", ".join(f"{route} {times[route] - times['direct']:+.2f} ms" for route in ("otr", "mitmproxy"))
         print(f"{name}: {times['direct']:.2f} ms directly; {added.replace('+inf ms', 'held it back')}")

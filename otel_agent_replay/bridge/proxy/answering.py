@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -10,12 +9,12 @@ import h11
 
 from otel_agent_replay._agent.boundary import END, ActiveCall
 from otel_agent_replay._agent.player.playback import Playback
-from otel_agent_replay.bridge.agent import Agent
 from otel_agent_replay.bridge.proxy import connection
 from otel_agent_replay.bridge.proxy.certificates import Authority
 from otel_agent_replay.bridge.proxy.connection import Connection
+from otel_agent_replay.bridge.proxy.outgoing import Outgoing
 from otel_agent_replay.bridge.proxy.peers import Peers
-from otel_agent_replay.bridge.proxy.server import Client, Request, Server
+from otel_agent_replay.bridge.proxy.server import UNAWAITED, Client, Request, Server
 from otel_agent_replay.model import journal as events
 from otel_agent_replay.model.run import Step
 from otel_agent_replay.model.values import EncodedError
@@ -27,17 +26,9 @@ _MAX_TURN_SECONDS = 0.2
 
 
 class Answerer(Server):
-    def __init__(
-        self,
-        authority: Authority,
-        peers: Peers,
-        agent: Agent,
-        playback: Playback,
-        latest_step: Callable[[], Step | None],
-    ) -> None:
-        """`latest_step` returns the recorded step that answers the call which was opened last."""
+    def __init__(self, authority: Authority, peers: Peers, outgoing: Outgoing, playback: Playback) -> None:
         super().__init__(authority, peers, lambda error: self._stop(f"the proxy failed: {error!r}"))
-        self._agent, self._playback, self._latest_step = agent, playback, latest_step
+        self._outgoing, self._playback = outgoing, playback
 
     def _stop(self, reason: str) -> NoReturn:
         self._playback.stop(events.Incomplete(None, reason))
@@ -50,12 +41,15 @@ class Answerer(Server):
         self._playback.journal.write_once(events.Unverifiable(None, reason))
         self._playback.warn(f"{reason}.")
 
+    def missed(self) -> None:
+        self._playback.journal.write_once(events.Unverifiable(None, f"the proxy cannot answer {UNAWAITED}"))
+
     async def exchange(self, client: Client, agent: Connection, request: Request) -> None:
         if request.is_telemetry:
             self._playback.journal.write_once(events.Blocked("network", "the agent's own OTLP export"))
             return agent.send(h11.Response(status_code=200, headers=[("Content-Length", "0")]), h11.EndOfMessage())
-        call = self._agent.open(request.as_call())
-        step, is_complete = self._latest_step(), False
+        call, step = self._outgoing.open(request)
+        is_complete = False
         try:
             with suppress(EncodedError, OSError):  # The recorded call failed, so the connection is closed.
                 is_complete = await self._play(client, agent, call.active, step)

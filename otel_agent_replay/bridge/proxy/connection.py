@@ -1,6 +1,7 @@
 """One end of an HTTP/1.1 connection: h11 on asyncio's streams."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from typing import Any
@@ -38,6 +39,7 @@ class Connection:
     def __init__(self, reader: _Reader, writer: asyncio.StreamWriter, role: Any) -> None:
         self.reader, self.writer = reader, writer
         self.http = h11.Connection(role, _MAX_HEAD_BYTES)
+        self.idle_since = time.monotonic()
 
     @classmethod
     async def open(cls, role: Any, connect: Callable[..., Awaitable[Any]], **options: Any) -> "Connection":
@@ -66,7 +68,12 @@ class Connection:
         is_reusable = self.http.our_state is h11.DONE and self.http.their_state is h11.DONE
         if is_reusable:
             self.http.start_next_cycle()
+            self.idle_since = time.monotonic()
         return is_reusable
+
+    @property
+    def is_idle(self) -> bool:
+        return self.http.our_state is h11.IDLE and not self.reader.ended.done()
 
     def close(self) -> None:
         self.writer.close()

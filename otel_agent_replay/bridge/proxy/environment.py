@@ -1,9 +1,11 @@
 """The variables that lead an agent's clients to the proxy, and make them trust it."""
 
+import base64
 import errno
 import re
 import socket
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,8 +28,8 @@ _NOT_THE_AGENTS = re.compile(r"(?i)(OTEL|OTR|npm|PIP|UV)_.*|.*PROXY")
 _MAY_BE_OWN_ADDRESS = re.compile(r"(?i)HOST|LISTEN|BIND|ADDR|PUBLIC|CALLBACK|REDIRECT|ORIGIN|ASPNETCORE|APP_URL")
 
 
-def for_proxy(environment: Mapping[str, str], proxy: str, bundle: Path) -> dict[str, str]:
-    """Return the variables to set. `proxy` is its address, and `bundle` the file of the certificates to trust."""
+def for_proxy(environment: Mapping[str, str], proxy: Address, bundle: Path) -> dict[str, str]:
+    """Return the variables to set. `bundle` is the file of the certificates to trust."""
     bundles = [*_BUNDLE_VARIABLES, *filter(environment.get, _OPTIONAL_BUNDLE_VARIABLES)]
     return dict.fromkeys(_PROXY_VARIABLES, f"http://{proxy}") | _NO_EXCEPTIONS | dict.fromkeys(bundles, str(bundle))
 
@@ -46,6 +48,12 @@ def trusted_certificates(environment: Mapping[str, str]) -> bytes:
         with suppress(OSError):
             certificates += _CERTIFICATE.findall(Path(file).read_bytes())
     return b"".join(certificate + b"\n" for certificate in dict.fromkeys(certificates))
+
+
+def as_der(bundle: bytes) -> Iterator[bytes]:
+    for certificate in _CERTIFICATE.findall(bundle):
+        with suppress(ValueError):  # A damaged one must not keep the agent from starting.
+            yield base64.b64decode(certificate.split(b"-----")[2])
 
 
 def loopback_servers(environment: Mapping[str, str]) -> dict[str, Address]:
@@ -83,6 +91,8 @@ def _address_in(name: str, value: str) -> re.Match[str] | None:
 
 def _is_in_use(port: int) -> bool:
     with socket.socket() as probe:
+        # Else the closed connections of the agent's last run would count. On BSD it would hide a server too.
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, sys.platform == "linux")
         try:
             probe.bind((LOOPBACK, port))
         except OSError as error:

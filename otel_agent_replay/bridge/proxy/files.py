@@ -34,7 +34,8 @@ def record(agent: Agent, start: Snapshot) -> list[str]:
     names = _without_builds(start, start.changed())
     in_use = _open_for_writing() if names else set()  # Such as the file to which `tee` copies our own output.
     names = [name for name in names if start.path(name) not in in_use]
-    report(agent, start, {name: _read(agent, name, _earlier(start, name)) for name in names})
+    for change in _changes(start, {name: _read(agent, name, _earlier(start, name)) for name in names}):
+        agent.boundary.file_changed(change, "", agent.process.scope)
     return names
 
 
@@ -55,13 +56,12 @@ def restore(agent: Agent, run: Run, today: Snapshot) -> tuple[dict[str, Earlier]
     return restored, findings
 
 
-def compare(agent: Agent, start: Snapshot, restored: dict[str, Earlier], names: list[str]) -> None:
-    """Report a replay's changes to these files, in the form that the recording has."""
-    names = _without_builds(start, names)
-    report(agent, start, {name: restored.get(name) for name in names})
+def replayed(start: Snapshot, restored: dict[str, Earlier], names: list[str]) -> Iterator[FileChange]:
+    """Yield a replay's changes to these files, in the form that the recording has."""
+    return _changes(start, {name: restored.get(name) for name in _without_builds(start, names)})
 
 
-def report(agent: Agent, start: Snapshot, changed: dict[str, Earlier]) -> None:
+def _changes(start: Snapshot, changed: dict[str, Earlier]) -> Iterator[FileChange]:
     for name, earlier in changed.items():
         path = start.path(name)
         action, detail = ("write", content_of(path)) if os.path.lexists(path) else ("remove", None)
@@ -69,7 +69,7 @@ def report(agent: Agent, start: Snapshot, changed: dict[str, Earlier]) -> None:
             action = BY_LIBRARY + action
         elif earlier and isinstance(detail, str) and detail.startswith(earlier) and detail != earlier:
             action, detail = "append", detail.removeprefix(earlier)
-        agent.boundary.file_changed(FileChange(action, name, detail), "", agent.process.scope)
+        yield FileChange(action, name, detail)
 
 
 def _read(agent: Agent, name: str, live: Earlier) -> Earlier:

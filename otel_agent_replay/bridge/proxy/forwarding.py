@@ -1,29 +1,32 @@
 """The proxy of a recording: it passes each request on to its server, and tells the recorder what went by."""
 
 import asyncio
+import os
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from urllib.parse import SplitResult
 
 import h11
 import psutil
 
-from otel_agent_replay.bridge.proxy import connection, upstream
+from otel_agent_replay.bridge.proxy import connection, java, upstream
 from otel_agent_replay.bridge.proxy.addresses import Address
 from otel_agent_replay.bridge.proxy.certificates import Authority
 from otel_agent_replay.bridge.proxy.connection import FAILURES, Connection
 from otel_agent_replay.bridge.proxy.peers import Peers
 from otel_agent_replay.bridge.proxy.recorder import Exchange, ProxyRecorder
-from otel_agent_replay.bridge.proxy.server import Client, Request, Server
+from otel_agent_replay.bridge.proxy.server import UNAWAITED, Client, Request, Server
+from otel_agent_replay.bridge.proxy.settings import Settings
 from otel_agent_replay.model.call import BODY_LIMIT
 from otel_agent_replay.providers import wire
 
 # What these fetch before the agent has begun is no part of its run.
 _INSTALLERS = frozenset(
     """
-    apk apt apt-get brew cargo composer conda corepack docker git-remote-http go gradle hatch mamba
-    micromamba mise mvn nix npm npx pdm pip pipenv pipx pixi pnpm poetry rustup rye uv uvx yarn
+    apk apt apt-get brew cargo composer conda corepack docker git-remote-http git-remote-https go gradle hatch
+    mamba micromamba mise mvn nix npm npx pdm pip pipenv pipx pixi pnpm poetry rustup rye uv uvx yarn
     """.split()
 )
 # Answers that end together are spaced by up to this, so that the agent takes them in the order that is recorded.
@@ -37,12 +40,14 @@ class Forwarder(Server):
         authority: Authority,
         peers: Peers,
         recorder: ProxyRecorder,
-        servers: upstream.Upstream,
-        bundle: str,
+        settings: Settings,
         is_hooked: Callable[[int], bool],
     ) -> None:
         super().__init__(authority, peers, recorder.report_fault)
-        self._recorder, self._upstream, self._bundle = recorder, servers, bundle
+        self._recorder, self._bundle = recorder, settings["bundle"]
+        self._upstream = upstream.Upstream(os.environ, self._bundle)
+        given = java.properties(os.environ, settings["command"])
+        self._java_roots = cache(lambda program: b"".join(java.roots(program, given)))
         self._is_hooked = is_hooked
         # The programs that have refused our certificate for a server.
         self._distrusting: set[tuple[str, Address | None]] = set()
@@ -56,6 +61,13 @@ class Forwarder(Server):
         self._distrusting.add((_name_of(client.process), client.server))
         self._recorder.miss(f"TLS to {client.server} by a client that refused otr's certificate", is_urgent=True)
 
+    def missed(self) -> None:
+        self._recorder.miss(UNAWAITED)
+
+    def disconnected(self, client: Client) -> None:
+        if client.upstream:
+            self._upstream.release(client.upstream)
+
     async def before_handshake(self, client: Client) -> bool:
         """Decrypt only what can be verified. Otherwise the client gets the real certificate, and judges for itself."""
         if client.server is None or self._is_exempt(client) or self._recorder.is_off:
@@ -65,7 +77,7 @@ class Forwarder(Server):
             await self.unspoken(client, "TLS with certificates of the client's own")
             return False
         try:
-            await self._connect(client, "https", client.server)
+            await self._connect(client, self._route(client, "https", client.server))
         except ssl.SSLError as error:
             await self.unspoken(
                 client, f"TLS that otr cannot verify ({getattr(error, 'verify_message', error.reason)})"
@@ -83,10 +95,14 @@ class Forwarder(Server):
     def _has_own_trust(self, client: Client) -> bool:
         """Return whether the client is known not to trust us, so that an attempt would fail its connection."""
         with suppress(psutil.Error):
-            variables = client.process.environ()
-            bundles = {variables.get(name, self._bundle) for name in ("SSL_CERT_FILE", "CURL_CA_BUNDLE")}
-            flags = {word.partition("=")[0] for word in client.process.cmdline()}
-            if bundles != {self._bundle} or not flags.isdisjoint(_OWN_TRUST_FLAGS):
+            words = client.process.cmdline()
+            if _java_of(client.process):
+                store = java.properties(client.variables, words).get(java.STORE)
+                is_own = store != os.path.join(os.path.dirname(self._bundle), java.STORE_FILE)
+            else:
+                bundles = {client.variables.get(name, self._bundle) for name in ("SSL_CERT_FILE", "CURL_CA_BUNDLE")}
+                is_own = bundles != {self._bundle} or any(word.partition("=")[0] in _OWN_TRUST_FLAGS for word in words)
+            if is_own:
                 return True
         return bool(self._distrusting) and (_name_of(client.process), client.server) in self._distrusting
 
@@ -103,37 +119,31 @@ class Forwarder(Server):
     def _proxy(self, client: Client, scheme: str, server: Address) -> SplitResult | None:
         return None if client.is_direct else self._upstream.proxy_for(scheme, server)
 
-    async def _connect(self, client: Client, scheme: str, server: Address) -> Connection:
-        """Return the client's connection to the server, which is reused for as long as the server keeps it."""
-        if client.upstream:
-            connected_to, opened = client.upstream
-            if connected_to == server and opened.http.our_state is h11.IDLE and not opened.reader.ended.done():
-                return opened
-            opened.close()
-        proxy = self._proxy(client, scheme, server)
-        if scheme == "https":
-            opened = await self._upstream.secure(server, proxy)
-        elif proxy and not upstream.is_socks(proxy):
-            opened = await self._upstream.connect_to_proxy(proxy)
-        else:
-            opened = await self._upstream.tunnel(server, proxy)
-        client.upstream = server, opened
-        return opened
+    def _route(self, client: Client, scheme: str, server: Address) -> upstream.Route:
+        """A JVM has roots of its own, and a server is trusted for it only by those."""
+        program = _java_of(client.process) if scheme == "https" else ""
+        roots = self._java_roots(program) if program else b""
+        return upstream.Route(scheme, server, self._proxy(client, scheme, server), roots)
+
+    async def _connect(self, client: Client, route: upstream.Route) -> Connection:
+        client.upstream = await self._upstream.connect(route, client.upstream)
+        return client.upstream
 
     async def exchange(self, client: Client, agent: Connection, request: Request) -> None:
         is_recorded = not (request.is_telemetry or self._is_exempt(client))
-        recorded = self._recorder.begin(request, client.process.pid) if is_recorded else Exchange(None)
+        begin = cache(lambda: self._recorder.begin(request, client.process.pid) if is_recorded else Exchange(None))
+        asyncio.get_running_loop().call_soon(begin)  # On an open connection, the server gets to work first.
         try:
-            server = await self._connect(client, request.scheme, request.server)
-            await self._send(client, agent, server, request)
-            relay = asyncio.create_task(self._relay(client, agent, server, recorded))
+            server = await self._connect(client, route := self._route(client, request.scheme, request.server))
+            await self._send(route, agent, server, request)
+            relay = asyncio.create_task(self._relay(client, agent, server, recorded := begin()))
             await asyncio.wait([relay, agent.reader.ended], return_when=asyncio.FIRST_COMPLETED)
             if relay.cancel():
                 return recorded.abandon()
             switch = relay.result()
         except FAILURES as error:
             # Closing the connection gives the agent a transport's error, as the server did.
-            return recorded.abandon() if agent.reader.ended.done() else recorded.fail(error)
+            return begin().abandon() if agent.reader.ended.done() else begin().fail(error)
         if switch:
             self._recorder.miss(f"a WebSocket or another upgraded connection to {request.server}")
             agent.send(switch)
@@ -141,11 +151,10 @@ class Forwarder(Server):
         server.start_next_cycle()
         return None
 
-    async def _send(self, client: Client, agent: Connection, server: Connection, request: Request) -> None:
+    async def _send(self, route: upstream.Route, agent: Connection, server: Connection, request: Request) -> None:
         target, headers = request.target, request.headers
-        proxy = self._proxy(client, request.scheme, request.server)
-        if proxy and request.scheme == "http" and not upstream.is_socks(proxy):
-            target, headers = request.url, headers + upstream.authorization(proxy)
+        if route.proxy and route.asks_proxy:
+            target, headers = request.url, headers + upstream.authorization(route.proxy)
         head = h11.Request(method=request.method, target=target, headers=connection.encode(headers))
         server.send(head, *([h11.Data(request.body)] if request.body else []))
         while len(request.body) > BODY_LIMIT and (chunk := await agent.receive_chunk()):
@@ -181,6 +190,14 @@ class Forwarder(Server):
         if self.is_concurrent:
             client.wait_until_idle(_MAX_TURN_SECONDS)
         return None
+
+
+def _java_of(process: psutil.Process) -> str:
+    """Return the process's program if that is `java`, and otherwise ""."""
+    with suppress(psutil.Error):
+        if os.path.basename(program := process.exe()) == "java":
+            return program
+    return ""
 
 
 def _name_of(process: psutil.Process) -> str:

@@ -3,13 +3,16 @@
 import asyncio
 import socket
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from otel_agent_replay._agent.replay_files import Journal
 from otel_agent_replay.bridge.proxy import environment
 from otel_agent_replay.bridge.proxy.addresses import DEFAULT_PORTS, LOOPBACK, Address, ip_address
 from otel_agent_replay.bridge.proxy.resolver import Resolver
 from otel_agent_replay.bridge.proxy.server import Server
+from otel_agent_replay.model import journal as events
 from otel_agent_replay.model import supervision
 from otel_agent_replay.model.plan import ReplayPlan
 from otel_agent_replay.model.run import Http
@@ -17,15 +20,25 @@ from otel_agent_replay.model.run import Http
 _DNS_PORT = 53
 
 
+class _DatagramSink(asyncio.DatagramProtocol):
+    """Programs connect a UDP socket just to learn their own address, so only what they then send is reported."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+
+    def datagram_received(self, data: bytes, address: object) -> None:
+        self._journal.write_once(events.Blocked("network", "a native client (UDP)", refused=True))
+
+
 def is_supervised(directory: Path) -> bool:
     return (directory / supervision.REFUSALS).exists()
 
 
 async def start(
-    server: Server, plan: ReplayPlan, directory: Path, recorded_stand_ins: dict[str, str], variables: Mapping[str, str]
-) -> tuple[str, dict[str, str]]:
+    server: Server, plan: ReplayPlan, journal: Journal, recorded_stand_ins: dict[str, str], variables: Mapping[str, str]
+) -> tuple[Address, dict[str, str]]:
     """Start listening. Returns the proxy's address, and the new values of the variables that name a loopback server."""
-    permitted_ports = iter(plan.ports)
+    permitted_ports, directory = iter(plan.ports), journal.directory
 
     def listen(real: Address | None = None, port: int = 0) -> int:
         listener = socket.create_server((LOOPBACK, next(permitted_ports, port)), backlog=socket.SOMAXCONN)
@@ -45,8 +58,9 @@ async def start(
         addresses[real] = stand_in if is_supervised(directory) else real.stand_in(port)
         server.stand_ins[addresses[real]] = real
     if is_supervised(directory):
-        transport, _ = await asyncio.get_running_loop().create_datagram_endpoint(Resolver, (LOOPBACK, 0))
-        redirects["udp", _DNS_PORT] = transport.get_extra_info("sockname")[1]
+        for port, protocol in ((_DNS_PORT, Resolver), (0, partial(_DatagramSink, journal))):
+            transport, _ = await asyncio.get_running_loop().create_datagram_endpoint(protocol, (LOOPBACK, 0))
+            redirects["udp", port] = transport.get_extra_info("sockname")[1]
         lines = (f"{protocol} {port} {ours}\n" for (protocol, port), ours in redirects.items())
         (directory / supervision.REDIRECTS).write_text("".join(lines), encoding="ascii")
     redirected = {
@@ -54,4 +68,4 @@ async def start(
         for name, value in variables.items()
         if (named := environment.server_in(name, value)) in addresses and named
     }
-    return f"{LOOPBACK}:{proxy_port}", redirected
+    return Address(LOOPBACK, proxy_port), redirected

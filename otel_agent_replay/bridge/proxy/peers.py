@@ -4,7 +4,6 @@ import os
 import socket
 import struct
 import sys
-from collections.abc import Iterator
 from contextlib import suppress
 
 import psutil
@@ -20,7 +19,7 @@ class Peers:
     def __init__(self, ancestor: int, token: str) -> None:
         """The agent's processes descend from `ancestor`. An orphan is known by a variable whose value is `token`."""
         self._ancestor, self._token = ancestor, token
-        self._latest: list[int] = []
+        self._latest: psutil.Process | None = None
 
     def process_of(self, connection: socket.socket) -> psutil.Process | None:
         """Return the agent's process that made the connection, or None if a stranger did."""
@@ -29,28 +28,29 @@ class Peers:
             user, inode = _look_up(client, server)
         except OSError:
             return next((each for each in self._own() if _has_connection(each, client, server)), None)
+        with suppress(OSError):  # A new connection most often comes from the last one's process, or from the newest.
+            if self._latest and _has_socket(self._latest.pid, inode) and self._latest.is_running():
+                return self._latest
         hidden = []
-        for pid in self._likeliest_first() if inode else ():
+        for pid in sorted(psutil.pids(), reverse=True) if inode else ():
             try:
                 if _has_socket(pid, inode) and self._is_own(process := psutil.Process(pid)):
-                    self._latest = [pid]
+                    self._latest = process
                     return process
             except PermissionError:
                 hidden.append(pid)
             except (OSError, psutil.Error):
                 continue
         # A program may hide its descriptors even from its own user. Then the user is all that can be checked.
-        return next((each for each in self._own() if each.pid in hidden), None) if user == os.geteuid() else None
-
-    def _likeliest_first(self) -> Iterator[int]:
-        """A new connection most often comes from the process that made the last one, or from the newest."""
-        yield from self._latest
-        yield from sorted(map(int, filter(str.isdigit, os.listdir("/proc"))), reverse=True)
+        is_possible = hidden and user == os.geteuid()
+        return next((each for each in self._own() if each.pid in hidden), None) if is_possible else None
 
     def _own(self) -> list[psutil.Process]:
         return list(filter(self._is_own, psutil.process_iter()))
 
     def _is_own(self, process: psutil.Process) -> bool:
+        if process.pid == os.getpid():  # A request for the proxy itself would go round for ever.
+            return False
         with suppress(psutil.Error):
             pid = process.ppid()
             while pid > 1 and pid != self._ancestor:

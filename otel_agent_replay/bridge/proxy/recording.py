@@ -3,6 +3,7 @@
 import os
 import shutil
 import socket
+import time
 from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 from otel_agent_replay._agent.boundary import Read
 from otel_agent_replay._agent.recorder.recorder import Recorder
 from otel_agent_replay.bridge.agent import Agent, Runtime
-from otel_agent_replay.bridge.proxy import files, known_secrets, program, streams
+from otel_agent_replay.bridge.proxy import clock, files, known_secrets, program, streams
 from otel_agent_replay.bridge.proxy.addresses import Address
 from otel_agent_replay.bridge.proxy.certificates import Authority
 from otel_agent_replay.bridge.proxy.forwarding import Forwarder
@@ -19,11 +20,8 @@ from otel_agent_replay.bridge.proxy.peers import Peers
 from otel_agent_replay.bridge.proxy.recorder import ProxyRecorder
 from otel_agent_replay.bridge.proxy.settings import SURROUNDINGS, Ending, Settings
 from otel_agent_replay.bridge.proxy.snapshots import Snapshot
-from otel_agent_replay.bridge.proxy.upstream import Upstream
 from otel_agent_replay.model.run import PROXY
 from otel_agent_replay.spool.writer import SpoolWriter
-
-_SETTLE_SECONDS = 0.5
 
 
 class ProxyRecording:
@@ -34,12 +32,12 @@ class ProxyRecording:
         known_secrets.learn_from_files(settings["command"], Path.cwd(), self._root)
         self._recorder = ProxyRecorder(spool, settings["runner"], self._describe)
         peers = Peers(settings["runner"], settings["bundle"])
-        authority, upstream = Authority(settings["secret"]), Upstream(os.environ)
-        self._server = Forwarder(authority, peers, self._recorder, upstream, settings["bundle"], is_hooked)
+        self._server = Forwarder(Authority(settings["secret"]), peers, self._recorder, settings, is_hooked)
         self._server.listen(listeners[0])
-        for listener, server in zip(listeners[1:], map(Address.parse, settings["servers"]), strict=True):
+        self._server.listen(listeners[1], is_direct=True)
+        for listener, server in zip(listeners[2:], map(Address.parse, settings["servers"]), strict=True):
             self._server.stand_ins[server.stand_in(listener.getsockname()[1])] = server
-            self._server.listen(listener, server)
+            self._server.listen(listener, server, is_direct=True)
 
     @cached_property
     def _sources(self) -> list[str]:
@@ -51,7 +49,7 @@ class ProxyRecording:
 
     async def finish(self, ask_for_ending: Callable[[], Ending]) -> None:
         """Record the rest, once the command has ended."""
-        await self._server.settle(_SETTLE_SECONDS)
+        await self._server.settle()
         self._recorder.conclude()
         if self._recorder.has_begun:
             self._recorder.do(partial(self._record_ending, ask_for_ending()))
@@ -64,7 +62,7 @@ class ProxyRecording:
 
     def _record_ending(self, ending: Ending, agent: Agent, recorder: Recorder) -> None:
         scope, command = agent.process.scope, self._settings["command"]
-        changed = files.record(agent, Snapshot(**ending["snapshot"]))
+        changed = files.record(agent, start := Snapshot(**ending["snapshot"]))
         sources = [name for name in self._sources if name not in changed]
         recorder.inherit_sources({name: [] for name in sources}, [])
         programs = [str(self._root / name) for name in sources] or [shutil.which(command[0]) or ""]
@@ -75,9 +73,10 @@ class ProxyRecording:
             "stand_ins": stand_ins,
             "terminal": ending["terminal"],
             "stdin": ending["stdin"],
+            "period": list(clock.local_period(start.time_ns / 1e9, time.time())),
         }
-        for name, value in surroundings.items():
-            recorder.read(Read(SURROUNDINGS, name, incidental=True), scope, partial(surroundings.get, name, value))
+        for name in surroundings:
+            recorder.read(Read(SURROUNDINGS, name, incidental=True), scope, partial(surroundings.get, name))
         output = ending["stdout"].encode("latin-1")
         if len(output) > streams.MAX_BYTES:
             recorder.writer.mark_incomplete(scope.run.id, f"it printed over {streams.MAX_BYTES // 2**20} MiB")

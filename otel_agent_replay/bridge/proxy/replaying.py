@@ -3,8 +3,10 @@
 import asyncio
 import os
 import shutil
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +14,33 @@ from otel_agent_replay._agent.boundary import Read
 from otel_agent_replay._agent.hooks.reads.environment import matters_to_libraries
 from otel_agent_replay._agent.player.playback import Playback
 from otel_agent_replay.bridge.agent import Agent, Runtime
-from otel_agent_replay.bridge.proxy import environment, files, interception, known_secrets, program, snapshots, streams
+from otel_agent_replay.bridge.proxy import (
+    clock,
+    environment,
+    files,
+    interception,
+    java,
+    known_secrets,
+    program,
+    snapshots,
+    streams,
+)
 from otel_agent_replay.bridge.proxy.answering import Answerer
 from otel_agent_replay.bridge.proxy.certificates import Authority
+from otel_agent_replay.bridge.proxy.dates import Dates, Edit
+from otel_agent_replay.bridge.proxy.outgoing import Outgoing
 from otel_agent_replay.bridge.proxy.peers import Peers
 from otel_agent_replay.bridge.proxy.settings import SURROUNDINGS
 from otel_agent_replay.bridge.proxy.snapshots import Snapshot
-from otel_agent_replay.fingerprints import languages
+from otel_agent_replay.fingerprints import file_roles, languages
 from otel_agent_replay.model import journal as events
 from otel_agent_replay.model import supervision, values
 from otel_agent_replay.model.plan import ReplayPlan
 from otel_agent_replay.model.run import PROXY, Step
 from otel_agent_replay.project import paths
 
-_SETTLE_SECONDS = 0.5
+# A JVM would keep its counters in a temporary file, and that write cannot be compared.
+_JAVA_OPTIONS = ("-XX:-UsePerfData",)
 
 
 class ProxyReplay:
@@ -43,21 +58,59 @@ class ProxyReplay:
         self._check_recording()
         self._check_program()
         known_secrets.learn_from_files(self._command, Path.cwd(), self._root)
-        authority, bundle = Authority(), self._directory / "authority.pem"
-        bundle.write_bytes(authority.certificate())
-        server = Answerer(authority, Peers(os.getpid(), str(bundle)), self._agent, self._playback, latest_step)
         variables = self._variables()
-        stand_ins = self._surrounding("stand_ins") or {}
-        proxy, redirected = await interception.start(server, self._plan, self._directory, stand_ins, variables)
         start = Snapshot.of(self._root, variables)
         restored, findings = files.restore(self._agent, self._plan.run, start)
         self._playback.report(findings)
         start.take(is_quick=False)
-        status = await self._run_command(variables | redirected | environment.for_proxy(variables, proxy, bundle))
-        await server.settle(_SETTLE_SECONDS)
-        files.compare(self._agent, start, restored, self._written_files(start))
+        outgoing = Outgoing(self._agent, self._dates(start, variables), latest_step)
+        server, for_proxy = await self._start_proxy(outgoing, variables)
+        status = await self._run_command(variables | for_proxy, outgoing)
+        await server.settle()
+        outgoing.print(b"")
+        for change in files.replayed(start, restored, self._written_files(start)):
+            outgoing.write(change)
         self._agent.boundary.before_exit(status)
         return status if status >= 0 else 128 - status
+
+    async def _start_proxy(self, outgoing: Outgoing, variables: dict[str, str]) -> tuple[Answerer, dict[str, str]]:
+        """Return the proxy, and the variables that lead to it."""
+        authority, bundle = Authority(), self._directory / "authority.pem"
+        bundle.write_bytes(certificate := authority.certificate())
+        server = Answerer(authority, Peers(os.getpid(), str(bundle)), outgoing, self._playback)
+        stand_ins = self._surrounding("stand_ins") or {}
+        proxy, redirected = await interception.start(server, self._plan, self._journal, stand_ins, variables)
+        store, trusted = bundle.with_name(java.STORE_FILE), list(environment.as_der(certificate))
+        for_java = java.for_proxy(variables, self._command, proxy, store, trusted, *_JAVA_OPTIONS)
+        return server, redirected | environment.for_proxy(variables, proxy, bundle) | for_java
+
+    def _dates(self, start: Snapshot, variables: dict[str, str]) -> Dates:
+        today = clock.local_period(time.time(), time.time())
+        then = self._surrounding("period") or today
+        edits = partial(self._edits, start, variables, since=then[0])
+        return Dates(self._plan.run, clock.Period(*then), clock.Period(*today), edits, self._playback.warn)
+
+    def _edits(self, start: Snapshot, variables: dict[str, str], since: float) -> Iterator[Edit]:
+        """Yield what may have given the agent another constant since the recording."""
+        run, changed = self._plan.run, self._plan.changed_files
+        if self._plan.has_other_inputs:
+            yield Edit("the command", " ".join(self._command))
+        yield from (Edit(name, variables[name]) for name in self._unrecorded_variables(variables))
+        sources = [Edit(name, snapshots.text_of(start.path(name))) for name in changed if name in start.versions]
+        # A program that has been built from edited sources has their constants.
+        if readable := [source for source in sources if source.text is not None]:
+            yield from readable
+        elif sources or self._digest != self._recorded_digest:
+            yield Edit(sources[0].name if sources else self._command[0], None)
+        known = {*run.sources, *(change.path for change in run.file_changes)}
+        for name, (modified_ns, _) in start.versions.items():
+            is_input = file_roles.may_be_used_by_program(name) and ".files/" not in name  # That is a replay script's.
+            if modified_ns / 1e9 > since and name not in known and is_input:
+                yield Edit(name, snapshots.text_of(start.path(name)) or "")
+
+    def _unrecorded_variables(self, variables: dict[str, str]) -> set[str]:
+        sources = [str(self._root / name) for name in self._plan.run.sources]
+        return program.variables_read(variables, sources) - self._plan.run.environment.keys()
 
     def _check_recording(self) -> None:
         if self._plan.run.unhooked and not self._plan.fork:
@@ -72,12 +125,13 @@ class ProxyReplay:
             if command
         }
         is_other_program = self._digest != self._recorded_digest or len(names) > 1
-        if not (is_other_program or plan.changed_files or plan.has_other_inputs):
+        has_changed = is_other_program or plan.changed_files or plan.has_other_inputs
+        if not interception.is_supervised(self._directory) and (has_changed or not plan.fork):
+            reason = "this sandbox does not report what it refuses, so traffic past the proxy would not show"
+            self._journal.write(events.Unverifiable(None, reason))
+        if not has_changed:
             return
         self._journal.write(events.CodeChanged())
-        if not interception.is_supervised(self._directory):
-            reason = "the code has changed, and this sandbox does not report what it refuses"
-            self._journal.write(events.Unverifiable(None, reason))
         for name in plan.changed_files if self._digest and not is_other_program else ():
             with suppress(OSError):
                 if languages.is_compiled(name) and os.path.getmtime(self._root / name) > os.path.getmtime(path):
@@ -97,13 +151,13 @@ class ProxyReplay:
                 variables[name] = value
         return variables
 
-    async def _run_command(self, variables: dict[str, str]) -> int:
+    async def _run_command(self, variables: dict[str, str], outgoing: Outgoing) -> int:
         loop, ended = asyncio.get_running_loop(), asyncio.Event()
         output, agents_output = streams.open_output(self._surrounding("terminal"))
 
         def pass_on() -> None:
             if data := streams.read(output):
-                self._agent.boundary.print(data, self._agent.process.scope, len)
+                outgoing.print(data)
             else:
                 loop.remove_reader(output)
                 ended.set()

@@ -35,6 +35,9 @@ _REFUSAL = (
     b"HTTP/1.1 403 Forbidden\r\nConnection: close\r\n\r\nThis proxy of otr serves only the agent that it records.\n"
 )
 _TELEMETRY_PATHS = ("/v1/traces", "/v1/metrics", "/v1/logs")
+_OTLP_JSON = re.compile(rb'\s*\{\s*"resource_?(?i:spans|metrics|logs)"')
+_SETTLE_SECONDS = 0.5
+UNAWAITED = "a request whose sender hung up before it could be identified"
 
 
 @dataclass(slots=True)
@@ -43,13 +46,14 @@ class Client:
 
     socket: socket.socket
     process: psutil.Process
+    variables: dict[str, str]
     # The server that it is meant for. None if each request names its own.
     server: Address | None
-    # It came to a stand-in's port, and so would not have used the user's proxy.
+    # It came to a stand-in's port or to Java's, and so would not have used the user's proxy.
     is_direct: bool
     scheme: str = "http"
-    # While recording: the connection to the real server, and that server.
-    upstream: tuple[Address, Connection] | None = None
+    # While recording: the connection to the real server.
+    upstream: Connection | None = None
 
     def wait_until_idle(self, max_seconds: float) -> None:
         """Wait while the process works on an answer. This blocks the loop, so that no other answer overtakes it."""
@@ -83,7 +87,11 @@ class Request:
 
     @property
     def is_telemetry(self) -> bool:
-        return self.method == "POST" and self.target in _TELEMETRY_PATHS
+        """Whether it is an OTLP export. Another API may have the same path, but not the same content."""
+        if self.method != "POST" or self.target not in _TELEMETRY_PATHS:
+            return False
+        is_binary = "protobuf" in wire.header(self.headers, "content-type") or self.body.startswith(b"\x1f\x8b")
+        return is_binary or _OTLP_JSON.match(self.body) is not None
 
     def as_call(self) -> Call:
         return messages.request(self.method, self.url, self.headers, self.body, find_generated=False)
@@ -96,6 +104,7 @@ class Server(ABC):
         self.stand_ins: dict[Address, Address] = {}
         # Further hosts that a TLS client may mean when it names none.
         self.unnamed_hosts: tuple[str, ...] = ()
+        self._acceptors: list[Callable[[], None]] = []
         self._connections: set[asyncio.Task[None]] = set()
         self._exchanges: set[asyncio.Task[None]] = set()
 
@@ -111,17 +120,26 @@ class Server(ABC):
     def distrusted(self, client: Client) -> None:
         """Called when a client has broken off the TLS handshake."""
 
+    @abstractmethod
+    def missed(self) -> None:
+        """Called when something was sent that is not served, and that may have come from the agent."""
+
+    def disconnected(self, client: Client) -> None:  # noqa: B027
+        """Called when a client's connection has ended."""
+
     async def before_handshake(self, client: Client) -> bool:
         """Return whether to decrypt a connection. If not, it has been dealt with."""
         return True
 
-    def listen(self, listener: socket.socket, server: Address | None = None) -> None:
+    def listen(self, listener: socket.socket, server: Address | None = None, *, is_direct: bool = False) -> None:
         """Serve a socket as the proxy, or as a stand-in for `server`."""
 
         def accept() -> None:
             with suppress(BlockingIOError, ConnectionError):
-                _start(self._serve(listener.accept()[0], server), self._connections)
+                while True:
+                    _start(self._serve(listener.accept()[0], server, is_direct), self._connections)
 
+        self._acceptors.append(accept)
         listener.setblocking(False)
         asyncio.get_running_loop().add_reader(listener, accept)
 
@@ -129,10 +147,12 @@ class Server(ABC):
     def is_concurrent(self) -> bool:
         return len(self._exchanges) > 1
 
-    async def settle(self, seconds: float) -> None:
-        """Wait for the exchanges in progress. Those of an agent that has ended end at once."""
-        if self._exchanges:
-            await asyncio.wait(self._exchanges, timeout=seconds)
+    async def settle(self) -> None:
+        """Wait for the connections, also those not yet accepted. Those of an agent that has ended end at once."""
+        for accept in self._acceptors:
+            accept()
+        if self._connections:
+            await asyncio.wait(self._connections, timeout=_SETTLE_SECONDS)
 
     def response(self, head: dict[str, Any], client: Client) -> h11.Response:
         """Return a response's head for the agent. A redirect must not lead it past a stand-in."""
@@ -145,29 +165,40 @@ class Server(ABC):
         reason = head["reason"].encode("latin-1", "replace")
         return h11.Response(status_code=head["status"], reason=reason, headers=connection.encode(headers))
 
-    async def _serve(self, accepted: socket.socket, server: Address | None) -> None:
+    async def _serve(self, accepted: socket.socket, server: Address | None, is_direct: bool) -> None:
         client = None
         try:
             accepted.setblocking(False)
             accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            if process := self._peers.process_of(accepted):
-                known_secrets.learn_from_process(process)
-                await self._serve_client(client := Client(accepted, process, server, is_direct=server is not None))
+            if not (start := await _peek(accepted)):
+                accepted.close()
+            elif process := self._peers.process_of(accepted):
+                client = Client(accepted, process, _variables_of(process), server, is_direct)
+                known_secrets.learn_from_variables(client.variables)
+                await self._serve_client(client, start)
             else:
-                with accepted:
-                    await _peek(accepted, _PATIENCE_SECONDS)
-                    accepted.recv(_PEEK_BYTES)
-                    accepted.send(_REFUSAL)
+                self._refuse(accepted)
         except FAILURES:
             pass
         except Exception as error:
             self._on_fault(error)
         finally:
-            if client and client.upstream:
-                client.upstream[1].close()
+            if client:
+                self.disconnected(client)
 
-    async def _serve_client(self, client: Client) -> None:
-        start, named = await _peek(client.socket), LOOPBACK
+    def _refuse(self, stranger: socket.socket) -> None:
+        """Nothing shows who owned a socket that is closed, so that one may have been the agent's."""
+        with stranger:
+            try:
+                while stranger.recv(_PEEK_BYTES):
+                    pass
+            except BlockingIOError:
+                stranger.send(_REFUSAL)
+            else:
+                self.missed()
+
+    async def _serve_client(self, client: Client, start: bytes) -> None:
+        named = LOOPBACK
         if start.startswith(b"CONNECT ") and b"\r\n\r\n" in start:
             head = client.socket.recv(start.index(b"\r\n\r\n") + 4)
             server = Address.parse(head.split()[1].decode("latin-1"), "https")
@@ -231,6 +262,12 @@ class Server(ABC):
         if not host or host in map(str, self.stand_ins):
             headers = [("Host", server.authority(scheme)), *connection.without(headers, "host")]
         return Request(head.method.decode(), scheme, server, target, headers, bytes(body))
+
+
+def _variables_of(process: psutil.Process) -> dict[str, str]:
+    with suppress(psutil.Error, OSError):
+        return process.environ()
+    return {}
 
 
 def _is_at_work(thread: Path) -> bool:

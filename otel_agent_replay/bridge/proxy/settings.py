@@ -13,7 +13,7 @@ class Settings(TypedDict):
     # The key of the certificate authority, and the file of certificates that the agent trusts.
     secret: int
     bundle: str
-    # The descriptors of the proxy's socket and of each stand-in's, and the servers that those stand in for.
+    # The descriptors of the proxy's socket, of Java's and of each stand-in's, and the servers that those stand in for.
     listeners: list[int]
     servers: list[str]
     # The variables that name a stand-in.

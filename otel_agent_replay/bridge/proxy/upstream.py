@@ -5,33 +5,80 @@ import base64
 import ipaddress
 import re
 import ssl
+import time
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cached_property
+from functools import cache
+from typing import NamedTuple
 from urllib.parse import SplitResult, unquote, urlsplit
+from weakref import WeakKeyDictionary
 
 import h11
 
-from otel_agent_replay.bridge.proxy import connection, environment
+from otel_agent_replay.bridge.proxy import connection
 from otel_agent_replay.bridge.proxy.addresses import Address, ip_address
 from otel_agent_replay.bridge.proxy.connection import Connection, Headers
 
 _PROXY_PORTS = {"http": 80, "https": 443, "socks5": 1080, "socks5h": 1080}
 _SOCKS_ADDRESS_BYTES = {1: 4, 4: 16}
+# Less than servers keep an idle connection. If one closed it as we sent a request, that request would fail.
+_POOL_SECONDS = 1.0
+
+
+class Route(NamedTuple):
+    """All that must be the same for a connection to serve another request."""
+
+    scheme: str
+    server: Address
+    proxy: SplitResult | None
+    # The certificates to trust, in DER, if they are not those of the bundle.
+    roots: bytes = b""
+
+    @property
+    def asks_proxy(self) -> bool:
+        """Whether requests go to the user's proxy as they are, and not through a tunnel."""
+        return self.scheme == "http" and self.proxy is not None and not _is_socks(self.proxy)
 
 
 class Upstream:
-    def __init__(self, variables: Mapping[str, str]) -> None:
+    def __init__(self, variables: Mapping[str, str], bundle: str) -> None:
         self._variables = variables
+        # Loading a system's certificates takes tens of milliseconds, which the first call need not wait for.
+        self._tls = ThreadPoolExecutor(1).submit(_trusting_bundle, bundle)
+        self._routes: WeakKeyDictionary[Connection, Route] = WeakKeyDictionary()
+        # The TLS connections that clients have left, each with the timer that closes it.
+        self._pool: dict[Connection, asyncio.TimerHandle] = {}
 
-    @cached_property
-    def _tls(self) -> ssl.SSLContext:
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        with suppress(ssl.SSLError, ValueError):  # A server that is then not verified is left to the client.
-            context.load_verify_locations(cadata=environment.trusted_certificates(self._variables).decode("ascii"))
-        if directory := ssl.get_default_verify_paths().capath:
-            context.load_verify_locations(capath=directory)
-        return context
+    async def connect(self, route: Route, previous: Connection | None) -> Connection:
+        """Return a connection for a client's request: its previous one, one that another has left, or a new one."""
+        if previous and previous.is_idle and self._routes[previous] == route:
+            return previous
+        if previous:
+            previous.close()
+        if opened := next((left for left in self._pool if left.is_idle and self._routes[left] == route), None):
+            self._pool.pop(opened).cancel()
+        elif route.scheme == "https":
+            opened = await self._secure(route.server, route.proxy, route.roots)
+        elif route.proxy and route.asks_proxy:
+            opened = await self._connect_to_proxy(route.proxy)
+        else:
+            opened = await self.tunnel(route.server, route.proxy)
+        self._routes[opened] = route
+        return opened
+
+    def release(self, opened: Connection) -> None:
+        """Keep a TLS connection for a moment, so that a client which connects for each call saves a handshake."""
+
+        def close() -> None:
+            self._pool.pop(opened, None)
+            opened.close()
+
+        seconds = opened.idle_since + _POOL_SECONDS - time.monotonic()
+        if opened.is_idle and self._routes[opened].scheme == "https" and seconds > 0:
+            self._pool[opened] = asyncio.get_running_loop().call_later(seconds, close)
+        else:
+            close()
 
     def proxy_for(self, scheme: str, server: Address) -> SplitResult | None:
         """Return the user's proxy for a server, if there is one."""
@@ -45,29 +92,44 @@ class Upstream:
 
     async def tunnel(self, server: Address, proxy: SplitResult | None) -> Connection:
         """Return a connection that carries any bytes to the server."""
-        opened = await self.connect_to_proxy(proxy) if proxy else await _connect(server)
+        opened = await self._connect_to_proxy(proxy) if proxy else await _connect(server)
         try:
             if proxy:
-                await (_ask_socks if is_socks(proxy) else _ask_to_connect)(opened, server, proxy)
+                await (_ask_socks if _is_socks(proxy) else _ask_to_connect)(opened, server, proxy)
         except BaseException:
             opened.close()
             raise
         return opened
 
-    async def secure(self, server: Address, proxy: SplitResult | None) -> Connection:
+    async def _secure(self, server: Address, proxy: SplitResult | None, roots: bytes = b"") -> Connection:
         """Return a TLS connection. Raises `ssl.SSLError` unless the server's certificate is valid."""
         opened = await self.tunnel(server, proxy)
-        await opened.writer.start_tls(self._tls, server_hostname=server.host)
+        tls = _trusting(roots) if roots else await asyncio.wrap_future(self._tls)
+        await opened.writer.start_tls(tls, server_hostname=server.host)
         return opened
 
-    async def connect_to_proxy(self, proxy: SplitResult) -> Connection:
+    async def _connect_to_proxy(self, proxy: SplitResult) -> Connection:
         if proxy.scheme not in _PROXY_PORTS or not proxy.hostname:
             raise ConnectionError(f"otr cannot use a proxy of the kind {proxy.scheme}")
         address = Address(proxy.hostname, proxy.port or _PROXY_PORTS[proxy.scheme])
-        return await (self.secure(address, None) if proxy.scheme == "https" else _connect(address))
+        return await (self._secure(address, None) if proxy.scheme == "https" else _connect(address))
 
 
-def is_socks(proxy: SplitResult) -> bool:
+def _trusting_bundle(bundle: str) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    with suppress(OSError):  # A server that is then not verified is left to the client.
+        context.load_verify_locations(bundle, ssl.get_default_verify_paths().capath)
+    return context
+
+
+@cache
+def _trusting(roots: bytes) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_verify_locations(cadata=roots)
+    return context
+
+
+def _is_socks(proxy: SplitResult) -> bool:
     return proxy.scheme.startswith("socks")
 
 

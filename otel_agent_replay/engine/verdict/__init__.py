@@ -17,7 +17,7 @@ from otel_agent_replay.engine.verdict import (
     volatile,
 )
 from otel_agent_replay.engine.verdict.evidence import Evidence, Facts, Mode, events_that_count
-from otel_agent_replay.model.journal import AnswerKept, Blocked, Event, InputFileDiffers, Started, WentLive
+from otel_agent_replay.model.journal import AnswerKept, Blocked, DateMapped, Event, InputFileDiffers, Started, WentLive
 from otel_agent_replay.model.report import Divergence, Report, Verdict
 from otel_agent_replay.model.run import Run
 
@@ -55,6 +55,7 @@ def judge(run: Run, events: Iterable[Event], mode: Mode, facts: Facts | None = N
         steps_recorded=matched if mode is Mode.CODE and verdict in ("identical", "consistent") else recorded_steps,
         divergences=divergences + gaps if mode in (Mode.CODE, Mode.CODE_FORK) else gaps + divergences,
         not_run=evidence.skipped_tools(),
+        volatile=[date.fields() for date in evidence.of_type(DateMapped)],
         history=history.used(evidence),
         blocked=[{"kind": kind, "target": target} for kind, target in blocked],
         live_calls=len(evidence.of_type(WentLive)),

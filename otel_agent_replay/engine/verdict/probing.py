@@ -87,7 +87,8 @@ def _conclude(first: Attempt, probes: list[Attempt], excused: set[volatile.Field
     if not failed and not all(tokens.differ_in_numerals(*texts) for texts in durations.values()):
         return first
     result = failed or probes[0]
-    result.report.volatile = _as_json(probed if failed else probed | _places(durations))
+    dates = {(field["step"], field["path"]) for field in result.report.volatile}
+    result.report.volatile = _as_json(dates | (probed if failed else probed | _places(durations)))
     if result.report.verdict == "identical":
         result.report.verdict = "consistent"
     return result

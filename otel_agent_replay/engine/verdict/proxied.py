@@ -1,7 +1,7 @@
 """What a replay by the proxy can vouch for. It sees the agent only from outside."""
 
 from otel_agent_replay.engine.verdict.evidence import Evidence
-from otel_agent_replay.model.journal import CodeChanged
+from otel_agent_replay.model.journal import CodeChanged, DateMapped, NativeAccess
 from otel_agent_replay.model.run import PROXY
 
 _UNSEEN = (
@@ -28,6 +28,11 @@ def check(evidence: Evidence) -> None:
     if not _is_proxied(evidence):
         return
     evidence.warnings.append(_UNSEEN)
+    for access in evidence.of_type(NativeAccess):
+        if access.kind == "network":
+            evidence.unverifiable.setdefault(f"the agent sought {access.target}, which the proxy cannot record", None)
+    if evidence.of_type(DateMapped):
+        evidence.is_proved = False
     if evidence.of_type(CodeChanged):
         evidence.is_proved = False
         if not (evidence.divergences or evidence.gaps or evidence.unverifiable or evidence.mode.is_fork):

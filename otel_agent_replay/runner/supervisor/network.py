@@ -66,7 +66,7 @@ class NetworkPolicy:
                 try:
                     self._check_internet(call, host, port, is_udp := _is_udp(socket_link))
                 except Refusal:
-                    if not (proxy_port := self._redirected_port(port, is_udp)):
+                    if not (proxy_port := self._redirected_port(port, is_udp, call.name == "connect")):
                         raise
                     call.write(pointer + 2, proxy_port.to_bytes(2, "big") + _LOOPBACK_HOSTS[family])
                     self._bound_inodes.add(os.stat(socket_link).st_ino)  # A datagram's reply is sent to it.
@@ -75,13 +75,14 @@ class NetworkPolicy:
                 raise Refusal(errno.EAFNOSUPPORT)
         call.allow()
 
-    def _redirected_port(self, port: int, is_udp: bool) -> int:
+    def _redirected_port(self, port: int, is_udp: bool, is_connecting: bool) -> int:
         """Return the proxy's port for what is sent to this one, or 0. That catches clients which ignore a proxy."""
         if not os.path.exists(self._redirects):
             return 0
-        wanted = ["udp" if is_udp else "tcp", str(port)]
+        protocol = "udp" if is_udp else "tcp"
         with open(self._redirects) as lines:
-            return next((int(fields[2]) for fields in map(str.split, lines) if fields[:2] == wanted), 0)
+            ours = {int(fields[1]): int(fields[2]) for fields in map(str.split, lines) if fields[0] == protocol}
+        return ours.get(port, ours.get(0, 0) if is_connecting else 0)
 
     def _confine_bind(self, call: Syscall, family: int, address: bytes, is_udp: bool) -> None:
         """Move a server to a free loopback port, so that it neither blocks the real one nor gets real clients."""

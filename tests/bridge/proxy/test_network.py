@@ -2,6 +2,7 @@
 
 import base64
 import os
+import select
 import signal
 import socket
 import threading
@@ -11,6 +12,7 @@ import pytest
 
 from otel_agent_replay.bridge.proxy import environment
 from otel_agent_replay.bridge.proxy.addresses import Address
+from otel_agent_replay.bridge.proxy.server import Request
 from otel_agent_replay.bridge.proxy.upstream import Upstream
 from tests.support.forward_proxy import forward_proxy
 
@@ -127,7 +129,7 @@ def test_a_stranger_is_refused_and_the_agent_survives_the_bridge(shell):
     ],
 )
 def test_no_proxy(exceptions, server, is_direct):
-    upstream = Upstream({"ALL_PROXY": "proxy.test:3128", "NO_PROXY": exceptions})
+    upstream = Upstream({"ALL_PROXY": "proxy.test:3128", "NO_PROXY": exceptions}, os.devnull)
     assert (upstream.proxy_for("https", Address.parse(server)) is None) == is_direct
 
 
@@ -146,3 +148,77 @@ def test_which_variables_get_a_stand_in(provider):
     }
     assert list(environment.loopback_servers(variables)) == ["OPENAI_BASE_URL", "OLLAMA_HOST"]
     assert environment.with_address("A", variables["OPENAI_BASE_URL"], "b:1") == "http://user:pw@b:1/v1"
+
+
+@pytest.mark.parametrize(
+    ("family", "kind", "status"),
+    [
+        (socket.AF_INET, socket.SOCK_STREAM, 1),
+        (socket.AF_INET, socket.SOCK_DGRAM, 1),
+        (socket.AF_UNIX, socket.SOCK_STREAM, 3),
+    ],
+    ids=["TCP", "UDP", "Unix"],
+)
+def test_traffic_past_the_proxy_never_passes_and_never_arrives(shell, tmp_path_factory, family, kind, status):
+    shell.write(
+        "send.py",
+        f"""
+        import socket, sys
+        with socket.socket({int(family)}, {int(kind)}) as client:
+            client.connect(sys.argv[1] if client.family == socket.AF_UNIX else ("127.0.0.1", int(sys.argv[1])))
+            client.send(b"paid")
+        """,
+    )
+    with socket.socket(family, kind) as server:
+        path = str(tmp_path_factory.mktemp("server") / "s")
+        server.bind(path if family == socket.AF_UNIX else ("127.0.0.1", 0))
+        if kind == socket.SOCK_STREAM:
+            server.listen()
+        address = path if family == socket.AF_UNIX else server.getsockname()[1]
+        shell.script_agent(f"ask Hi; python -I send.py {address} 2>/dev/null || true")
+        shell.record()
+        server.setblocking(False)
+        server.accept()[0].close() if kind == socket.SOCK_STREAM else server.recv(9)
+
+        shell.replay(status=status)
+        assert not select.select([server], [], [], 0)[0]
+
+
+def test_a_request_past_the_proxy_whose_answer_is_not_awaited_never_passes(shell):
+    shell.script_agent(f"""
+        ask Hi
+        curl -fsS {shell.provider.url}/random
+        printf 'GET /random HTTP/1.1\\r\\nHost: a\\r\\n\\r\\n' >/dev/tcp/127.0.0.1/{shell.provider.server_port}
+    """)
+    shell.record()
+    assert shell.replay(status=None).status in (1, 3)  # It depends on whether the proxy finds the sender in time.
+
+
+def test_clients_that_connect_for_each_call_share_a_connection_to_the_server(shell, secure_provider):
+    shell.script_agent(
+        "MODEL_URL=https://model.test; curl -fsS $MODEL_URL/random; ask Hi; ask Again; sleep 1.2; ask Late"
+    )
+    with forward_proxy({"model.test:443": secure_provider.server_port}) as proxy:
+        shell.env |= {"HTTPS_PROXY": proxy.address, "SSL_CERT_FILE": secure_provider.authority}
+        shell.record()
+
+    assert secure_provider.hits.total() == 4
+    assert 2 <= len(proxy.log) < 4
+
+
+def test_a_request_for_the_proxy_itself_is_refused(shell):
+    shell.script_agent("""curl -s -m 20 --noproxy '*' "$HTTP_PROXY" """)
+    assert "serves only the agent" in shell.record().stdout
+
+
+def test_what_git_fetches_before_the_first_model_call_is_left_out(shell, secure_provider):
+    shell.env |= {"SSL_CERT_FILE": secure_provider.authority, "GIT_TERMINAL_PROMPT": "0"}
+    shell.script_agent(f"git ls-remote {secure_provider.url}/shop.git || true; ask Hi")
+    shell.record()
+
+    assert shell.step_names() == ["chat gpt-4o-mini"]
+
+
+@pytest.mark.parametrize(("body", "is_telemetry"), [(b'{"resourceLogs": []}', True), (b'{"refund": 5}', False)])
+def test_only_otlp_counts_as_telemetry(body, is_telemetry):
+    assert Request("POST", "http", Address("a.test", 80), "/v1/logs", [], body).is_telemetry == is_telemetry
