@@ -7,10 +7,12 @@ from otel_agent_replay.traces.dialects import blocks, fields, genai
 from otel_agent_replay.traces.dialects.parsed_span import ParsedSpan
 
 REMEDY = "set ANTHROPIC_OPEN_TELEMETRY_TRACES_CONTENT_MODE=content"
+_OWN_NAMES = ("anthropic.messages.", "anthropic.custom_tool_use ")
 
 
 def claims(span: Span) -> bool:
-    return span.scope.startswith("com.anthropic.sdk")
+    # Some exports have no scope.
+    return span.scope.startswith("com.anthropic.sdk") if span.scope else span.name.startswith(_OWN_NAMES)
 
 
 def read(span: Span, logs: Sequence[LogRecord]) -> ParsedSpan | None:

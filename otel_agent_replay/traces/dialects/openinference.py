@@ -23,10 +23,19 @@ _USAGE = {
 }
 # In these, `llm.model_name` is the model that was asked for, not the one that answered.
 _SCOPES_WITH_REQUEST_MODEL = ("llama_index", "smolagents", "dspy")
+_DEFAULT_ATTRIBUTE_LIMIT = 128
 
 
 def claims(span: Span) -> bool:
-    return "openinference.span.kind" in span.attributes
+    return "openinference.span.kind" in span.attributes and not _is_converted(span.attributes)
+
+
+def _is_converted(attributes: dict[str, Any]) -> bool:
+    """Return whether Phoenix added these attributes to a span of the GenAI conventions, whose own are more exact."""
+    is_genai = "gen_ai.operation.name" in attributes or "gen_ai.request.model" in attributes
+    has_own_messages = "llm.input_messages.0.message.role" in attributes and "gen_ai.input.messages" not in attributes
+    has_own_input = "input.value" in attributes and "gen_ai.retrieval.query.text" not in attributes
+    return is_genai and not has_own_input and not has_own_messages
 
 
 def read(span: Span, logs: Sequence[LogRecord]) -> ParsedSpan | None:
@@ -178,6 +187,14 @@ def _detect_losses(parsed: ParsedSpan, span: Span, side: Side) -> None:
             parsed.missing[side] = "dropped"
         if lost_end:
             parsed.message_counts = None
+    elif side == "input" and not span.scope and "input.value" not in attributes and _is_at_limit(attributes):
+        # Phoenix keeps no scope and no count of what was dropped, and numbers the remaining messages from 0.
+        parsed.missing[side], parsed.message_counts = "dropped", None
+
+
+def _is_at_limit(attributes: dict[str, Any]) -> bool:
+    """Return whether a span has as many attributes as an SDK allows. Phoenix may have split `metadata` into several."""
+    return len({"metadata" if key.startswith("metadata.") else key for key in attributes}) == _DEFAULT_ATTRIBUTE_LIMIT
 
 
 def _embedding(attributes: dict[str, Any]) -> ParsedSpan:

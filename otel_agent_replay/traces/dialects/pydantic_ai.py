@@ -9,10 +9,12 @@ from otel_agent_replay.traces.dialects import fields, genai, genai_events
 from otel_agent_replay.traces.dialects.parsed_span import ParsedSpan
 
 REMEDY = "instrument the agent with InstrumentationSettings(include_content=True, include_binary_content=True)"
+_OWN_KEYS = ("gen_ai.agent.call.id", "model_request_parameters", "pydantic_ai.all_messages", "tool_arguments")
 
 
 def claims(span: Span) -> bool:
-    return span.scope == "pydantic-ai"
+    # Some exports have no scope.
+    return span.scope == "pydantic-ai" or not (span.scope or span.attributes.keys().isdisjoint(_OWN_KEYS))
 
 
 def read(span: Span, logs: Sequence[LogRecord]) -> ParsedSpan | None:

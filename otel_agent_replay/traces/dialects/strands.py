@@ -11,7 +11,8 @@ _SYSTEM = "strands-agents"
 
 
 def claims(span: Span) -> bool:
-    return span.scope.startswith("strands.") or span.attributes.get("gen_ai.system") == _SYSTEM
+    system = fields.first(span.attributes, "gen_ai.system", "gen_ai.provider.name")
+    return span.scope.startswith("strands.") or system == _SYSTEM
 
 
 def read(span: Span, logs: Sequence[LogRecord]) -> ParsedSpan | None:

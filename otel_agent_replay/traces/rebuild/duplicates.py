@@ -56,7 +56,8 @@ def _merge_overlapping(nodes: list[Node], groups: TraceGroups) -> None:
     An id alone proves nothing, because a cache gives the same answer to many calls.
     """
     in_progress: dict[str, list[Node]] = defaultdict(list)
-    scopes = {node: {node.span.scope} for node in nodes}
+    # In an export without scopes, two instrumentations still name a call differently.
+    scopes = {node: {node.span.scope or node.span.name} for node in nodes}
     for node in nodes:
         span, candidates = node.span, []
         for key in node.keys.same_call:
@@ -64,14 +65,14 @@ def _merge_overlapping(nodes: list[Node], groups: TraceGroups) -> None:
             candidates += in_progress[key]
         for other in candidates:
             if (
-                span.scope not in scopes[other]
+                scopes[node].isdisjoint(scopes[other])
                 and _are_same_kind(other, node)
                 and not _contents_differ(other, node)
                 and all(span.resource.get(key) == other.span.resource.get(key) for key in _PROCESS_KEYS)
                 and groups.may_join(other.span.trace_id, span.trace_id)
             ):
                 groups.join(other.span.trace_id, span.trace_id)
-                scopes[other].add(span.scope)
+                scopes[other] |= scopes[node]
                 node.merged_into = other
                 _combine_into(other, other, node)
                 other.parent = other.parent or node.parent

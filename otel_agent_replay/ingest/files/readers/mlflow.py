@@ -19,7 +19,9 @@ def claims(fields: dict[str, Any]) -> bool:
 
 
 def is_span(value: Any) -> bool:
-    return isinstance(value, dict) and isinstance(value.get("attributes"), dict) and _TRACE_ID in value["attributes"]
+    """Return whether MLflow wrote this span. One with a `span_kind` has been through Phoenix since."""
+    attributes = value.get("attributes") if isinstance(value, dict) and "span_kind" not in value else None
+    return isinstance(attributes, dict) and _TRACE_ID in attributes
 
 
 def read(fields: dict[str, Any], location: str) -> Iterator[ReadResult]:

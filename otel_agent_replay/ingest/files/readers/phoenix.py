@@ -25,8 +25,7 @@ def read(fields: dict[str, Any], location: str) -> Iterator[ReadResult]:
 def _span(row: dict[str, Any]) -> Translation:
     columns = {key.removeprefix("attributes."): value for key, value in row.items() if key.startswith("attributes.")}
     attributes = flattened({_KIND: row.get("span_kind")} | mapping(row.get("attributes")) | columns)
-    # Phoenix also gives a kind to other instrumentations' spans, which their own dialects read better.
-    if attributes.get(_KIND) == "UNKNOWN" or ("gen_ai.operation.name" in attributes and "llm.system" not in attributes):
-        attributes.pop(_KIND, None)
+    if attributes.get(_KIND) == "UNKNOWN":  # Another instrumentation's span, or the application's.
+        del attributes[_KIND]
     fields = {key.removeprefix("context."): value for key, value in row.items() if not key.startswith("attributes.")}
     return plain.span(fields | {"span_kind": None, "attributes": attributes})

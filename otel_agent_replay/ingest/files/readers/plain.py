@@ -11,6 +11,7 @@ from otel_agent_replay.ingest.decoding.signals import LOGS, TRACES, BadRecord
 from otel_agent_replay.ingest.files.readers.spellings import flattened, mapping, nanoseconds, parsed, snake_case
 from otel_agent_replay.ingest.files.results import ReadResult, Translation, any_value, attributes, translate_record
 from otel_agent_replay.model import ids
+from otel_agent_replay.providers.parts import present
 from otel_agent_replay.traces.dialects.fields import first
 
 _NAME = ("name", "span_name", "operation_name")
@@ -148,7 +149,7 @@ def _attributes(fields: dict[str, Any]) -> dict[str, Any]:
     values = parsed(first(fields, *_ATTRIBUTES))
     if isinstance(values, list) and all(isinstance(pair, dict) for pair in values):  # OTLP's own pairs.
         return {"attributes": values}
-    values = mapping(values)
+    values = present(mapping(values))  # Parquet gives every row the keys of all the others.
     is_nested = any(isinstance(values.get(namespace), dict) for namespace in _NAMESPACES)
     return {"attributes": attributes(flattened(values) if is_nested else values)}
 

@@ -18,8 +18,8 @@ _NUMBER = re.compile(r"\d{1,20}(?:\.\d{1,20})?")
 _NANOSECOND_DIGITS = re.compile(r"[.,]\d{6}(\d{1,3})")
 # Attributes whose value is one JSON text, which a backend may have parsed.
 _JSON_KEY = re.compile(
-    r"(?:^|\.)(?:metadata|tool\.parameters|prompt_template\.variables|json_schema|invocation_parameters|arguments)$"
-    r"|^(?:in|out)put\.value$"
+    r"^metadata$|(?:^|\.)(?:document\.metadata|tool\.parameters|prompt_template\.variables|json_schema|invocation_parameters)$"
+    r"|\.arguments$|^(?:in|out)put\.value$"
     r"|^gen_ai\.(?:\w+\.messages|system_instructions|tool\.definitions|tool\.call\.result|retrieval\.documents)$"
 )
 _TYPED_KEY = re.compile(r"gen_ai\.(?:request\.(?!model$)|usage\.|response\.finish_reasons)|llm\.token_count\.")
