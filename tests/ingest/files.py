@@ -1,4 +1,4 @@
-"""Small files in other tools' formats."""
+"""Small files in other tools' formats, and random damage."""
 
 from tests.store.samples import NOON, TRACE
 
@@ -54,3 +54,23 @@ CONSOLE = {
 def framed(*messages):
     """As the Collector's file exporter writes protobuf, and anything compressed."""
     return b"".join(len(message).to_bytes(4) + message for message in messages)
+
+
+ODD_VALUES = [None, True, -1, 2**70, 1e999, 0.5, "", "\ud83d", "zz", "9" * 5000, [], [[]], [None], {}, {"key": 1}]
+
+
+def with_odd_values(value, chance):
+    if chance.random() < 0.03:
+        return chance.choice(ODD_VALUES)
+    if isinstance(value, dict):
+        return {key: with_odd_values(item, chance) for key, item in value.items() if chance.random() > 0.01}
+    return [with_odd_values(item, chance) for item in value] if isinstance(value, list) else value
+
+
+def with_odd_bytes(content, chance):
+    content = bytearray(content)
+    for _ in range(chance.randint(1, 3)):
+        at, other = chance.randrange(len(content) + 1), chance.randrange(len(content) + 1)
+        new = chance.choice([b"", chance.randbytes(1), chance.randbytes(1), content[other : other + 20]])
+        content[at : at + chance.choice([0, 1, 1, 1, 9, 9999])] = new
+    return bytes(content)

@@ -18,7 +18,7 @@ from otel_agent_replay.ingest.files.results import Request
 from otel_agent_replay.ingest.otlp import protocol
 from otel_agent_replay.ingest.otlp.protocol import Malformed
 from otel_agent_replay.store import rows
-from tests.ingest.files import CONSOLE, JAEGER, framed
+from tests.ingest.files import CONSOLE, JAEGER, framed, with_odd_bytes, with_odd_values
 from tests.ingest.senders import as_json, zstd
 from tests.store.samples import any_value, pairs, request, span
 
@@ -126,26 +126,6 @@ def test_a_bad_span_in_protobuf_costs_only_itself(tail, reason):
     body = wire.field(wire.RESOURCES, wire.field(wire.MEMBERS, *(wire.field(wire.MEMBERS, each) for each in spans)))
     requests, (given_reason,) = decoded(body)
     assert ([record[-1].name for record in records(*requests)], reason in given_reason) == (["span 1", "span 3"], True)
-
-
-ODD_VALUES = [None, True, -1, 2**70, 1e999, 0.5, "", "\ud83d", "zz", "9" * 5000, [], [[]], [None], {}, {"key": 1}]
-
-
-def with_odd_values(value, chance):
-    if chance.random() < 0.03:
-        return chance.choice(ODD_VALUES)
-    if isinstance(value, dict):
-        return {key: with_odd_values(item, chance) for key, item in value.items() if chance.random() > 0.01}
-    return [with_odd_values(item, chance) for item in value] if isinstance(value, list) else value
-
-
-def with_odd_bytes(content, chance):
-    content = bytearray(content)
-    for _ in range(chance.randint(1, 3)):
-        at, other = chance.randrange(len(content) + 1), chance.randrange(len(content) + 1)
-        new = chance.choice([b"", chance.randbytes(1), chance.randbytes(1), content[other : other + 20]])
-        content[at : at + chance.choice([0, 1, 1, 1, 9, 9999])] = new
-    return bytes(content)
 
 
 @pytest.mark.parametrize("rounds", [300, pytest.param(4000, marks=pytest.mark.slow)])

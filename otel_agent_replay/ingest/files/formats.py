@@ -24,8 +24,10 @@ _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 _FRAMED = re.compile(rb"[\0-\x08]...[\n{\x28]", re.DOTALL)
 _CONTROL = re.compile(rb"[\1-\x08\x12]")
 _MAX_LAYERS = 4
-# The rest of a length, and then zstd, or a resource of more than a few bytes, which starts with its own first field.
-_FRAME_START = re.compile(rb"[\1-\xff].{0,3}?(?=\x28\xb5\x2f\xfd|\n[\x80-\xff]{0,4}[^\n][\n\x12])", re.DOTALL)
+# A frame's length without its leading NULs, and then zstd, or a resource and the tag of its first field.
+_FRAME_START = re.compile(
+    rb"(?!\n[\x80-\xff]+[^\n]\n).{1,4}?(?=\x28\xb5\x2f\xfd|\n[\x80-\xff]{0,4}[^\n][\n\x12])", re.DOTALL
+)
 # `otr export` puts a run's logs, as a whole request, in a field of their own after the spans.
 _EXPORTED_LOGS = tag(LOGS_FIELD)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from otel_agent_replay.ingest.decoding.signals import TRACES
 from otel_agent_replay.ingest.files.readers import plain
-from otel_agent_replay.ingest.files.readers.spellings import as_text, mapping, nanoseconds, parsed, retyped, snake_case
+from otel_agent_replay.ingest.files.readers.spellings import as_text, mapping, parsed, retyped, snake_case
 from otel_agent_replay.ingest.files.results import ReadResult, Translation, merged_by_id, translate_record
 from otel_agent_replay.providers.parts import present
 from otel_agent_replay.traces.dialects.fields import first, objects
@@ -28,13 +28,7 @@ def read(fields: dict[str, Any], location: str) -> Iterator[ReadResult]:
         yield translate_record(TRACES, partial(_span, {}), fields, location)
         return
     trace = snake_case(fields.get("trace")) or fields
-    observations = merged_by_id(_observations(fields))  # A download has each twice, maybe once without content.
-    roots = [item for item in map(snake_case, observations) if not item.get("parent_observation_id")]
-    if len(roots) > 1 and "id" in trace:
-        # Before the SDKs used OpenTelemetry, the trace itself was the root.
-        yield translate_record(TRACES, partial(_span, trace), _as_root(trace, roots), location)
-        trace = trace | {"root_id": trace["id"]}
-    for observation in observations:
+    for observation in merged_by_id(_observations(fields)):  # A download has each twice, maybe once without content.
         yield translate_record(TRACES, partial(_span, trace), observation, location)
 
 
@@ -45,11 +39,6 @@ def _is_observation(fields: dict[str, Any]) -> bool:
 def _observations(fields: dict[str, Any]) -> list[Any]:
     lists = (holder.get("observations") for holder in objects([fields.get("trace"), fields]))
     return [item for items in lists if isinstance(items, list) for item in items if not isinstance(item, str)]
-
-
-def _as_root(trace: dict[str, Any], children: list[dict[str, Any]]) -> dict[str, Any]:
-    times = [nanoseconds(child[key]) for child in children for key in ("start_time", "end_time") if child.get(key)]
-    return trace | {"trace_id": trace["id"], "type": "span", "start_time": min(times), "end_time": max(times)}
 
 
 def _span(trace: dict[str, Any], source: Any) -> Translation:
@@ -67,7 +56,7 @@ def _span(trace: dict[str, Any], source: Any) -> Translation:
     span = {
         "trace_id": observation["trace_id"],
         "span_id": observation["id"],
-        "parent_id": observation.get("parent_observation_id") or trace.get("root_id"),
+        "parent_id": observation.get("parent_observation_id"),
         "name": observation.get("name") or observation["type"].lower(),
         "start_time": observation["start_time"],
         # An event has no end, and the older SDKs did not insist on one.
