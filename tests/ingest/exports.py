@@ -121,6 +121,15 @@ def plain_spans(run):
     ]
 
 
+def javascript_spans(run):
+    return [
+        {"traceId": run.trace_id, "id": call.id, "parentSpanContext": call.parent and {"spanId": call.parent}}
+        | {"name": call.name, "kind": 0, "timestamp": call.times[0] // 1000, "duration": call.length * 1e5}
+        | {"attributes": genai(call), "status": {"code": 2 if call.error else 0}}
+        for call in run.calls
+    ]
+
+
 def cloudwatch_spans(run):
     return [
         {"resource": {"attributes": {"service.name": "shop"}}, "scope": {"name": "agent"}, "traceId": run.trace_id}
@@ -313,6 +322,7 @@ FORMATS = {
     "plain list": plain_spans,
     "plain list under a key of the user's": lambda run: {"session": "a", "captured": plain_spans(run)},
     "plain spans": lambda run: {"spans": plain_spans(run)},
+    "plain list from javascript": javascript_spans,
     "cloudwatch lines": lambda run: as_lines(cloudwatch_spans(run)),
     "cloudwatch with content in logs": cloudwatch_split,
     "cloudwatch events": lambda run: {

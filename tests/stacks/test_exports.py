@@ -56,5 +56,7 @@ def test_an_export_is_the_run_that_otlp_gives(project_on, tmp_path, tool):
     for file in EXPORTS[tool]:
         exported = run_of(file)
         assert (content(exported), exported.conversation_id) == (content(sent), "ticket-42"), file
-    replayed = project.replay("--store", tmp_path / file, "--trace-id", shown_id)
+    tools = [f"--tool=openai_chat_agent:{name}" for name in ("lookup_order", "get_policy", "issue_refund")]
+    command = ["--", "python", "openai_chat_agent.py"]
+    replayed = project.replay("--store", tmp_path / file, "--trace-id", shown_id, *tools, *command)
     assert replayed.report["verdict"] == "consistent"

@@ -17,7 +17,7 @@ _DOCUMENT = re.compile(r'(?<=[\n\0])[{\[]|\{\r?\n +"(?:name|body)":|\{ ?"resourc
 # Log rotation leaves NULs, and CloudWatch's export to S3 starts each line with a time.
 _FILLER = re.compile(r"\0+|\d{4}-[\d-]{5}T[\d:.]+Z (?=\{)")
 # A row of Logs Insights.
-_CELLS = re.compile(r'\[\s*\{\s*"field"\s*:')
+_CELLS = re.compile(r'\[\s*\{\s*"(?:field|value)"\s*:')
 # The members in which tools wrap their records. These are streamed, and any other is read whole.
 _WRAPPERS = ("data", "trace", "result", "traces", "runs", "rows", "results", "items", "records", "logEvents")
 # The lists that are parts of one trace or batch.

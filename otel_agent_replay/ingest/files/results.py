@@ -70,10 +70,9 @@ def merged_by_id(records: list[Any]) -> list[Any]:
     """Return one record for each `id`. A later one adds its fields that are not empty."""
     merged: dict[Any, Any] = {}
     for record in records:
-        if isinstance(record, BadRecord):
-            raise record
-        earlier = merged.setdefault(record["id"], record)
-        earlier |= {key: value for key, value in record.items() if value not in (None, {}, [])}
+        key = record["id"] if isinstance(record, dict) and isinstance(record.get("id"), str) else id(record)
+        if (earlier := merged.setdefault(key, record)) is not record:
+            earlier |= {name: value for name, value in record.items() if value not in (None, {}, [])}
     return list(merged.values())
 
 

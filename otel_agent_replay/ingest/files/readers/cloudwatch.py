@@ -9,17 +9,16 @@ from otel_agent_replay.ingest.files.readers.spellings import parsed, snake_case
 from otel_agent_replay.ingest.files.results import Ignored, ReadResult
 from otel_agent_replay.traces.dialects.fields import first
 
-_EVENT_KEYS = {"timestamp", "message", "id", "event_id", "ingestion_time", "log_stream_name", "extracted_fields"}
-
 
 def claims(fields: dict[str, Any]) -> bool:
-    is_event = "message" in fields and type(fields.get("timestamp")) is int and fields.keys() <= _EVENT_KEYS
-    return is_event or "@message" in fields
+    is_delivered = fields.keys() == {"id", "timestamp", "message"}  # By a subscription.
+    return is_delivered or fields.keys() >= {"ingestion_time", "message"} or "@message" in fields
 
 
 def read(fields: dict[str, Any], location: str) -> Iterator[ReadResult]:
     message = parsed(first(fields, "@message", "message"))
-    if isinstance(message, dict) and plain.claims(record := snake_case(message)):
+    record = snake_case(message) if isinstance(message, dict) else {}
+    if "start_time_unix_nano" in record or plain.claims(record):
         yield from plain.read(record, location)
     elif isinstance(message, str) and message.startswith("{") and '"traceId"' in message:
         raise BadRecord("its message is not whole JSON")

@@ -5,7 +5,7 @@ from typing import Any
 
 from otel_agent_replay.ingest.decoding.signals import TRACES
 from otel_agent_replay.ingest.files.readers import plain
-from otel_agent_replay.ingest.files.readers.spellings import flattened, mapping
+from otel_agent_replay.ingest.files.readers.spellings import flattened, mapping, retyped
 from otel_agent_replay.ingest.files.results import ReadResult, Translation, translate_record
 
 _KIND = "openinference.span.kind"
@@ -24,7 +24,7 @@ def read(fields: dict[str, Any], location: str) -> Iterator[ReadResult]:
 
 def _span(row: dict[str, Any]) -> Translation:
     columns = {key.removeprefix("attributes."): value for key, value in row.items() if key.startswith("attributes.")}
-    attributes = flattened({_KIND: row.get("span_kind")} | mapping(row.get("attributes")) | columns)
+    attributes = retyped(flattened({_KIND: row.get("span_kind")} | mapping(row.get("attributes")) | columns))
     if attributes.get(_KIND) == "UNKNOWN":  # Another instrumentation's span, or the application's.
         del attributes[_KIND]
     fields = {key.removeprefix("context."): value for key, value in row.items() if not key.startswith("attributes.")}

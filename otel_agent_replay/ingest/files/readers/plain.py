@@ -12,10 +12,10 @@ from otel_agent_replay.ingest.files.readers.spellings import flattened, mapping,
 from otel_agent_replay.ingest.files.results import ReadResult, Translation, any_value, attributes, translate_record
 from otel_agent_replay.model import ids
 from otel_agent_replay.providers.parts import present
-from otel_agent_replay.traces.dialects.fields import first
+from otel_agent_replay.traces.dialects.fields import first, objects
 
 _NAME = ("name", "span_name", "operation_name")
-_CONTEXT = ("context", "span_context")
+_CONTEXT = ("context", "span_context", "_span_context")
 _PARENT = ("parent_span_id", "parent_id", "parent", "parent_span_context")
 _START = ("start_time_unix_nano", "start_time_ns", "start_time", "timestamp")
 _END = ("end_time_unix_nano", "end_time_ns", "end_time")
@@ -31,7 +31,8 @@ _SEVERITY = re.compile(r"<SeverityNumber\.\w+: (\d+)>")  # As the SDK printed it
 
 def claims(fields: dict[str, Any]) -> bool:
     context = first(fields, *_CONTEXT)
-    has_id = "span_id" in fields or (isinstance(context, dict) and "span_id" in snake_case(context))
+    has_own_id = "span_id" in fields or fields.keys() >= {"id", "trace_id", "attributes"}
+    has_id = has_own_id or (isinstance(context, dict) and "span_id" in snake_case(context))
     is_span = bool(fields.keys() & _NAME and fields.keys() & _START)
     return is_from_console(fields) or (has_id and (is_span or "body" in fields))
 
@@ -57,7 +58,7 @@ def span(fields: dict[str, Any]) -> Translation:
     record = _context(fields) | {
         "parentSpanId": _parent_id(first(fields, *_PARENT)),
         "name": first(fields, *_NAME),
-        "kind": _enum(first(fields, "kind", "span_kind")),
+        "kind": _kind(fields),
         "flags": fields.get("flags"),
         "startTimeUnixNano": start,
         "endTimeUnixNano": _end(fields, start),
@@ -94,12 +95,16 @@ def _end(fields: dict[str, Any], start: int) -> int:
     for key, unit in _DURATIONS.items():
         if fields.get(key) is not None:
             return start + round(float(fields[key]) * unit)
+    if _is_from_javascript(fields) and "timestamp" in fields:
+        return start + round(fields["duration"] * 1000)
     # As in OTLP, a span is stored only once it has ended. A later export then completes the trace.
     raise BadRecord("it has no end time")
 
 
 def _context(fields: dict[str, Any]) -> dict[str, Any]:
-    context = fields if "span_id" in fields else snake_case(first(fields, *_CONTEXT))
+    context = (
+        fields if "span_id" in fields else snake_case(first(fields, *_CONTEXT)) or {"span_id": fields["id"], **fields}
+    )
     state = str(context.get("trace_state") or "")
     if state.startswith("["):  # The Python SDK's repr.
         state = ",".join(f"{key}={value}" for key, value in _STATE_ENTRY.findall(state))
@@ -123,6 +128,16 @@ def _id(convert: Callable[[str], str], value: Any) -> str:
     return convert(value.hex() if isinstance(value, bytes) else value)
 
 
+def _is_from_javascript(fields: dict[str, Any]) -> bool:
+    """Return whether the span is the JavaScript SDK's own object, or the one that its console exporter prints."""
+    return isinstance(fields.get("start_time"), list) or fields.keys() >= {"id", "timestamp", "duration"}
+
+
+def _kind(fields: dict[str, Any]) -> Any:
+    kind = first(fields, "kind", "span_kind")
+    return kind + 1 if type(kind) is int and _is_from_javascript(fields) else _enum(kind)  # OTLP's start at 1.
+
+
 def _enum(value: Any) -> Any:
     return (value.rpartition(".")[2] or None) if isinstance(value, str) else value
 
@@ -140,7 +155,7 @@ def _span_attributes(fields: dict[str, Any]) -> Any:
     columns = flattened({key.removeprefix("attributes."): value for key, value in fields.items() if "." in key})
     if not columns and not fields.keys() & _ATTRIBUTES:
         for key in sorted(fields.keys() - _OTHER_OBJECTS):
-            if fields[key] and isinstance(fields[key], dict):
+            if fields[key] and (isinstance(fields[key], dict) or (key == "tags" and objects(fields[key]))):
                 raise BadRecord(f"it has no 'attributes', and its {key!a:.60} is of an unknown form")
     return [*_attributes(fields)["attributes"], *attributes(columns)]
 

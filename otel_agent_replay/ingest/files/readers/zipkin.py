@@ -15,7 +15,7 @@ _EVENT = re.compile(r'"?([^"|{]+?)"?(?:: ?|\|)(\{.*\})(?:\|\d+)?', re.DOTALL)
 
 def claims(fields: dict[str, Any]) -> bool:
     is_span = "local_endpoint" in fields or (type(fields.get("timestamp")) is int and "duration" in fields)
-    return is_span and fields.keys() >= {"trace_id", "id"} and "binary_annotations" not in fields
+    return is_span and fields.keys() >= {"trace_id", "id"} and not fields.keys() & {"binary_annotations", "attributes"}
 
 
 def read(fields: dict[str, Any], location: str) -> Iterator[ReadResult]:
