@@ -251,6 +251,15 @@ def mlflow_trace(run, version=3):
     return {"info": info, "data": {"spans": list(map(span, run.calls))}}
 
 
+def mlflow_received(run):
+    """MLflow quotes the values of spans that it receives over OTLP, and copies some under its own keys."""
+    trace = mlflow_trace(run)
+    for span, call in zip(trace["data"]["spans"], run.calls, strict=True):
+        copies = {"mlflow.spanInputs": json.dumps(call.input), "mlflow.spanOutputs": json.dumps([call.output])}
+        span["attributes"] |= {key: json.dumps(value) for key, value in (genai(call) | copies).items()}
+    return trace
+
+
 def langfuse_observations(run, spell=lambda value: value):
     return [
         {"id": call.id, "traceId": run.trace_id, "parentObservationId": call.parent, "name": call.name}
@@ -359,6 +368,7 @@ FORMATS = {
     "phoenix parquet": lambda run: as_parquet(phoenix_rows(run)),
     "mlflow 3": mlflow_trace,
     "mlflow 2": lambda run: mlflow_trace(run, version=2),
+    "mlflow of another instrumentation": mlflow_received,
     "mlflow search": lambda run: {"traces": [mlflow_trace(run)], "next_page_token": None},
     "langfuse download": langfuse_download,
     "langfuse page": lambda run: {"data": langfuse_observations(run), "meta": {"page": 1}},

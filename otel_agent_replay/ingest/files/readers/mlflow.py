@@ -12,6 +12,7 @@ from otel_agent_replay.ingest.files.results import ReadResult, Translation, tran
 from otel_agent_replay.traces.dialects.fields import first
 
 _TRACE_ID = "mlflow.traceRequestId"
+_FOREIGN_KEYS = ("gen_ai.", "openinference.", "traceloop.", "ai.operationId", "langfuse.")
 
 
 def claims(fields: dict[str, Any]) -> bool:
@@ -36,6 +37,13 @@ def _spans(fields: dict[str, Any]) -> list[Any]:
     return spans if isinstance(spans, list) else [fields]
 
 
+def _was_received(attributes: dict[str, Any]) -> bool:
+    """Return whether another instrumentation sent the span. MLflow has then quoted its values, and copied some."""
+    has_arguments = attributes.get("mlflow.spanInputs", "").startswith("{")
+    is_untyped = parsed(attributes.get("mlflow.spanType")) is None
+    return is_untyped or (not has_arguments and any(key.startswith(_FOREIGN_KEYS) for key in attributes))
+
+
 def _span(session: Any, source: Any) -> Translation:
     span = snake_case(source)
     attributes = {key: as_text(value) for key, value in mapping(span["attributes"]).items() if value is not None}
@@ -44,6 +52,6 @@ def _span(session: Any, source: Any) -> Translation:
     context = mapping(span.get("context")) or span
     # Version 2 shows a request id, which is not the spans' trace id.
     ids = {"trace_id": parsed(attributes.get(_TRACE_ID)) or context["trace_id"], "span_id": context["span_id"]}
-    if parsed(attributes.get("mlflow.spanType")) is None:  # Another instrumentation's, whose values MLflow has quoted.
-        attributes = {key: parsed(value) for key, value in attributes.items() if key != "mlflow.spanType"}
+    if _was_received(attributes):
+        attributes = {key: parsed(value) for key, value in attributes.items() if not key.startswith("mlflow.")}
     return plain.span(span | ids | {"attributes": attributes})

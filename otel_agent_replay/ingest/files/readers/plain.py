@@ -96,7 +96,7 @@ def _end(fields: dict[str, Any], start: int) -> int:
         if fields.get(key) is not None:
             return start + round(float(fields[key]) * unit)
     if _is_from_javascript(fields) and "timestamp" in fields:
-        return start + round(fields["duration"] * 1000)
+        return start + round(float(fields["duration"]) * 1000)
     # As in OTLP, a span is stored only once it has ended. A later export then completes the trace.
     raise BadRecord("it has no end time")
 
