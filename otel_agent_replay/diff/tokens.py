@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from otel_agent_replay.diff import fields
 
@@ -95,22 +95,27 @@ def _as_text(value: Any) -> str:
     return f'"{value}"' if isinstance(value, str) else json.dumps(value)
 
 
-def between(recorded: Any, actual: Any) -> list[Token] | None:
-    """Return the tokens in which two JSON values differ, or None if they differ in form."""
-    tokens = []
+class Changes(NamedTuple):
+    tokens: list[Token]
+    # The words of which every part differs. `tokens` splits an id whose two values have a `-` in one place.
+    renewed_words: list[Token]
+
+
+def between(recorded: Any, actual: Any) -> Changes | None:
+    """Return how two JSON values differ, or None if they differ in form."""
+    changes = Changes([], [])
+
+    def align_word(words: Sequence[str]) -> list[Token] | None:
+        old_parts, new_parts = map(_PART.findall, words)
+        if set(old_parts).isdisjoint(new_parts):
+            changes.renewed_words.extend(_as_token(words) or ())
+        return _align_word(words)
+
     for _, *texts in text_pairs(*fields.differences(recorded, actual)):
-        if (aligned := align(texts)) is None:
+        if (aligned := _align_pieces(texts, _WORD, align_word)) is None:
             return None
-        tokens += aligned
-    return tokens
-
-
-def renewed_words(recorded: Any, actual: Any) -> Iterator[Token]:
-    """Yield the words of which every part differs. `between` splits an id whose two values have a `-` in one place."""
-    for _, *texts in text_pairs(*fields.differences(recorded, actual)):
-        for old, new in _align_pieces(texts, _WORD, _as_token) or ():
-            if set(_PART.findall(old)).isdisjoint(_PART.findall(new)):
-                yield old, new
+        changes.tokens.extend(aligned)
+    return changes
 
 
 def all_in(text: str) -> set[str]:

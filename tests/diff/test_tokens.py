@@ -47,7 +47,7 @@ def test_another_type_or_shape_is_another_form(recorded, actual):
 
 
 def test_a_key_may_be_an_id():
-    assert tokens.between({"jobs": {"1a2b3c": 1}}, {"jobs": {"77fe01": 1}}) == [("1a2b3c", "77fe01")]
+    assert tokens.between({"jobs": {"1a2b3c": 1}}, {"jobs": {"77fe01": 1}}).tokens == [("1a2b3c", "77fe01")]
 
 
 @settings(derandomize=True, max_examples=200)
@@ -75,7 +75,7 @@ def test_a_duration_may_change_its_unit_and_padding():
 def test_an_id_is_renewed_whole_although_both_values_have_a_separator_in_one_place():
     recorded, actual = {"nonce": "LMmxl7WMc1ePD_Nr", "file": "day-1"}, {"nonce": "q83Zk0pTw5aBc_x9", "file": "day-2"}
 
-    renewed = dict(tokens.renewed_words(recorded, actual))
+    renewed = dict(tokens.between(recorded, actual).renewed_words)
 
     assert renewed == {"LMmxl7WMc1ePD_Nr": "q83Zk0pTw5aBc_x9"}
     assert tokens.replace('{"nonce": "LMmxl7WMc1ePD_Nr"}', renewed) == '{"nonce": "q83Zk0pTw5aBc_x9"}'

@@ -44,7 +44,7 @@ class LenientMatcher(WireMatcher):
             changed = tokens.between(*differences)
             if changed is not None and (self.is_lenient or self.is_volatile(step.index, *differences)):
                 is_next = position == 0 and step.task == call.origin.task
-                similar.append((len(changed), step.index, step, differences, changed))
+                similar.append((len(changed.tokens), step.index, step, differences, changed))
                 if is_next:
                     return self._accept(step, differences, changed)
         fitting = super().find_unequal(call, normalized)
@@ -53,16 +53,16 @@ class LenientMatcher(WireMatcher):
     def is_volatile(self, step: int, expected: dict[str, Any], actual: dict[str, Any]) -> bool:
         known = (self._volatile or {}).get(step)
         changed = tokens.between(expected, actual) if known else None
-        return bool(known and changed and all(token[0] in known for token in changed))
+        return bool(known and changed and changed.tokens and all(token[0] in known for token in changed.tokens))
 
     def _candidates(self, call: IncomingCall) -> Iterator[Step]:
         steps = () if self._volatile == {} else self.unused_children(call.origin)
         return (step for step in steps if step.kind == call.kind)
 
-    def _accept(self, step: Step, differences: tuple[Any, Any], changed: list[tokens.Token]) -> Step:
+    def _accept(self, step: Step, differences: tuple[Any, Any], changed: tokens.Changes) -> Step:
         if self.is_lenient:
             self._differences.append(events.ValuesDiffer(step.index, *differences))
-        for recorded, new in (*tokens.renewed_words(*differences), *changed):
+        for recorded, new in (*changed.renewed_words, *changed.tokens):
             if len(recorded) == len(new) >= _MIN_ID_LENGTH and "." not in new and recorded not in self._new_ids:
                 self._new_ids[recorded] = new
                 self.relocation.add_id(new, recorded)
