@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections.abc import Iterator, Set
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,7 @@ _DATA_SUFFIXES = """
 """.split()
 # A replay script's bookkeeping is no data of the agent's.
 _DATA_FILES = [*(f"*.{suffix}" for suffix in _DATA_SUFFIXES), ":!*requirements*", ":!*.files/*.json"]
+_REQUIREMENTS_FILES = ["*requirements*", "*pyproject.toml", "*setup.py", "*setup.cfg", "*Pipfile", "*.lock"]
 _DOTENV_FILES = ["*.env", "*.env.*", *(f":!*.{suffix}" for suffix in ("example", "sample", "template"))]
 _DOTENV_ASSIGNMENT = re.compile(r"^\s*(?:export\s+)?(\w+)\s*=[ \t]*(.*?)(?:[ \t]+#.*|[ \t]*)$", re.MULTILINE)
 _SIGNING = re.compile(rb"\b(hmac|hashlib|jwt|jose|jwcrypto|authlib|itsdangerous|cryptography|Crypto|nacl|rsa|ecdsa)\b")
@@ -86,6 +87,7 @@ class ProjectChanges:
             unseen_changes=self._unseen_changes(written),
             absent_variables=self.absent_variables,
             is_recorded_commit=lambda: self._is_recorded_commit(loaded_files),
+            have_requirements_changed=cache(lambda: bool(self._edited_since_recording(_REQUIREMENTS_FILES))),
             ids_in_source=lambda ids: self._ids_in_source(ids, loaded_files),
             recorded_literals=lambda: literals.recorded_marks(self._run, self.root),
             edited_lines=lambda: "\n".join(line for edit in self._edits for line in edit.lines()),

@@ -80,15 +80,35 @@ def test_a_tool_runs_if_a_library_that_it_reaches_has_another_version(shop, repl
 def test_a_tool_that_cannot_run_with_another_version_is_not_vouched_for(shop):
     shop.script()
     install(shop, "tax_tables", "2.0", "tax", "FACTOR = 1 + 1")
-    report = shop.replay_script("--isolation", "guard").report
-    assert report["verdict"] == "consistent"
-    assert "quote reaches tax-tables 2.0 (was 1.0), and its body could not run" in report["warnings"][0]
+    gap = shop.replay_script("--isolation", "guard", status=3).report["divergences"][0]
+    assert "quote reaches tax-tables 2.0 (was 1.0), and its body could not run" in gap["reason"]
+    assert "Install the recorded versions (tax-tables==1.0)" in gap["reason"]
 
     fork = shop.fork("--live-from", "6", "--base-url", f"{shop.provider.url}/v1", "--isolation", "guard").report
-    assert shop.replay("--trace-id", fork["fork_trace_id"], "--isolation", "guard").report["verdict"] == "consistent"
+    shop.replay("--trace-id", fork["fork_trace_id"], "--isolation", "guard", status=3)
 
 
-def test_a_tool_whose_library_is_not_installed_is_skipped(project, replay):
+def test_the_files_that_another_version_writes_are_compared(project, replay):
+    ledger = "def post():\n    with open('ledger.txt', 'w') as file:\n        file.write('10')"
+    install(project, "ledger", "1.0", "ledger", ledger)
+    project.agent("""
+        import ledger, otel_agent_replay as otr
+
+        @otr.tool
+        def refund():
+            ledger.post()
+
+        refund()
+    """)
+    project.record()
+
+    install(project, "ledger", "1.1", "ledger", ledger)
+    assert replay().report["verdict"] == "identical"
+    install(project, "ledger", "2.0", "ledger", ledger.replace("10", "1000"))
+    assert "ledger.txt" in replay(status=1).report["divergences"][0]["reason"]
+
+
+def test_a_tool_whose_library_is_not_installed_is_skipped_unless_it_is_no_longer_required(project, replay):
     install(project, "tax_tables", "1.0", "tax", "FACTOR = 2")
     project.agent("""
         import otel_agent_replay as otr
@@ -100,11 +120,16 @@ def test_a_tool_whose_library_is_not_installed_is_skipped(project, replay):
 
         print(quote(5))
     """)
+    project.write("requirements.txt", "tax-tables")
+    commit(project)
     project.record()
     project.run("sh", "-c", "rm -r ../site-packages/*")
 
     report = replay().report
     assert (report["verdict"], report["not_run"]) == ("consistent", ["quote"])
+
+    project.write("requirements.txt", "")
+    assert "tax (not installed)" in replay(status=3).report["divergences"][0]["reason"]
 
 
 def test_a_dropped_write_by_a_dependency_of_a_dependency_never_passes(project, replay):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from otel_agent_replay.diff import calls, fields, tokens
 from otel_agent_replay.engine import misses
+from otel_agent_replay.engine.verdict import libraries
 from otel_agent_replay.engine.verdict.evidence import Evidence
 from otel_agent_replay.model.effects import is_connection_setting, kind_of, only_creates_index
 from otel_agent_replay.model.journal import CodeChanged, DetailsDiffer, SetupMatched
@@ -112,7 +113,7 @@ def _check_files(evidence: Evidence, owners: Set[int]) -> list[_FilePair]:
     recorded = [change for change in evidence.run.file_changes if change.step in owners]
     unwatched = set(evidence.opened_before_recording or ()) - {change.path for change in recorded}
     replayed = [change for change in evidence.file_changes if change.step in owners and change.path not in unwatched]
-    has_code_changed = bool(evidence.of_type(CodeChanged))
+    has_code_changed = bool(evidence.of_type(CodeChanged)) or libraries.has_upgraded_body_run(evidence)
     if has_code_changed:
         _check_directories(evidence, recorded, replayed)
         for change in replayed:

@@ -85,6 +85,8 @@ class Facts:
     # The rest are functions because they are slow to find out and seldom needed.
     # Whether the code that ran is exactly the recorded, clean commit.
     is_recorded_commit: Callable[[], bool] = lambda: False
+    # Whether a file that declares the project's dependencies has been edited.
+    have_requirements_changed: Callable[[], bool] = bool
     # Those of the given UUIDs that are written in the project. The default excuses none as generated.
     ids_in_source: Callable[[set[str]], set[str]] = lambda ids: ids
     # By mark, the redacted values that were written in the recorded code: the mark under our key, or "" if unknown.

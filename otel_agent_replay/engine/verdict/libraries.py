@@ -2,26 +2,33 @@
 
 from otel_agent_replay.engine.verdict.evidence import Evidence
 from otel_agent_replay.model.journal import LibrariesDiffer, NativeAccess
-from otel_agent_replay.model.run import BY_LIBRARY
 
 _MAX_NAMED = 3
 
 
-def check_proof(evidence: Evidence) -> bool:
-    """Return whether each such tool has been checked by running its body. Warn of those that have not."""
-    unchecked: dict[str, str] = {}
+def check(evidence: Evidence) -> None:
+    """Object to each such tool that running its body has not checked."""
     for event in evidence.of_type(LibrariesDiffer):
         if event.step not in evidence.ran:
             problem = f"its body could not run: {event.obstacle}"
         elif evidence.of_type(NativeAccess):
             problem = "what native code does cannot be compared"
-        elif any(change.action.startswith(BY_LIBRARY) for change in evidence.run.file_changes):
-            problem = "the files that libraries write may not have been compared"
         else:
             continue
-        unchecked.setdefault(evidence.tree[event.step].name, f"{_describe(evidence, event)}, and {problem}")
-    evidence.warnings += [f"{text}. Install the recorded versions, or record again." for text in unchecked.values()]
-    return not unchecked
+        finding = f"{_describe(evidence, event)}, and {problem}"
+        pins = [f"{name}=={recorded}" for name, (recorded, today) in event.versions.items() if recorded and today]
+        # A machine may just lack what a skipped tool needs.
+        if any(today for _, today in event.versions.values()) or evidence.facts.have_requirements_changed():
+            remedy = f"Install the recorded versions ({' '.join(pins)})" if pins else "Install the recorded libraries"
+            evidence.unverifiable.setdefault(f"{finding}. {remedy}, or record again", event.step)
+        else:
+            evidence.is_proved = False
+            if (warning := f"{finding}.") not in evidence.warnings:
+                evidence.warnings.append(warning)
+
+
+def has_upgraded_body_run(evidence: Evidence) -> bool:
+    return any(event.step in evidence.ran for event in evidence.of_type(LibrariesDiffer))
 
 
 def changed_versions(evidence: Evidence) -> dict[str, dict[str, str | None]]:

@@ -221,7 +221,8 @@ def check_proof(evidence: Evidence) -> None:
             "Replay it on its recorded commit, or record again."
         )
     has_rebuilt_answer = any(step.fidelity == "rebuilt" for step in evidence.matched)
-    evidence.is_proved = libraries.check_proof(evidence) and is_checked and not assumed and not has_rebuilt_answer
+    evidence.is_proved = is_checked and not assumed and not has_rebuilt_answer
+    libraries.check(evidence)
 
 
 def _unchecked_parts(evidence: Evidence) -> list[str]:
