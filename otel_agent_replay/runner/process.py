@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -31,6 +32,8 @@ _AWS_DUMMIES = {
     "AWS_SECRET_ACCESS_KEY": credentials.PLACEHOLDER,
     "AWS_EC2_METADATA_DISABLED": "true",
 }
+# Such a locale cannot spell every recorded argument and file name, so the agent gets UTF-8 for those.
+_IS_ASCII_LOCALE = sys.getfilesystemencoding() == "ascii"
 _NATIVE_WRITE_REMEDY = (
     "make the function that writes it a tool, or replay where `otr doctor` says that native writes are discarded"
 )
@@ -40,6 +43,8 @@ def environment(hash_seed: str | None) -> dict[str, str]:
     """Return the environment of a replayed agent: ours, with dummies in place of credentials."""
     dummies = {name: credentials.dummy(name, value) for name, value in os.environ.items()}
     variables = startup.child_environment(dummies) | _QUICK_EXPORTERS | _AWS_DUMMIES | {"PYTHONDONTWRITEBYTECODE": "1"}
+    if _IS_ASCII_LOCALE:
+        variables["PYTHONUTF8"] = "1"
     return variables if hash_seed is None else variables | {"PYTHONHASHSEED": hash_seed}
 
 
@@ -103,6 +108,8 @@ class Starter:
             from otel_agent_replay.runner import bridge
 
             command, variables = bridge.replay_command(command), startup.without_hooks(variables)
+        if _IS_ASCII_LOCALE:
+            command = [os.fsdecode(word.encode(errors="surrogateescape")) for word in command]
         progress = ProgressLines("replaying earlier runs", 0 if self.is_quiet else start.earlier_runs)
         agent = subprocess.Popen(
             # In a pid namespace, every start would give the agent the same pid.
