@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from otel_agent_replay.model import lazy_regex
 from otel_agent_replay.model.run import AGENT_KINDS, RUN, Reads, Run
+from otel_agent_replay.model.values import Encoded
 
 # How a run relates to what it links to. `read`: a call whose answer it may have found in a cache. `possible read`: one
 # whose key it was not seen to receive as such, so that it may be another customer's. `turn`: a run whose message it
@@ -20,7 +21,7 @@ REMEMBERED_RUNS = 10_000
 ADDED_COLUMNS = "added columns"
 
 _SESSION = "session|conversation|conv|thread|chat|dialog"
-_SESSION_FIELD = lazy_regex.pattern(rf"(?i)(^|[-_.])(({_SESSION})[-_.]?(id|key)?|sid)$")
+_SESSION_FIELD = lazy_regex.pattern(rf"(?i)(^|[-_.])(({_SESSION})[-_.]?(id|key|hash)?|sid)$")
 _SESSION_PATH = lazy_regex.pattern(rf"(?i)/(?:{_SESSION})(?:s/([^/]+)|/([^/]*\d[^/]*))")
 _MAX_PARSED_LENGTH = 2**16
 _MAX_ID_LENGTH = 1024
@@ -95,7 +96,9 @@ def fields_of_body(body: Any) -> Iterator[tuple[str, str]]:
 
 
 def _leaves(value: Any, name: str) -> Iterator[tuple[str, str]]:
-    if isinstance(value, dict):
+    if isinstance(value, Encoded):
+        yield from _leaves(value.value, name)
+    elif isinstance(value, dict):
         for key, item in value.items():
             yield from _leaves(item, key)
     elif isinstance(value, list):

@@ -207,6 +207,32 @@ def test_a_model_call_in_no_run_names_its_function(project):
     assert replay_run(project, run).verdict == "identical"
 
 
+def test_a_hosts_request_object_replays_without_its_credentials(project):
+    source = HOST.replace("list(reply(text))", "greet(Wrapper(request=text, user='ann'))")
+    greet = """
+    from argparse import Namespace as Wrapper
+    from starlette.requests import Request
+
+    def greet(wrapper):
+        request = wrapper.request
+        return ask(f"{wrapper.user} {request.url.path} {request.query_params['tone']} {request.cookies['region']}")
+    """
+    project.agent(greet + source.replace('scope["path"]', "Request(scope, receive)"))
+    project.env["PORT"], token = str(port := free_port()), "Zk2Vw9Lm4Xc8Rt1Yb6Nd3Hs5Jf0Gp"
+    with recording(project, "python", "agent.py", flags=["--entry=agent:greet"]) as read_log:
+        wait_until(lambda: listens(port))
+        headers = {"Authorization": f"Bearer {token}", "Cookie": f"region=eu; session={token[::-1]}"}
+        url = f"http://127.0.0.1:{port}/lamp?tone=dry&api_key={token.swapcase()}"
+        urllib.request.urlopen(urllib.request.Request(url, headers=headers), timeout=60).close()
+        wait_until(lambda: "done " in read_log())
+    (run,) = load_runs(project)
+
+    assert not any(secret in repr(run) for secret in (token, token[::-1], token.swapcase()))
+    assert replay_run(project, run).verdict == "identical"
+    with edited(project, "agent.py", "url.path", "method"):
+        replay_run(project, run, status=1)
+
+
 def test_a_hosts_own_argument_is_replaced_by_a_default_of_its_class_or_named(project):
     source = HOST.replace("list(reply(text))", "list(reply(text, io.StringIO())), greet(text, io.StringIO())")
     source = source.replace("def reply(text):", "def reply(text, progress=io.StringIO()):")

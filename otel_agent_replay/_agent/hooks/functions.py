@@ -88,7 +88,16 @@ class _WrappedFunction:
     def begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[ActiveCall | None, Callable[[], Any]]:
         """Begin a call. Return the active call, if any, and the function that performs it."""
         is_hosted = self.kind == "agent" and hosts.is_called_by_host()
-        active_call = begin(lambda: self._describe(args, kwargs, is_hosted))
+        starts_run = is_hosted and (scope := scopes.current()) is not None and scope.run.is_process
+
+        def describe() -> Call | None:
+            if (call := self._describe(args, kwargs, is_hosted)) and starts_run:
+                from otel_agent_replay._agent.hooks.services import request_objects
+
+                call.input = {name: request_objects.as_data(value) for name, value in call.input.items()}
+            return call
+
+        active_call = begin(describe)
         if active_call is None or active_call.recorded_call is None:
             return active_call, lambda: self.function(*args, **kwargs)
         recorded = active_call.recorded_call

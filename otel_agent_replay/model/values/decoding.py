@@ -96,6 +96,12 @@ def _defaultdict(value: list[Any]) -> Any:
     return collections.defaultdict(factories.get(value[1]), decode(value[0]))
 
 
+def _asgi_scope(value: dict[str, Any]) -> dict[str, Any]:
+    """Its headers and query are stored as text, which redaction can read."""
+    headers = [(name.encode("latin-1"), text.encode("latin-1")) for name, text in value["headers"]]
+    return {**decode(value), "headers": headers, "query_string": value["query_string"].encode("latin-1")}
+
+
 def _text(encoded: dict[str, Any]) -> Any:
     if encoded["class"] not in AS_TEXT:
         raise TypeError(f"{encoded['class']} is not made from text")
@@ -180,6 +186,7 @@ _SIMPLE: dict[str, Callable[[Any], Any]] = {
     "frozenset": lambda items: frozenset(decode(items)),
     "deque": lambda value: collections.deque(decode(value[0]), value[1]),
     "defaultdict": _defaultdict,
+    "asgi scope": _asgi_scope,
     "bytes": base64.b64decode,
     "bytearray": lambda text: bytearray(base64.b64decode(text)),
     "memoryview": lambda text: memoryview(base64.b64decode(text)),
