@@ -45,7 +45,8 @@ _SELF_CONTAINED_PACKAGES = sys.stdlib_module_names.union(
 
 class Fingerprint(NamedTuple):
     digest: str
-    # False if the body may also depend on what the project gave a library, as with LangGraph's `get_config()`.
+    # False if the body may also depend on what the project gave a library, as with LangGraph's `get_config()`,
+    # or may change an argument in place, which edited code may go on to read.
     is_complete: bool = False
     # The packages of the libraries that it names.
     libraries: frozenset[str] = frozenset()
@@ -67,7 +68,8 @@ class ToolFingerprints:
         try:
             walk.add_settings()
             walk.add_all(roots)
-            walk.add_code_in(arguments)
+            for argument in arguments.values() if type(arguments) is dict else [arguments]:
+                walk.add_code_in(argument)
         except Exception:  # Also a container that another thread is changing, or a graph that is too deep.
             return Fingerprint(WHOLE_PROJECT)
         digest = syntax.digest("\0".join(walk.tokens).encode(errors="surrogatepass"))
@@ -106,6 +108,7 @@ class _Walk:
     def add_code_in(self, argument: Any) -> None:
         """Add all but the plain data in an argument, which a replay compares anyway."""
         self._spend(1)
+        self.is_complete &= type(argument) not in (dict, list, collections.deque)
         if type(argument) is dict:
             argument = list(argument.values())
         if type(argument) in _SEQUENCES:

@@ -580,3 +580,21 @@ def test_what_came_before_instrument_is_no_divergence_and_its_settings_count(pro
         "step 2 (limit) ran again, and ended differently",
         "the change to all.tar differs from the recording",
     ]
+
+
+def test_an_edit_sees_what_an_unchanged_tool_did_to_its_argument(project, replay):
+    project.agent("""
+        import otel_agent_replay as otr
+
+        @otr.tool
+        def check(problems):
+            problems.append("damaged")
+
+        problems = []
+        check(problems)
+        print("Approved")
+    """)
+    project.record()
+
+    project.edit("agent.py", '"Approved"', '"Refused" if problems else "Approved"')
+    assert replay(status=1).stdout.strip() == "Refused"
