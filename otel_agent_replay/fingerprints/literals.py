@@ -67,7 +67,7 @@ def recorded_marks(run: Run, root: Path) -> dict[str, str]:
 
 
 def with_written_keys(run: Run, entry: Entry, root: Path) -> Entry:
-    """Put back into a request's headers and query each key that is written in the project, which compares them."""
+    """Put back into a request each key that is written in the project, which compares them."""
     if entry.kind != "request" or not isinstance(entry.input, dict) or not (values := recorded_values(run, root)):
         return entry
 
@@ -77,7 +77,8 @@ def with_written_keys(run: Run, entry: Entry, root: Path) -> Entry:
         )
 
     headers = [[name, restore(value)] for name, value in entry.input["headers"]]
-    return replace(entry, input=entry.input | {"headers": headers, "query": restore(entry.input["query"])})
+    texts = {name: restore(text) for name in ("query", "body") if isinstance(text := entry.input.get(name), str)}
+    return replace(entry, input=entry.input | texts | {"headers": headers})
 
 
 def recorded_values(run: Run, root: Path) -> dict[str, str]:

@@ -6,6 +6,7 @@ placeholder with the length and the alphabet of its value.
 
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 
 from otel_agent_replay.model import lazy_regex
@@ -134,10 +135,13 @@ def has_stand_in(text: str) -> bool:
     return bool(_HAS_STAND_IN.search(text))
 
 
-def altered(text: str) -> str:
-    """Return the text with one other character in each placeholder and stand-in, which makes it a wrong credential."""
-    pattern = rf"({PLACEHOLDER}-[\w-]*|{_HAS_STAND_IN.pattern})(\w)"
-    return re.sub(pattern, lambda match: match[1] + ("c" if match[2] in "bB" else "b"), text)
+def alterations(text: str) -> Iterator[tuple[str, str]]:
+    """Yield the kind of each placeholder and stand-in, and the text in which that one is a wrong credential."""
+    found = re.finditer(rf"{PLACEHOLDER}-(\w*)[\w-]*\w|(?:{_HAS_STAND_IN.pattern})\w[\w-]*", text)
+    for word, kind in {match[0]: match[1] for match in found}.items():
+        position = len(word) - 1 if kind else len(_HAS_STAND_IN.findall(word)[0])
+        wrong = word[:position] + ("c" if word[position] in "bB" else "b") + word[position + 1 :]
+        yield kind or STAND_IN, text.replace(word, wrong)
 
 
 def make_stand_in(value: str) -> str:

@@ -4,13 +4,14 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from otel_agent_replay.fingerprints import literals, sources
 from otel_agent_replay.model.run import Run
 from otel_agent_replay.runner.commands import Launch
 
-_SETTINGS_FILES = ("otr.toml", "pyproject.toml")
+_SETTINGS_FILES = ("otr.toml", "pyproject.toml", "package.json")
 
 
 @contextmanager
@@ -27,5 +28,10 @@ def restored(run: Run, launch: Launch) -> Iterator[Launch]:
                 (root / key).write_bytes(literals.content_of(path) if content is None else content)
         directory = root / launch.directory.relative_to(launch.root)
         directory.mkdir(parents=True, exist_ok=True)
+        for folder in {launch.root, launch.directory}:
+            packages, link = folder / "node_modules", root / folder.relative_to(launch.root) / "node_modules"
+            if packages.is_dir() and not link.exists():
+                link.symlink_to(packages)
         program, *arguments = launch.command
-        yield Launch([str(launch.directory / program) if os.sep in program else program, *arguments], directory, root)
+        command = [str(launch.directory / program) if os.sep in program else program, *arguments]
+        yield replace(launch, command=command, directory=directory, root=root)

@@ -1,7 +1,7 @@
 """Checks that edited code still refuses a request whose credentials are wrong, which the recorded one cannot show."""
 
 import base64
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -9,40 +9,49 @@ from typing import Any
 
 from otel_agent_replay.engine.checks import recorded_checks
 from otel_agent_replay.engine.verdict import Attempt
+from otel_agent_replay.model import values
 from otel_agent_replay.model.checks import CHECK
 from otel_agent_replay.model.effects import kind_of
-from otel_agent_replay.model.journal import BodyEnded, CheckPassed, Diverged, Matched, Missed, Unverifiable
+from otel_agent_replay.model.journal import BodyEnded, Diverged, Matched, Missed, Unverifiable
 from otel_agent_replay.model.run import RUN, Run
-from otel_agent_replay.redact import placeholders
+from otel_agent_replay.redact import personal, placeholders
 
 # Each costs a start of the agent.
-_MAX_CREDENTIALS = 8
+_MAX_CREDENTIALS = 16
 # A replay gives these checks their recorded outcome, whatever the request holds.
 _NOT_REPEATED = ("verification", "comparison")
-_COOKIE = "cookie header"
 
 
 def check(
     run: Run, passed: Attempt, start: Callable[[Run], Attempt], start_recorded_code: Callable[[Run], Attempt | None]
 ) -> None:
     """Replay with each credential wrong in turn. Fail `passed` if that gets further than with the recorded code."""
-    for name, refused in islice(_with_a_wrong_credential(run), _MAX_CREDENTIALS):
-        if not (progress := _progress(run, edited := start(refused))):
+    if fault := _find_fault(run, start, start_recorded_code):
+        passed.journal.append(fault)
+        passed.judge_again()
+
+
+def _find_fault(
+    run: Run, start: Callable[[Run], Attempt], start_recorded_code: Callable[[Run], Attempt | None]
+) -> Diverged | Unverifiable | None:
+    variants = list(islice(_with_a_wrong_credential(run), _MAX_CREDENTIALS + 1))
+    if len(variants) > _MAX_CREDENTIALS:
+        reason = f"the code has changed, and the request has over {_MAX_CREDENTIALS} credentials, too many to try"
+        return Unverifiable(None, f"{reason}. Record again")
+    for name, refused in variants:
+        if not (progress := _progress(run, start(refused))):
             continue
-        if control := start_recorded_code(refused):
-            if further := [what for what in progress if what not in _progress(run, control)]:
-                reason = f"with a wrong {name}, the request now reaches {further[0]}. The recorded code refused it"
-                return _fail(passed, Diverged(None, reason))
-        # A service often ignores a session cookie that fails its check.
-        elif name != _COOKIE and _is_served_despite_failure(run, edited, passed):
-            reason = f"the code has changed, and serves the request with a wrong {name}, although its check fails"
-            return _fail(passed, Unverifiable(None, reason))
+        if (control := start_recorded_code(refused)) is None:
+            return Unverifiable(
+                None,
+                f"the code has changed, and with a wrong {name} the request reaches {progress[0]}. The recorded code "
+                "could not be restored to see whether it refused that. Commit the code, and record again",
+            )
+        if further := [what for what in progress if what not in _progress(run, control)]:
+            return Diverged(
+                None, f"with a wrong {name}, the request now reaches {further[0]}. The recorded code refused it"
+            )
     return None
-
-
-def _fail(attempt: Attempt, finding: Diverged | Unverifiable) -> None:
-    attempt.journal.append(finding)
-    attempt.judge_again()
 
 
 def _with_a_wrong_credential(run: Run) -> Iterator[tuple[str, Run]]:
@@ -57,25 +66,37 @@ def _with_a_wrong_credential(run: Run) -> Iterator[tuple[str, Run]]:
             for reads in run.reads
         ]
         yield "signature or token", replace(run, reads=reads)
-    for position, (name, value) in enumerate(request["headers"]):
-        if (wrong := _wrong_header(value)) != value:
-            headers = [*request["headers"][:position], [name, wrong], *request["headers"][position + 1 :]]
-            yield f"{name} header", replace(run, entry=replace(entry, input=request | {"headers": headers}))
-    if (wrong := placeholders.altered(request["query"])) != request["query"]:
-        yield "key in its query", replace(run, entry=replace(entry, input=request | {"query": wrong}))
+    for name, changed in _wrong_fields(request):
+        yield name, replace(run, entry=replace(entry, input=request | changed))
+
+
+def _wrong_fields(request: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    headers = request["headers"]
+    for position, (name, value) in enumerate(headers):
+        for wrong in _wrong_header_values(value):
+            yield f"{name} header", {"headers": [*headers[:position], [name, wrong], *headers[position + 1 :]]}
+    for field in ("query", "body"):
+        content = values.decode(request.get(field, ""))
+        is_binary = isinstance(content, bytes)
+        for wrong in _wrong_texts(content.decode("latin-1") if is_binary else content):
+            yield f"key in its {field}", {field: values.encode(wrong.encode("latin-1") if is_binary else wrong)}
+
+
+def _wrong_texts(text: str) -> Iterator[str]:
+    return (wrong for kind, wrong in placeholders.alterations(text) if kind not in personal.FINDERS)
 
 
 def _is_repeated(check: Any) -> bool:
     return not (isinstance(check, list) and check and check[0] in _NOT_REPEATED)
 
 
-def _wrong_header(value: str) -> str:
+def _wrong_header_values(value: str) -> Iterable[str]:
     scheme, _, credentials = value.partition(" ")
     if scheme.lower() == "basic":
         with suppress(ValueError):
-            wrong = placeholders.altered(base64.b64decode(credentials).decode())
-            return f"{scheme} {base64.b64encode(wrong.encode()).decode()}"
-    return placeholders.altered(value)
+            logins = _wrong_texts(base64.b64decode(credentials).decode())
+            return [f"{scheme} {base64.b64encode(login.encode()).decode()}" for login in logins]
+    return _wrong_texts(value)
 
 
 def _progress(run: Run, attempt: Attempt) -> list[str]:
@@ -95,12 +116,3 @@ def _progress(run: Run, attempt: Attempt) -> list[str]:
 
 def _status(result: Mapping[str, Any]) -> Any:
     return response.get("status") if isinstance(response := result.get("returned"), dict) else None
-
-
-def _is_served_despite_failure(run: Run, attempt: Attempt, passed: Attempt) -> bool:
-    is_served = _status(run.result) in range(200, 300) and set(_progress(run, attempt)) >= set(_progress(run, passed))
-    return is_served and _count_checks(attempt) < _count_checks(passed)
-
-
-def _count_checks(attempt: Attempt) -> int:
-    return sum(isinstance(event, CheckPassed) and event.check[0] != "signature" for event in attempt.journal)

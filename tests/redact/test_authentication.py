@@ -198,7 +198,7 @@ def test_an_ignored_failure_is_incomplete_without_the_recorded_code(laptop, repl
         "app.py", 'return ask("Refuse"), 401', f"claims = jwt.decode(request.authorization.token, {UNVERIFIED})"
     )
 
-    assert "although its check fails" in replay(status=3).report["divergences"][0]["reason"]
+    assert "could not be restored" in replay(status=3).report["divergences"][0]["reason"]
 
 
 def test_a_tokens_claims_are_kept_except_those_that_the_policy_redacts():
