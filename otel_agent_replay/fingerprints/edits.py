@@ -4,14 +4,16 @@ import ast
 import json
 import re
 import tomllib
-from collections.abc import Iterable, Mapping, Set
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Set
 from typing import NamedTuple
 
-from otel_agent_replay.fingerprints import native_uses
+from otel_agent_replay.fingerprints import broadcasts, shared_objects, slices
 from otel_agent_replay.fingerprints.guards import Guards
 
 _LOGGERS = re.compile(r"(?i)_?(log|logger|logging|loguru|structlog)")
 _ABOUT_KEYS = re.compile(rb"(?i)secret|salt|pepper|hmac|hashlib|(?<!api)_key\b|\bkey ?=")
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _BLOCK_SCALAR = re.compile(r"(?m)\s[|>][-+\d]*\s*(#.*)?$")
 
 
@@ -48,23 +50,81 @@ class Edit(NamedTuple):
         return [name for name in variables if any(part and f"_{part}_" in f"_{name}_" for part in parts)]
 
 
-def that_may_drop_a_call(edits: Iterable[Edit], modules: Mapping[str, bytes], libraries: Set[str]) -> str:
+def that_may_drop_a_call(
+    edits: Iterable[Edit], modules: Mapping[str, bytes], libraries: Set[str], *, with_values: bool = False
+) -> str:
     """Return a file whose edit may keep one of the libraries from being called, or "". `modules` are today's."""
-    trees = {file: _parse(source) or ast.Pass() for file, source in modules.items()}
-    today = native_uses.of_libraries(trees.values(), libraries)
-    edited = [edit for edit in edits if not edit.is_cosmetic()]
+    return _that_changes(edits, modules, lambda trees: slices.of_names(trees, libraries, with_values=with_values))
+
+
+def that_may_change_a_broadcast(edits: Iterable[Edit], modules: Mapping[str, bytes], *, was_sent: bool) -> str:
+    """Return a file whose edit may change what was sent to other connections, or may start to send, or ""."""
+
+    def part(trees: list[ast.AST]) -> Counter[str]:
+        if was_sent:  # If only a library sends, any of the project's code may decide what.
+            return slices.of_names(trees, broadcasts.SENDING, with_values=True) or Counter(map(ast.dump, trees))
+        return slices.of_names(trees, broadcasts.recipients(trees))
+
+    return _that_changes(edits, modules, part, may_be_gone=was_sent)
+
+
+def that_may_share_state(edits: Iterable[Edit], modules: Mapping[str, bytes]) -> str:
+    """Return a file whose edit may change what a run finds in memory of other runs, or ""."""
+    edited = [edit for edit in edits if edit.file in modules and not edit.is_cosmetic()]
+    today, recorded = map(shared_objects.describe, _versions(edited, modules))
+    return edited[0].file if today != recorded else ""
+
+
+def newly_shared(edits: Iterable[Edit], modules: Mapping[str, bytes]) -> list[str]:
+    """Return what runs may share today, and did not, in the files whose recorded versions are at hand."""
+    comparable = (edit for edit in edits if edit.old is not None)
+    today, recorded = map(shared_objects.names, _versions(comparable, modules))
+    return sorted(today - recorded)
+
+
+def _versions(edits: Iterable[Edit], modules: Mapping[str, bytes]) -> tuple[list[ast.AST], list[ast.AST]]:
+    """Return today's modules and the recorded ones. One that is lost stands as today's without its definitions."""
+    today = _trees(modules)
+    recorded = dict(today)
+    for edit in edits:
+        if edit.file in modules and not edit.is_cosmetic():
+            statements = getattr(_parse(edit.new if edit.old is None else edit.old), "body", [])
+            kept = [node for node in statements if edit.old is not None or not isinstance(node, _DEFINITIONS)]
+            recorded[edit.file] = ast.Module(kept, [])
+    return list(today.values()), list(recorded.values())
+
+
+def _trees(modules: Mapping[str, bytes]) -> dict[str, ast.AST]:
+    return {file: _parse(source) or ast.Pass() for file, source in modules.items()}
+
+
+def _that_changes(
+    edits: Iterable[Edit],
+    modules: Mapping[str, bytes],
+    part: Callable[[list[ast.AST]], Counter[str]],
+    *,
+    may_be_gone: bool = True,
+) -> str:
+    """Return a file whose edit changes this part of the code. One that cannot be compared counts too.
+
+    Without `may_be_gone`, that needs today's code to have such a part.
+    """
+    if not (edited := [edit for edit in edits if not edit.is_cosmetic()]):
+        return ""
+    trees = _trees(modules)
+    today = part(list(trees.values()))
     for edit in edited:
         if edit.old is None or not edit.file.endswith(".py"):
-            return edit.file
+            return edit.file if today or may_be_gone else ""
         trees[edit.file] = _parse(edit.old) or ast.Pass()
-    return edited[0].file if edited and native_uses.of_libraries(trees.values(), libraries) != today else ""
+    return edited[0].file if part(list(trees.values())) != today else ""
 
 
 def that_may_drop_a_guard(edits: Iterable[Edit], modules: Mapping[str, bytes], keys: Iterable[str]) -> str:
     """Return a file whose edit may keep a caller's key from being compared, or "". `keys` are as in `Guards`."""
     if not (edited := [edit for edit in edits if edit.file.endswith(".py") and not edit.is_cosmetic()]):
         return ""
-    trees = {file: _parse(source) or ast.Pass() for file, source in modules.items()}
+    trees = _trees(modules)
     old_trees = trees | {edit.file: _parse(edit.old) or ast.Pass() for edit in edited if edit.old is not None}
     lost = [edit.file for edit in edited if edit.old is None]
     for key in keys:

@@ -169,5 +169,5 @@ def _native_write_events(name: str, *, is_refused: bool) -> Iterator[events.Even
         return
     if is_refused:  # Outside the project it is most likely a library's cache, which the library can do without.
         yield events.Warned(f"{reason}. If the replay needs that file, {_NATIVE_WRITE_REMEDY}.")
-    if not paths.is_private(name):
+    if not paths.is_housekeeping(name):
         yield events.NativeAccess("write", name)

@@ -64,7 +64,8 @@ class ProjectChanges:
         return not edited <= self._run.sources.keys()
 
     def has_only_cosmetic_edits(self) -> bool:
-        return all(edit.is_cosmetic() for edit in self._edits)
+        """An edit to a module outside the project is not among the known ones, and may be anything."""
+        return bool(self._edits) and all(edit.is_cosmetic() for edit in self._edits)
 
     def facts(self, journal: list[Event], exit_status: int, fork: ForkPlan | None) -> Facts:
         """Return what the verdict must know besides the journal."""
@@ -92,9 +93,14 @@ class ProjectChanges:
             recorded_literals=lambda: literals.recorded_marks(self._run, self.root),
             edited_lines=lambda: "\n".join(line for edit in self._edits for line in edit.lines()),
             edit_that_may_sign=lambda: self._edit_that_may_sign(loaded_files),
-            edit_that_may_drop_call=lambda libraries: edits.that_may_drop_a_call(
-                self._edits, self._modules(loaded_files), libraries
+            edit_that_may_drop_call=lambda libraries, with_values: edits.that_may_drop_a_call(
+                self._edits, self._modules(loaded_files), libraries, with_values=with_values
             ),
+            edit_that_may_change_broadcast=lambda was_sent: edits.that_may_change_a_broadcast(
+                self._edits, self._modules(loaded_files), was_sent=was_sent
+            ),
+            edit_that_may_share_state=lambda: edits.that_may_share_state(self._edits, self._modules(loaded_files)),
+            newly_shared=lambda: edits.newly_shared(self._edits, self._modules(loaded_files)),
             edit_that_may_change_key=lambda: edits.that_may_change_a_key(self._edits),
             edit_that_may_drop_guard=lambda variables: self._edit_that_may_drop_guard(variables, loaded_files),
             was_constant=RecordedConstants(self._run, self.root).has,

@@ -5,6 +5,7 @@ import urllib.request
 import pytest
 from websockets.sync.client import connect
 
+from tests.end_to_end.test_changed_code import commit
 from tests.support.project import Project
 from tests.support.units import (
     check_script_and_fork,
@@ -166,6 +167,49 @@ def test_an_entry_function_in_a_connection_replays_without_the_server(recorded):
         assert replay_run(project, runs["turn"]).verdict == "identical"
     with edited(project, "agent.py", "Take a turn", "Have a go"):
         replay_run(project, runs["turn"], status=1)
+
+
+ROOM = """
+    from starlette.applications import Starlette
+    from starlette.routing import WebSocketRoute
+    members = []
+
+    def greeting():
+        return "Hel" + "lo"
+
+    async def room(socket):
+        await socket.accept()
+        members.append(socket)
+        async for text in socket.iter_text():
+            answer = ask(text)
+            if text == "Tell all":
+                for member in members[:-1]:
+                    await member.send_text(f"News: {answer}")
+            await socket.send_text(answer)
+        members.remove(socket)
+
+    app = Starlette(routes=[WebSocketRoute("/{name}", room)])
+"""
+
+
+def test_a_changed_or_added_broadcast_never_passes(project):
+    project.agent(ROOM)
+    commit(project)
+    with recording(project, "python", "-m", "uvicorn", "agent:app", "--port", str(port := free_port())):
+        wait_until(lambda: listens(port))
+        with connect(f"ws://127.0.0.1:{port}/listener", proxy=None) as listener:
+            for name, text in ("quiet", "A secret"), ("loud", "Tell all"):
+                with connect(f"ws://127.0.0.1:{port}/{name}", proxy=None) as socket:
+                    socket.send(text)
+                    socket.recv(60)
+            assert listener.recv(60).startswith("News")
+    runs = {run.name.rpartition("/")[2]: run for run in load_runs(project)}
+
+    with edited(project, "agent.py", '"Hel" + "lo"', '"Hello"'):
+        assert replay_run(project, runs["loud"]).verdict == "identical"
+    for name, old, new in ("loud", "News", "Rumour"), ("quiet", 'text == "Tell all"', "text"):
+        with edited(project, "agent.py", old, new):
+            assert "other WebSocket connections" in replay_run(project, runs[name], status=3).divergences[0].reason
 
 
 HOST = """

@@ -12,7 +12,7 @@ from tests.support.project import PRELUDE, Project
 SERVICE = """
 from wsgiref.simple_server import make_server
 
-orders = {}
+orders, STYLE = {}, {"tone": "dry"}
 
 def order(number):
     if number not in orders:
@@ -22,7 +22,10 @@ def order(number):
 def chat(text, number):
     messages = []
     messages.append(text)
-    return ask(f"{messages} {order(number)}")
+    style = dict(STYLE)
+    if "urgent" in text:
+        style["tone"] = "brisk"
+    return ask(f"{messages} {order(number)} {style}")
 
 def app(environ, start_response):
     fields = json.loads(environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0)) or "{}")
@@ -49,6 +52,9 @@ def recorded(tmp_path_factory):
             send("/chat", "bob", text="My lamp is broken", number="A-2")
             send("/refresh")
             send("/chat", "cat", text="Where is it?", number="A-1")
+            send("/chat", "dan", text="It is urgent", number="A-1")
+            for number in range(21):
+                send("/chat", f"guest-{number}", text=f"Hello {number}", number="A-1")
         project.runs()
         yield project
 
@@ -70,6 +76,26 @@ def test_a_cache_with_too_short_a_key_diverges(service):
     service.edit("agent.py", "number not in orders", "number[0] not in orders")
     service.edit("agent.py", "orders[number]", "orders[number[0]]")
     replay(service, "bob", "diverged")
+
+
+def test_state_that_only_an_old_run_changes_diverges(service):
+    service.edit("agent.py", "dict(STYLE)", "STYLE")
+    assert "brisk" in str(replay(service, "guest-20", "diverged").divergences[0].actual)
+
+
+def test_new_shared_state_is_incomplete_although_no_earlier_run_affects_this_one(service):
+    service.edit("agent.py", "dict(STYLE)", "STYLE")
+    assert "share state (STYLE)" in replay(service, "bob", "incomplete").divergences[0].reason
+
+
+def test_an_edit_to_shared_state_is_incomplete_without_the_earlier_runs(service):
+    service.script("--last")
+    service.edit("agent.py", "messages.append(text)", "messages += [text]")
+    service.replay_script()
+
+    service.edit("agent.py", "dict(STYLE)", "STYLE")
+    (gap,) = service.replay_script(status=3).report["divergences"]
+    assert "Write the script again with --history all" in gap["reason"]
 
 
 def test_a_harmless_edit_passes_although_a_request_that_is_no_run_had_cleared_a_cache(service):

@@ -59,7 +59,7 @@ class Guard:
             self._journal.write_once(events.Blocked(kind="write", target=paths.relative(path, self._root)))
 
     def _note_unseen_write(self, path: str) -> None:
-        if not paths.is_private(name := paths.relative(path, self._root)):
+        if not paths.is_housekeeping(name := paths.relative(path, self._root)):
             self._journal.write_once(events.NativeAccess("write", name))
 
     def _note_export(self) -> None:

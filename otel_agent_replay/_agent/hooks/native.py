@@ -102,6 +102,8 @@ CLIENTS: Table = {
 
 # The packages that have loaded a shared library through ctypes.
 ctypes_users: set[str] = set()
+# The listed writers that a library has called for a file of its own choice.
+indirect_writers: set[str] = set()
 
 
 def install() -> None:

@@ -245,7 +245,7 @@ class CodeTracker:
     def _native_libraries(self) -> set[str]:
         from otel_agent_replay._agent.recorder import native_writes
 
-        if self._native[0] != (count := len(sys.modules) + len(native.ctypes_users)):
+        if self._native[0] != (count := len(sys.modules) + len(native.ctypes_users) + len(native.indirect_writers)):
             modules = self._modules.by_path().values()
             imports = self._imports()
             packages = native_writes.native_libraries(imports)

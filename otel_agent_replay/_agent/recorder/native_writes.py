@@ -58,7 +58,7 @@ def loaded_unknown() -> set[str]:
     modules = list(sys.modules.items())
     extensions = (name for name, module in modules if _is_extension(module) and _is_installed(module))
     ctypes_users = (name for name in list(native.ctypes_users) if _is_installed(sys.modules.get(name)))
-    return (_packages([*extensions, *ctypes_users]) - _known()) | foreign_libraries
+    return (_packages([*extensions, *ctypes_users]) - _known()) | native.indirect_writers | foreign_libraries
 
 
 def depending_on(natives: Set[str], imports: Iterable[str]) -> set[str]:
@@ -80,7 +80,7 @@ def depending_on(natives: Set[str], imports: Iterable[str]) -> set[str]:
 def _known() -> set[str]:
     """Return the packages whose writes are hooked or listed, or that make none."""
     listed = _packages([*native.WRITERS, *native.CLIENTS, *hooks.watched_modules(), __name__])
-    return listed | _WRITE_THROUGH_PYTHON | versions.SDKS
+    return (listed - native.indirect_writers) | _WRITE_THROUGH_PYTHON | versions.SDKS
 
 
 def unknown(libraries: set[str]) -> list[str]:

@@ -75,6 +75,8 @@ class Facts:
     # The earlier runs of its process that were replayed first, and what the store has and lacks of them.
     earlier_runs: Sequence[Run] = ()
     history: History = field(default_factory=History)
+    # Whether the sandbox reported native code's writes.
+    sees_native_writes: bool = False
     # Whether the replay was a probe, and the fields that probes have shown to be volatile.
     is_probe: bool = False
     volatile: Set[Field] = frozenset()
@@ -97,8 +99,14 @@ class Facts:
     edit_that_may_change_key: Callable[[], str] = str
     # A file whose edit may drop a comparison with one of these variables or headers, or with a key in the code.
     edit_that_may_drop_guard: Callable[[set[str]], str] = lambda _: ""
-    # A file whose edit may keep one of these native libraries from being called, or "".
-    edit_that_may_drop_call: Callable[[set[str]], str] = lambda _: ""
+    # A file whose edit may keep one of these native libraries from being called or, with True, give it other values.
+    edit_that_may_drop_call: Callable[[set[str], bool], str] = lambda *_: ""
+    # A file whose edit may change what goes to other runs' connections. The argument says whether anything went there.
+    edit_that_may_change_broadcast: Callable[[bool], str] = lambda _: ""
+    # A file whose edit may change what runs share in memory, or "".
+    edit_that_may_share_state: Callable[[], str] = str
+    # The objects that runs may share since the edit.
+    newly_shared: Callable[[], list[str]] = list
     # Whether a token was written in the recorded code, or None if that cannot be known.
     was_constant: Callable[[str], bool | None] = lambda _: None
     # The lines that the edits added or removed, as far as git shows.

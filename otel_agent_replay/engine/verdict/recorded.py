@@ -9,11 +9,12 @@ from otel_agent_replay.engine import misses
 from otel_agent_replay.engine.verdict import effects, libraries
 from otel_agent_replay.engine.verdict.evidence import MAKE_IT_A_TOOL, Evidence
 from otel_agent_replay.model import values
+from otel_agent_replay.model.connections import OTHER_CONNECTIONS, WERE_SENT_TO
 from otel_agent_replay.model.effects import file_changes
 from otel_agent_replay.model.journal import BodySkipped, CodeChanged, Crashed, EntryDiffers, NativeAccess, StdoutWritten
 from otel_agent_replay.model.records import NoteSource
 from otel_agent_replay.model.report import Divergence
-from otel_agent_replay.model.run import RUN, Printed
+from otel_agent_replay.model.run import RUN, Printed, Run
 from otel_agent_replay.model.scope import CHILD_PREFIX
 from otel_agent_replay.model.tree import Tree
 from otel_agent_replay.redact import placeholders
@@ -149,16 +150,36 @@ def check_unseen_behaviour(evidence: Evidence) -> None:
     if evidence.of_type(CodeChanged):
         _check_absent_variables(evidence)
         _check_native_libraries(evidence)
+        _check_other_connections(evidence)
+
+
+def native_libraries(run: Run) -> set[str]:
+    """Return the libraries that the project imported, and whose writes no hook sees."""
+    noted = (reads.values for reads in run.reads if reads.source == NoteSource.NATIVE_LIBRARIES)
+    return {str(name) for lists in noted for listed in lists for name in listed}
+
+
+def may_drop_native_write(file: str, libraries: set[str]) -> str:
+    return (
+        f"{file} has changed, and may no longer make a write through {' or '.join(sorted(libraries))}, whose "
+        "native code otr cannot see into. Check the edit, commit it, and record again"
+    )
 
 
 def _check_native_libraries(evidence: Evidence) -> None:
     """Object if an edit may have dropped a native write, wherever it went."""
-    noted = (reads.values for reads in evidence.run.reads if reads.source == NoteSource.NATIVE_LIBRARIES)
-    libraries = {str(name) for lists in noted for listed in lists for name in listed}
-    if libraries and not evidence.gaps and (file := evidence.facts.edit_that_may_drop_call(libraries)):
+    names = native_libraries(evidence.run)
+    if names and not evidence.gaps and (file := evidence.facts.edit_that_may_drop_call(names, False)):
+        evidence.unverifiable.setdefault(may_drop_native_write(file, names), None)
+
+
+def _check_other_connections(evidence: Evidence) -> None:
+    """Object if an edit may have changed a broadcast, which reaches nobody in a replay."""
+    sites = {reads.site for reads in evidence.run.reads if reads.source == OTHER_CONNECTIONS}
+    if sites and (file := evidence.facts.edit_that_may_change_broadcast(WERE_SENT_TO in sites)):
         reason = (
-            f"{file} has changed, and may no longer make a write through {' or '.join(sorted(libraries))}, whose "
-            "native code otr cannot see into. Check the edit, commit it, and record again"
+            f"{file} has changed, and may send something else to other WebSocket connections, which are not open in "
+            "a replay. Check the edit, commit it, and record again"
         )
         evidence.unverifiable.setdefault(reason, None)
 

@@ -25,6 +25,7 @@ def sandbox(replay_directory: Path, overlays: list[str]) -> Sandbox:
         stays_open=plain.stays_open.replace(_UNSUPERVISED, _STAYS_OPEN),
         prefix=[*plain.prefix, *supervisor, *overlays],
         read_only_prefix=[*plain.read_only_prefix, *supervisor],
+        sees_native_code=True,
     )
 
 

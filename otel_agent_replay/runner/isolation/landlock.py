@@ -26,7 +26,15 @@ def sandbox(replay_directory: Path, overlays: list[str]) -> Sandbox:
     stays_open = _STAYS_OPEN if overlays else _STAYS_OPEN + _WITHOUT_OVERLAYS
     with_overlays = [*read_only, *overlays]
     return Sandbox(
-        "kernel", "Landlock", stays_open, with_overlays, overlays, read_only, ends_processes=True, is_supervised=True
+        "kernel",
+        "Landlock",
+        stays_open,
+        with_overlays,
+        overlays,
+        read_only,
+        ends_processes=True,
+        is_supervised=True,
+        sees_native_code=True,
     )
 
 

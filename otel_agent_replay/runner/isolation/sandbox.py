@@ -20,6 +20,8 @@ class Sandbox:
     ends_processes: bool = False
     # Whether that program needs SIGTERM to clean up, rather than SIGKILL.
     is_supervised: bool = False
+    # Whether the supervisor runs inside, and so reports what native code attempts.
+    sees_native_code: bool = False
     # If there are any, the only loopback ports on which the agent can reach its own servers.
     ports: list[int] = field(default_factory=list)
 

@@ -10,6 +10,7 @@ from otel_agent_replay._agent.hooks.calls import do_nothing
 from otel_agent_replay._agent.hooks.http.read_ahead import ReadAhead
 from otel_agent_replay._agent.hooks.services import requests, websockets
 from otel_agent_replay._agent.hooks.services.requests import InboundRequest, Response
+from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.model.buffer import Buffer
 from otel_agent_replay.model.run import WEBSOCKET
 
@@ -99,6 +100,8 @@ class App:
             await send(message)
 
         async def serve() -> dict[str, Any]:
+            if own_scope := scopes.current():
+                websockets.note_other_connections(own_scope)
             await self.app(scope, receive_again, send_and_copy)
             return response.result()
 

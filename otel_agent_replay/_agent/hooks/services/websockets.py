@@ -2,17 +2,32 @@
 
 from collections.abc import Awaitable, Callable
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from otel_agent_replay._agent.boundary import ActiveCall
+from otel_agent_replay._agent import boundary
+from otel_agent_replay._agent.boundary import ActiveCall, Read
 from otel_agent_replay._agent.hooks import calls
 from otel_agent_replay._agent.hooks.services.requests import InboundRequest, Response
 from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.model.call import Call
+from otel_agent_replay.model.connections import OTHER_CONNECTIONS, WERE_OPEN, WERE_SENT_TO
 from otel_agent_replay.model.run import RECEIVE, SEND
+from otel_agent_replay.model.scope import RunHandle, Scope
 
 # A connection that has reached no model or tool after this many messages is no longer recorded.
 _MAX_MESSAGES_BEFORE_AGENT = 2000
 Message = dict[str, Any]
+
+# The runs whose connections are open, and what has been noted of them in each other run.
+_open: set[RunHandle] = set()
+_noted: WeakKeyDictionary[RunHandle, set[str]] = WeakKeyDictionary()
+
+
+def note_other_connections(scope: Scope, site: str = WERE_OPEN) -> None:
+    """Note once that a run could send to other connections, or did. A replay cannot compare what it sends there."""
+    if len(_open) > (scope.run in _open) and site not in (noted := _noted.setdefault(scope.run, set())):
+        noted.add(site)
+        boundary.active().read(Read(OTHER_CONNECTIONS, site, incidental=True), scope, lambda: True)
 
 
 def recorded_scope(scope: dict[str, Any], request: InboundRequest) -> dict[str, Any]:
@@ -29,7 +44,11 @@ async def serve(active_call: ActiveCall, app: Any, scope: dict[str, Any], receiv
         await app(scope, connection.receive, connection.send)
         return {"status": connection.status}
 
-    await active_call.finish_async(perform)
+    _open.add(run := active_call.body_scope.run)
+    try:
+        await active_call.finish_async(perform)
+    finally:
+        _open.discard(run)
 
 
 class _Connection:
@@ -41,6 +60,8 @@ class _Connection:
 
     async def receive(self) -> Message:
         message: Message = await self._step(lambda _: Call("human", RECEIVE, {}, listens=True), self._receive)
+        if (scope := scopes.current()) and scope.run is self._run:  # Others may have connected during the wait.
+            note_other_connections(scope)
         return message
 
     async def send(self, message: Message) -> None:
@@ -59,9 +80,12 @@ class _Connection:
             self._run.awaits_tasks = False
             self._active_call.close()
         scope = scopes.current()
-        # Another run may send on this connection, as a broadcast does. A replay of either run lacks the other.
-        if scope is None or scope.run is not self._run:
+        if scope is None or scope.run.is_process:
             return await perform()
+        if scope.run is not self._run:
+            note_other_connections(scope, WERE_SENT_TO)
+            return await perform()
+        note_other_connections(scope)
         scope.message_count += 1  # It makes a task's messages diverge if they change places.
         return await calls.dispatch_async(
             lambda: describe(scope.message_count), lambda: calls.call_muted_async(perform)

@@ -187,6 +187,8 @@ def install() -> None:
             name = _portable_name(destination) if _is_path(destination) else library
             change = FileChange(NATIVE_WRITE, name, library)
             boundary.active().file_changed(change, scope.latest_step, scope)
+        elif scopes.current():
+            native.indirect_writers.add(library)
 
     native.intercept(native.WRITERS, native_write)
 

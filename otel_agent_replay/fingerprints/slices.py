@@ -1,6 +1,6 @@
-"""The part of a project's code that decides whether it calls a library: a program slice, found by names alone.
+"""The part of a project's code that decides whether it makes a call: a program slice, found by names alone.
 
-No hook sees what an unknown native library writes. A replay notices a write that is made, but not one that is dropped.
+It stands in where a replay cannot see the call, as with a native library's writes or a broadcast.
 """
 
 import ast
@@ -32,10 +32,13 @@ class _Statement(NamedTuple):
         return next((block.node for block, _ in self.blocks[::-1] if isinstance(block.node, _DEFINITIONS)), None)
 
 
-def of_libraries(modules: Iterable[ast.AST], libraries: Set[str]) -> Counter[str]:
-    """Return the statements that use the libraries, or decide whether those run, without their variables' names."""
+def of_names(modules: Iterable[ast.AST], names: Set[str], *, with_values: bool = False) -> Counter[str]:
+    """Return the statements that use the names, or decide whether those run, without their variables' names.
+
+    `with_values` adds the statements that decide what the calls are given.
+    """
     statements = [statement for module in modules for statement in _statements(module, ())]
-    uses = _uses(statements, libraries)
+    uses = _uses(statements, names)
     owners = {statement.owner for statement in uses}
     exits = [item for item in statements if item.owner in owners and _may_exit(item)]
     writers = defaultdict(list)
@@ -46,7 +49,7 @@ def of_libraries(modules: Iterable[ast.AST], libraries: Set[str]) -> Counter[str
     relevant = {item.node: item for item in (*uses, *exits)}
     # What a call is given does not decide whether it is made, unless a function of the project receives it.
     pending = [block for item in relevant.values() for block, _ in item.blocks]
-    pending += (item for item in relevant.values() if _has_condition(item))
+    pending += (item for item in relevant.values() if with_values or _has_condition(item))
     followed: set[ast.AST] = set()
     while pending:
         if (statement := pending.pop()).node not in followed:
@@ -54,18 +57,18 @@ def of_libraries(modules: Iterable[ast.AST], libraries: Set[str]) -> Counter[str
             relevant[statement.node] = statement
             pending += (block for block, _ in statement.blocks)
             pending += (writer for name in statement.reads for writer in writers.pop(name, ()))
-    variables = {_name(node) for item in statements for node in _nodes(item.expressions) if _is_variable(node)}
+    variables = {name_of(node) for item in statements for node in _nodes(item.expressions) if _is_variable(node)}
     return Counter(_text(statement, variables) for statement in relevant.values())
 
 
-def _uses(statements: Sequence[_Statement], libraries: Set[str]) -> list[_Statement]:
-    """Return the statements that name a library, or anything that was made with one."""
+def _uses(statements: Sequence[_Statement], names: Set[str]) -> list[_Statement]:
+    """Return the statements that have one of the names, or anything that was made with one."""
     readers = defaultdict(list)
     for statement in statements:
         for name in statement.reads:
             readers[name].append(statement)
     uses: dict[ast.AST, _Statement] = {}
-    pending = list(libraries)
+    pending = list(names)
     while pending:
         for statement in readers.pop(pending.pop(), ()):
             uses[statement.node] = statement
@@ -96,7 +99,7 @@ def _nodes(expressions: Iterable[ast.AST]) -> Iterator[ast.AST]:
     return (node for expression in expressions for node in ast.walk(expression))
 
 
-def _name(node: ast.AST) -> str:
+def name_of(node: ast.AST) -> str:
     return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
 
 
@@ -105,7 +108,7 @@ def _is_variable(node: ast.AST) -> bool:
 
 
 def _reads(node: ast.AST, expressions: list[ast.AST]) -> frozenset[str]:
-    names = {_name(item) for item in _nodes(expressions) if isinstance(getattr(item, "ctx", None), ast.Load)}
+    names = {name_of(item) for item in _nodes(expressions) if isinstance(getattr(item, "ctx", None), ast.Load)}
     if isinstance(node, ast.Import | ast.ImportFrom):
         dotted = (getattr(node, "module", None) or "", *(alias.name for alias in node.names))
         names = {part for name in dotted for part in name.split(".")}
@@ -118,16 +121,16 @@ def _writes(statement: _Statement) -> Iterator[str]:
     if isinstance(statement.node, ast.Return) and isinstance(statement.owner, _FUNCTIONS):
         yield statement.owner.name
     elif isinstance(statement.node, ast.Expr) and isinstance(call := statement.node.value, ast.Call):
-        yield from [_name(call.func.value)] if isinstance(call.func, ast.Attribute) else ()
+        yield from [name_of(call.func.value)] if isinstance(call.func, ast.Attribute) else ()
     for node in _nodes(statement.expressions):
         if isinstance(getattr(node, "ctx", None), ast.Store):
-            yield _name(node.value if isinstance(node, ast.Subscript) else node)
+            yield name_of(node.value if isinstance(node, ast.Subscript) else node)
         elif isinstance(node, ast.alias):
             yield (node.asname or node.name).partition(".")[0]
         elif isinstance(node, ast.arg):
             yield node.arg
         elif isinstance(node, ast.Call):
-            yield f"{_name(node.func)}()"
+            yield f"{name_of(node.func)}()"
 
 
 def _may_exit(statement: _Statement) -> bool:
@@ -148,7 +151,9 @@ def _text(statement: _Statement, variables: Set[str]) -> str:
             if isinstance(node, ast.Constant):
                 yield repr(node.value)
             else:
-                yield "" if isinstance(node, ast.Name) and node.id in variables else _name(node) or type(node).__name__
+                yield (
+                    "" if isinstance(node, ast.Name) and node.id in variables else name_of(node) or type(node).__name__
+                )
 
     blocks = (f"{' '.join(words(block))} {branch}:" for block, branch in statement.blocks)
     return " ".join([*blocks, *words(statement)])
