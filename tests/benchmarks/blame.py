@@ -5,6 +5,7 @@ The search alone is then simulated with many seeds. tracefork needs Python 3.12,
 """
 
 import argparse
+import inspect
 import json
 import subprocess
 import sys
@@ -54,7 +55,7 @@ def with_otr(name, fault, seed):
     with tempfile.TemporaryDirectory() as folder, faults.serve(fault, seed) as model:
         project = Project(folder, model)
         project.env.pop("PYTHONDONTWRITEBYTECODE", None)
-        project.write("faults.py", Path(faults.__file__).read_text())
+        project.write("faults.py", inspect.getsource(faults.converse))
         project.write("agent.py", AGENT)
         project.write("checks.py", CHECK)
         model.is_unlucky = True

@@ -2,10 +2,9 @@
 
 import itertools
 import json
-import threading
 import uuid
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.json_server import JsonServer
 
 ORDER = {"order_id": "A-1001", "item": "kettle", "price": 49.99, "coupon": "TEN", "paid": 39.99, "status": "delivered"}
 POLICY = {"text": "Damaged goods are refunded in full within 30 days."}
@@ -13,12 +12,22 @@ POLICY = {"text": "Damaged goods are refunded in full within 30 days."}
 SLIP_PERIOD = 12
 
 
-class CouponShop(ThreadingHTTPServer):
+class CouponShop(JsonServer):
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        super().__init__()
         self.refunds = []
         self._decisions = itertools.count()
+
+    def respond(self, path, request):
+        if request is None:
+            return ORDER if path.startswith("/orders/") else POLICY
+        if path == "/refunds":
+            self.refunds.append(request["amount"])
+            return {"refund_id": f"re_{uuid.uuid4().hex[:8]}", **request}
+        message = self.answer(request["messages"])
+        choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if "tool_calls" in message else "stop"}
+        usage = {"prompt_tokens": 40 * len(request["messages"]), "completion_tokens": 20}
+        return {"object": "chat.completion", "model": request["model"], "choices": [choice], "usage": usage}
 
     def answer(self, messages):
         results = [json.loads(message["content"]) for message in messages if message["role"] == "tool"]
@@ -39,39 +48,5 @@ def _tool_call(name, **arguments):
     return {"role": "assistant", "content": None, "tool_calls": [call]}
 
 
-class _Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self._reply(ORDER if self.path.startswith("/orders/") else POLICY)
-
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        if self.path == "/refunds":
-            self.server.refunds.append(request["amount"])
-            return self._reply({"refund_id": f"re_{uuid.uuid4().hex[:8]}", **request})
-        message = self.server.answer(request["messages"])
-        choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if "tool_calls" in message else "stop"}
-        usage = {"prompt_tokens": 40 * len(request["messages"]), "completion_tokens": 20}
-        return self._reply(
-            {"object": "chat.completion", "model": request["model"], "choices": [choice], "usage": usage}
-        )
-
-    def _reply(self, content):
-        body = json.dumps(content).encode()
-        self.send_response(200)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
-
-
-@contextmanager
 def running():
-    with CouponShop() as shop:
-        threading.Thread(target=shop.serve_forever, args=(0.02,), daemon=True).start()
-        try:
-            yield shop
-        finally:
-            shop.shutdown()
+    return CouponShop().running()

@@ -1,6 +1,6 @@
 """Planted faults: a stochastic model that slips at chosen steps of a conversation, and an agent that talks to it.
 
-It imports only the standard library, since the benchmark also loads it in another tool's environment.
+It needs only the standard library, since the benchmark also loads it in another tool's environment.
 """
 
 import itertools
@@ -8,9 +8,9 @@ import json
 import math
 import random
 import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
+
+from tests.support.json_server import JsonServer
 
 
 class Fault(NamedTuple):
@@ -91,12 +91,11 @@ def converse(client, steps):
     return messages[-1]["content"]
 
 
-class FaultyModel(ThreadingHTTPServer):
+class FaultyModel(JsonServer):
     """Serves Anthropic's messages API. Each answer depends only on the conversation so far, and on chance."""
 
     def __init__(self, fault, seed):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        super().__init__()
         self.fault, self.calls = fault, 0
         # While this is set, all that can go wrong does.
         self.is_unlucky = False
@@ -117,29 +116,12 @@ class FaultyModel(ThreadingHTTPServer):
     def _happens(self, chance):
         return chance > 0 if self.is_unlucky else self._random.random() < chance
 
-
-class _Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        content = [{"type": "text", "text": self.server.answer(request["messages"])}]
+    def respond(self, path, request):
+        content = [{"type": "text", "text": self.answer(request["messages"])}]
         reply = {"id": "msg_1", "type": "message", "role": "assistant", "model": request["model"], "content": content}
         usage = {"input_tokens": 10 * len(request["messages"]), "output_tokens": 5}
-        body = json.dumps(reply | {"stop_reason": "end_turn", "usage": usage}).encode()
-        self.send_response(200)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
+        return reply | {"stop_reason": "end_turn", "usage": usage}
 
 
-@contextmanager
 def serve(fault, seed=0):
-    with FaultyModel(fault, seed) as model:
-        threading.Thread(target=model.serve_forever, args=(0.02,), daemon=True).start()
-        try:
-            yield model
-        finally:
-            model.shutdown()
+    return FaultyModel(fault, seed).running()
