@@ -151,7 +151,7 @@ class ReplaySession:
             outcomes = {"outcomes": list(map(asdict, experiment.runs[0].outcomes))}
             self._exit(experiment.reports, experiment.reports[-1].to_json() | outcomes, experiment.to_json())
         report = self._replayer.replay(replay_input, self.fork, quiet=self._options["as_json"])
-        _print_report(report)
+        self._print_report(report)
         self._exit([report], report.to_json())
 
     def replay_suite(self, cases: Sequence[Case]) -> NoReturn:
@@ -193,7 +193,7 @@ class ReplaySession:
         updater = script_updates.Updater(self._replayer, self.fork, self._from_divergence, has_other_command)
         update = updater.plan(file, replay_inputs)
         for report in update.reports:
-            _print_report(report)
+            self._print_report(report)
         script_updates.write(update, conversation)
         click.echo(f"otr: {update.describe()}", err=True)
         if update.refusal or conversation is None:
@@ -209,6 +209,5 @@ class ReplaySession:
             outputs.write_text(file, formats.junit_xml(reports))
         sys.exit(exit_status_of(reports))
 
-
-def _print_report(report: Report) -> None:
-    click.echo(formats.describe(report), err=True)
+    def _print_report(self, report: Report) -> None:
+        click.echo(formats.describe(report, store_flag(self._replayer.context)), err=True)

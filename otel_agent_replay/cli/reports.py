@@ -2,8 +2,9 @@
 
 import json
 import re
+import shlex
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import zip_longest
 from typing import Any
@@ -40,11 +41,12 @@ def coloured(verdict: str) -> str:
     return click.style(verdict, fg=_COLOURS.get(verdict, "green"), bold=True)
 
 
-def describe(report: Report) -> str:
-    return "\n".join(_report_lines(report))
+def describe(report: Report, store_flag: Sequence[str] = ()) -> str:
+    """`store_flag` is what a suggested command needs to find the store."""
+    return "\n".join(_report_lines(report, store_flag))
 
 
-def _report_lines(report: Report) -> Iterator[str]:
+def _report_lines(report: Report, store_flag: Sequence[str]) -> Iterator[str]:
     if is_fork := report.verdict in ("forked", "stopped"):
         summary = f"{report.steps_matched} steps from the recording, {report.live_calls} from a live model"
     else:
@@ -57,7 +59,8 @@ def _report_lines(report: Report) -> Iterator[str]:
         summary += f"; bodies not run: {one_line(', '.join(report.not_run))}"
     yield f"otr: {coloured(report.verdict)}: {summary}"
     if fork := report.fork_trace_id:
-        yield f"  The fork is run {fork}. Compare: otr diff {one_line(report.trace_id[:12])} {fork[:12]}"
+        command = shlex.join(["otr", "diff", report.trace_id[:12], fork[:12], *store_flag])
+        yield f"  The fork is run {fork}. Compare: {one_line(command)}"
     if report.mode == "transcript" and report.verdict == "consistent":
         yield "  This checked the transcript against itself. To run your agent's code on it, add: -- COMMAND"
     for divergence in report.divergences[:_MAX_ITEMS]:
@@ -66,7 +69,7 @@ def _report_lines(report: Report) -> Iterator[str]:
     yield from _overflow_line(len(report.divergences), "  ")
     if report.next_flag:
         yield f"  To carry on, add: {one_line(report.next_flag)}"
-        if report.next_flag.startswith("--stub"):
+        if report.next_flag.startswith(("--stub", "--set")):
             yield "  The value is an example. Give the answer that this call should get."
     if report.kept_answers:
         yield f"  {counted(len(report.kept_answers), 'changed model request')} got the recorded answer. {_KEPT_ANSWERS}"
@@ -82,6 +85,7 @@ def _report_lines(report: Report) -> Iterator[str]:
             f"{name}: {change['recorded']} then, {change['today']} now" for name, change in report.changed.items()
         ],
         "read from the recording, and different today": report.files_changed,
+        "not all effects are known": [f"{report.hidden_effects}."] if report.hidden_effects else [],
         "warning": report.warnings,
     }
     for label, lines in notes.items():
