@@ -167,6 +167,7 @@ class _SingleRun(_Replayable, scripts.BaseBuilder):
         trace_id: str,
         name: str,
         received: bool = False,
+        redact: Sequence[str] = (),
         bookkeeping: str = "",
         forked_from: str | None = None,
         recorded_with: dict[str, Any] | None = None,
@@ -174,6 +175,7 @@ class _SingleRun(_Replayable, scripts.BaseBuilder):
         super().__init__(_calling_script(), format, trace_id, name, recorded_with or {})
         self._run.trusted = not received
         self._run.forked_from = forked_from
+        self._run.redacted_with = [redact] if isinstance(redact, str) else list(redact)
         self._bookkeeping = bookkeeping
 
     def replay(

@@ -68,6 +68,7 @@ class ScriptBuilder(BaseBuilder):
         """Return the run and its history."""
         builder = RunBuilder(self._file, self._run.format, self._run.trace_id, self._run.name, self._run.provenance)
         builder.run.trusted, builder.run.forked_from = self._run.trusted, self._run.forked_from
+        builder.run.redacted_with = self._run.redacted_with
         if not bookkeeping_name:
             self._carry_out(builder, deepcopy(self._embedded), str(self._file))
             return builder.run, None

@@ -135,7 +135,8 @@ def as_bookkeeping(run: Run) -> Bookkeeping:
 def constructor(class_name: str, run: Run, **optional: Any) -> Invocation:
     """Return the call that creates a script's `run`."""
     identity = {"format": run.format, "trace_id": run.trace_id, "name": run.name}
-    return Invocation(class_name, [], identity | non_empty({"received": not run.trusted, **optional}))
+    marks = {"received": not run.trusted, "redact": run.redacted_with}
+    return Invocation(class_name, [], identity | non_empty(marks | optional))
 
 
 def _take(keywords: Keywords, names: Sequence[str]) -> Keywords:

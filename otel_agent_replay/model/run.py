@@ -377,6 +377,8 @@ class Run:
     trusted: bool = False
     # The version of the format that it was recorded in.
     format: int = FORMAT_VERSION
+    # For a script's run: the values of the `--redact` that it was written with.
+    redacted_with: list[str] = field(default_factory=list)
 
     def mentioned_directories(self, unless: Mapping[str, str] = {}) -> dict[str, str]:
         """Return, by source, the recorded directories that a call or result mentions and that are not in `unless`."""

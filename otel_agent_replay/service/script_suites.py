@@ -34,7 +34,7 @@ class SuiteWriter:
 
     def write(self, *, trust: bool, redact: Sequence[str], earlier: HistoryChoice) -> Iterator[SuiteEntry]:
         """Write each run's script, unless its file exists: it may have been edited or updated."""
-        redactor = scripts.redactor_for(self._context, redact)
+        redaction = scripts.Redaction(self._context, redact)
         self._context.audit("script", trace_ids=[trace_id for trace_id, _ in self.run_ids])
         try:
             self._directory.mkdir(parents=True, exist_ok=True)
@@ -45,7 +45,7 @@ class SuiteWriter:
         for ids in self.run_ids:
             try:
                 run = self._reader.load(ids)
-                script = scripts.render_stored(self._reader, [run], None, redactor, earlier, trust=trust)
+                script = scripts.render_stored(self._reader, [run], None, redaction, earlier, trust=trust)
             except OtrError as error:
                 yield SuiteEntry("failed", str(error))
                 continue

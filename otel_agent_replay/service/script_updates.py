@@ -8,12 +8,14 @@ from pathlib import Path
 from otel_agent_replay.analysis.behaviour import new_bug
 from otel_agent_replay.codegen import merging
 from otel_agent_replay.codegen.revisions import Revision
-from otel_agent_replay.model import values
+from otel_agent_replay.engine.verdict.replayed import has_agent_steps, new_failure
 from otel_agent_replay.model.errors import OtrError
 from otel_agent_replay.model.history import with_added_columns
 from otel_agent_replay.model.report import Report
 from otel_agent_replay.model.run import Run
 from otel_agent_replay.model.text import one_line
+from otel_agent_replay.project.settings import PERSONAL
+from otel_agent_replay.redact.policy import Policy
 from otel_agent_replay.service import scripts
 from otel_agent_replay.service.replays import ForkOptions, Replayer, ReplayInput
 
@@ -68,7 +70,7 @@ class Updater:
         for number, replay_input in enumerate(replay_inputs, 1):
             try:
                 revised = self._with_added_columns(replay_input)
-                run, report, changes = self._revise(replay_input, revised)
+                run, report, changes = self._revise(file, replay_input, revised)
             except _Refusal as refusal:
                 if not refusal.report.exit_status:
                     refusal.report.verdict = "incomplete"
@@ -86,7 +88,7 @@ class Updater:
         runs = [with_added_columns(run, stubs) for run in history.runs]
         return replay_input._replace(history=replace(history, runs=runs))
 
-    def _revise(self, replay_input: ReplayInput, revised: ReplayInput) -> tuple[Run, Report, list[str]]:
+    def _revise(self, file: Path, replay_input: ReplayInput, revised: ReplayInput) -> tuple[Run, Report, list[str]]:
         """Return the run as it should be, the report that shows it, and the changes. `revised` has today's history."""
         run, options, reasons = replay_input.run, self.fork, ["what the options ask for"]
         if self.from_divergence or options.live_from is None:
@@ -99,12 +101,14 @@ class Updater:
                 options = replace(options, live_from=min(steps))
             elif self.from_divergence:  # Only the result differs, so no model needs to be asked.
                 options = replace(options, live_from=None, model=None, base_url=None)
+        redaction = self._redaction(file, run)
         options = replace(options, is_stored=options.is_stored and options.live_from is not None)
         report = self.replayer.replay(revised, options)
         if report.verdict != "forked" or (fork := report.replayed) is None:
             raise _Refusal("the fork did not run to its end", report)
         if reason := _new_failure(run, fork) or ("the check did not pass" if report.exit_status else ""):
             raise _Refusal(reason, report)
+        redaction.apply([fork], [revised.history])
         if run.entry is None:
             fork = replace(fork, trace_id=run.trace_id)
             if (again := self._replay(replay_input, fork)).verdict not in _GREEN:
@@ -115,6 +119,15 @@ class Updater:
         if report.kept_answers and any(step.is_chat for step in revision.removed):
             raise _Refusal("the agent makes fewer model calls, so a kept answer may be to another request", report)
         return self._first_passing(revised, revision), report, revision.describe() or reasons
+
+    def _redaction(self, file: Path, run: Run) -> scripts.Redaction:
+        """The fork holds today's values in full, also those that `otr script --redact` has removed."""
+        context = self.replayer.context
+        values = run.redacted_with or _kinds_removed(run, context.policy)
+        try:
+            return scripts.Redaction(context, values, file.absolute().parents)
+        except OtrError as error:
+            raise OtrError(f"Cannot update {file}, since its `redact` cannot be applied again. {error}") from None
 
     def _first_passing(self, replay_input: ReplayInput, revision: Revision) -> Run:
         edited = {edit.step for edit in self.fork.edits}
@@ -133,6 +146,12 @@ class Updater:
         return self.replayer.replay(_with_run(replay_input, run), quiet=True)
 
 
+def _kinds_removed(run: Run, policy: Policy) -> list[str]:
+    """For a script that does not state its `--redact`, return the personal data that its placeholders stand for."""
+    text = repr(run)
+    return [kind for kind in PERSONAL if kind not in policy.personal and f"otr-redacted-{kind}-" in text]
+
+
 def _with_run(replay_input: ReplayInput, run: Run) -> ReplayInput:
     return ReplayInput(run, history=replay_input.history and replace(replay_input.history))
 
@@ -141,30 +160,15 @@ def _new_failure(run: Run, fork: Run) -> str:
     """Return how the fork fails where the run did not, which is never accepted unseen, or "" if it does not."""
     if _failed_model_calls(fork) > _failed_model_calls(run):
         return "a live model's call failed"
-    if (failure := _failure(fork)) and failure != _failure(run):
-        return f"the agent now {failure}. If that is intended, record it again"
-    if _has_agent_steps(run) and not _has_agent_steps(fork):
+    if failure := new_failure(run, fork.result, has_acted=has_agent_steps(fork.steps)):
+        return f"{failure}. If that is intended, record it again"
+    if has_agent_steps(run.steps) and not has_agent_steps(fork.steps):
         return "the agent no longer calls a model or a tool, so the script would test nothing"
     return new_bug(run, fork)
 
 
-def _has_agent_steps(run: Run) -> bool:
-    return any(step.in_run and step.kind in ("model", "tool") for step in run.steps)
-
-
 def _failed_model_calls(run: Run) -> int:
     return sum(step.kind == "model" and step.outcome != "ok" for step in run.steps)
-
-
-def _failure(run: Run) -> str:
-    if error := run.result.get("raised") or run.result.get("crashed_with"):
-        return f"raises {values.describe_error(error)[0]}"
-    match run.result:
-        case {"exit_status": int(status)} if status:
-            return f"exits with status {status}"
-        case {"returned": {"status": int(status)}} if run.entry and run.entry.kind == "request" and status >= 500:
-            return f"responds with status {status}"
-    return ""
 
 
 def write(update: Update, conversation: str | None) -> None:

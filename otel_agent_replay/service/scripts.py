@@ -63,6 +63,27 @@ class RenderedScript:
     received_commands: list[list[str]]
 
 
+class Redaction:
+    """What `--redact` removes from a script. Its values are kept there, so that an update removes the same."""
+
+    def __init__(self, context: Context, values: Sequence[str], directories: Sequence[Path] = ()) -> None:
+        """A file of rules is looked for in the working directory, and then in `directories`."""
+
+        def located(value: str) -> str:
+            paths = (directory / value for directory in (context.directory, *directories))
+            return str(next((path for path in paths if path.is_file()), value)) if value.endswith(".toml") else value
+
+        self._values = list(values)
+        self.redactor = Redactor(context.policy.stricter(list(map(located, values)))) if values else None
+
+    def apply(self, runs: list[Run], histories: Sequence[History | None]) -> None:
+        """Redact the runs and their histories in place."""
+        if self.redactor:
+            run_redaction.redact(self.redactor, [*runs, *(run for each in histories if each for run in each.runs)])
+        for run in runs:
+            run.redacted_with = self._values
+
+
 def generate(
     context: Context,
     selection: RunId | RunFilter,
@@ -72,33 +93,29 @@ def generate(
     earlier: HistoryChoice = "auto",
 ) -> RenderedScript:
     """Return the script of one stored run, or of a conversation. `redact` holds the values of `--redact`."""
-    redactor = redactor_for(context, redact)
+    redaction = Redaction(context, redact)
     reader = repository.open_store(context)
     run_ids = repository.find_runs(reader, selection)
     context.audit("script", trace_ids=[trace_id for trace_id, _ in run_ids])
     runs = [repository.read(reader, *ids) for ids in run_ids]
     conversation = selection.conversation if isinstance(selection, RunFilter) else None
-    return render_stored(reader, runs, conversation, redactor, earlier, trust=trust)
-
-
-def redactor_for(context: Context, redact: Sequence[str]) -> Redactor | None:
-    return Redactor(context.policy.stricter(list(redact))) if redact else None
+    return render_stored(reader, runs, conversation, redaction, earlier, trust=trust)
 
 
 def render_stored(
     reader: StoreReader,
     runs: list[Run],
     conversation: str | None,
-    redactor: Redactor | None,
+    redaction: Redaction,
     earlier: HistoryChoice,
     *,
     trust: bool,
 ) -> RenderedScript:
     """Write runs as one script, with their history from the store."""
     histories = [history.load(reader, run, earlier) for run in runs]
-    if redactor:
-        run_redaction.redact(redactor, [*runs, *(run for each in histories for run in each.runs)])
-        conversation = redactor.value(conversation)
+    redaction.apply(runs, histories)
+    if redaction.redactor:
+        conversation = redaction.redactor.value(conversation)
     return render(runs, conversation, histories, trust=trust)
 
 

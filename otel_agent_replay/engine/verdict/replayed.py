@@ -1,5 +1,6 @@
 """What today's code did in a replay, and whether that is the whole of what it would do."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, cast
 
@@ -54,23 +55,31 @@ def why_inconclusive(evidence: Evidence) -> str:
 
 
 def _new_failure(evidence: Evidence) -> str:
-    """Describe how the run has failed, unless the recorded one failed in that way too."""
     result = dict(evidence.results.get(RUN, {}))
     if evidence.entry.whole_process:
         result["exit_status"] = evidence.facts.exit_status
         result["crashed_with"] = next((crash.error for crash in evidence.of_type(events.Crashed)), None)
-    failure = _failure(result, evidence)
-    return "" if failure == _failure(dict(evidence.run.result), evidence) else failure
+    has_acted = has_agent_steps(evidence.matched) or bool(evidence.of_type(events.WentLive))
+    return new_failure(evidence.run, result, has_acted=has_acted)
 
 
-def _failure(result: dict[str, Any], evidence: Evidence) -> str:
-    if error := result.get("raised") or result.get("crashed_with"):
-        return f"the agent raised {values.describe_error(error)[0]}"
-    if status := result.get("exit_status"):
-        return f"the agent ended with status {status}"
-    if evidence.entry.kind == "request" and isinstance(response := result.get("returned"), dict):
-        # A fix may be meant to refuse the request, but not before the agent has done anything.
-        has_acted = any(step.in_run and step.kind in AGENT_KINDS for step in evidence.matched)
-        if (response.get("status") or 0) >= (500 if has_acted or evidence.of_type(events.WentLive) else 400):
+def has_agent_steps(steps: Iterable[Step]) -> bool:
+    return any(step.in_run and step.kind in AGENT_KINDS for step in steps)
+
+
+def new_failure(run: Run, result: Mapping[str, Any], *, has_acted: bool) -> str:
+    """Describe the failure in today's result, unless the recorded run failed in that way too."""
+    # A fix may be meant to refuse the request, but not before the agent has called a model or a tool.
+    least_status = 500 if has_acted else 400
+
+    def failure(result: Mapping[str, Any]) -> str:
+        if error := result.get("raised") or result.get("crashed_with"):
+            return f"the agent raised {values.describe_error(error)[0]}"
+        if status := result.get("exit_status"):
+            return f"the agent ended with status {status}"
+        response = result.get("returned") if run.entry and run.entry.kind == "request" else None
+        if isinstance(response, dict) and (response.get("status") or 0) >= least_status:
             return f"the service answered with status {response['status']}"
-    return ""
+        return ""
+
+    return "" if failure(result) == failure(run.result) else failure(result)

@@ -92,7 +92,7 @@ def test_a_fix_in_a_tool_keeps_the_users_test_and_guards_the_fix(suite):
     [
         ('    return ask(f"Say', '    return str(f"Say', "fewer model calls"),
         ("def handle(order):", "def handle(order):\n    return", "no longer calls a model or a tool"),
-        ("    return ask", "    return 1 + ask", "now raises"),
+        ("    return ask", "    return 1 + ask", "raised TypeError"),
         ("    return fetch", '    fetch("/random")\n    return fetch', "--stub 'GET /random="),
     ],
 )
@@ -117,6 +117,28 @@ def test_a_bug_in_a_tool_is_refused_although_the_agent_catches_it(suite):
 
     script = min((suite.folder / "cases").glob("*.py"))
     assert "NameError" in suite.run(sys.executable, script, "--update", "--keep-answers", status=3).stderr
+
+
+@pytest.mark.parametrize("rules", ["email", "share.toml"])
+def test_an_update_removes_again_what_the_script_was_redacted_of(project, rules):
+    project.agent('print(ask("Be brief. Write to ann@example.com."), "ann@example.com")')
+    project.write("share.toml", "[redact.patterns]\ncustomer = 'ann@[a-z]+[.]com'\n")
+    project.record()
+    project.otr("script", "--where", "true", "-o", "cases", "--redact", rules)
+    [script] = (project.folder / "cases").glob("*.py")
+    if rules == "email":  # As a released script, which does not say how it was redacted.
+        script.write_text(re.sub(r'redact=\["email"\],\s*', "", script.read_text(encoding="utf-8")), encoding="utf-8")
+    project.edit("agent.py", "Be brief.", "Be curt.")
+
+    run_pytest(project, *UPDATE)
+
+    written = "".join(texts(project).values())
+    assert "Be curt." in written and "ann@" not in written
+    if rules == "share.toml":
+        project.edit("agent.py", "Be curt.", "Be kind.")
+        (project.folder / rules).unlink()
+        assert "cannot be applied again" in run_pytest(project, *UPDATE, status=1)
+        assert "".join(texts(project).values()) == written
 
 
 def test_a_released_script_is_updated(project):
