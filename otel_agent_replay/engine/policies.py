@@ -66,7 +66,7 @@ class ForkPolicy:
         if name not in self._fork.stubs or call.kind not in ("http", "db", *FUNCTION_KINDS):
             return None
         if call.kind in FUNCTION_KINDS:
-            return Stub(self._fork.stubs[name], events=[events.Stubbed(name)])
+            return Stub(self._fork.stubs[name], events=[events.Stubbed(name, is_tool=call.kind == "tool")])
         stub = self._fork.stubs[name]
         source = added_columns.take_source(call, matcher, self._widened) if isinstance(stub, dict) else None
         try:
@@ -75,9 +75,7 @@ class ForkPolicy:
             return Stop(events.Incomplete(None, f"the stub of {name} does not fit its call: {error}"))
 
     def accepts_input(self, step: int, matcher: Matcher) -> bool:
-        from otel_agent_replay.engine.forks import acknowledgements
-
-        is_write = any(other.index == step and acknowledgements.may_serve(other) for other in matcher.run.steps)
+        is_write = matcher.acknowledges_input(step)
         self.has_left_recording |= is_write
         return is_write
 

@@ -407,7 +407,7 @@ class Acknowledged(Event):
     """In a fork, a write got the acknowledgement of a recorded one that had other values."""
 
     step: int
-    # The fields of that answer which hold numbers that may have been computed from the recorded values.
+    # The fields of that answer which hold data that the agent is not seen to use.
     doubtful: Sequence[str] = ()
 
 
@@ -415,6 +415,15 @@ class Stubbed(Event):
     """In a fork, a stub answered a call."""
 
     name: str
+    is_tool: bool = False
+
+
+class StaleRead(Event):
+    """In a fork, a call's recorded answer is out of date, since a write has changed. The fork stops."""
+
+    step: int
+    # The step of that write.
+    write: int
 
 
 class SourcesLoaded(Event):

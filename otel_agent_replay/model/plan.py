@@ -42,6 +42,8 @@ class ForkPlan:
     changed_answers: list[int] = field(default_factory=list)
     # By step, the fields of a changed prompt as they were and as they are.
     changed_prompts: dict[int, tuple[Any, Any]] = field(default_factory=dict)
+    # The names of the fields that the project's code may read, in lower case and without `_` or `-`.
+    fields_read: list[str] = field(default_factory=list)
 
 
 @dataclass(slots=True)

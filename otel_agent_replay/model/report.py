@@ -7,6 +7,8 @@ from typing import Any, Literal
 from otel_agent_replay.model.errors import IncompleteError
 from otel_agent_replay.model.run import Run
 
+_STALE = "unknown, since it was recorded for other values"
+
 Verdict = Literal["identical", "consistent", "forked", "stopped", "diverged", "incomplete"]
 
 
@@ -106,8 +108,10 @@ class Report:
     kept_answers: list[int] = field(default_factory=list)
     # Why the report does not show all that today's code would do, such as that the fork stopped. Empty if it does.
     inconclusive: str = ""
-    # Why `effects` alone is incomplete: a stub has answered for a tool that writes. Empty if none has.
+    # Why `effects` alone is incomplete: a stub has answered for a tool that may write. Empty if none has.
     hidden_effects: str = ""
+    # The fields of acknowledgements that hold data which was recorded for other values. `effects` withholds them.
+    stale_fields: list[str] = field(default_factory=list)
     # For a fork that stopped: the flag that would carry it on, quoted for a shell.
     next_flag: str = ""
     check: CheckResult | None = None
@@ -129,7 +133,12 @@ class Report:
         behaviour = self._whole_behaviour()
         if self.hidden_effects:
             raise HiddenEffects(f"This fork does not show all effects: {self.hidden_effects}.")
-        return list(behaviour.effects)
+        return [replace(effect, output=self._without_stale(effect.output)) for effect in behaviour.effects]
+
+    def _without_stale(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: _STALE if key in self.stale_fields else self._without_stale(value[key]) for key in value}
+        return list(map(self._without_stale, value)) if isinstance(value, list) else value
 
     @property
     def stdout(self) -> str:

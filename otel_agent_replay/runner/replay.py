@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from otel_agent_replay._agent import replay_files
 from otel_agent_replay.engine.blockers import replay_blockers
-from otel_agent_replay.engine.verdict import Attempt, Mode, events_that_count, forks, judge, library_files, volatile
+from otel_agent_replay.engine.verdict import Attempt, Mode, events_that_count, judge, library_files, volatile
 from otel_agent_replay.fingerprints import literals
 from otel_agent_replay.model import journal as events
 from otel_agent_replay.model.errors import NoConsent, OtrError
@@ -94,7 +94,6 @@ def replay(run: Run, options: ReplayOptions, fork: "CodeFork | None" = None) -> 
     is_quiet = options.starter.is_quiet
     if fork:
         final = _carry_on(first, agent, fork, options) if mode is Mode.CODE_FORK else first
-        final.report.hidden_effects = forks.hidden_effects(run, final.journal)
         fork.store(final.report)
         return final.report
     if mode is not Mode.CODE:

@@ -2,14 +2,17 @@
 
 import json
 import shlex
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
 
 from otel_agent_replay.engine.decisions import Answer, RunBody, Stop
-from otel_agent_replay.engine.verdict import Facts, Mode, forks, judge
+from otel_agent_replay.engine.forks import uses
+from otel_agent_replay.engine.verdict import Facts, Mode, judge
 from otel_agent_replay.model import journal as events
 from otel_agent_replay.model.plan import ForkPlan, ProbePlan
+from otel_agent_replay.model.report import Behaviour, HiddenEffects, ReportedStep
 from otel_agent_replay.model.run import Function
 from otel_agent_replay.providers import exchange, responses
 from otel_agent_replay.runner.forks.options import ForkOptions
@@ -48,8 +51,9 @@ def gave(call, output=None, items=(), **fields):
     return replace(recorded(call, **fields), payload=Function(call.input, output, list(items)))
 
 
-def fork(*steps, stubs=(), **fields):
-    return wire_engine(*steps, fork=ForkPlan(stubs=dict(stubs)), **fields)
+def fork(*steps, stubs=(), code="", live_from=None, edited=(), **fields):
+    plan = ForkPlan(live_from=live_from, stubs=dict(stubs), changed_answers=list(edited))
+    return wire_engine(*steps, fork=replace(plan, fields_read=sorted(uses.fields_read_in(code))), **fields)
 
 
 def report_of(engine, *calls):
@@ -64,18 +68,19 @@ def report_of(engine, *calls):
     [
         ("POST /refunds", 200, {"id": "re_100", "amount": 100}, {"id": "re_100", "amount": 55}),
         ("POST /refunds", 200, {"id": 100, "total": "100.00"}, {"id": 100, "total": "55"}),
-        ("POST /refunds", 201, "Refunded 100 of 1000.", "Refunded 55 of 1000."),
+        ("POST /refunds", 201, "Refunded 100.", "Refunded 55."),
+        ("POST /refunds", 201, "Refunded 100 of 1000.", None),
         ("POST /hooks/T0", 200, "ok", "ok"),
         ("POST /ledger", 200, {"ok": True}, {"ok": True}),
-        ("POST /mail/send", 200, {"credits": [3]}, {"credits": [3]}),
-        ("PUT /orders/7", 200, {"order": {"amount": 100, "paid": 55}}, {"order": {"amount": 55, "paid": 55}}),
+        ("POST /mail/send", 200, {"credits": [3]}, None),
+        ("PUT /orders/7", 200, {"order": {"amount": 100, "note": None}}, {"order": {"amount": 55, "note": None}}),
+        ("PUT /orders/7", 200, {"amount": 100, "tax": 19}, None),
         ("POST /search", 200, {"id": "q1", "count": 0}, None),
         ("POST /offers", 200, {"id": "q1", "offers": [{"rate": 3}]}, None),
         ("POST /offers", 200, [], None),
         ("POST /tax", 200, {"request_id": "r1", "amount": 100, "tax": 19}, None),
         ("POST /limits", 200, {"allowed": True}, None),
         ("POST /coupons", 200, {"valid": False, "paid": 3}, None),
-        ("POST /risk", 200, {"id": "r1", "level": "low"}, None),
         ("POST /quotes", 201, {"id": "q1", "fee": 3}, None),
         ("POST /refunds", 422, {"id": "e1"}, None),
         ("POST /refunds", 200, {"id": "e1", "ok": False}, None),
@@ -83,9 +88,8 @@ def report_of(engine, *calls):
         ("POST /refund-status", 200, {"state": "paid"}, None),
         ("POST /refund_eligibility", 200, {"limit": 3}, None),
         ("POST /transferQuote", 201, {"id": "q1", "fee": 3}, None),
-        ("POST /update-status", 200, {"state": "paid"}, {"state": "paid"}),
-        ("POST /address", 200, {"id": 7, "city": "Ulm"}, None),
-        ("POST /analysis", 200, {"id": 7, "mood": "angry"}, None),
+        ("POST /update-status", 200, {"state": "updated"}, {"state": "updated"}),
+        ("POST /validate", 200, {"ok": True}, None),
         ("REPORT /calendars/7", 207, "<free/>", None),
     ],
 )
@@ -100,6 +104,86 @@ def test_a_request_with_another_amount(line, status, answer, expected):
     else:
         [body] = decision.content.http.chunks
         assert (json.loads(body), decision.content.http.response_header("content-length")) == (expected, str(len(body)))
+
+
+REFUND = {
+    "id": "re_1Nispe2eZvKYlo2C",
+    "object": "refund",
+    "amount": 100,
+    "balance_transaction": "txn_1Nispe2eZvKYlo2C",
+    "charge": "ch_1NirD82eZvKYlo2C",
+    "created": 1692942318,
+    "currency": "usd",
+    "metadata": {},
+    "reason": None,
+    "status": "succeeded",
+}
+TICKET = {"id": 7, "subject": "About 100", "amount": 100, "status": "open", "priority": "normal", "tags": []}
+QUOTE = {"id": "q1", "amount": 100, "status": "created", "fee": 3}
+RISK = {"id": "r1", "level": "low"}
+
+
+@pytest.mark.parametrize("line", ["POST /submit", "PUT /things/7"])
+@pytest.mark.parametrize(
+    ("answer", "use", "is_acknowledged"),
+    [
+        (REFUND, {"prompt": True, "live_from": 2, "code": "r.status, r['reason'], {'type': 'object'}"}, True),
+        (TICKET, {"prompt": True, "code": "ticket['id']"}, True),
+        (TICKET, {"prompt": True, "live_from": 2}, False),
+        (TICKET, {"code": "if ticket.get('priority') == level:"}, False),
+        (TICKET, {"code": "const { id, tags } = await open()"}, False),
+        ({"id": "<1.a@mg.test>", "message": "Queued. Thank you."}, {"prompt": True, "code": "reply.message"}, True),
+        ({"MessageID": "b7bc", "SubmittedAt": "2026-01-02T10:00:00Z", "ErrorCode": 0}, {"prompt": True}, True),
+        ("<Result><MessageId>0001</MessageId></Result>", {"prompt": True}, True),
+        ("Created ticket #7", {"prompt": True}, False),
+        ("Created #7 at 2026-01-02T10:00:00Z", {"prompt": True}, True),
+        (QUOTE, {}, True),
+        (QUOTE, {"prompt": True}, False),
+        (QUOTE, {"code": "total = amount + quote.fee"}, False),
+        (RISK, {}, True),
+        (RISK, {"prompt": True}, False),
+        (RISK, {"code": 'case {"level": "low"}:'}, False),
+        ({"id": "s1", "delivery_date": "2026-01-05"}, {"prompt": True}, False),
+        ({"id": "s1", "status": "shipped"}, {"prompt": True}, False),
+    ],
+)
+def test_data_that_the_agent_may_use_is_not_invented(line, answer, use, is_acknowledged):
+    options = {name: value for name, value in use.items() if name != "prompt"}
+    prompt = chat(f"The result: {json.dumps(answer)}" if "prompt" in use else "Go on.")
+    step = answered(request(line, {"amount": 100, "subject": "About 100"}), answer, 201)
+
+    report = report_of(fork(step, prompt, **options), request(line, {"amount": 55, "subject": "About 55"}))
+
+    assert report.verdict == ("forked" if is_acknowledged else "stopped")
+    assert report.next_flag.startswith(f"--stub '{line}=") != is_acknowledged
+
+
+@pytest.mark.parametrize(
+    ("line", "stdout", "code", "is_acknowledged"),
+    [
+        ("python send_refund.py {}", "Refund of 100 sent: re_8h2\n", "done.stdout", True),
+        ("git commit -m {}", "[main 1a2b3c4] 100\n 1 file changed\n", "", True),
+        ("git commit -m {}", "[main 1a2b3c4] 100\n 1 file changed\n", "check_output(command)", False),
+        ("python apply_tax.py {}", "119\n", "", False),
+        ("curl shop/{} | tee order", '{"paid": 3}', "", False),
+    ],
+)
+def test_the_output_of_a_command_is_not_invented(line, stdout, code, is_acknowledged):
+    step = gave(command(line.format(100)), {"pid": 1}, [{"use": "communicate", "stdout": stdout, "status": 0}])
+
+    report = report_of(fork(step, code=code), command(line.format(55)))
+
+    assert report.verdict == ("forked" if is_acknowledged else "stopped")
+    assert report.next_flag.startswith("--set '1.output=") != is_acknowledged
+    assert report_of(fork(step, code=code, edited=[1]), command(line.format(55))).verdict == "forked"
+    last_event = fork(step, code=code).verify(1, "stdin", "a", "b")[-1]
+    assert isinstance(last_event, events.Acknowledged) == is_acknowledged
+
+
+@pytest.mark.parametrize(("result", "expected"), [("Mail sent.", "Answer 1"), ({"left": 20}, "Stop"), (20, "Stop")])
+def test_the_result_of_a_tool_that_cannot_run_is_not_invented(result, expected):
+    engine = fork(gave(tool("send_mail", {"amount": 100}), result, effects=True))
+    assert decide(engine, tool("send_mail", {"amount": 55})) == [expected]
 
 
 @pytest.mark.parametrize(
@@ -146,8 +230,6 @@ def test_a_request_with_another_amount(line, status, answer, expected):
         (command("echo 100 | mail -s Refund ann"), command("echo 55 | mail -s Refund ann"), True),
         (command("python send_refund.py 100"), command("python send_refund.py 55"), True),
         (command("grep -q commit a"), command("grep -q commit b"), False),
-        (command("curl shop/1 | tee order"), command("curl shop/2 | tee order"), False),
-        (command("aws s3 cp s3://orders/1 -"), command("aws s3 cp s3://orders/2 -"), False),
         (command("aws s3 cp - s3://orders/1"), command("aws s3 cp - s3://orders/2"), True),
         (command("python refund_lookup.py 1"), command("python refund_lookup.py 2"), False),
         (command("git log commit a"), command("git log commit b"), False),
@@ -165,6 +247,7 @@ def test_only_a_write_of_the_same_form_is_acknowledged(old, new, is_acknowledged
     [
         ("insert into refunds values (%s) returning id, amount", {"id": 100, "amount": "100.00"}, [100, "55"]),
         ("insert into refunds values (%s) returning *", {"state": "new", "amount": 100}, ["new", 55]),
+        ("insert into refunds values (%s) returning id, tax", {"id": 3, "tax": 19}, None),
         ("update refunds set amount = %s returning id, amount", {"id": 3, "amount": 100}, [3, 55]),
         ("update refunds set balance = balance - %s returning balance", {"balance": 20}, None),
         ("insert into refunds values (%s) on conflict (a) do update set n = n + 1 returning n", {"n": 4}, None),
@@ -203,38 +286,81 @@ def test_the_count_of_another_condition_is_doubted_and_never_zero(changed, uncha
     assert decide(fork(gave(debit(100, 100), unchanged)), debit(55, 55)) == ["Stop"]
     assert not report_of(fork(gave(debit(100, 100), changed)), debit(55, 100)).warnings
     [warning] = report_of(fork(gave(debit(100, 100), changed)), debit(500, 500)).warnings
-    assert "recorded row count" in warning
+    assert "recorded rowcount" in warning
+    assert decide(fork(gave(debit(100, 100), changed), code="if cursor.rowcount:"), debit(500, 500)) == ["Stop"]
 
 
-@pytest.mark.parametrize(("inner", "hides_writes"), [("POST /refunds", True), ("POST /search", False)])
-def test_the_effects_of_a_stubbed_tool_that_wrote_are_unknown(inner, hides_writes):
+@pytest.mark.parametrize(
+    ("inner", "name", "kind", "hides_writes"),
+    [
+        ("POST /refunds", "act", "tool", True),
+        ("POST /search", "act", "tool", False),
+        ("GET /orders", "never_recorded", "tool", True),
+        ("GET /orders", "never_recorded", "human", False),
+    ],
+)
+def test_the_effects_of_a_stubbed_tool_are_unknown_unless_it_only_read(inner, name, kind, hides_writes):
     steps = gave(tool("act", {"amount": 100})), replace(answered(request(inner), {"id": 1}), parent=1)
-    engine = fork(*steps, stubs={"act": 1})
 
-    as_recorded, stubbed = (engine.decide(tool("act", {"amount": amount})).events for amount in (100, 900))
+    assert not report_of(fork(*steps, stubs={name: 1}), tool("act", {"amount": 100})).hidden_effects
+    report = report_of(fork(*steps, stubs={name: 1}), tool(name, {"amount": 900}, kind=kind))
 
-    assert not forks.hidden_effects(engine.matcher.run, as_recorded)
-    assert bool(forks.hidden_effects(engine.matcher.run, stubbed)) == hides_writes
+    with pytest.raises(HiddenEffects, match=name) if hides_writes else nullcontext():
+        assert not report.effects
 
 
 def test_one_more_write_is_acknowledged_and_committed_but_one_more_read_is_not():
     insert, select = query("insert into refunds values (%s)", 1), query("select a from refunds")
     engine = fork(gave(insert, {}), gave(query("COMMIT"), {}), gave(select, {}))
 
-    answers = decide(engine, insert, query("COMMIT"), insert, query("COMMIT"), select, select)
+    answers = decide(engine, select, select, insert, query("COMMIT"), insert, query("COMMIT"))
 
-    assert answers == ["Answer 1", "Answer 2", "Answer 1", "Answer", "Answer 3", "Stop"]
+    assert answers == ["Answer 3", "Stop", "Answer 1", "Answer 2", "Answer 1", "Answer"]
 
 
 def test_the_report_names_what_may_follow_from_the_old_values():
     refund = answered(request("POST /refunds", {"amount": 100}), {"id": 1, "amount": 100, "balance": 20})
-    engine = fork(refund, answered(request("GET /refunds"), []), stubs={"GET /typo": 1})
 
-    report = report_of(engine, request("POST /refunds", {"amount": 55}), request("GET /refunds"))
+    report = report_of(fork(refund, stubs={"GET /typo": 1}), request("POST /refunds", {"amount": 55}))
 
-    assert (report.verdict, report.steps_matched) == ("forked", 2)
-    for warning, words in zip(report.warnings, ("recorded balance", "after step 1", "GET /typo"), strict=True):
+    effect = ReportedStep(1, "http", "POST /refunds", {}, {"body": {"amount": 55, "balance": 20}})
+    report.behaviour = lambda: Behaviour(effects=[effect])
+    assert report.effects[0].output["body"] == {
+        "amount": 55,
+        "balance": "unknown, since it was recorded for other values",
+    }
+    for warning, words in zip(report.warnings, ("recorded balance", "GET /typo"), strict=True):
         assert words in warning
+
+
+@pytest.mark.parametrize(
+    ("line", "answer", "flag"),
+    [
+        ("GET /v1/refunds/total", {"sum": 130}, ["--set", '2.output.body={"sum": 130}']),
+        ("GET /v1/orders/1", {"refunded": 100}, ["--set", '2.output.body={"refunded": 100}']),
+        ("POST /v1/refunds/search", [], ["--set", "2.output.body=[]"]),
+        ("GET /v1/policies", {"days": 30}, []),
+        ("POST /v1/refunds/notes", {"id": 1}, []),
+    ],
+)
+def test_a_later_read_of_what_a_fork_has_changed_or_not_written_stops_it(line, answer, flag):
+    old, new = (request("POST /v1/refunds", {"amount": amount}) for amount in (100, 55))
+    steps = answered(old, {"id": 1}), answered(request(line), answer)
+
+    report = report_of(fork(*steps), new, request(line))
+
+    assert (bool(report.inconclusive), shlex.split(report.next_flag)) == (bool(flag), flag)
+    assert shlex.split(report_of(fork(*steps), request(line)).next_flag) == flag * ("refunds" in line)
+    assert report_of(fork(*steps), old, request(line)).verdict == "forked"
+    assert report_of(fork(*steps, edited=[2]), new, request(line)).verdict == "forked"
+
+
+def test_a_tool_whose_skipped_body_joins_a_changed_table_stops_a_fork():
+    insert, join = "insert into refunds values (%s)", query("select sum(a) from orders join refunds")
+    inner = gave(replace(join, name="SELECT orders"), {"columns": ["sum"], "rows": [[130]]})
+    engine = fork(gave(query(insert, 100), {}), gave(tool("total"), 130), replace(inner, parent=2))
+
+    assert report_of(engine, query(insert, 55), tool("total")).next_flag == "--set 2.output=130"
 
 
 @pytest.mark.parametrize(

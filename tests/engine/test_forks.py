@@ -60,7 +60,7 @@ def test_a_stub_answers_only_what_was_not_recorded(fork):
     engine = fork(stubs={"lookup": "lost"})
 
     assert decide(engine, LOOKUP) == ["Answer 2"]
-    assert engine.decide(OTHER_LOOKUP) == ("lost", None, [events.Stubbed("lookup")])
+    assert engine.decide(OTHER_LOOKUP) == ("lost", None, [events.Stubbed("lookup", is_tool=True)])
 
 
 def test_tools_and_requests_never_go_live(fork):

@@ -13,10 +13,11 @@ from functools import cached_property
 from typing import Any
 
 from otel_agent_replay.analysis import routine
-from otel_agent_replay.analysis.provenance import places, search
+from otel_agent_replay.analysis.provenance import places
 from otel_agent_replay.analysis.provenance.links import Links
 from otel_agent_replay.analysis.provenance.places import Holder, Place
-from otel_agent_replay.analysis.provenance.search import Index, Path
+from otel_agent_replay.diff import search
+from otel_agent_replay.diff.search import Index, Path
 from otel_agent_replay.model.run import Run, Step
 from otel_agent_replay.model.tree import Tree
 

@@ -8,7 +8,7 @@ from urllib.parse import unquote_plus
 
 from otel_agent_replay.analysis import json_view
 from otel_agent_replay.analysis.provenance.links import MessagePart, Turn
-from otel_agent_replay.analysis.provenance.search import Index, Path, scalars
+from otel_agent_replay.diff.search import Index, Path, scalars
 from otel_agent_replay.model import values
 from otel_agent_replay.model.run import Run, Step
 

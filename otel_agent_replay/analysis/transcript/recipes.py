@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from otel_agent_replay.analysis.provenance.search import parse_container
+from otel_agent_replay.diff.search import parse_container
 from otel_agent_replay.model import values
 from otel_agent_replay.model.errors import OtrError
 from otel_agent_replay.model.loop import Text, Value

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from otel_agent_replay.analysis.provenance.search import parse_container
 from otel_agent_replay.analysis.transcript.text_provenance import ELISION_MARK, Template, leaves, words
 from otel_agent_replay.diff import messages
 from otel_agent_replay.diff.arguments import EMPTY_VALUES, same_after_coercion, same_value
+from otel_agent_replay.diff.search import parse_container
 from otel_agent_replay.model.loop import Value
 
 _MEDIA = re.compile(r"data:[\w/+.-]+;base64,|[A-Za-z0-9+/]{200}")

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from otel_agent_replay.analysis.provenance.search import scalars
 from otel_agent_replay.analysis.transcript import recipes
 from otel_agent_replay.diff.arguments import same_after_coercion
+from otel_agent_replay.diff.search import scalars
 from otel_agent_replay.model.loop import Text, Value
 
 # A shorter match cannot tell a changed text from an unrelated one.

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict, deque
-from collections.abc import Hashable, Iterable, Iterator, Set
+from collections.abc import Hashable, Iterator, Set
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
@@ -10,10 +10,14 @@ from typing import Any
 from otel_agent_replay.diff import calls
 from otel_agent_replay.engine.decisions import Answer, Origin
 from otel_agent_replay.engine.forks import stubs, writes
+from otel_agent_replay.engine.forks.contents import Contents
 from otel_agent_replay.engine.forks.echoes import Echoes
+from otel_agent_replay.engine.forks.stale_reads import ChangedWrites
+from otel_agent_replay.engine.forks.uses import Uses
 from otel_agent_replay.model import journal as events
 from otel_agent_replay.model import values
-from otel_agent_replay.model.run import Function, Http, Step
+from otel_agent_replay.model.plan import ForkPlan
+from otel_agent_replay.model.run import Function, Http, Run, Step
 from otel_agent_replay.providers import exchange
 from otel_agent_replay.redact.steps import headers_of_new_body
 
@@ -23,13 +27,14 @@ _MAX_USES = 1000
 
 
 class Acknowledgements:
-    def __init__(self, steps: Iterable[Step], used: Set[int], edited: Iterable[int]) -> None:
-        """`used` is the matcher's own set. The user has set the answers of the `edited` steps."""
-        self._used, self._edited = used, set(edited)
-        self._uses: Counter[int] = Counter()
+    def __init__(self, run: Run, fork: ForkPlan, used: Set[int]) -> None:
+        """`used` is the matcher's own set."""
+        self._run, self._used, self._edited = run, used, set(fork.changed_answers)
+        self._uses, self._changed = Uses(run, fork), ChangedWrites()
+        self._times_used: Counter[int] = Counter()
         self._by_form: defaultdict[Hashable, list[Step]] = defaultdict(list)
         self._unused: defaultdict[tuple[Hashable, int], deque[Step]] = defaultdict(deque)
-        for step in steps:
+        for step in run.steps:
             if form := _form_of(step):
                 self._by_form[form].append(step)
                 self._unused[form, step.parent].append(step)
@@ -44,37 +49,63 @@ class Acknowledgements:
         due = (step for step in islice(unused, _MAX_CANDIDATES) if step.index not in self._used)
         candidates = chain(sorted(due, key=lambda step: step.task != origin.task), reversed(self._by_form[form]))
         for step in islice(candidates, _MAX_CANDIDATES):
-            if self._uses[step.index] < _MAX_USES and (answer := self.answer_from(step, call)):
-                self._uses[step.index] += 1
+            if self._times_used[step.index] < _MAX_USES and (answer := self.answer_from(step, call)):
+                self._times_used[step.index] += 1
                 # A step inside another call stays available to that one.
                 return answer._replace(step=step if step.parent == origin.parent else None)
         return None
 
     def answer_from(self, step: Step, call: dict[str, Any]) -> Answer | None:
-        """Return this step's answer with today's values, unless it holds data."""
-        recorded, actual = _plain_step(step), _plain(call)
-        sent = Echoes(writes.sent_values(recorded), writes.sent_values(actual))
+        """Return this step's answer with today's values, unless it holds data that the agent may use."""
+        answer, sent = self._updated(step, _plain(call))
+        if answer:
+            self._changed.add(step, sent.replaced)
+        return answer
+
+    def accepts_input(self, command: Step) -> bool:
+        """Return whether a command's recorded answers also stand for other standard input."""
+        return may_be_write(command) and bool(self.answer_from(command, calls.normalize_step(command)))
+
+    def write_that_outdates(self, step: Step) -> Step | None:
+        """Return an acknowledged write after which the data in this step's answer may be another."""
+        if step.index in self._edited or not (write := self._changed.before(step)):
+            return None
+        return None if may_be_write(step) and self._updated(step, _plain_step(step))[0] else write
+
+    def _updated(self, step: Step, actual: writes.Call) -> tuple[Answer | None, Echoes]:
+        recorded = _plain_step(step)
+        sent = Echoes(writes.sent_values(recorded), writes.sent_values(actual), step.name)
         payload: Http | Function | None
         if step.index in self._edited:
-            return Answer(step, events=[events.Acknowledged(step.index)])
-        if isinstance(step.payload, Http):
-            payload = _response(step.payload, recorded, sent)
-        elif step.kind == "db":
-            payload = _query_result(step.function, recorded["arguments"], actual["arguments"], sent)
+            return Answer(step, events=[events.Acknowledged(step.index)]), sent
+        if step.kind == "db":
+            old, new = recorded["arguments"], actual["arguments"]
+            payload = _query_result(step.function, old, new, sent)
+            doubtful = ["rowcount"] if "sql" in old and writes.has_other_condition(old, new) else []
+            is_used = bool(doubtful) and self._uses.is_read("rowcount")
         else:
-            payload = _result(step, sent)
-        if payload is None:
-            return None
-        return Answer(replace(step, payload=payload), events=[events.Acknowledged(step.index, sent.doubtful)])
+            is_creation = isinstance(step.payload, Http) and _status(step.payload) in (201, 202)
+            contents = Contents(self._content(step), sent, is_creation=is_creation)
+            payload = _response(step.payload, sent) if isinstance(step.payload, Http) else _result(step, sent)
+            doubtful = list(dict.fromkeys(field.name for field in contents.data))
+            is_used = self._uses.depends_on(step, contents)
+        if payload is None or is_used:
+            return None, sent
+        return Answer(replace(step, payload=payload), events=[events.Acknowledged(step.index, doubtful)]), sent
+
+    def _content(self, step: Step) -> Any:
+        """Return what a request, a command or a tool answered, as plain JSON."""
+        if isinstance(step.payload, Http):
+            return _body(step.payload)[0]
+        output, items = values.plain([step.function.output, step.function.items])
+        if step.kind != "process":
+            return items or output
+        streams = {name: "".join(str(use.get(name) or "") for use in items) for name in ("stdout", "stderr")}
+        return streams | {"printed text": "".join(part.text for part in self._run.stdout if part.step == step.index)}
 
 
-def may_serve(step: Step) -> bool:
+def may_be_write(step: Step) -> bool:
     return bool(_form_of(step))
-
-
-def is_write(step: Step) -> bool:
-    """Return whether a fork would acknowledge this call, which it does for no search."""
-    return may_serve(step) and bool(Acknowledgements((), set(), ()).answer_from(step, calls.normalize_step(step)))
 
 
 def _form_of(step: Step) -> Hashable:
@@ -102,15 +133,22 @@ def _plain_step(step: Step) -> writes.Call:
     return _plain(calls.normalize_step(step))
 
 
-def _response(http: Http, request: writes.Call, sent: Echoes) -> Http | None:
-    if http.response is None:
-        return None
+def _status(http: Http) -> int:
+    return http.response["status"] if http.response else 0
+
+
+def _body(http: Http) -> tuple[Any, bool]:
+    """Return a response's body, and whether it is JSON."""
     content = exchange.response_body(http)
     try:
-        answer, is_json = json.loads(content), True
+        return json.loads(content), True
     except (ValueError, RecursionError):
-        answer, is_json = content.decode(errors="surrogateescape"), False
-    if not writes.request_is_acknowledged(request, http.response["status"], answer, sent):
+        return content.decode(errors="surrogateescape"), False
+
+
+def _response(http: Http, sent: Echoes) -> Http | None:
+    answer, is_json = _body(http)
+    if http.response is None or not 200 <= _status(http) < 300 or writes.reports_failure(answer):
         return None
     if (updated := sent.update(answer)) == answer:
         return http
@@ -126,10 +164,8 @@ def _query_result(result: Function, recorded: Any, actual: Any, sent: Echoes) ->
         return None
     tables = [table for table in result.output.get("results", [result.output]) if "columns" in table or "rows" in table]
     if not tables:
-        if writes.has_other_condition(recorded, actual):
-            if _found_no_row(result):  # As with a refusal, the old values may have been the cause.
-                return None
-            sent.doubtful.append("row count")
+        if writes.has_other_condition(recorded, actual) and _found_no_row(result):
+            return None  # As with a refusal, the old values may have been the cause.
         return _with_row_count(result, len(recorded.get("many", ())), len(actual.get("many", ())))
     result = Function(result.input, *json.loads(json.dumps([result.output, result.items])))
     rows = list(_rows(result))

@@ -5,8 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
+from functools import cached_property
 from typing import Any
 
+from otel_agent_replay.diff import search
 from otel_agent_replay.model.values import TAG
 
 # The last word of a field that a server fills in by itself, whatever was sent.
@@ -45,24 +47,39 @@ def canonical(value: Any) -> Decimal | str:
     return str(value)
 
 
-class Echoes:
-    """The values of a recorded call and of today's, each given as plain JSON."""
+def is_amount(value: Any) -> bool:
+    """Return whether a value is a number that a server may have computed. 0 and 1 are usual defaults."""
+    return isinstance(number := canonical(value), Decimal) and number not in (0, 1)
 
-    def __init__(self, recorded: Any, actual: Any) -> None:
+
+class Echoes:
+    """The values of a recorded call and of today's, each given as plain JSON. `name` is the call's."""
+
+    def __init__(self, recorded: Any, actual: Any, name: str = "") -> None:
+        self._name = name
         today = dict(leaves(actual))
         # By recorded value, and then by field name, what is sent in its place.
         self._sent: defaultdict[Decimal | str, defaultdict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
-        changed = []
+        # The recorded values that are no longer sent.
+        self.replaced: list[Any] = []
         for path, old in leaves(recorded):
             self._sent[canonical(old)][name_of(path)].append(new := today.get(path, old))
             if new != old:
-                changed.append(old)
-        self._has_changes = bool(changed)
-        self._in_text = {str(old): str(self._replacement("", old)) for old in changed if len(str(old)) > 1}
+                self.replaced.append(old)
+        self._in_text = {str(old): str(self._replacement("", old)) for old in self.replaced if len(str(old)) > 1}
         texts = "|".join(map(re.escape, sorted(self._in_text, key=len, reverse=True)))
         self._pattern = re.compile(rf"(?<![\w.-])({texts})(?![\w-]|\.\d)") if texts else None
-        # The fields of updated answers that hold other numbers, which the server may have computed from the old values.
-        self.doubtful: list[str] = []
+
+    @cached_property
+    def tokens(self) -> set[str]:
+        """The words and numbers of the recorded call, also in the singular."""
+        names = " ".join([self._name, *(name for by_name in self._sent.values() for name in by_name)])
+        tokens = {*words(names), *search.normalize(" ".join(map(str, self._sent))).split()}
+        return tokens | {token.removesuffix("s") for token in tokens}
+
+    def is_echo(self, name: str, value: Any) -> bool:
+        """Return whether a field of the answer repeats a value that was sent, and today's is beyond doubt."""
+        return len(self._candidates(name, value)) == 1
 
     def was_sent(self, value: Any) -> bool:
         return canonical(value) in self._sent
@@ -77,12 +94,7 @@ class Echoes:
             return {key: self.update(item, key) for key, item in answer.items()}
         if (new := self._replacement(name, answer)) != answer:
             return _like(answer, new)
-        if is_generated(name) or isinstance(answer, bool) or answer is None:
-            return answer
-        if isinstance(canonical(answer), Decimal):
-            is_unchanged_echo = self.was_sent(answer) and self._candidates(name, answer) == {canonical(answer)}
-            if self._has_changes and not is_unchanged_echo and canonical(answer) and name not in self.doubtful:
-                self.doubtful.append(name)
+        if is_generated(name) or not isinstance(answer, str) or isinstance(canonical(answer), Decimal):
             return answer
         return self._pattern.sub(lambda match: self._in_text[match[0]], answer) if self._pattern else answer
 

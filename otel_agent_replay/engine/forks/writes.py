@@ -1,4 +1,6 @@
-"""Tells writes, whose answer only acknowledges them, from calls whose answer is data. In doubt, a call is no write.
+"""Tells which calls may be writes, and which of them differ only in their values. In doubt, a call is no write.
+
+A name can only rule a call out. Whether its answer is an acknowledgement depends on its `contents`.
 
 `model.effects` errs the other way: it counts every `POST` and every command, since any of them may change something.
 """
@@ -11,7 +13,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from otel_agent_replay.engine.forks import echoes, sql
-from otel_agent_replay.engine.forks.echoes import Echoes, words
+from otel_agent_replay.engine.forks.echoes import Echoes, is_amount, words
 
 # A call as `diff.calls` normalizes it, in plain JSON.
 Call = dict[str, Any]
@@ -27,19 +29,15 @@ _NOUNS = frozenset("book charge commit deploy mail pay post refund transfer uplo
 _READ_WORDS = frozenset(
     """
     calculate check classify complete completions convert count describe detail detect diff download eligibility embed
-    embeddings estimate extract fetch find get history info list log lookup parse predict preview price query quote read
+    embeddings estimate extract fetch find get history info list lookup parse predict preview price query quote read
     receive recommend rerank retrieve scan score scrape search select show status summarize translate validate verify
     """.split()
 )
-# What a `POST` asks to have computed, as in `/quotes`. One to `/logs` stores them.
-_READ_RESOURCE = re.compile(rf"({'|'.join(sorted(_READ_WORDS - {'log'}))})(e?s)?|queries|(predic|transla|modera)tions?")
+# Also what a `POST` asks to have computed, as in `/quotes`.
+_READ_RESOURCE = re.compile(rf"({'|'.join(sorted(_READ_WORDS))})(e?s)?|queries|(predic|transla|modera)tions?")
 # These fields and headers of a request choose an operation, so they are not among its values.
 _OPERATION_FIELDS = ("action", "command", "method", "op", "operation", "operationname", "soapaction", "x-amz-target")
-_SUCCESS_WORDS = re.compile(r"(?i)|ok|success(ful)?|accepted|created|updated|deleted|queued|sent|saved|done|received")
-# Matched against a field's words.
-_ISSUED_ID = re.compile(r"(?!request|trace|correlation)(.* )?(id|sid|uuid|ref|reference)|ts")
 _WRITE_METHODS = ("DELETE", "PATCH", "POST", "PUT")
-_PLURAL = re.compile(r".*[^isu]s")
 _SQL_WRITES = ("INSERT", "UPDATE", "DELETE", "REPLACE", "MERGE", "NOTIFY")
 _READS_EXISTING_ROWS = re.compile(r"(?i)\b(select|conflict|duplicate|ignore)\b")
 _REDIS_WRITES = frozenset(
@@ -55,12 +53,12 @@ _SHELL_OPERATOR = re.compile(r"[|&;<>()]+")
 
 def is_named_like_a_write(name: str) -> bool:
     """Go by the first word that tells, as in `send_status` and `get_refund`."""
-    telling = [word for word in words(name) if word in _WRITE_WORDS or _is_read_word(word)]
+    telling = [word for word in words(name) if word in _WRITE_WORDS or word == "log" or _is_read_word(word)]
     return next((word in _WRITE_WORDS for word in telling if word not in _NOUNS), bool(telling))
 
 
 def _is_read_word(word: str) -> bool:
-    return word in _READ_WORDS or bool(_READ_RESOURCE.fullmatch(word))
+    return bool(_READ_RESOURCE.fullmatch(word))
 
 
 def form(call: Call) -> Hashable:
@@ -103,10 +101,9 @@ def _without_ids(text: str) -> str:
 def _request_form(call: Call) -> Hashable:
     body = call.get("body")
     fields = [*call.get("query", {}).items(), *(body.items() if isinstance(body, dict) else ())]
-    document = _graphql_document(call)
-    if call["method"].upper() not in _WRITE_METHODS or (document and not document.startswith("mutation")):
+    if call["method"].upper() not in _WRITE_METHODS or is_query(call):
         return None
-    url = urlsplit(call["url"])
+    url, document = urlsplit(call["url"]), _graphql_document(call)
     address = call["method"], url.scheme, url.netloc, _without_ids(url.path), *call.get("credentials", ())
     operation = *_operations(call), sql.without_values(re.sub(r'"(?:[^"\\]|\\.)*"', "?", document))
     return address, operation, type(body).__name__, frozenset(name for name, _ in fields)
@@ -122,38 +119,22 @@ def _operations(call: Call) -> list[str]:
     return sorted(str(value) for part in parts for name, value in part.items() if name.lower() in _OPERATION_FIELDS)
 
 
-def request_is_acknowledged(call: Call, status: int, answer: Any, sent: Echoes) -> bool:
-    """Return whether a recorded response only says that its request was carried out."""
-    if not 200 <= status < 300 or (isinstance(answer, dict) and _reports_failure(answer)):
+def is_query(call: Call) -> bool:
+    """Return whether a `POST` says that it reads. An answer such as `{"ok": true}` is then its data."""
+    if call.get("method", "").upper() != "POST":
         return False
+    if document := _graphql_document(call):
+        return not document.startswith("mutation")
     segments = [part for part in urlsplit(call["url"]).path.split("/") if part and "?" not in _without_ids(part)]
     names = [name.rpartition(".")[2] for name in _operations(call)] or segments[-1:]
-    if call["method"].upper() != "POST" or _graphql_document(call) or any(map(is_named_like_a_write, names)):
-        return True
-    if any(_READ_RESOURCE.fullmatch(word) for name in names for word in words(name)):
-        return False
-    if status in (201, 204):
-        return True
-    new = [(path, value) for path, value in echoes.leaves(answer) if not sent.was_sent(value)]
-    if any(isinstance(key, int) for path, _ in new for key in path) or answer == []:  # Results, or none.
-        return False
-    others = [name for path, value in new if not _is_success(name := echoes.name_of(path), value)]
-    if status == 202 or not others:
-        return True
-    if not any(_ISSUED_ID.fullmatch(" ".join(words(name))) for name in others):
-        return False
-    # A look-up has ids too. Only a collection, such as `/refunds`, answers with the rest of what it has created.
-    return all(map(echoes.is_generated, others)) or any(map(_PLURAL.fullmatch, names))
+    has_read_word = any(_is_read_word(word) for name in names for word in words(name))
+    return has_read_word and not any(map(is_named_like_a_write, names))
 
 
-def _reports_failure(answer: dict[str, Any]) -> bool:
+def reports_failure(answer: Any) -> bool:
+    if not isinstance(answer, dict):
+        return False
     return bool(answer.get("error") or answer.get("errors")) or False in (answer.get("ok"), answer.get("success"))
-
-
-def _is_success(name: str, value: Any) -> bool:
-    if isinstance(value, str):
-        return bool(_SUCCESS_WORDS.fullmatch(value.strip()))
-    return (value is None and not name) or (value is True and bool(name and _SUCCESS_WORDS.fullmatch(name)))
 
 
 def rows_are_acknowledged(recorded: Call, actual: Call, cells: list[tuple[str, Any]], sent: Echoes) -> bool:
@@ -161,8 +142,8 @@ def rows_are_acknowledged(recorded: Call, actual: Call, cells: list[tuple[str, A
     old, new = ((sql.without_values(call["sql"]), len(call.get("many", ()))) for call in (recorded, actual))
     if old != new:  # There would be another number of rows.
         return False
-    if sql.verb(old[0]) == "INSERT" and not _READS_EXISTING_ROWS.search(old[0]):
-        return True
+    if sql.verb(old[0]) == "INSERT" and not _READS_EXISTING_ROWS.search(old[0]):  # It may also return defaults.
+        return not any(is_amount(cell) and not (_is_key(name) or sent.is_echo(name, cell)) for name, cell in cells)
     if has_other_condition(recorded, actual):  # Which rows it finds is data.
         return False
     return bool(cells) and all(_is_key(name) or sent.was_sent(cell) for name, cell in cells)
@@ -214,7 +195,7 @@ def _command_form(command: list[str]) -> tuple[str, ...] | None:
     kept: list[str] = []
     for pipeline in pipelines:
         stages = [list(stage) for is_pipe, stage in groupby(pipeline, lambda word: word == "|") if not is_pipe]
-        if not stages or not _is_writing_stage(stages[-1]) or _prints_data(stages):
+        if not stages or not _is_writing_stage(stages[-1]):
             return None
         for stage in stages:
             name = _program_name(stage)
@@ -234,14 +215,6 @@ def _is_writing_stage(stage: list[str]) -> bool:
     if stage[0] in ("echo", "printf"):
         return ">" in stage or ">>" in stage
     return is_named_like_a_write(" ".join(word.rpartition("/")[2] for word in _program_name(stage)))
-
-
-def _prints_data(stages: list[list[str]]) -> bool:
-    """Return whether a pipeline's last stage copies to standard output what it has read elsewhere."""
-    *earlier, last = stages
-    if last[0] == "tee":
-        return any(stage[0] not in ("echo", "printf") for stage in earlier)
-    return "cp" in last and last[-1] == "-"
 
 
 def _option_or_operator(word: str) -> str:

@@ -105,6 +105,10 @@ class Matcher(ABC):
         """Like `find`, also among the children of other steps."""
         return None
 
+    def acknowledges_input(self, step: int) -> bool:
+        """Return whether this step is a command that only acknowledges its standard input."""
+        return False
+
     def miss_in_fork(self, call: IncomingCall) -> Decision | None:
         """Decide on a call that has no stub, if a fork treats it otherwise than `miss`."""
         return None

@@ -4,18 +4,36 @@ from dataclasses import replace
 from functools import cached_property
 
 from otel_agent_replay import providers
-from otel_agent_replay.engine.decisions import Answer, Decision, IncomingCall, RunBody
+from otel_agent_replay.engine.changed_code import ChangedCode
+from otel_agent_replay.engine.decisions import Answer, Decision, IncomingCall, RunBody, Stop
 from otel_agent_replay.engine.forks import acknowledgements, stubs, writes
 from otel_agent_replay.engine.matchers import HANDOFF, STRUCTURAL_KINDS
 from otel_agent_replay.engine.matchers.lenient import LenientMatcher
 from otel_agent_replay.engine.matchers.model_steps import parse_request
 from otel_agent_replay.model import effects
+from otel_agent_replay.model import journal as events
+from otel_agent_replay.model.plan import ForkPlan, ReplayPlan
 from otel_agent_replay.model.run import BY_LIBRARY, Step
 from otel_agent_replay.model.tree import FUNCTION_KINDS
 from otel_agent_replay.providers import exchange, responses
 
 
 class ForkingMatcher(LenientMatcher):
+    def __init__(self, plan: ReplayPlan, changed_code: ChangedCode, directories: dict[str, str]) -> None:
+        super().__init__(plan, changed_code, directories)
+        self._acknowledgements = acknowledgements.Acknowledgements(plan.run, plan.fork or ForkPlan(), self.used)
+
+    def replay(self, call: IncomingCall, step: Step) -> Decision:
+        """Stop at an answer that is out of date, or that was made of one in a body that is skipped."""
+        decision = super().replay(call, step)
+        for read in (step, *decision.skipped) if isinstance(decision, Answer) else ():
+            if write := self._acknowledgements.write_that_outdates(read):
+                return Stop(events.StaleRead(step.index, write.index), step)
+        return decision
+
+    def acknowledges_input(self, step: int) -> bool:
+        return self._acknowledgements.accepts_input(self._tree[step])
+
     def may_substitute(self, call: IncomingCall) -> bool:
         normalized = self._normalize(call)
         if call.missing or self._find_setup(normalized) or self._find_earlier(call, normalized):
@@ -53,10 +71,6 @@ class ForkingMatcher(LenientMatcher):
         if not namesakes or call.kind in ("state", "decision"):
             return RunBody("unchecked", call.origin.parent)
         return self._run_in_place_of(namesakes[0])
-
-    @cached_property
-    def _acknowledgements(self) -> acknowledgements.Acknowledgements:
-        return acknowledgements.Acknowledgements(self.run.steps, self.used, self._edited)
 
     def _always_runs(self, call: IncomingCall) -> bool:
         """Return whether the call only steers the agent, is a sub-agent, or is named by `--run-tool`."""

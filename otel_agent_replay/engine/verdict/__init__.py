@@ -65,6 +65,8 @@ def judge(run: Run, events: Iterable[Event], mode: Mode, facts: Facts | None = N
         kept_answers=[kept.step for kept in evidence.of_type(AnswerKept)],
         next_flag=forks.next_flag(evidence) if verdict == "stopped" else "",
         inconclusive=replayed.why_inconclusive(evidence),
+        hidden_effects=forks.hidden_effects(evidence),
+        stale_fields=forks.stale_fields(evidence),
         replayed=None if mode.is_fork else replayed.as_run(evidence),
     )
 
@@ -146,6 +148,7 @@ _CHECKS: dict[Mode, list[Callable[[Evidence], None]]] = {
         recorded.check_steps_used_twice,
         forks.check_ending,
         recorded.check_hosted_arguments,
+        forks.check_dropped_writes,
         forks.warn_of_stale_results,
         proxied.check,
     ],

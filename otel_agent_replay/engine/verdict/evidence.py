@@ -140,7 +140,8 @@ def _stops_replay(event: Event) -> bool:
         return event.kind != "process"
     if isinstance(event, events.ValuesDiffer):
         return event.stops
-    return isinstance(event, events.Mismatched | events.Diverged | events.Incomplete | events.WentIdle)
+    stops = events.Mismatched | events.Diverged | events.StaleRead | events.Incomplete | events.WentIdle
+    return isinstance(event, stops)
 
 
 def _ends_between_messages(run: Run) -> bool:
@@ -215,6 +216,10 @@ class Evidence:
                 self.add(misses.describe(event))
             case events.Diverged():
                 self.divergences.append(Divergence(**event.fields()))
+            case events.StaleRead():
+                read, write = self.tree[event.step], self.tree[event.write]
+                cause = f"step {write.index} ({write.name}) is not written as recorded"
+                self.divergences.append(Divergence(read.index, f"the answer of {read.name} is out of date: {cause}"))
             case events.ValuesDiffer():
                 reason = f"the {event.part} of step {event.step} differs from the recording"
                 self.divergences.append(ValueDifference(event.step, reason, event.expected, event.actual))

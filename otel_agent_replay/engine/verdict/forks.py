@@ -4,13 +4,15 @@ import json
 import shlex
 from typing import Any
 
-from otel_agent_replay.engine.forks import acknowledgements, added_columns, sql, stubs
+from otel_agent_replay.diff import calls
+from otel_agent_replay.engine.forks import acknowledgements, added_columns, sql, stubs, writes
+from otel_agent_replay.engine.forks.stale_reads import ChangedWrites
 from otel_agent_replay.engine.verdict import recorded
 from otel_agent_replay.engine.verdict.evidence import Evidence
 from otel_agent_replay.model import effects, values
 from otel_agent_replay.model import journal as events
-from otel_agent_replay.model.run import BY_LIBRARY, Function, Http, Run, Step
-from otel_agent_replay.model.tree import FUNCTION_KINDS, Tree, last_step_index
+from otel_agent_replay.model.run import BY_LIBRARY, Function, Http, Step
+from otel_agent_replay.model.tree import FUNCTION_KINDS, last_step_index
 from otel_agent_replay.providers import exchange
 
 _MAX_EXAMPLE_LENGTH = 400
@@ -28,28 +30,32 @@ def check_ending(evidence: Evidence) -> None:
         evidence.warnings.append(f"the agent ended with status {status}.")
 
 
+def check_dropped_writes(evidence: Evidence) -> None:
+    """Stop a fork that has read what a recorded write left, and not made that write. Only its end shows this."""
+    if evidence.divergences or evidence.gaps:
+        return
+    dropped, edited = ChangedWrites(), evidence.facts.fork.changed_answers
+    for step in filter(acknowledgements.may_be_write, evidence.unused_steps()):
+        if step.index not in evidence.acknowledged:
+            dropped.add(step)
+    for match in evidence.of_type(events.Matched):
+        for read in (evidence.tree[index] for index in (match.step, *match.skipped) if match.step not in edited):
+            if (write := dropped.before(read)) and not acknowledgements.may_be_write(read):
+                evidence.add(events.StaleRead(match.step, write.index))
+                return
+
+
 def warn_of_stale_results(evidence: Evidence) -> None:
     """Warn of recorded results that may be out of date. They do not fail a fork, but make it inconclusive."""
     evidence.warnings += [f"{stale.reason}." for stale in recorded.stale_results(evidence)]
-    changed: dict[str, Step] = {}
     for event in evidence.of_type(events.Acknowledged):
-        step = evidence.tree[event.step]
-        changed.setdefault(_subject(step), step)
         if event.doubtful:
-            fields = ", ".join(name or "the result" for name in event.doubtful)
+            step, fields = evidence.tree[event.step], ", ".join(event.doubtful)
             _warn(evidence, f"step {step.index} ({step.name}) sent other values, and still got the recorded {fields}.")
-    for step in (evidence.tree[index] for index in evidence.used):
-        write = changed.get(_subject(step))
-        if write and write.index < step.index and step.kind in ("db", "http") and not effects.kind_of(step):
-            cause = f"after step {write.index} wrote other values"
-            _warn(evidence, f"step {step.index} ({step.name}) got its recorded answer, {cause}.")
 
 
-def _subject(step: Step) -> str:
-    """Return the table, the key or the resource that a step is about."""
-    if isinstance(step.payload, Http):
-        return "/".join(step.payload.request["url"].partition("?")[0].split("/")[:4])
-    return step.name.partition(" ")[2] or step.name
+def stale_fields(evidence: Evidence) -> list[str]:
+    return sorted({name for event in evidence.of_type(events.Acknowledged) for name in event.doubtful})
 
 
 def _warn(evidence: Evidence, warning: str) -> None:
@@ -82,16 +88,24 @@ def warn_of_unused_stubs(evidence: Evidence) -> None:
             evidence.warnings.append(f"the stub of {name} was not used: no call of that name lacked an answer.")
 
 
-def hidden_effects(run: Run, journal: list[events.Event]) -> str:
-    """Return why the effects are not all known, if a stub has answered for a tool whose recorded body wrote."""
-    stubbed, tree = {event.name for event in journal if isinstance(event, events.Stubbed)}, Tree(run.steps)
+def hidden_effects(evidence: Evidence) -> str:
+    """Return why the effects are not all known: a stub has answered for a tool that is not seen only to read."""
+    if evidence.mode.is_transcript:  # It shows no effects at all.
+        return ""
+    run = evidence.run
     file_writers = {change.step for change in run.file_changes if not change.action.startswith(BY_LIBRARY)}
-    for step in run.steps:
-        if step.kind == "tool" and step.name in stubbed:
-            body = step, *tree.descendants(step.index)
-            if any(inner.index in file_writers or acknowledgements.is_write(inner) for inner in body):
-                return f"the stub of {step.name} hides what that tool would write. Give --run-tool in its place"
+    for name in dict.fromkeys(stub.name for stub in evidence.of_type(events.Stubbed) if stub.is_tool):
+        tools = [step for step in run.steps if (step.kind, step.name) == ("tool", name)]
+        bodies = (inner for tool in tools for inner in (tool, *evidence.tree.descendants(tool.index)))
+        writers = (step for step in bodies if step.index in file_writers or step.unhooked or _may_write(step))
+        if any(writers) or not any(tool.outcome == "ok" for tool in tools):
+            return f"the stub of {name} hides what that tool may write. Give --run-tool in its place"
     return ""
+
+
+def _may_write(step: Step) -> bool:
+    """A tool that is marked with `effects` is itself listed as one."""
+    return effects.kind_of(step) not in (None, "tool") and not writes.is_query(calls.normalize_step(step))
 
 
 def next_flag(evidence: Evidence) -> str:
@@ -100,6 +114,10 @@ def next_flag(evidence: Evidence) -> str:
         return ""
     first = evidence.divergences[0]
     nearest = evidence.tree[first.step] if first.step else None
+    if nearest and evidence.of_type(events.StaleRead):
+        return _flag_for_answer(evidence, nearest)
+    if nearest and nearest.kind == "process":
+        return _flag_for_answer(evidence, nearest) if _is_changed_write(evidence, nearest) else ""
     misses: list[events.Missed | events.Mismatched] = [
         *evidence.of_type(events.Missed),
         *evidence.of_type(events.Mismatched),
@@ -126,6 +144,26 @@ def next_flag(evidence: Evidence) -> str:
     else:
         example = _example(similar, kind, statement, call)
     return f"--stub {shlex.quote(f'{name}={json.dumps(example)}')}"
+
+
+def _is_changed_write(evidence: Evidence, command: Step) -> bool:
+    """Return whether only its output has kept a command from being acknowledged."""
+    misses = [miss.call for miss in evidence.of_type(events.Missed)[:1]]
+    forms = {writes.form(values.plain(call)) for call in (calls.normalize_step(command), *misses)}
+    return len(forms) == 1 and all(forms) and command.index not in evidence.facts.fork.changed_answers
+
+
+def _flag_for_answer(evidence: Evidence, step: Step) -> str:
+    """Return the `--set` that gives a step its recorded answer, for the user to correct."""
+    if isinstance(step.payload, Http):
+        path, example = "output.body", _example(step, "http", "", {"method": step.payload.request["method"]})
+    elif isinstance(step.function.output, dict) and "rows" in step.function.output and not step.function.items:
+        path, example = "output.rows", _shortened(values.plain(step.function.output["rows"]))
+    else:
+        path, example = "output", _shortened(values.plain(step.function.items or step.function.output))
+    bodies = (outer.name for outer in evidence.tree.lineage(step.parent) if not evidence.tree.runs_again(outer))
+    flags = [word for name in bodies for word in ("--run-tool", name)]
+    return shlex.join(["--set", f"{step.index}.{path}={json.dumps(example)}", *flags])
 
 
 def _flag_for_model(evidence: Evidence, nearest: Step) -> str:
@@ -158,6 +196,10 @@ def _example(similar: Step | None, kind: str, statement: str, call: dict[str, An
                 example = body.decode(errors="replace")
     elif similar and isinstance(similar.payload, Function):
         example = values.plain(similar.payload.output)
+    return _shortened(example)
+
+
+def _shortened(example: Any) -> Any:
     return example if len(json.dumps(example)) <= _MAX_EXAMPLE_LENGTH else type(example)()
 
 

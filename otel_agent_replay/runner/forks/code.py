@@ -4,7 +4,7 @@ import json
 import socketserver
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 from otel_agent_replay._agent.recorder.recording import Recording
 from otel_agent_replay._agent.replay_files import SOCKET
 from otel_agent_replay.analysis.behaviour import new_bug
+from otel_agent_replay.engine.forks import uses
 from otel_agent_replay.ingest.spools.assembler import Assembler
 from otel_agent_replay.model import attributes as names
 from otel_agent_replay.model import native
@@ -65,7 +66,8 @@ class CodeFork:
         )
         self._recording.finish_startup()
         with _serve_live_calls(directory / SOCKET, self._models):
-            yield replace(self._edited.plan, spool=str(self._recording.spool.directory))
+            spool, fields_read = str(self._recording.spool.directory), _fields_read(self._edited.run, launch.root)
+            yield replace(self._edited.plan, spool=spool, fields_read=fields_read)
 
     def finish(self, entry: Entry, status: int, report: Report, earlier_runs: list[Run]) -> None:
         """Finish the recording of one start of the agent."""
@@ -104,6 +106,16 @@ class CodeFork:
         run.trusted, run.conversation_id, run.service = self._is_trusted, parent.conversation_id, parent.service
         run_redaction.redact(Redactor(self._policy), [run])  # The sandbox knows none of the real secrets.
         return run
+
+
+def _fields_read(run: Run, root: Path) -> list[str]:
+    """Return the fields that the run's source files read, as they are today."""
+    names: set[str] = set()
+    for path in (root / name for name in run.sources):
+        with suppress(OSError):
+            if path.is_file() and path.resolve().is_relative_to(root.resolve()):  # A received run may name any path.
+                names |= uses.fields_read_in(path.read_text(encoding="utf-8", errors="replace"))
+    return sorted(names)
 
 
 @contextmanager

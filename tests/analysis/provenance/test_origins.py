@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from otel_agent_replay.analysis.provenance import search
 from otel_agent_replay.analysis.provenance.origins import Origins
+from otel_agent_replay.diff import search
 from otel_agent_replay.model.run import Entry, Reads
 from otel_agent_replay.script import call, response, system, tool, user
 from tests.support import captures, loops

@@ -1,5 +1,7 @@
 """Forks that run to their end although the code has changed."""
 
+import json
+import shlex
 import sys
 import urllib.request
 
@@ -70,6 +72,40 @@ print(requests.post(URL + "/search").status_code)""",
 
     assert forked.stdout == "[7] [7] [7] [7]\n404\n"
     assert "Refunded 55" in str(forked.report["effects"][0]) and "100" not in str(forked.report["effects"][0]["output"])
+
+
+@pytest.mark.slow
+def test_the_printed_flags_carry_a_fork_past_data_that_it_would_invent(project):
+    project.write("apply_tax.py", "import sys\nprint(int(sys.argv[1]) * 2)")
+    project.agent("""
+        import sqlite3, subprocess, sys
+        amount = 100
+        taxed = subprocess.check_output([sys.executable, "apply_tax.py", str(amount)], text=True)
+        db = sqlite3.connect("shop.db")
+        db.execute("create table paid (amount)")
+        db.execute("insert into paid values (?)", [amount])
+        print(int(taxed), db.execute("select sum(amount) + 1 from paid").fetchall())
+    """)
+    project.record()
+    project.edit("agent.py", "100", "55")
+    flags = ["--trace-id", project.runs()[0]["trace_id"], "--keep-answers", "--json"]
+
+    for recorded, todays in (("200", "110"), ("101", "56")):
+        report = json.loads(project.otr("replay", *flags).stdout)
+        assert report["verdict"] == "stopped"
+        flags += shlex.split(report["next_flag"].replace(recorded, todays))
+
+    assert json.loads(project.otr("replay", *flags).stdout)["stdout"] == "110 [(56,)]\n"
+
+
+def test_the_command_that_compares_a_fork_finds_its_store(project):
+    project.agent('print(ask("Hello"))')
+    project.otr("run", "--store", "my runs", "--", sys.executable, "agent.py")
+
+    fork = project.otr("replay", "--last", "--store", "my runs", "--set", '1.output="Bye."')
+
+    command = shlex.split(fork.stderr.partition("Compare: otr ")[2].splitlines()[0])
+    assert "Bye." in project.otr(*command, status=None).stdout
 
 
 NONCES = """
