@@ -312,7 +312,14 @@ def through_phoenix(name, added=lambda span: {}):
 
 
 @pytest.mark.parametrize(
-    "name", ["native__pydantic_ai", "native__anthropic_runner", "native_latest__strands", "traceloop__anthropic_stream"]
+    "name",
+    [
+        "native__pydantic_ai",
+        "native__anthropic_runner",
+        "native_latest__strands",
+        "traceloop__anthropic_stream",
+        "openinference__smolagents",
+    ],
 )
 def test_another_instrumentation_s_spans_are_the_same_after_phoenix(name):
     def added(span):

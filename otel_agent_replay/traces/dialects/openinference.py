@@ -23,6 +23,8 @@ _USAGE = {
 }
 # In these, `llm.model_name` is the model that was asked for, not the one that answered.
 _SCOPES_WITH_REQUEST_MODEL = ("llama_index", "smolagents", "dspy")
+# Only those name a span after a method, which shows them in an export without scopes.
+_METHOD_NAME = re.compile(r"[A-Z]\w*\.\w+")
 _DEFAULT_ATTRIBUTE_LIMIT = 128
 
 
@@ -77,7 +79,7 @@ def _model_call(span: Span) -> ParsedSpan:
     else:
         _detect_losses(parsed, span, "output")
     if model_name := fields.text(attributes, "llm.model_name"):
-        if span.scope.endswith(_SCOPES_WITH_REQUEST_MODEL):
+        if span.scope.endswith(_SCOPES_WITH_REQUEST_MODEL) if span.scope else _METHOD_NAME.fullmatch(span.name):
             prompt.model = prompt.model or model_name
         else:
             reply.model = reply.model or model_name

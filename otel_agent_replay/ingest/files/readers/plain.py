@@ -102,15 +102,13 @@ def _end(fields: dict[str, Any], start: int) -> int:
 
 
 def _context(fields: dict[str, Any]) -> dict[str, Any]:
-    context = (
-        fields if "span_id" in fields else snake_case(first(fields, *_CONTEXT)) or {"span_id": fields["id"], **fields}
-    )
+    context = fields if "span_id" in fields else snake_case(first(fields, *_CONTEXT)) or fields
     state = str(context.get("trace_state") or "")
     if state.startswith("["):  # The Python SDK's repr.
         state = ",".join(f"{key}={value}" for key, value in _STATE_ENTRY.findall(state))
     return {
         "traceId": _id(ids.to_trace_id, context["trace_id"]),
-        "spanId": _id(ids.to_span_id, context["span_id"]),
+        "spanId": _id(ids.to_span_id, first(context, "span_id", "id")),
         "traceState": state,
     }
 
@@ -130,7 +128,8 @@ def _id(convert: Callable[[str], str], value: Any) -> str:
 
 def _is_from_javascript(fields: dict[str, Any]) -> bool:
     """Return whether the span is the JavaScript SDK's own object, or the one that its console exporter prints."""
-    return isinstance(fields.get("start_time"), list) or fields.keys() >= {"id", "timestamp", "duration"}
+    is_printed = fields.keys() >= {"id", "duration"} and isinstance(fields.get("timestamp"), int | float)
+    return is_printed or isinstance(fields.get("start_time"), list)
 
 
 def _kind(fields: dict[str, Any]) -> Any:
