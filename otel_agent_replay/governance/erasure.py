@@ -13,7 +13,7 @@ from otel_agent_replay.governance import audit
 from otel_agent_replay.model.errors import OtrError
 from otel_agent_replay.store import backends, compaction, database, layout, parquet, schema
 from otel_agent_replay.store.gc import sweep
-from otel_agent_replay.store.index.coverage import VERSION, read_state
+from otel_agent_replay.store.index.coverage import entry_fields, read_state
 from otel_agent_replay.store.index.writer import parquet_writer
 from otel_agent_replay.store.ledger.control_log import ControlLog, TombstoneSet
 from otel_agent_replay.store.ledger.reader import FileInfo
@@ -118,7 +118,7 @@ def erase_from_index(store_path: Path, tombstones: TombstoneSet) -> None:
                         writer.write_table(rows.filter(pc.invert(pc.is_in(rows["trace_id"], traces))))
             drafts.append(Draft(layout.INDEX, draft, {}))
             removed.append(file["path"])
-        _replace(ledger, {"version": VERSION, "covers": state.covers}, drafts, removed)
+        _replace(ledger, entry_fields(state.covers), drafts, removed)
 
 
 class _Rewriter:

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from otel_agent_replay.ingest.spools.local import ingest_spools
+from otel_agent_replay.model.errors import OtrError
 from otel_agent_replay.project import store_location
 from otel_agent_replay.service.context import Context
 from otel_agent_replay.store import backends, database, layout, reader
@@ -17,6 +18,7 @@ from otel_agent_replay.store.snapshot import Snapshot
 __all__ = ["VIEWS"]
 
 _ROWS_PER_BATCH = 2048
+_MAX_STALE_WEIGHT = 128 * 2**20  # The rows of stale files pass through the driver's memory.
 
 
 class EngineSnapshot:
@@ -38,9 +40,15 @@ class EngineSnapshot:
                 "audit": ("FROM audit", []),
                 "stored.index_rows": ("FROM stored.fresh", read_state(self._snapshot).files),
             }
+            stale = self._snapshot.stale_files
+            if sum(self._snapshot.file_info[file]["weight"] for file in stale) > _MAX_STALE_WEIGHT:
+                raise OtrError(
+                    "Another version of otr stored these spans, and they cannot be updated from here. "
+                    "Have the store's owner run `otr compact` with this version."
+                )
             for signal in layout.SIGNALS:
-                files = [file for file in self._snapshot.files if file.startswith(f"{signal}/")]
-                sources[f"stored.{signal}"] = f"FROM stored.{signal} LIMIT 0", files
+                files = [file for file in self._snapshot.files if file.startswith(f"{signal}/") and file not in stale]
+                sources[f"stored.{signal}"] = f"FROM {database.signal_source(self._snapshot, signal, stale)}", files
             # For each table that the views read: the few rows that are in no file, and the files that hold the rest.
             self.tables = {
                 name: (connection.sql(query).to_arrow_table(), files) for name, (query, files) in sources.items()

@@ -139,7 +139,8 @@ def plan_merges(files: Iterable[FileInfo], *, thorough: bool) -> list[list[FileI
     for file in sorted(record_files, key=lambda file: file["last_entry"]):
         if file["weight"] < _FINAL_WEIGHT and file["widest_group"] <= _MERGE_MEMORY // 2:
             tier = None if thorough else min(int(math.log(_FINAL_WEIGHT / file["weight"], _FAN_IN)), _TIERS - 1)
-            by_tier[layout.signal_of(file["path"]), file["summary_version"], tier].append(file)
+            signal = layout.signal_of(file["path"])
+            by_tier[signal, file["summary_version"] if signal == "spans" else None, tier].append(file)
     due = []
     for candidates in by_tier.values():
         inputs: list[FileInfo] = []

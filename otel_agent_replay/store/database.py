@@ -5,6 +5,7 @@ import secrets
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from otel_agent_replay.model import attributes as names
 from otel_agent_replay.model.errors import OtrError
 from otel_agent_replay.store import layout, schema
 from otel_agent_replay.store.backends import StorageBackend
-from otel_agent_replay.store.snapshot import Snapshot
+from otel_agent_replay.store.snapshot import Snapshot, is_stale
 
 VIEWS = (
     "runs",
@@ -71,10 +72,11 @@ def connect(snapshot: Snapshot, index_files: list[str]) -> duckdb.DuckDBPyConnec
     connection.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL parquet_metadata_cache = true; CREATE SCHEMA stored")
     connection.execute("SET enable_progress_bar = false")
     snapshot.backend.attach(connection, {path: file["size"] for path, file in snapshot.file_info.items()})
+    if snapshot.stale_files:  # `stale_columns.load` fills it.
+        derived = {"batch": schema.TEXT, "position": schema.INTEGER} | schema.DERIVED["spans"]
+        connection.execute(f"CREATE TABLE stored.derived AS FROM {_empty_source(derived)}")
     for signal in layout.SIGNALS:
-        connection.execute(
-            f"CREATE VIEW stored.{signal} AS FROM {signal_source(snapshot.backend, signal, snapshot.files)}"
-        )
+        connection.execute(f"CREATE VIEW stored.{signal} AS FROM {signal_source(snapshot, signal, snapshot.files)}")
     connection.execute(read_script("base.sql"))
     attach_index(connection, snapshot.backend, index_files)
     return connection
@@ -166,12 +168,29 @@ def read_script(path: str) -> str:
     return resources.files(__package__).joinpath(path).read_text(encoding="utf-8")
 
 
-def signal_source(backend: StorageBackend, signal: layout.Signal, files: list[str]) -> str:
-    """Return a FROM clause source over those of `files` that hold this signal."""
-    if signal_files := [file for file in files if file.startswith(f"{signal}/")]:
-        return parquet_source(backend, signal_files)
-    columns = ", ".join(f'NULL::{column_type} AS "{name}"' for name, column_type in schema.columns(signal).items())
-    return f"(SELECT {columns} WHERE false)"
+def signal_source(
+    snapshot: Snapshot, signal: layout.Signal, files: list[str], read: Callable[[list[str]], str] | None = None
+) -> str:
+    """Return a FROM clause source over those of `files` that hold this signal. `read` replaces `parquet_source`."""
+    read = read or partial(parquet_source, snapshot.backend)
+    files = [file for file in files if file.startswith(f"{signal}/")]
+    current = [file for file in files if not is_stale(snapshot.file_info[file])]
+    source = read(current) if current else _empty_source(schema.columns(signal))
+    if stale := [file for file in files if is_stale(snapshot.file_info[file])]:
+        return f"""(
+            FROM {source} UNION ALL BY NAME
+            FROM {without_derived(read(stale))} LEFT JOIN stored.derived USING (batch, position)
+        )"""
+    return source
+
+
+def without_derived(spans_source: str) -> str:
+    return f"(SELECT {', '.join(schema.original_columns('spans'))} FROM {spans_source})"
+
+
+def _empty_source(columns: dict[str, str]) -> str:
+    nulls = ", ".join(f'NULL::{column_type} AS "{name}"' for name, column_type in columns.items())
+    return f"(SELECT {nulls} WHERE false)"
 
 
 def _is_query(cursor: duckdb.DuckDBPyConnection, sql: str) -> bool:

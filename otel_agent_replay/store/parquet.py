@@ -19,7 +19,7 @@ _TYPES = {
     schema.TEXT_MAP: pa.map_(pa.string(), pa.string()),
     schema.BYTES_MAP: pa.map_(pa.string(), pa.binary()),
 }
-_SCHEMAS = {
+SCHEMAS = {
     signal: pa.schema([(column, _TYPES[column_type]) for column, column_type in schema.columns(signal).items()])
     for signal in layout.SIGNALS
 }
@@ -60,7 +60,7 @@ def encode(signal: layout.Signal, rows: list[Row]) -> tuple[memoryview, list[int
     weights = [weight(row["size"]) for row in rows]
     groups = list(row_groups(weights))
     sink = pa.BufferOutputStream()
-    write(sink, _SCHEMAS[signal], (_table(signal, rows[group]) for group in groups))
+    write(sink, SCHEMAS[signal], (to_table(signal, rows[group]) for group in groups))
     return memoryview(sink.getvalue()), [sum(weights[group]) for group in groups]
 
 
@@ -103,8 +103,8 @@ def write(sink: pa.NativeFile | IO[bytes], columns: pa.Schema, groups: Iterable[
             del group  # Free it before the next one is built.
 
 
-def _table(signal: layout.Signal, rows: list[Row]) -> pa.Table:
-    columns = _SCHEMAS[signal]
+def to_table(signal: layout.Signal, rows: list[Row]) -> pa.Table:
+    columns = SCHEMAS[signal]
     try:
         return pa.Table.from_struct_array(pa.array(rows, pa.struct(columns)))
     except _CONVERSION_ERRORS:

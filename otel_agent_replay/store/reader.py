@@ -81,7 +81,7 @@ class StoreReader:
                 traces = _indexed_traces(database.in_condition("trace_id", wanted))
                 ((first_ns, last_ns),) = cursor.execute(f"SELECT min(first_ns), max(last_ns) FROM {traces}").fetchall()
                 files = [] if first_ns is None else snapshot.files_stored_between(first_ns, last_ns)
-            source = database.signal_source(snapshot.backend, signal, files)
+            source = database.signal_source(snapshot, signal, files)
             return database.fetch_records(cursor, signal, wanted, "true", source)
 
     def spans(self, trace_id: str) -> list[Span]:

@@ -96,6 +96,11 @@ def to_log(row: Row) -> LogRecord:
     )
 
 
+def derived_row(span: Span) -> Row:
+    derived = derive_columns(span)
+    return {column: getattr(derived, column) for column in _DERIVED_COLUMNS}
+
+
 def _span_row(message: trace_pb2.Span, resource: dict[str, Any], scope: str) -> Row:
     status = message.status
     events, links = [_event_fields(event) for event in message.events], [_link_fields(link) for link in message.links]
@@ -118,7 +123,6 @@ def _span_row(message: trace_pb2.Span, resource: dict[str, Any], scope: str) -> 
         dropped_attributes=message.dropped_attributes_count,
         dropped_events=message.dropped_events_count,
     )
-    derived = derive_columns(span)
     return {
         "trace_id": span.trace_id,
         "span_id": span.span_id,
@@ -137,7 +141,7 @@ def _span_row(message: trace_pb2.Span, resource: dict[str, Any], scope: str) -> 
         "flags": message.flags,
         "dropped_attributes_count": message.dropped_attributes_count,
         **values.split(span.attributes),
-        **{column: getattr(derived, column) for column in _DERIVED_COLUMNS},
+        **derived_row(span),
     }
 
 

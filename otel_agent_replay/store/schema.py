@@ -92,8 +92,13 @@ DERIVED: dict[Signal, dict[str, str]] = {
 }
 
 
+def original_columns(signal: Signal) -> dict[str, str]:
+    """Return the columns that are not derived. Files of every version have them."""
+    return RECORD[signal] | _PROVENANCE
+
+
 def columns(signal: Signal) -> dict[str, str]:
-    return RECORD[signal] | _PROVENANCE | DERIVED[signal]
+    return original_columns(signal) | DERIVED[signal]
 
 
 def record_digest(signal: Signal, row: dict[str, Any]) -> tuple[bytes, int]:

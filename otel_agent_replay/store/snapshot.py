@@ -11,8 +11,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
-from otel_agent_replay.store import backends, layout
+from otel_agent_replay.store import backends, code_version, layout
 from otel_agent_replay.store.ledger.reader import Entry, FileInfo, Listing
+
+
+def is_stale(file: FileInfo) -> bool:
+    """Return whether a file has columns that another version derived."""
+    return layout.signal_of(file["path"]) == "spans" and file["summary_version"] != code_version.COLUMNS
 
 
 class Snapshot:
@@ -32,6 +37,8 @@ class Snapshot:
         self.file_info: dict[str, FileInfo] = {
             path: file for listing in listings for path, file in listing.files.items()
         }
+        self.stale_files = [path for path, file in self.file_info.items() if is_stale(file)]
+        self.stale_spans: int = sum(self.file_info[path]["rows"] for path in self.stale_files)
         # Both omit ledgers that have no entry yet.
         self.lengths: dict[str, int] = {listing.name: listing.length for listing in listings if listing.length}
         self.heads: dict[str, Entry] = {

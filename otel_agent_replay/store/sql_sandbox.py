@@ -22,8 +22,8 @@ def confine(connection: duckdb.DuckDBPyConnection, snapshot: Snapshot) -> None:
         ReadOnlyFileSystem(lambda path: snapshot.file_info[path]["size"], snapshot.backend.read)
     )
     for signal in layout.SIGNALS:
-        if files := [file for file in snapshot.files if file.startswith(f"{signal}/")]:
-            connection.execute(f"CREATE OR REPLACE VIEW stored.{signal} AS FROM {_parquet_source(files)}")
+        source = database.signal_source(snapshot, signal, snapshot.files, _parquet_source)
+        connection.execute(f"CREATE OR REPLACE VIEW stored.{signal} AS FROM {source}")
     if files := read_state(snapshot).files:
         connection.execute(
             f"CREATE OR REPLACE VIEW stored.index_rows AS FROM stored.fresh UNION ALL FROM {_parquet_source(files)}"

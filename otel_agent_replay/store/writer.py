@@ -15,12 +15,11 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from otel_agent_replay.model.errors import OtrError
 from otel_agent_replay.model.span import Origin
-from otel_agent_replay.store import layout, parquet, rows, schema
+from otel_agent_replay.store import code_version, layout, parquet, rows, schema
 from otel_agent_replay.store.compaction import merge_due, plan_merges
 from otel_agent_replay.store.ledger.control_log import ControlLog
 from otel_agent_replay.store.ledger.reader import Entry
 from otel_agent_replay.store.ledger.writer import LedgerWriter
-from otel_agent_replay.traces import columns
 
 Key = TypeVar("Key", bound=Hashable)
 Item = TypeVar("Item")
@@ -160,7 +159,7 @@ class StoreWriter:
                 "last_entry": ledger.length + 1,
                 "first_ns": now_ns,
                 "last_ns": now_ns,
-                "summary_version": columns.VERSION,
+                "summary_version": code_version.COLUMNS,
             }
             file = {
                 "path": path,

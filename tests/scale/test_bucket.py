@@ -14,6 +14,7 @@ from otel_agent_replay.store.writer import StoreWriter
 from tests.governance.histories import faults, otr, random_history, run, secret, trace
 from tests.governance.test_erasure import all_content
 from tests.store.samples import put, query, request
+from tests.store.test_stale_columns import assert_read_alike, other_version, stale_files
 from tests.support import workload
 from tests.support.server import otr_serve
 
@@ -42,6 +43,14 @@ def test_every_command_works_on_a_bucket(project, bucket, tmp_path):
     assert {"replay", "show", "export", "erase"} <= {row["action"] for row in project.sql("from audit")}
     assert project.otr("verify", "--checkpoint", tmp_path / "checkpoint.json").stdout.startswith("intact: 0 records")
     assert not project.store.exists()
+
+
+def test_the_spans_of_another_version_are_updated(bucket):
+    store_path = store_location.locate(bucket)
+    with other_version():
+        put(store_path, *run(2))
+    assert_read_alike(store_path, count=1)
+    assert stale_files(store_path) == [] and faults(bucket) == []
 
 
 def test_honest_use_verifies_and_an_erased_run_is_in_no_object(s3, bucket, tmp_path):

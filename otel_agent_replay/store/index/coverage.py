@@ -7,14 +7,8 @@ from itertools import groupby
 
 from duckdb import DuckDBPyConnection
 
-from otel_agent_replay.store import database, layout
-from otel_agent_replay.store.backends import StorageBackend
+from otel_agent_replay.store import code_version, database, layout
 from otel_agent_replay.store.snapshot import Snapshot
-from otel_agent_replay.traces import columns
-
-# Increase the first number when the same records would give other rows, as when a dialect improves.
-VERSION = f"2.{columns.VERSION}"
-
 
 _RECORDS_PER_ROUND = 20_000
 
@@ -30,11 +24,22 @@ def read_state(snapshot: Snapshot) -> IndexState:
     head = snapshot.heads.get(layout.INDEX, {})
     files = [path for path in snapshot.files if path.startswith(f"{layout.INDEX}/")]
     is_usable = (
-        head.get("version") == VERSION
+        head.get("version") == code_version.INDEX
         and all(length <= snapshot.lengths.get(ledger, 0) for ledger, length in head["covers"].items())
         and _files_are_complete(snapshot, files)
     )
     return IndexState(files, head["covers"]) if is_usable else IndexState()
+
+
+def entry_fields(covers: dict[str, int]) -> dict[str, object]:
+    """Return what each entry of the index's ledger says of the index."""
+    return {"version": code_version.INDEX, "release": code_version.release(), "covers": covers}
+
+
+def is_of_newer_release(snapshot: Snapshot) -> bool:
+    """Return whether a newer release maintains the derived data. The two would undo each other's work forever."""
+    head = snapshot.heads.get(layout.INDEX, {})
+    return head.get("version") != code_version.INDEX and "release" in head and head["release"] > code_version.release()
 
 
 def _files_are_complete(snapshot: Snapshot, files: list[str]) -> bool:
@@ -67,13 +72,11 @@ class Round:
     covers: dict[str, int]  # The index's coverage after this round.
 
 
-def plan_rounds(
-    connection: DuckDBPyConnection, backend: StorageBackend, files: list[str], covers: dict[str, int]
-) -> Iterator[Round]:
+def plan_rounds(connection: DuckDBPyConnection, snapshot: Snapshot, covers: dict[str, int]) -> Iterator[Round]:
     """Split the unindexed records into rounds, in order of arrival, since a trace's records arrive together."""
     batches: list[_Batch] = []
     records = 0
-    for batch in _unindexed_batches(connection, backend, files, covers):
+    for batch in _unindexed_batches(connection, snapshot, covers):
         batches.append(batch)
         records += batch.records
         if records >= _RECORDS_PER_ROUND:
@@ -85,13 +88,11 @@ def plan_rounds(
         yield _make_round(batches, covers)
 
 
-def _unindexed_batches(
-    connection: DuckDBPyConnection, backend: StorageBackend, files: list[str], covers: dict[str, int]
-) -> Iterator[_Batch]:
-    if not files:
+def _unindexed_batches(connection: DuckDBPyConnection, snapshot: Snapshot, covers: dict[str, int]) -> Iterator[_Batch]:
+    if not (files := snapshot.files_after(covers)):
         return iter(())
     sources = (
-        f"SELECT batch, stored_ns FROM {database.signal_source(backend, signal, files)}" for signal in layout.SIGNALS
+        f"SELECT batch, stored_ns FROM {database.signal_source(snapshot, signal, files)}" for signal in layout.SIGNALS
     )
     rows = connection.execute(f"""
         SELECT batch, count(*), min(stored_ns), max(stored_ns) FROM ({" UNION ALL ".join(sources)})

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from otel_agent_replay.store import layout, parquet
-from otel_agent_replay.store.index.coverage import VERSION
+from otel_agent_replay.store.index.coverage import entry_fields
 from otel_agent_replay.store.ledger.writer import Draft, LedgerWriter
 
 _GROUP_BYTES = 4 * 2**20
@@ -35,9 +35,7 @@ def new_file(
             yield add
             for tables in buffered.values():
                 writer.write_table(pa.concat_tables(tables))
-        ledger.replace(
-            {"kind": "index", "version": VERSION, "covers": covers}, [Draft(layout.INDEX, draft, {})], replaced
-        )
+        ledger.replace({"kind": "index", **entry_fields(covers)}, [Draft(layout.INDEX, draft, {})], replaced)
 
 
 def parquet_writer(file: IO[bytes], columns: pa.Schema) -> pq.ParquetWriter:
