@@ -11,7 +11,7 @@ from typing import Any
 
 from otel_agent_replay._agent.boundary import END, ActiveCall, Read
 from otel_agent_replay._agent.hooks.processes.command import Fields, as_bytes, as_text
-from otel_agent_replay.bridge.agent import Agent, Tasks
+from otel_agent_replay.bridge.agent import Agent, Tasks, giving
 from otel_agent_replay.model import values
 from otel_agent_replay.model.call import Call
 
@@ -41,10 +41,7 @@ class Command:
         self.is_real = self._steps[0].active.performs
 
     def _open(self, call: Call, tasks: Tasks, request_id: str | int | None = None) -> _Step:
-        # A child that lives long must not make all later calls concurrent, which would leave their order unchecked.
-        scope, number = tasks.take()
-        tasks.release(number)
-        step = _Step(self._agent.boundary.open(call, scope), tasks, request_id)
+        step = _Step(self._agent.boundary.open(call, tasks.free_scope()), tasks, request_id)
         self._last_number += 1
         self._steps[self._last_number] = step
         return step
@@ -58,7 +55,7 @@ class Command:
         self._pid = values.encode(await self._steps[0].active.answer_async(outcome))["pid"]
         if is_concurrent:  # The order of answers is enforced only if the run has a second task.
             scope = replace(self._starter.scope, task=_TASK)
-            await self._agent.boundary.sleep_async(f"child {self._pid}", 0, scope, _giving(None))
+            await self._agent.boundary.sleep_async(f"child {self._pid}", 0, scope, giving(None))
         return int(self._pid)
 
     async def use(self, sent: Fields, data: bytes, answer: Fields, tasks: Tasks, started_ns: int) -> tuple[int, Any]:
@@ -73,7 +70,7 @@ class Command:
         arguments = self._call.input | sent | ({"stdin": as_text(data)} if data else {})
         call = replace(self._call, input=arguments, details=None, started_ns=started_ns)
         step = self._open(call, tasks, request_id)
-        number, result = self._last_number, await step.active.answer_async(_giving(answer))
+        number, result = self._last_number, await step.active.answer_async(giving(answer))
         if self.is_real and request and request_id is None:
             self._close(lambda other: other is step)
         elif self.is_real and tasks is not self._starter:
@@ -111,9 +108,9 @@ class Command:
 
     async def _add(self, piece: Fields, may_take: Callable[[_Step], bool]) -> None:
         if step := next(filter(may_take, reversed(self._steps.values())), None):
-            await step.active.next_async(_giving(piece))
+            await step.active.next_async(giving(piece))
         elif listener := self._listen(is_heard=True):
-            await listener.finish_async(_giving(piece))
+            await listener.finish_async(giving(piece))
 
     def _listen(self, *, is_heard: bool) -> ActiveCall | None:
         """Begin the step for an event that no use accounts for. A replay learns from a read if there was another."""
@@ -129,10 +126,10 @@ class Command:
         """Return the next event of a step, or the next that has no use, once it is its turn. It is as for `record`."""
         if number is None:
             step, listener = None, self._listen(is_heard=False)
-            piece = await listener.finish_async(_giving(END)) if listener else END
+            piece = await listener.finish_async(giving(END)) if listener else END
         else:
             step = self._steps[number]
-            piece = await step.active.next_async(_giving(END))
+            piece = await step.active.next_async(giving(END))
         if piece is END:
             self._close(lambda other: other is step)
             return None
@@ -149,20 +146,13 @@ class Command:
     async def give_input(self, data: bytes) -> None:
         """Record or compare all the input of a command that the agent waits for."""
         active, piece = self._steps[0].active, {"use": "write", "stdin": as_text(data)}
-        recorded = await active.next_async(_giving(piece))
+        recorded = await active.next_async(giving(piece))
         if not self.is_real:
             active.verify("stdin", values.Encoded(values.encode(recorded).get("stdin")), piece["stdin"])
 
     def end(self) -> None:
         """End the steps. If the agent died before it could report the start, that one stays uncertain."""
         self._close(lambda _: bool(self._pid))
-
-
-def _giving(value: Any) -> Callable[[], Awaitable[Any]]:
-    async def give() -> Any:
-        return value
-
-    return give
 
 
 def _json_rpc(line: bytes) -> Fields:

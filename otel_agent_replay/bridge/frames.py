@@ -3,9 +3,12 @@
 import asyncio
 import json
 import struct
+from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Any
 
 Message = dict[str, Any]
+Frame = tuple[Message, bytes]
 _HEADER = struct.Struct("<II")
 
 
@@ -14,10 +17,9 @@ def encode(message: Message, data: bytes = b"") -> bytes:
     return _HEADER.pack(len(text), len(data)) + text + data
 
 
-async def read(reader: asyncio.StreamReader) -> tuple[Message, bytes] | None:
-    """Return the next frame, or None once the other side has gone."""
-    try:
-        text_size, data_size = _HEADER.unpack(await reader.readexactly(_HEADER.size))
-        return json.loads(await reader.readexactly(text_size)), await reader.readexactly(data_size)
-    except (asyncio.IncompleteReadError, ConnectionError):
-        return None
+async def read(reader: asyncio.StreamReader) -> AsyncIterator[Frame]:
+    """Yield the frames until the other side has gone."""
+    with suppress(asyncio.IncompleteReadError, ConnectionError):
+        while True:
+            text_size, data_size = _HEADER.unpack(await reader.readexactly(_HEADER.size))
+            yield json.loads(await reader.readexactly(text_size)), await reader.readexactly(data_size)

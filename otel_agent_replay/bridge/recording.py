@@ -8,7 +8,7 @@ from pathlib import Path
 
 from otel_agent_replay._agent.recorder import faults
 from otel_agent_replay._agent.recorder.recorder import Recorder
-from otel_agent_replay.bridge import handlers  # noqa: F401
+from otel_agent_replay.bridge import frames, handlers, request_roles  # noqa: F401
 from otel_agent_replay.bridge.agent import Agent, Runtime
 from otel_agent_replay.bridge.processes import Processes, is_running
 from otel_agent_replay.bridge.proxy.service import ProxyService
@@ -20,10 +20,10 @@ _POLL_SECONDS = 0.005
 
 
 class _Recording:
-    def __init__(self, spool: SpoolWriter) -> None:
+    def __init__(self, spool: SpoolWriter, socket_directory: Path) -> None:
         self._spool = spool
         self._agent: Agent | None = None
-        self._processes = Processes()
+        self._processes = Processes(socket_directory)
         self.sessions = self._processes.sessions
 
     def _join(self, runtime: Runtime) -> Agent:
@@ -41,7 +41,7 @@ class _Recording:
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.sessions.append(session := Session(self._join, self._report_fault, self._processes.before_message))
         try:
-            await session.serve(reader, writer)
+            await session.serve(request_roles.assign(frames.read(reader)), writer)
         finally:
             self.sessions.remove(session)
 
@@ -50,13 +50,14 @@ class _Recording:
 
     def end(self) -> None:
         if self._agent:
+            self._processes.unfollowed.end()
             self._agent.end(None)
 
 
 async def serve(spool: Path, listener: socket.socket, for_proxy: socket.socket | None = None) -> None:
     """Record until the command has ended, which closes our stdin. A word on stdout says that it is all on disk."""
     secrets.learn_environment(os.environ)
-    recording = _Recording(writer := SpoolWriter(spool))
+    recording = _Recording(writer := SpoolWriter(spool), Path(listener.getsockname()).parent)
     proxy = for_proxy and ProxyService(writer, for_proxy, recording.is_connected)
     server = await asyncio.start_unix_server(recording.serve, sock=listener)
     await asyncio.to_thread(sys.stdin.buffer.read)

@@ -15,7 +15,7 @@ from otel_agent_replay._agent.hooks.reads import machine
 from otel_agent_replay._agent.player import earlier_runs
 from otel_agent_replay._agent.player.schedule import IdleTimer
 from otel_agent_replay._agent.replay_files import Journal
-from otel_agent_replay.bridge import handlers, variables
+from otel_agent_replay.bridge import frames, handlers, variables
 from otel_agent_replay.bridge.agent import Agent, Runtime
 from otel_agent_replay.bridge.inspector import BridgeInspector
 from otel_agent_replay.bridge.players import BridgePlayer, EarlierRunPlayer
@@ -76,7 +76,7 @@ class _Replay:
         task = asyncio.current_task()
         assert task is not None
         self.sessions.add(task)
-        await Session(self.join, self._stop_at_fault).serve(reader, writer)
+        await Session(self.join, self._stop_at_fault).serve(frames.read(reader), writer)
 
 
 async def run(command: list[str]) -> int:

@@ -8,6 +8,7 @@ from otel_agent_replay._agent import background_tasks
 from otel_agent_replay._agent.boundary import ActiveCall
 from otel_agent_replay._agent.hooks.services.requests import Response
 from otel_agent_replay.bridge.agent import OpenCall, Tasks
+from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.model.values import EncodedError
 
 # The name of the one task that stands for all that a request goes on to do.
@@ -27,9 +28,11 @@ class ServedRequest(OpenCall):
 
     def linger(self) -> None:
         """Note the response, and keep the run open until `close`."""
-        if self._has_responded:
-            self._end_later_work = background_tasks.add_task(self.body.scope.run, _LATER_WORK, self, can_return=True)
-            self._end()
+        if not self._has_responded:
+            return
+        if not (run := self.body.scope.run).is_process:  # A command's request is only a step of its run.
+            self._end_later_work = background_tasks.add_task(run, _LATER_WORK, self, can_return=True)
+        self._end()
 
     def close(self, *, complete: bool = False) -> None:
         """`complete` means that its later work has ended too."""
@@ -42,7 +45,7 @@ class ServedRequest(OpenCall):
         if self._has_ended:
             return
         self._has_ended = True
-        with suppress(EncodedError):
+        with suppress(EncodedError), scopes.using(self.body.scope):
             self.active.finish(self._raise if self._error else self.response.result)
 
     def _raise(self) -> NoReturn:

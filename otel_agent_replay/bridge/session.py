@@ -3,12 +3,12 @@
 import asyncio
 import inspect
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, TypeVar
 
 from otel_agent_replay.bridge import frames
 from otel_agent_replay.bridge.agent import Agent, OpenCall, Runtime, Tasks
-from otel_agent_replay.bridge.frames import Message
+from otel_agent_replay.bridge.frames import Frame, Message
 from otel_agent_replay.model.scope import Scope
 
 # A handler returns its reply, if any. The reply's `data` is sent as raw bytes.
@@ -42,7 +42,7 @@ class Session:
         self.pid = 0
         # The pids of the processes whose relaunches led to this one.
         self.launchers: list[int] = []
-        self.has_exited = self.has_served = self.has_relaunched = False
+        self.has_served = self.has_relaunched = False
         # Why none of the requests that this process goes on to serve can be replayed, if none can.
         self.loss = ""
         self.calls: dict[str, OpenCall] = {}
@@ -71,9 +71,8 @@ class Session:
             if len(self._ended_bodies) > _MAX_ENDED_BODIES:
                 self._ended_bodies.popitem(last=False)
 
-    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        while frame := await frames.read(reader):
-            message, data = frame
+    async def serve(self, received: AsyncIterator[Frame], writer: asyncio.StreamWriter) -> None:
+        async for message, data in received:
             if self._before_message:
                 await self._before_message(self, message)
             if "ask" not in message:

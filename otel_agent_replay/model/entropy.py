@@ -15,12 +15,19 @@ issued_ids: list[str] = []
 def take_issued(size: int) -> bytes:
     """Return the bytes of the first issued id that has this many, in hexadecimal or in base64, or b"" if none has."""
     for value in issued_ids:
-        with suppress(ValueError):
-            standard = value.replace("-", "+").replace("_", "/")
-            draw = bytes.fromhex(value) if len(value) == 2 * size else binascii.a2b_base64(f"{standard}==")
-            if len(draw) == size and len(value) in (2 * size, (4 * size + 2) // 3):
-                issued_ids.remove(value)
-                return draw
+        if draw := decode(value, size):
+            issued_ids.remove(value)
+            return draw
+    return b""
+
+
+def decode(text: str, size: int) -> bytes:
+    """Return the bytes that a text spells in hexadecimal or in base64, or b"" unless there are this many."""
+    with suppress(ValueError):
+        standard = text.replace("-", "+").replace("_", "/")
+        draw = bytes.fromhex(text) if len(text) == 2 * size else binascii.a2b_base64(f"{standard}==")
+        if len(draw) == size and len(text) in (2 * size, (4 * size + 2) // 3):
+            return draw
     return b""
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from otel_agent_replay.engine.checks import recorded_checks
 from otel_agent_replay.engine.verdict import Attempt
 from otel_agent_replay.model import values
-from otel_agent_replay.model.checks import CHECK
+from otel_agent_replay.model.checks import CHECK, Check
 from otel_agent_replay.model.effects import kind_of
 from otel_agent_replay.model.journal import BodyEnded, Diverged, Matched, Missed, Unverifiable
 from otel_agent_replay.model.run import RUN, Run
@@ -58,14 +58,10 @@ def _with_a_wrong_credential(run: Run) -> Iterator[tuple[str, Run]]:
     """Yield what is wrong, and the run with that change."""
     if (entry := run.entry) is None or entry.kind != "request" or not isinstance(request := entry.input, dict):
         return
-    if any(check.method in _NOT_REPEATED for checks in recorded_checks(run).values() for check in checks):
-        reads = [
-            replace(reads, values=[value for value in reads.values if _is_repeated(value)])
-            if reads.source == CHECK
-            else reads
-            for reads in run.reads
-        ]
-        yield "signature or token", replace(run, reads=reads)
+    # One at a time, since a check that still counts would hide another whose failure is ignored.
+    for failing in (check for checks in recorded_checks(run).values() for check in checks):
+        if failing.method in _NOT_REPEATED:
+            yield "signature or token", _without_check(run, failing)
     for name, changed in _wrong_fields(request):
         yield name, replace(run, entry=replace(entry, input=request | changed))
 
@@ -86,8 +82,14 @@ def _wrong_texts(text: str) -> Iterator[str]:
     return (wrong for kind, wrong in placeholders.alterations(text) if kind not in personal.FINDERS)
 
 
-def _is_repeated(check: Any) -> bool:
-    return not (isinstance(check, list) and check and check[0] in _NOT_REPEATED)
+def _without_check(run: Run, failing: Check) -> Run:
+    reads = [
+        replace(reads, values=[value for value in reads.values if value != list(failing)])
+        if reads.source == CHECK
+        else reads
+        for reads in run.reads
+    ]
+    return replace(run, reads=reads)
 
 
 def _wrong_header_values(value: str) -> Iterable[str]:

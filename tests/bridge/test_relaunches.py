@@ -30,10 +30,9 @@ def test_each_kind_of_relaunch_is_part_of_the_run(node):
           process.send({ status: 7 }, () => process.execve(process.execPath, ["node", ...again], env));
         } else {
           writeFileSync("answer.txt", await ask(`Hello ${process.argv[2]} ${Math.random()}`));
-          console.log(execSync("echo [$OTR_BRIDGE$OTR_SPOOL$NODE_OPTIONS] $STAGE").toString());
+          console.log(execSync("echo [$OTR_BRIDGE$OTR_SPOOL] $STAGE").toString());
         }
     """)
-    node.env.pop("NODE_OPTIONS", None)
     replayed = node.round_trip(command=("node", "launcher.mjs", "Ann"))
 
     assert "[] replaced\n\nlast 7" in replayed.stdout
@@ -99,3 +98,66 @@ def test_relaunches_that_overlap_never_pass(node):
     node.record()
 
     assert "several Node processes ran at once" in node.replay(status=3).stderr
+
+
+def test_a_launcher_may_rewrite_its_arguments(node):
+    node.write(
+        "launcher.mjs",
+        """
+        import { spawnSync } from "node:child_process";
+        spawnSync("node", ["agent.mjs", `--name=${process.argv[2]}`], { stdio: "inherit" });
+        """,
+    )
+    node.agent("console.log(await ask(process.argv[2]));")
+    node.round_trip(command=("node", "launcher.mjs", "Ann"))
+
+    assert [step["kind"] for step in node.show()["steps"]] == ["model"]
+
+
+LAUNCHER = """
+import { execSync, spawn } from "node:child_process";
+import cluster from "node:cluster";
+import { once } from "node:events";
+import { Worker } from "node:worker_threads";
+async function delegate() { %s; }
+await delegate();
+"""
+UNFOLLOWED = {
+    "piped": 'spawn(process.execPath, ["agent.mjs"]).stdout.pipe(process.stdout)',
+    "behind a shell": "execSync(\"sh -c 'node agent.mjs' | cat\")",
+    "worker": 'await once(new Worker("./agent.mjs"), "exit")',
+    "worker with options": 'await once(new Worker("./agent.mjs", { execArgv: [] }), "exit")',
+    "worker with variables": 'await once(new Worker("./agent.mjs", { env: { ...process.env } }), "exit")',
+    "cluster": 'cluster.setupPrimary({ exec: "agent.mjs" }); await once(cluster.fork(), "exit")',
+}
+
+
+@pytest.mark.parametrize("kind", UNFOLLOWED)
+def test_a_child_that_asks_a_model_and_is_not_followed_never_passes(node, kind):
+    """Not even inside a tool, which a replay skips."""
+    node.write("launcher.mjs", LAUNCHER % UNFOLLOWED[kind])
+    node.agent('console.log(await ask("Hello")); process.disconnect?.();')
+    recorded = node.record("--tool", "launcher:delegate", command=("node", "launcher.mjs"))
+
+    assert "it started asked a model" in recorded.stderr
+    assert "it started asked a model" in node.replay(status=3).stderr
+
+
+@pytest.mark.parametrize(
+    "start", ['spawn("node", ["agent.mjs"], { stdio: "ignore" }).unref()', 'execSync("NODE_OPTIONS= node agent.mjs")']
+)
+def test_a_launcher_whose_child_cannot_be_watched_never_passes(node, start):
+    node.write("launcher.mjs", LAUNCHER % start)
+    node.write("agent.mjs", "")
+    node.record(command=("node", "launcher.mjs"))
+
+    assert "could not be watched" in node.replay(status=3).stderr
+
+
+def test_a_worker_that_asks_no_model_is_skipped_with_its_tool(node):
+    node.write("launcher.mjs", LAUNCHER % UNFOLLOWED["worker"])
+    node.agent('await get("/upload", {});')
+    recorded = node.record("--tool", "launcher:delegate", command=("node", "launcher.mjs"))
+
+    assert "a worker thread is not recorded, so a replay that has to run the tool delegate" in recorded.stderr
+    assert node.replay().report["verdict"] == "identical"

@@ -163,6 +163,59 @@ def test_a_command_that_calls_its_own_server_is_stored_and_never_passes(node):
     assert node.replay(status=None).report["verdict"] in ("incomplete", "diverged")
 
 
+LOGIN = """
+    import { randomBytes } from "node:crypto";
+    import { once } from "node:events";
+    import { createServer } from "node:http";
+    async function logIn() {
+      const [verifier, state] = [1, 2].map(() => randomBytes(32).toString("base64url"));
+      const server = createServer();
+      await once(server.listen(0, "127.0.0.1"), "listening");
+      console.log(`http://127.0.0.1:${server.address().port}/callback?state=${state}`);
+      const [request, response] = await once(server, "request");
+      const { searchParams } = new URL(request.url, "http://localhost");
+      if (searchParams.get("state") !== state) throw new Error("The state is wrong");
+      response.end("You may close this page");
+      server.close();
+      await get("/upload", { access_token: searchParams.get("access_token"), length: verifier.length });
+      return searchParams.get("user");
+    }
+    console.log(await ask(`Greet ${await logIn()}`));
+"""
+
+
+@pytest.mark.slow
+def test_a_commands_callback_is_a_step_of_its_run(node):
+    token = "Zk3vQ9xLm2Rt7YbW4nHs8JdP5cFa1GuE"
+    node.agent(LOGIN)
+    with node.start(sys.executable, "-m", "otel_agent_replay", "run", "--", "node", "agent.mjs") as process:
+        send(f"{process.stdout.readline().strip()}&access_token={token}&user=Ann")
+        assert "warning" not in process.communicate(timeout=60)[1]
+
+    assert [step["name"] for step in node.show()["steps"]][:2] == ["request", "GET /callback"]
+    assert token not in node.script()
+    assert node.replay().report["verdict"] == "identical"
+    node.edit("agent.mjs", "You may close", "Close")
+    assert "Close this page" in node.replay(status=1).stderr
+
+
+def test_a_services_call_outside_its_requests_gets_advice_for_node(node):
+    node.agent("""
+        import { createServer } from "node:http";
+        const served = Promise.withResolvers();
+        createServer(async (request, response) => response.end(await ask("Inside"), served.resolve))
+          .listen(0, "127.0.0.1", function () { console.log(`http://127.0.0.1:${this.address().port}`); });
+        await served.promise;
+        await ask("Outside");
+        process.exit();
+    """)
+    with node.start(sys.executable, "-m", "otel_agent_replay", "run", "--", "node", "agent.mjs") as process:
+        send(process.stdout.readline().strip())
+        warnings = process.communicate(timeout=60)[1]
+
+    assert "belongs to no run" in warnings and "--entry" not in warnings
+
+
 @pytest.mark.slow
 def test_https_with_a_token_under_bubblewrap(node, bubblewrap):
     issued = certificates.issue(node.folder.parent / "tls")

@@ -155,10 +155,27 @@ def _decide(scope: Scope, method: Method, key: str, content: str, has_passed: bo
 
 def _compare(original: Any, a: Any, b: Any, /) -> Any:
     is_equal = original(a, b)
-    if (current := _current()) is None or callers.caller()[0] is callers.Code.HOUSEKEEPING:
+    if not is_watching() or callers.caller()[0] is callers.Code.HOUSEKEEPING:
+        return is_equal
+    return compared(_as_bytes(a), _as_bytes(b), is_equal)
+
+
+def compared(a: bytes, b: bytes, is_equal: bool) -> bool:
+    """Return the outcome of a constant-time comparison as the service gets it."""
+    if (current := _current()) is None:
         return is_equal
     with scopes.muted():
-        return _decide_comparison(*current, [_as_bytes(a), _as_bytes(b)], is_equal)
+        return _decide_comparison(*current, [a, b], is_equal)
+
+
+def verified(key: bytes | str, algorithm: str, content: bytes, has_passed: bool) -> bool:
+    """Return the outcome of a signature's verification. The key is a secret, or a public key's fingerprint."""
+    if (current := _current()) is None:
+        return has_passed
+    scope, checks = current
+    with scopes.muted():
+        origin = checks.describe_key(key) if isinstance(key, bytes) else key
+        return _decide(scope, "verification", origin, checks.describe_content(algorithm, content), has_passed)
 
 
 def _decide_comparison(scope: Scope, checks: Checks, operands: list[bytes], is_equal: bool) -> bool:
@@ -213,11 +230,10 @@ def install_public_keys(bindings: ModuleType) -> None:
     """Hook the `verify` methods of the public keys of `cryptography`."""
 
     def verify(original: Any, self: Any, signature: Any, data: Any, *args: Any, **kwargs: Any) -> None:
-        if (current := _current()) is None:
+        if not is_watching():
             return original(self, signature, data, *args, **kwargs)  # type: ignore[no-any-return]
         from cryptography.exceptions import InvalidSignature
 
-        scope, checks = current
         has_passed = False
         with scopes.muted():
             with suppress(InvalidSignature):
@@ -225,9 +241,9 @@ def install_public_keys(bindings: ModuleType) -> None:
                 has_passed = True
             scheme = (getattr(part, "algorithm", part) for part in (*args, *kwargs.values()))
             algorithm = "+".join(type(part).__name__ for part in scheme)
-            content = checks.describe_content(algorithm, bytes(data))
-            if not _decide(scope, "verification", keys.fingerprint(self), content, has_passed):
-                raise InvalidSignature
+            key = keys.fingerprint(self)
+        if not verified(key, algorithm, bytes(data), has_passed):
+            raise InvalidSignature
         return None
 
     for path in _PUBLIC_KEYS:

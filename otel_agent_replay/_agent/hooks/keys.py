@@ -33,8 +33,11 @@ def install_base64(base64: ModuleType) -> None:
 def fingerprint(public_key: Any) -> str:
     from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-    data = public_key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
-    actual = "public" + placeholders.checksum_of(data.hex(), 12)
+    return der_fingerprint(public_key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo))
+
+
+def der_fingerprint(public_key_info: bytes) -> str:
+    actual = "public" + placeholders.checksum_of(public_key_info.hex(), 12)
     return _recorded_fingerprints.get(actual, actual)
 
 

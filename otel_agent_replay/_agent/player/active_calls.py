@@ -77,6 +77,11 @@ class Answered(ReplayedCall):
         if (start := self._next_position()) is not None:
             self._schedule.mark_passed(start)
 
+    @property
+    def is_at_end(self) -> bool:
+        """Whether all of a complete answer has been delivered, so that only its end is left."""
+        return self._parts_left == 0 and self._step.unfinished is None
+
     def _next_position(self) -> int | None:
         self._parts_left -= 1
         turns, index = self._schedule.turns, self._step.index

@@ -164,10 +164,10 @@ class RecordedCall(ActiveCall):
             function = hosts.entry_candidate()
             if function:
                 call.attributes = call.attributes | {ENTRY_CANDIDATE: function}
-            faults.warn(
-                "a model call belongs to no run, so it cannot be replayed. "
-                f"Record with `otr run --entry {function or 'MODULE:FUNCTION'}`."
-            )
+            remedy = f"Record with `otr run --entry {function or 'MODULE:FUNCTION'}`"
+            if self._state.is_outside:
+                remedy = "A service's runs are its requests, so make the call from one, or from a command of its own"
+            faults.warn(f"a model call belongs to no run, so it cannot be replayed. {remedy}.")
 
     def _project_files(self, modules: dict[str, str]) -> dict[str, str]:
         root = self._state.root

@@ -280,10 +280,15 @@ class Recorder(Boundary):
         self._note(scope, NoteSource.UNHOOKED, client, None)
         if client == CHILD_SOCKET:  # Whether it matters depends on what the child goes on to do.
             return
-        self.warn(
-            f"{client} reaches the network past every hook, so a replay will block it. "
-            "Make the function that uses it a tool, as with --tool, and its result is replayed instead."
-        )
+        if scope.tool:
+            self.warn(
+                f"{client} is not recorded, so a replay that has to run the tool {scope.tool} will be incomplete."
+            )
+        else:
+            self.warn(
+                f"{client} is not recorded, so a replay will block it. "
+                "Make the function that uses it a tool, as with --tool, and its result is replayed instead."
+            )
 
     @suppress_errors
     def expect_result(self, run: RunHandle, result: Callable[[], Any]) -> None:

@@ -39,7 +39,7 @@ class OpenCall(Protocol):
 class RecorderState:
     def __init__(self, writer: RecordWriter, *, is_outside: bool) -> None:
         """With `is_outside`, the agent is another process, which has been running since the spool was made."""
-        self.writer = writer
+        self.writer, self.is_outside = writer, is_outside
         self.root = Path(writer.spool.about["root"])
         # Whether a function's or a request's run has ended in this process.
         self.has_hosted = False

@@ -2,6 +2,7 @@
 
 from otel_agent_replay.bridge.handlers import (
     calls,
+    checks,
     commands,
     files,
     frameworks,
@@ -17,6 +18,7 @@ from otel_agent_replay.bridge.handlers import (
 
 __all__ = [
     "calls",
+    "checks",
     "commands",
     "files",
     "frameworks",

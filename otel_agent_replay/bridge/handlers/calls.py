@@ -13,9 +13,6 @@ from otel_agent_replay.model.call import Call
 from otel_agent_replay.model.run import HTTP_KINDS
 from otel_agent_replay.model.values import Encoded, EncodedError
 
-# The fields of `Call` that a message may set as they are.
-_PLAIN_FIELDS = ("attributes", "rerun", "effects", "setup", "listens", "missing", "obstacle")
-
 
 class Cancelled(EncodedError):
     """The agent aborted the call. The recorder knows a cancellation by this name."""
@@ -25,16 +22,6 @@ def begin(session: Session, message: Message, call: Call) -> Message:
     call.span_id = message["id"]
     session.calls[message["id"]] = opened = session.agent.open(call, session.tasks(message))
     return {"performs": opened.active.performs}
-
-
-@handles("open")
-def open_function(session: Session, message: Message, data: bytes) -> Message:
-    fields = {name: message[name] for name in _PLAIN_FIELDS if name in message}
-    call = Call(message["kind"], message["name"], Encoded(message.get("input")), **fields)
-    call.details = Encoded(message["details"]) if "details" in message else None
-    # With no fingerprint of its own, a tool counts as changed whenever the project has.
-    call.code = () if message.get("has_body") else None
-    return begin(session, message, call)
 
 
 @handles("request")
@@ -84,7 +71,12 @@ async def run_phase(session: Session, message: Message, data: bytes) -> Message:
         return {"end": True}
     if "ask" not in message:
         return {}
-    return {"data": value} if is_http and phase == "next" else {"value": values.encode(value)}
+    reply = {"data": value} if is_http and phase == "next" else {"value": values.encode(value)}
+    # A response's end has no turn of its own. Later answers would overtake it while the agent asks for it.
+    if is_http and getattr(active, "is_at_end", False):
+        session.end_call(call_id, complete=True)
+        reply["is_last"] = True
+    return reply
 
 
 @handles("close")
@@ -93,12 +85,6 @@ async def close(session: Session, message: Message, data: bytes) -> None:
         waiter.cancel()
         await asyncio.wait([waiter])
     session.end_call(message["id"], complete=message.get("complete", False))
-
-
-@handles("verify")
-def verify(session: Session, message: Message, data: bytes) -> None:
-    if call := session.calls.get(message["id"]):
-        call.active.verify(message["field"], Encoded(message["recorded"]), Encoded(message["actual"]))
 
 
 @handles("unhooked")

@@ -36,7 +36,7 @@ def open_command(session: Session, message: Message, data: bytes) -> Message:
     return {}
 
 
-@handles("command-started")
+@handles("command_started")
 async def start(session: Session, message: Message, data: bytes) -> Message:
     """Take the child's `pid` or an `errno`, or reply with the recorded one. The bytes are a waiting agent's input."""
     command = _commands[message["id"]]
@@ -57,7 +57,7 @@ async def start(session: Session, message: Message, data: bytes) -> Message:
     return {"pid": pid}
 
 
-@handles("command-use")
+@handles("command_use")
 async def use(session: Session, message: Message, data: bytes) -> Message:
     command, tasks = _commands[message["id"]], session.tasks(message)
     answer = message.get("answer", {})
@@ -68,18 +68,18 @@ async def use(session: Session, message: Message, data: bytes) -> Message:
     return {"step": step, "answer": answer}
 
 
-@handles("command-event")
+@handles("command_event")
 async def record_event(session: Session, message: Message, data: bytes) -> None:
     await _commands[message["id"]].record(message["event"], data)
 
 
-@handles("command-next")
+@handles("command_next")
 async def replay_event(session: Session, message: Message, data: bytes) -> Message:
     replayed = await _commands[message["id"]].replay(message.get("step"))
     return {"event": replayed[0], "data": replayed[1]} if replayed else {}
 
 
-@handles("command-ended")
+@handles("command_ended")
 def end(session: Session, message: Message, data: bytes) -> None:
     _commands.pop(message["id"]).end()
 

@@ -18,6 +18,7 @@ from typing import Any
 from otel_agent_replay._agent.hooks.reads import file_kinds, machine
 from otel_agent_replay._agent.hooks.reads.file_access import Access, blocks_of, may_hold_public_key
 from otel_agent_replay._agent.hooks.reads.file_kinds import Kind
+from otel_agent_replay.bridge.agent import giving
 from otel_agent_replay.bridge.frames import Message
 from otel_agent_replay.bridge.session import Session, handles
 from otel_agent_replay.fingerprints.file_roles import NODE_MODULE_SUFFIXES
@@ -226,16 +227,12 @@ def operate(session: Session, message: Message, data: bytes) -> Message:
         return {"errno": error.value["value"][0]}
 
 
-@handles("file-done")
+@handles("file_done")
 async def complete(session: Session, message: Message, data: bytes) -> None:
     """Record or await the turn of an asynchronous operation's end, as for a sleep."""
     files, scope = session.agent.files, session.scope(message)
     site = f"{message['operation']} {files.name(files.absolute(message['path']))} #{message['slot']}"
-    await session.agent.boundary.sleep_async(site, 0, replace(scope, task="files"), _do_nothing)
-
-
-async def _do_nothing() -> None:
-    return None
+    await session.agent.boundary.sleep_async(site, 0, replace(scope, task="files"), giving(None))
 
 
 def _remove_tree(path: str) -> None:

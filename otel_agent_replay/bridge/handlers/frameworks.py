@@ -3,14 +3,20 @@
 from functools import partial
 
 from otel_agent_replay.bridge.frames import Message
-from otel_agent_replay.bridge.handlers.calls import open_function
+from otel_agent_replay.bridge.handlers.calls import begin
 from otel_agent_replay.bridge.session import Session, handles
+from otel_agent_replay.model.call import Call
+from otel_agent_replay.model.values import Encoded
 
 
 @handles("body")
 def open_body(session: Session, message: Message, data: bytes) -> Message:
-    """Like `open`. The reply says whether a skipped body streamed, which the agent cannot tell without running it."""
-    reply = open_function(session, message, data)
+    """The reply says whether a skipped body streamed, which the agent cannot tell without running it."""
+    fields = {name: message[name] for name in ("attributes", "rerun") if name in message}
+    call = Call(message["kind"], message["name"], Encoded(message.get("input")), **fields)
+    # With no fingerprint of its own, a tool counts as changed whenever the project has.
+    call.code = () if message["kind"] == "tool" else None
+    reply = begin(session, message, call)
     body = session.calls[message["id"]].body.scope
     if message["kind"] == "agent":
         _end_with_caller(session, message)

@@ -51,7 +51,6 @@ def fault(session: Session, message: Message, data: bytes) -> None:
 
 @handles("exit")
 def exit_process(session: Session, message: Message, data: bytes) -> None:
-    session.has_exited = True
     if "error" in message:
         sys.last_value = EncodedError(message["error"])  # Where a boundary looks for an uncaught exception.
 

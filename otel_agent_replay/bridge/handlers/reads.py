@@ -5,11 +5,12 @@ from typing import Any
 
 from otel_agent_replay._agent.boundary import Read
 from otel_agent_replay._agent.hooks.reads import randomness
+from otel_agent_replay.bridge import returned_entropy
 from otel_agent_replay.bridge.frames import Message
 from otel_agent_replay.bridge.session import Session, handles
 from otel_agent_replay.model import callers, entropy, values
 from otel_agent_replay.model.run import ENTROPY
-from otel_agent_replay.model.values import Encoded, EncodedError
+from otel_agent_replay.model.values import Encoded
 
 
 def site_of(message: Message) -> str:
@@ -38,31 +39,27 @@ def _as_live(value: Any) -> Any:
 
 @handles("read")
 def read_value(session: Session, message: Message, data: bytes) -> Message:
-    """Take the live outcome of a read. The reply is empty if that stands, and otherwise has the recorded one."""
+    """Take the live value of a read. The reply is empty if that stands, and otherwise has the recorded one."""
     is_live = False
 
-    def live_outcome() -> Any:
+    def live_value() -> Any:
         nonlocal is_live
         is_live = True
-        if "error" in message:
-            raise EncodedError(message["error"])
         return _as_live(message["value"])
 
-    read = described(message["source"], message)
-    try:
-        reply = {"value": values.encode(session.agent.boundary.read(read, session.scope(message), live_outcome))}
-    except EncodedError as error:
-        reply = {"error": error.value}
-    return {} if is_live else reply
+    value = session.agent.boundary.read(described(message["source"], message), session.scope(message), live_value)
+    return {} if is_live else {"value": values.encode(value)}
 
 
 @handles("entropy")
 def draw_entropy(session: Session, message: Message, data: bytes) -> Message:
     """Note where entropy is drawn, and none of it. The reply has the bytes to use instead, if there are any."""
     entropy.is_used = True
-    size = message["size"]
-    seed = session.agent.boundary.read(described(ENTROPY, message), session.scope(message), lambda: None)
-    substitute = randomness.seeded_bytes(values.encode(seed), size)
+    size, read = message["size"], described(ENTROPY, message)
+    seed = session.agent.boundary.read(read, session.scope(message), lambda: None)
+    substitute = returned_entropy.draw(session.agent, read.site, size, data) or randomness.seeded_bytes(
+        values.encode(seed), size
+    )
     if message.get("is_own"):
         substitute = entropy.take_issued(size) or substitute
         entropy.note(substitute or data)

@@ -4,14 +4,19 @@ import asyncio
 import contextvars
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from otel_agent_replay._agent import boundary
 from otel_agent_replay._agent.hooks.services import requests
 from otel_agent_replay._agent.hooks.services.requests import InboundRequest
+from otel_agent_replay.bridge import returned_entropy
 from otel_agent_replay.bridge.frames import Message
+from otel_agent_replay.bridge.handlers.timers import take_turn
 from otel_agent_replay.bridge.served_request import ServedRequest
 from otel_agent_replay.bridge.session import Session, handles
+from otel_agent_replay.model import values
+from otel_agent_replay.model.call import Call
 from otel_agent_replay.model.values import EncodedError
 
 if TYPE_CHECKING:
@@ -38,15 +43,37 @@ _feed = _Feed()
 
 
 @handles("inbound")
-def begin_request(session: Session, message: Message, data: bytes) -> None:
+async def begin_request(session: Session, message: Message, data: bytes) -> None:
     path, _, query = message["target"].partition("?")
     headers = list(zip(map(str.lower, message["headers"][::2]), message["headers"][1::2], strict=True))
     fields = {name: message[name] for name in ("method", "scheme", "port", "client")}
     request = InboundRequest(**fields, root_path="", path=path, query=query, headers=headers, body=data)
+    if message.get("is_step"):
+        await take_turn(session, message["arrival"], b"")
+        stored = _begin_step(session, message, requests.describe(request))
+        returned_entropy.record(session.agent, stored.query)
+        return
     session.has_served = True
     known = {"span_id": message["id"], "remote_parent": (message["trace_id"], None)}
     if active := requests.begin_run(request, **known, missing=message.get("missing") or session.loss):
         session.calls[message["id"]] = ServedRequest(active)
+
+
+@handles("next_inbound")
+def replay_step(session: Session, message: Message, data: bytes) -> Message:
+    """Reply with the next request that a command has served."""
+    return _as_sent(_begin_step(session, message, requests.describe(_TRIGGER)))
+
+
+def _begin_step(session: Session, message: Message, described: Call) -> InboundRequest:
+    """Record or replay a request as a command's input, and begin the step whose result is the response."""
+    active, scope = session.agent.boundary, session.tasks(message["arrival"]).free_scope()
+    arrival = Call("human", "request", {}, listens=True, missing=message.get("missing") or described.missing)
+    fields = values.encode(active.open(arrival, scope).finish(lambda: described.input))
+    request = InboundRequest.from_call(replace(described, input=fields))
+    serving = Call("agent", f"{request.method} {request.path}", {}, span_id=message["id"])
+    session.calls[message["id"]] = ServedRequest(active.open(serving, scope))
+    return request
 
 
 @handles("response_head")
@@ -106,8 +133,7 @@ async def next_request(session: Session, message: Message, data: bytes) -> Messa
     assert active is not None
     request = InboundRequest.from_call(active.recorded_call) if active.recorded_call else _TRIGGER
     session.calls[message["id"]] = ServedRequest(active)
-    fields = {"scheme": request.scheme, "client": request.client, "port": request.port}
-    return fields | {"is_earlier": is_earlier, "data": _as_sent(request)}
+    return _as_sent(request) | {"is_earlier": is_earlier}
 
 
 async def _await_startup(session: Session) -> None:
@@ -122,13 +148,14 @@ async def _await_startup(session: Session) -> None:
         await asyncio.sleep(_POLL_SECONDS)
 
 
-def _as_sent(request: InboundRequest) -> bytes:
+def _as_sent(request: InboundRequest) -> Message:
     # A server that is asked to let its client continue does not serve the request as it does the others.
     headers = [f"{name}: {value}" for name, value in request.headers if name != "expect"]
     target = f"{request.path}?{request.query}" if request.query else request.path
     version = "1.1" if request.header("host") else "1.0"
     head = "\r\n".join([f"{request.method} {target} HTTP/{version}", *headers, "", ""])
-    return head.encode("latin-1", "replace") + bytes(request.body)
+    data = head.encode("latin-1", "replace") + bytes(request.body)
+    return {"scheme": request.scheme, "client": request.client, "port": request.port, "data": data}
 
 
 def _served(session: Session, message: Message) -> ServedRequest | None:

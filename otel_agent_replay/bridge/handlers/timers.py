@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
+from otel_agent_replay.bridge.agent import giving
 from otel_agent_replay.bridge.frames import Message
 from otel_agent_replay.bridge.handlers.reads import described
 from otel_agent_replay.bridge.session import Session, handles
@@ -59,17 +60,13 @@ async def take_turn(session: Session, message: Message, data: bytes) -> None:
     # An order is enforced only between tasks, and any event may race with any other.
     scope = session.scope(message)
     own_task = replace(scope, task=f"{scope.task}/{message['name']}".lstrip("/"))
-    await session.agent.boundary.sleep_async(message["name"], message["ms"] / 1000, own_task, _do_nothing)
+    await session.agent.boundary.sleep_async(message["name"], message["ms"] / 1000, own_task, giving(None))
 
 
 @handles("settle")
 async def settle(session: Session, message: Message, data: bytes) -> None:
     """Reply after all the answers that can be given now."""
     await session.agent.playback.schedule.wait_until_due(0)
-
-
-async def _do_nothing() -> None:
-    pass
 
 
 def _is_live(session: Session) -> bool:

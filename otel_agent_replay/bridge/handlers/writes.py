@@ -21,7 +21,7 @@ _open: dict[tuple[Session, int], tuple[OpenFile, bool]] = {}
 _drafts: OrderedDict[str, open_files.Content] = OrderedDict()
 
 
-@handles("write-open")
+@handles("write_open")
 def open_file(session: Session, message: Message, data: bytes) -> None:
     files, flags = session.agent.files, message["flags"]
     path = files.absolute(message["path"])
@@ -44,7 +44,7 @@ def write(session: Session, message: Message, data: bytes) -> None:
                 opened[0].on_write(data, len(data))
 
 
-@handles("write-close")
+@handles("write_close")
 def close_file(session: Session, message: Message, data: bytes) -> None:
     if opened := _open.pop((session, message["file"]), None):
         file, is_by_library = opened
@@ -55,7 +55,7 @@ def close_file(session: Session, message: Message, data: bytes) -> None:
                 _drafts.popitem(last=False)
 
 
-@handles("native-code")
+@handles("native_code")
 def note_native_code(session: Session, message: Message, data: bytes) -> None:
     native_writes.foreign_libraries.add(message["name"])
 

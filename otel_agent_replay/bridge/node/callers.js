@@ -47,8 +47,8 @@ const isValueLibrary = packageSet(`
 
 const PRELOAD_DIRECTORY = __dirname + path.sep;
 const PACKAGE = /^.*\/node_modules\/((?:@[^/]+\/)?[^/]+)\//;
-// Each frame costs time, so the stack is first taken short.
-const DEPTHS = [1, 8, 64];
+// Each frame costs time, so the stack is first taken short: a hook's guard, and its caller.
+const DEPTHS = [3, 12, 64];
 /** @type {Module} */
 const NOBODY = { code: "node", file: "", name: "" };
 /** @type {Map<string | null | undefined, Module>} */

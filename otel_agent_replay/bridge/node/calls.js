@@ -1,8 +1,8 @@
 "use strict";
 /** A call in progress, as the hooks describe it to the bridge. */
 
-const { randomBytes } = require("node:crypto");
 const channel = require("./channel.js");
+const { newId } = require("./ids.js");
 const scopes = require("./scope.js");
 const settings = require("./settings.js");
 const values = require("./values.js");
@@ -22,17 +22,15 @@ class ActiveCall {
    */
   constructor(description, scope, body) {
     /** @type {string} */
-    this.id = description.id ?? randomBytes(8).toString("hex");
+    this.id = description.id ?? newId();
     this.scope = scope;
     // An agent whose stream nobody reads never ends. What it is waiting for is work of its own.
     if (description.kind !== "agent") scope.work?.add(() => !this.#hasEnded);
     const message = { ...description, id: this.id, inside: scope.inside };
     /** The bridge's reply, which a recording does not wait for. */
-    this.opened = settings.is_replay
-      ? channel.askSync(message, body)
-      : (channel.send(message, body), { performs: true });
+    this.opened = channel.exchange(message, body);
     /** Whether the hook makes the real call and reports each phase, or else asks for the recorded ones. */
-    this.performs = Boolean(this.opened.performs);
+    this.performs = !settings.is_replay || Boolean(this.opened.performs);
   }
 
   /**
@@ -64,7 +62,7 @@ class ActiveCall {
    * @param {Message} outcome
    */
   #noted(phase, outcome) {
-    this.#hasEnded ||= phase === "finish" || Boolean(outcome.end) || "error" in outcome;
+    this.#hasEnded ||= phase === "finish" || Boolean(outcome.end || outcome.is_last) || "error" in outcome;
     return outcome;
   }
 
@@ -82,8 +80,12 @@ class ActiveCall {
  */
 function begin(describe, body) {
   const scope = scopes.current();
-  const description = scope && scopes.muted(() => channel.guarded(describe) ?? null);
-  return scope && description && scopes.muted(() => new ActiveCall(description, scope, body));
+  if (!scope) return null;
+  const open = () => {
+    const description = describe();
+    return description && new ActiveCall(description, scope, body);
+  };
+  return scopes.muted(() => channel.guarded(open)) ?? null;
 }
 
 /**

@@ -6,7 +6,7 @@
  * able to do so synchronously, as for `Date.now()`.
  */
 
-const { readSync } = require("node:fs");
+const { readSync, writeSync } = require("node:fs");
 const net = require("node:net");
 const { setImmediate } = require("node:timers");
 const { reportLoss } = require("./loss.js");
@@ -20,7 +20,9 @@ const NO_DATA = Buffer.alloc(0);
 const MAX_QUEUED_BYTES = 2 ** 16;
 const MAX_MESSAGE_BYTES = 2 ** 28;
 const { parse, stringify } = JSON;
-const kill = process.kill.bind(process);
+const SIGKILL = 9;
+// `process.kill` would call the hook on this.
+const killSelf = Reflect.get(process, "_kill").bind(process, process.pid, SIGKILL);
 const wallClock = Date.now;
 const stopwatch = performance.now.bind(performance);
 const readBuffer = Buffer.allocUnsafe(2 ** 16);
@@ -44,6 +46,7 @@ const waiting = new Map();
 /** @type {Message[]} */
 const replies = [];
 let isDelivering = false;
+let isTransferring = false;
 
 function connect() {
   const onread = {
@@ -60,7 +63,25 @@ function connect() {
   connecting.on("error", onEnd).on("end", onEnd).unref();
   if (!(connecting._handle?.fd >= 0)) throw new Error("the bridge cannot be reached");
   socket = connecting;
-  outbox = new Outbox(connecting._handle.fd, disconnect);
+  outbox = new Outbox((bytes) => transfer(writeSync, bytes), disconnect);
+}
+
+/**
+ * @param {(descriptor: number, bytes: Buffer) => number} readOrWrite
+ * @param {Buffer} bytes
+ */
+function transfer(readOrWrite, bytes) {
+  isTransferring = true;
+  try {
+    return readOrWrite(/** @type {NonNullable<typeof socket>} */ (socket)._handle.fd, bytes);
+  } finally {
+    isTransferring = false;
+  }
+}
+
+/** Returns whether the socket is being read or written. No hook may run then, as it could not report a fault. */
+function isInUse() {
+  return isTransferring;
 }
 
 function isConnected() {
@@ -72,7 +93,7 @@ function isConnected() {
  * @param {string} [reason]
  */
 function disconnect(reason = "the bridge has gone") {
-  if (settings.is_replay) kill(process.pid, "SIGKILL");
+  if (settings.is_replay) killSelf();
   if (!socket) return;
   socket.destroy();
   socket = undefined;
@@ -82,13 +103,12 @@ function disconnect(reason = "the bridge has gone") {
 }
 
 /**
- * Reports an error of the preload's own. A recording goes on but cannot pass, and a replay ends.
+ * Reports an error of the preload's own. A recording goes on but cannot pass, and a replay ends here.
  * @param {unknown} error
  */
 function reportFault(error) {
-  const message = { type: "fault", text: error instanceof Error ? `${error.name}: ${error.message}` : "unknown" };
-  if (settings.is_replay) askSync(message);
-  else send(message);
+  exchange({ type: "fault", text: error instanceof Error ? `${error.name}: ${error.message}` : "unknown" });
+  if (settings.is_replay) killSelf();
 }
 
 /**
@@ -201,7 +221,7 @@ function askSync(message, data) {
   handle.setBlocking(true);
   let position;
   while ((position = replies.findLastIndex((reply) => reply.to === question)) < 0) {
-    const size = readSync(handle.fd, readBuffer);
+    const size = transfer(readSync, readBuffer);
     if (size === 0) disconnect();
     receive(size);
   }
@@ -209,6 +229,18 @@ function askSync(message, data) {
   const [reply] = replies.splice(position, 1);
   scheduleDelivery();
   return reply;
+}
+
+/**
+ * Sends a message and, in a replay, waits for the reply. In a recording the reply is empty.
+ * @param {Message} message
+ * @param {Uint8Array} [data]
+ * @returns {Message}
+ */
+function exchange(message, data) {
+  if (settings.is_replay) return askSync(message, data);
+  send(message, data);
+  return {};
 }
 
 /** @param {number} size How much of `readBuffer` is new. */
@@ -240,4 +272,4 @@ function scheduleDelivery() {
   });
 }
 
-module.exports = { ask, askSync, connect, guarded, isConnected, postpone, queue, send };
+module.exports = { ask, askSync, connect, exchange, guarded, isConnected, isInUse, postpone, queue, reportFault, send };

@@ -7,6 +7,7 @@
  */
 
 const { crc32 } = require("node:zlib");
+const { wrap } = require("./intercept.js");
 const reads = require("./reads.js");
 const scopes = require("./scope.js");
 const { editSources } = require("./sources.js");
@@ -25,27 +26,26 @@ const MODULES = [
 const WRAPPERS = {
   /** @param {() => Uint8Array} generate */
   bytes: (generate) =>
-    function hook() {
+    wrap(generate, function hook(original) {
       const place = reads.locate(hook);
-      const bytes = scopes.muted(generate);
+      const bytes = scopes.muted(() => original());
       bytes.set(Buffer.from(reads.read("random.uuid", place, Buffer.from(bytes).toString("hex")), "hex"));
       return bytes;
-    },
+    }),
 
   /**
    * The source names the length and the alphabet, so that changed ones are not answered with the old ids.
    * @param {(...args: any[]) => string} generate
    */
   id: (generate, alphabet = "") =>
-    function hook(/** @type {any[]} */ ...args) {
-      const id = scopes.muted(() => generate(...args));
-      if (id.length > MAX_ID_LENGTH) return generate(...args);
+    wrap(generate, function hook(original, _, args) {
+      const id = scopes.muted(() => original(...args));
+      if (id.length > MAX_ID_LENGTH) return original(...args);
       return reads.read(`random.id ${id.length} ${crc32(alphabet)}`, reads.locate(hook), id);
-    },
+    }),
 
   /** @param {(alphabet: string, size?: number) => () => string} create */
-  idFactory: (create) => (/** @type {string} */ alphabet, /** @type {number} */ size) =>
-    WRAPPERS.id(create(alphabet, size), String(alphabet)),
+  idFactory: (create) => wrap(create, (original, _, args) => WRAPPERS.id(original(...args), String(args[0]))),
 };
 
 function install() {
@@ -62,12 +62,15 @@ function install() {
  * @param {[string, string]} function_ Its name, and that of its wrapper.
  */
 function withWrapper(source, [name, wrapper]) {
-  const wrap = `globalThis[Symbol.for("${WRAPPERS_KEY}")].${wrapper}`;
+  const wrapping = `globalThis[Symbol.for("${WRAPPERS_KEY}")].${wrapper}`;
   if (new RegExp(`^(export (default )?)?function ${name}\\(`, "m").test(source)) {
-    return source.replace(/^(["']use strict["'];)?/, `$& ${name} = ${wrap}(${name});`);
+    return source.replace(/^(["']use strict["'];)?/, `$& ${name} = ${wrapping}(${name});`);
   }
   const assignment = new RegExp(`^let ${name} = `, "m");
-  return source.replace(assignment, `let ${name} = ${wrap}((...args) => ${name}Original(...args)), ${name}Original = `);
+  return source.replace(
+    assignment,
+    `let ${name} = ${wrapping}((...args) => ${name}Original(...args)), ${name}Original = `,
+  );
 }
 
 module.exports = { install };

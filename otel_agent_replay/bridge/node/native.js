@@ -2,8 +2,10 @@
 /** Node's native layer, and the errors that it raises. */
 
 const { getSystemErrorMap } = require("node:util");
+const { forAgent } = require("./guard.js");
 
 /**
+ * No public API sees every form of a file operation or of a synchronous command, or can stand in for it.
  * @param {"fs" | "spawn_sync"} name
  * @returns {any}
  */
@@ -29,7 +31,7 @@ function systemError(errno, syscall, paths) {
   const [code, description] = getSystemErrorMap().get(errno) ?? ["UNKNOWN", "unknown error"];
   const quoted = Object.values(paths).map((path) => ` '${path}'`);
   const error = new Error(`${code}: ${description}, ${syscall}${quoted.join(" ->")}`);
-  return Object.assign(error, { errno, code, syscall, ...paths });
+  return forAgent(Object.assign(error, { errno, code, syscall, ...paths }));
 }
 
 module.exports = { nativeBinding, systemError };

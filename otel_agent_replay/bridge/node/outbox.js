@@ -6,7 +6,6 @@
  * carries on, and they wait in memory.
  */
 
-const { writeSync } = require("node:fs");
 const { setTimeout } = require("node:timers");
 const settings = require("./settings.js");
 
@@ -26,11 +25,11 @@ class Outbox {
   #retry;
 
   /**
-   * @param {number} descriptor
+   * @param {(bytes: Buffer) => number} transmit Returns how many it has written.
    * @param {(reason: string) => void} onLoss Called if frames have to be dropped.
    */
-  constructor(descriptor, onLoss) {
-    this.descriptor = descriptor;
+  constructor(transmit, onLoss) {
+    this.transmit = transmit;
     this.onLoss = onLoss;
     process.on("exit", () => (this.#isExiting = true));
   }
@@ -63,7 +62,7 @@ class Outbox {
   }
 
   #writeSome() {
-    const size = writeSync(this.descriptor, this.#backlog[0]);
+    const size = this.transmit(this.#backlog[0]);
     this.#backlogBytes -= size;
     if (size === this.#backlog[0].length) this.#backlog.shift();
     else this.#backlog[0] = this.#backlog[0].subarray(size);

@@ -13,8 +13,6 @@ const settings = require("./settings.js");
 
 // By scope and function. A library may poll the clock for as long as the process lives.
 const MAX_LIBRARY_READS = 10_000;
-/** @type {WeakMap<import("./scope.js").Scope, Map<string, number>>} */
-const libraryReads = new WeakMap();
 const MAX_BATCH_SIZE = 2000;
 /** @type {Map<string, Place & { source: string, values: unknown[] }>} */
 const batch = new Map();
@@ -26,17 +24,9 @@ let batchSize = 0;
  * @param {{ fromLibraries?: boolean, byLine?: boolean }} [options] With `byLine`, each line of a library is a site.
  * @returns {Place | null}
  */
-function locate(hook, options) {
+function locate(hook, { fromLibraries = true, byLine = false } = {}) {
   const scope = scopes.current();
-  return scope && (channel.guarded(() => placeIn(scope, hook, options)) ?? null);
-}
-
-/**
- * @param {import("./scope.js").Scope} scope
- * @param {Function} hook
- * @returns {Place | null}
- */
-function placeIn(scope, hook, { fromLibraries = true, byLine = false } = {}) {
+  if (!scope) return null;
   const caller = callers.caller(hook);
   if (caller.code === "own") return { inside: scope.inside, ...callers.siteOf(caller) };
   const isLibrary = caller.code === "library" || caller.file === "node:child_process"; // It has a command's timeout.
@@ -53,10 +43,7 @@ function placeIn(scope, hook, { fromLibraries = true, byLine = false } = {}) {
  */
 function isWithinLimit({ site, is_own }) {
   const scope = scopes.current();
-  if (!scope || is_own) return Boolean(scope);
-  const counts = libraryReads.get(scope) ?? new Map();
-  libraryReads.set(scope, counts.set(site, (counts.get(site) ?? 0) + 1));
-  return counts.get(site) <= MAX_LIBRARY_READS;
+  return scope !== null && (is_own || scopes.count(scope, `read ${site}`) <= MAX_LIBRARY_READS);
 }
 
 /**

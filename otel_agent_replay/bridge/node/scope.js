@@ -17,6 +17,8 @@ const settings = require("./settings.js");
 const PROCESS = { inside: "", traceId: settings.trace_id };
 /** @type {AsyncLocalStorage<Scope | null>} */
 const storage = new AsyncLocalStorage();
+/** @type {WeakMap<Scope, Map<string, number>>} */
+const counts = new WeakMap();
 
 /** Returns the current scope, or null if hooks are to call straight through. */
 function current() {
@@ -44,4 +46,16 @@ function muted(action) {
   return storage.run(null, action);
 }
 
-module.exports = { current, muted, using };
+/**
+ * Returns how many times something has happened in a scope, including this time.
+ * @param {Scope} scope
+ * @param {string} what
+ * @returns {number}
+ */
+function count(scope, what) {
+  const known = counts.get(scope) ?? new Map();
+  counts.set(scope, known.set(what, (known.get(what) ?? 0) + 1));
+  return known.get(what);
+}
+
+module.exports = { count, current, muted, using };

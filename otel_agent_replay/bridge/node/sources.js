@@ -6,7 +6,7 @@ const Module = require("node:module");
 const { fileURLToPath } = require("node:url");
 const { compileFunction } = require("node:vm");
 const channel = require("./channel.js");
-const { intercept } = require("./intercept.js");
+const { intercept, interceptLoader } = require("./intercept.js");
 const scopes = require("./scope.js");
 
 /** @typedef {(file: string) => ((source: string) => string) | undefined} Editor Returns a file's edit, if it has one. */
@@ -24,7 +24,7 @@ const editors = [];
 /** @param {Editor} editor */
 function editSources(editor) {
   if (editors.push(editor) > 1) return;
-  Module.registerHooks({ load });
+  interceptLoader("load", load);
   // tsx compiles a CommonJS module without loading it.
   intercept(Module.prototype, "_compile", (original, module, [source, file, ...rest]) => {
     const real = String(source).startsWith(HAND_OVER) ? contentOf(file) : source;
@@ -47,8 +47,8 @@ function textOf(source) {
   return typeof source === "string" ? source : new TextDecoder().decode(source);
 }
 
-/** @type {Module.LoadHookSync} */
-function load(url, context, nextLoad) {
+/** @type {import("./guard.js").Hook} */
+function load(nextLoad, _, [url, context]) {
   if (!url.startsWith("file:")) return nextLoad(url, context);
   const file = fileURLToPath(url);
   let loaded;

@@ -4,7 +4,7 @@
 const tty = require("node:tty");
 const { stripVTControlCharacters } = require("node:util");
 const callers = require("./callers.js");
-const { intercept } = require("./intercept.js");
+const { intercept, observe } = require("./intercept.js");
 const reads = require("./reads.js");
 
 /** @typedef {[columns: number, rows: number] | null} Size */
@@ -51,9 +51,8 @@ function imitate(stream, size) {
 /** @param {NodeJS.WriteStream[]} streams */
 function watchPrompts(...streams) {
   for (const stream of streams) {
-    intercept(stream, "write", (original, receiver, args) => {
-      latestOutput = (latestOutput + String(args[0]).slice(-PROMPT_LENGTH)).slice(-PROMPT_LENGTH);
-      return Reflect.apply(original, receiver, args);
+    observe(stream, "write", ([chunk]) => {
+      latestOutput = (latestOutput + String(chunk).slice(-PROMPT_LENGTH)).slice(-PROMPT_LENGTH);
     });
   }
 }

@@ -6,9 +6,10 @@
  * that fired does so in its turn, and one that did not is held back.
  */
 
-const { randomBytes } = require("node:crypto");
 const timers = require("node:timers");
 const channel = require("./channel.js");
+const { newId } = require("./ids.js");
+const { wrap } = require("./intercept.js");
 const reads = require("./reads.js");
 const scopes = require("./scope.js");
 const settings = require("./settings.js");
@@ -29,7 +30,7 @@ clearTimeout(sample);
 const TIMEOUT_PROTOTYPE = Object.getPrototypeOf(sample);
 const realRefresh = TIMEOUT_PROTOTYPE.refresh;
 // A fork has the names of its parent's waits too.
-const NAME_PREFIX = randomBytes(3).toString("hex");
+const NAME_PREFIX = newId(3);
 let waitCount = 0;
 
 class Timer {
@@ -47,13 +48,7 @@ class Timer {
    */
   constructor(place, start, callback) {
     this.place = place;
-    const timer = this;
-    this.handle = start(
-      /** @this {Timeout} @param {any[]} args */
-      function (...args) {
-        if (timer.#fires()) Reflect.apply(callback, this, args);
-      },
-    );
+    this.handle = start(wrap(callback, (fire, handle, args) => this.#fires() && Reflect.apply(fire, handle, args)));
     this.ms = this.handle._idleTimeout;
     scopes.current()?.work?.addTimer(this.handle, this.ms);
     this.#beginWait();

@@ -28,6 +28,16 @@ const due = [];
 let isDraining = false;
 
 /**
+ * Returns the next event of a kind. It has the same name in a replay, which asks for events in the same order.
+ * @param {import("./scope.js").Scope} scope
+ * @param {string} kind
+ * @returns {Event}
+ */
+function next(scope, kind) {
+  return { inside: scope.inside, name: `${kind}#${scopes.count(scope, kind)}`, ms: 0 };
+}
+
+/**
  * Reports that an event is about to reach the agent.
  * @param {Event} event
  */
@@ -50,6 +60,21 @@ function schedule(event, happen, goLive) {
   });
 }
 
+/**
+ * Has an event happen in its recorded turn. Returns false if it has none.
+ * @param {Event} event
+ * @param {() => void} happen
+ */
+function replay(event, happen) {
+  const { has_turn, is_live } = channel.askSync({ type: "has_turn", ...event });
+  if (!has_turn || is_live) return false;
+  schedule(event, () => {
+    take(event);
+    happen();
+  });
+  return true;
+}
+
 /** Several events are due at once in a tool's body that runs again, where the bridge keeps no order. */
 async function drain() {
   isDraining = true;
@@ -68,4 +93,4 @@ async function isQuiet() {
   return second.to === first.to + 1 && !process.getActiveResourcesInfo().some((type) => WORK.test(type));
 }
 
-module.exports = { schedule, take };
+module.exports = { next, replay, schedule, take };

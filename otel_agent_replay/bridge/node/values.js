@@ -7,6 +7,8 @@
  */
 
 const { types } = require("node:util");
+const { bytesOf } = require("./bytes.js");
+const { forAgent } = require("./guard.js");
 
 const TAG = "$type";
 const MAX_DEPTH = 100;
@@ -135,7 +137,7 @@ function encodeException(error, inner) {
 
 /** @param {Uint8Array} bytes */
 function encodeBytes(bytes) {
-  return tagged("bytes", Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length).toString("base64"));
+  return tagged("bytes", bytesOf(bytes).toString("base64"));
 }
 
 /** @param {string} name The built-in class from which a prototype inherits. */
@@ -202,7 +204,7 @@ function decode(value) {
  * @returns {any}
  */
 function decodeError(encoded) {
-  if (classOf(encoded) === "thrown") return decode(encoded.value[0]);
+  if (classOf(encoded) === "thrown") return forAgent(decode(encoded.value[0]));
   const base = ERRORS.get(classOf(encoded.prototype ?? encoded)) ?? Error;
   const message = encoded.message ?? encoded.value[0];
   const type = classOf(encoded) === base.name ? base : { [classOf(encoded)]: class extends base {} }[classOf(encoded)];
@@ -213,7 +215,7 @@ function decodeError(encoded) {
   if (encoded.name && error.name !== encoded.name) define("name", encoded.name);
   if ("cause" in encoded) define("cause", decode(encoded.cause));
   for (const [name, value] of Object.entries(decode(encoded.fields ?? {}))) define(name, value, true);
-  return error;
+  return forAgent(error);
 }
 
 module.exports = { TAG, decode, decodeError, encode, encodeError };

@@ -286,10 +286,11 @@ class Evidence:
     def _add_idleness(self, idle: events.WentIdle) -> None:
         due = next(iter(self.unused_steps()), None) if self.has_entered else None
         awaited = f"step {due.index} ({due.name})" if due else "its end" if self.has_entered else self.entry.name
+        or_entry = "" if "runtime" in self.run.provenance else ", or the one that handles it an entry (`--entry`)"
         reason = (
             f"the agent was idle for {idle.seconds:g} s before it reached {awaited}. It may be waiting for input that "
-            "was not recorded: make the function that gets it a tool (`otr run --tool MODULE:FUNCTION`), or the one "
-            "that handles it an entry (`--entry`). To wait longer, set idle_seconds in otr.toml"
+            f"was not recorded: make the function that gets it a tool (`otr run --tool MODULE:FUNCTION`){or_entry}. "
+            "To wait longer, set idle_seconds in otr.toml"
         )
         self.gaps.append(Divergence(due.index if due else None, reason))
 

@@ -44,7 +44,7 @@ def test_other_clients_are_named_and_refused(node, server_log):
     assert replayed.stdout.count("EACCES") == 4
     assert server_log() == requests
     for client in clients:
-        assert f"{client} reaches the network" in recorded.stderr
+        assert f"{client} is not recorded" in recorded.stderr
         assert {"kind": "network", "target": client} in replayed.report["blocked"]
 
 

@@ -68,17 +68,17 @@ def begin_run(request: InboundRequest, **known: Any) -> ActiveCall | None:
     if (scope := scopes.current()) is None:
         return None
     traceparent, baggage = request.header("traceparent"), request.header("baggage")
-    active_call = trace_context.begin_run(lambda: replace(_describe(request), **known), scope, traceparent, baggage)
+    active_call = trace_context.begin_run(lambda: replace(describe(request), **known), scope, traceparent, baggage)
     if active_call is not None and active_call.body_scope is not scopes.MUTED:
         if active_call.recorded_call:
             request = InboundRequest.from_call(active_call.recorded_call)
             with scopes.muted():
-                _describe(request)  # To learn its stand-ins.
+                describe(request)  # To learn its stand-ins.
         checks.watch(active_call.body_scope.run, request.body)
     return active_call
 
 
-def _describe(request: InboundRequest) -> Call:
+def describe(request: InboundRequest) -> Call:
     body, is_complete = request.body, len(request.body) <= BODY_LIMIT
     if isinstance(body, bytes):
         body = inbound.redact_body(body, request.header("content-type"))

@@ -1,16 +1,20 @@
 "use strict";
 /** A command, as the bridge knows it. */
 
-const { createHash, randomUUID } = require("node:crypto");
+const { createHash } = require("node:crypto");
 const { O_RDWR, S_IFMT, S_IFREG } = require("node:fs").constants;
+const { signals } = require("node:os").constants;
+const { bytesOf } = require("../bytes.js");
 const callers = require("../callers.js");
 const channel = require("../channel.js");
 const { originals } = require("../files/binding.js");
 const descriptors = require("../files/descriptors.js");
 const { absolute } = require("../files/state.js");
+const { newId } = require("../ids.js");
+const { intercept } = require("../intercept.js");
 const scopes = require("../scope.js");
-const settings = require("../settings.js");
 const { isWrappedBinary } = require("./relaunch.js");
+const unfollowed = require("./unfollowed.js");
 
 /** @typedef {import("../channel.js").Message} Message */
 
@@ -29,7 +33,7 @@ class Command {
    * @param {boolean} isWrapped
    */
   constructor(options, inside, isWrapped) {
-    this.id = randomUUID();
+    this.id = newId();
     const variables = Buffer.from(JSON.stringify([environmentOf(options), process.env]));
     const message = { type: "command", inside, ...describe(options), ...describeStreams(options.stdio) };
     if (isWrapped) message.missing = WRAPPED;
@@ -44,9 +48,7 @@ class Command {
    * @returns {Message}
    */
   exchange(message, data) {
-    if (settings.is_replay) return channel.askSync({ ...message, id: this.id }, data);
-    channel.send({ ...message, id: this.id }, data);
-    return {};
+    return channel.exchange({ ...message, id: this.id }, data);
   }
 
   /**
@@ -55,7 +57,7 @@ class Command {
    * @param {Uint8Array} [input]
    */
   started(outcome, input) {
-    return this.refusal ? { errno: this.refusal } : this.exchange({ type: "command-started", ...outcome }, input);
+    return this.refusal ? { errno: this.refusal } : this.exchange({ type: "command_started", ...outcome }, input);
   }
 
   /**
@@ -66,7 +68,7 @@ class Command {
    */
   use(sent, answer, data) {
     return this.exchange(
-      { type: "command-use", inside: scopes.current()?.inside, sent, answer, started_ms: now() },
+      { type: "command_use", inside: scopes.current()?.inside, sent, answer, started_ms: now() },
       data,
     );
   }
@@ -76,7 +78,7 @@ class Command {
    * @param {Message} event
    */
   report(event) {
-    this.exchange({ type: "command-event", event });
+    this.exchange({ type: "command_event", event });
   }
 
   /**
@@ -84,14 +86,14 @@ class Command {
    * @param {Uint8Array} bytes
    */
   reportOutput(descriptor, bytes) {
-    const message = { type: "command-event", event: { stream: streamName(descriptor) } };
+    const message = { type: "command_event", event: { stream: streamName(descriptor) } };
     for (let start = 0; start < bytes.length; start += CHUNK_BYTES) {
       this.exchange(message, bytes.subarray(start, start + CHUNK_BYTES));
     }
   }
 
   end() {
-    channel.send({ type: "command-ended", id: this.id });
+    channel.send({ type: "command_ended", id: this.id });
   }
 }
 
@@ -107,7 +109,9 @@ function scopeOfStart() {
  */
 function begin(options, inside) {
   const isWrapped = isWrappedBinary(options);
-  return scopes.muted(() => new Command(options, inside, isWrapped));
+  const command = scopes.muted(() => new Command(options, inside, isWrapped));
+  setVariables(options, unfollowed.variables(environmentOf(options), inside));
+  return command;
 }
 
 /**
@@ -116,6 +120,15 @@ function begin(options, inside) {
  */
 function environmentOf({ envPairs }) {
   return Object.fromEntries(envPairs.map((pair) => pair.split(/=(.*)/s, 2)));
+}
+
+/**
+ * Sets some of the variables of a child that is about to start.
+ * @param {{ envPairs: string[] }} options
+ * @param {Record<string, string | undefined>} variables
+ */
+function setVariables(options, variables) {
+  options.envPairs = Object.entries({ ...environmentOf(options), ...variables }).map((pair) => pair.join("="));
 }
 
 /** @param {any} options */
@@ -185,10 +198,7 @@ function descriptorOf(name) {
  * @param {NodeJS.Signals | null} signal
  */
 function exitEvent(code, signal) {
-  return {
-    use: "wait",
-    ...(signal ? { status: -require("node:os").constants.signals[signal], signal } : { status: code }),
-  };
+  return { use: "wait", ...(signal ? { status: -signals[signal], signal } : { status: code }) };
 }
 
 /**
@@ -199,34 +209,24 @@ function exitEvent(code, signal) {
  */
 function interceptInput(socket, descriptor, send) {
   const name = streamName(descriptor);
-  const bytesOf = (/** @type {any} */ { chunk, encoding }) =>
-    typeof chunk === "string" ? Buffer.from(chunk, encoding) : chunk;
   const written = { use: "write", ...(descriptor ? { to: name } : {}) };
   /** @type {Record<string, (...args: any[]) => [Message, Buffer?]>} */
   const methods = {
-    _write: (chunk, encoding) => [written, bytesOf({ chunk, encoding })],
-    _writev: (chunks) => [written, Buffer.concat(chunks.map(bytesOf))],
+    _write: (chunk, encoding) => [written, bytesOf(chunk, encoding)],
+    _writev: (chunks) => [
+      written,
+      Buffer.concat(chunks.map((/** @type {any} */ each) => bytesOf(each.chunk, each.encoding))),
+    ],
     // Node itself ends the unused direction of an output.
     ...(descriptor === 0 && { _final: () => [{ use: `close ${name}` }] }),
   };
   for (const [method, describeUse] of Object.entries(methods)) {
-    const original = socket[method];
-    override(socket, method, (/** @type {any[]} */ ...args) => {
-      const callback = args.pop();
-      const [sent, data] = describeUse(...args);
-      send(sent, data, (/** @type {Function} */ done) => original.call(socket, ...args, done), callback);
+    intercept(socket, method, (original, _, args) => {
+      const given = args.slice(0, -1);
+      const [sent, data] = describeUse(...given);
+      send(sent, data, (/** @type {Function} */ done) => original.call(socket, ...given, done), args.at(-1));
     });
   }
-}
-
-/**
- * Gives one object its own version of a method, which does not show when the object is printed.
- * @param {object} object
- * @param {string} name
- * @param {Function} value
- */
-function override(object, name, value) {
-  Object.defineProperty(object, name, { value, writable: true, configurable: true });
 }
 
 /**
@@ -241,8 +241,8 @@ module.exports = {
   environmentOf,
   exitEvent,
   interceptInput,
-  override,
   scopeOfStart,
+  setVariables,
   signallers,
   streamName,
 };

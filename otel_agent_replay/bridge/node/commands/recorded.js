@@ -1,8 +1,8 @@
 "use strict";
 /** Watches a real child. Each event is reported just before the agent can see it. */
 
-const { guarded } = require("../channel.js");
-const { begin, exitEvent, interceptInput, override, signallers, streamName } = require("./command.js");
+const { intercept, observe, wrap } = require("../intercept.js");
+const { begin, exitEvent, interceptInput, signallers, streamName } = require("./command.js");
 
 /** @typedef {ReturnType<typeof begin>} Command */
 
@@ -13,13 +13,12 @@ const { begin, exitEvent, interceptInput, override, signallers, streamName } = r
  */
 function start(child, inside, spawn) {
   const handle = child._handle;
-  const { spawn: spawnNatively, kill } = handle;
   /** @type {Command | undefined} */
   let running;
-  override(handle, "spawn", (/** @type {any} */ options) => {
-    const command = guarded(() => begin(options, inside));
-    const errno = spawnNatively.call(handle, options);
-    command?.started({ ...(errno ? { errno: -errno } : { pid: handle.pid }), waits: false });
+  intercept(handle, "spawn", (original, _, [options]) => {
+    const command = begin(options, inside);
+    const errno = original.call(handle, options);
+    command.started({ ...(errno ? { errno: -errno } : { pid: handle.pid }), waits: false });
     if (!errno) running = command;
     return errno;
   });
@@ -33,7 +32,7 @@ function start(child, inside, spawn) {
     return errno;
   });
   const signaller = signallers.get(child.pid);
-  override(handle, "kill", (/** @type {number} */ signal) => signaller?.(signal, () => kill.call(handle, signal)));
+  intercept(handle, "kill", (kill, _, [signal]) => signaller?.(signal, () => kill.call(handle, signal)));
 
   let unfinished = 1 + child.stdio.filter(Boolean).length;
   /** @type {(event: object, deliver: () => void) => void} */
@@ -45,11 +44,10 @@ function start(child, inside, spawn) {
       if (--unfinished === 0) command.end();
     }
   };
-  const { onexit } = handle;
-  handle.onexit = (/** @type {number} */ code, /** @type {NodeJS.Signals} */ signal) => {
+  intercept(handle, "onexit", (onexit, _, [code, signal]) => {
     signallers.delete(child.pid);
     finishPart(exitEvent(code, signal), () => onexit(code, signal));
-  };
+  });
   for (const [descriptor, socket] of child.stdio.entries()) {
     if (socket) watchPipe(command, socket, descriptor, finishPart);
   }
@@ -64,33 +62,31 @@ function start(child, inside, spawn) {
  */
 function watchPipe(command, socket, descriptor, finishPart) {
   const [name, pipe] = [streamName(descriptor), socket._handle];
-  const [{ push }, { close }] = [socket, pipe];
   let isClosed = false;
-  override(socket, "push", (/** @type {Buffer | null} */ chunk, /** @type {any} */ encoding) => {
+  observe(socket, "push", ([chunk]) => {
     if (!isClosed && chunk) command.reportOutput(descriptor, chunk);
     else if (!isClosed) command.report({ use: "end", of: name });
-    return push.call(socket, chunk, encoding);
   });
   // Pipes that end together are closed in an order of the event loop's own.
-  override(pipe, "close", (/** @type {() => void} */ callback) =>
-    close.call(pipe, () => {
+  intercept(pipe, "close", (close, _, [callback = () => {}]) => {
+    const onClosed = wrap(callback, (deliver) => {
       isClosed = true;
-      finishPart({ use: "close", of: name }, () => callback?.());
-    }),
-  );
-  interceptInput(socket, descriptor, (sent, data, perform, callback) => {
-    /** @type {{ error?: any } | undefined} */
-    let atOnce;
-    let hasReturned = false;
-    const fieldsOf = (/** @type {any} */ error) => (error?.errno ? { errno: -error.errno } : {});
-    perform((/** @type {any} */ error) => {
-      if (!hasReturned) return void (atOnce = { error });
-      if (!isClosed) command.report({ use: "write", of: name, ...fieldsOf(error) });
-      callback(error);
+      finishPart({ use: "close", of: name }, () => deliver());
     });
-    hasReturned = true;
-    command.use(sent, atOnce ? fieldsOf(atOnce.error) : { is_pending: true }, data);
-    if (atOnce) callback(atOnce.error);
+    return close.call(pipe, onClosed);
+  });
+  interceptInput(socket, descriptor, (sent, data, perform, callback) => {
+    let [isPending, hasEnded] = [false, false];
+    const onWritten = wrap(callback, (deliver, _, [error]) => {
+      const outcome = error?.errno ? { errno: -error.errno } : {};
+      hasEnded = true;
+      if (!isPending) command.use(sent, outcome, data);
+      else if (!isClosed) command.report({ use: "write", of: name, ...outcome });
+      deliver(error);
+    });
+    perform(onWritten);
+    isPending = !hasEnded;
+    if (isPending) command.use(sent, { is_pending: true }, data);
   });
 }
 

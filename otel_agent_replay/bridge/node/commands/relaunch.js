@@ -52,14 +52,13 @@ function isInstalled(file) {
 }
 
 /**
- * Returns whether a process gets this one's stdin, stdout and arguments, and runs a file of the same program.
+ * Returns whether a process gets this one's stdin and stdout, and runs a file of the same program.
  * @param {Launch} launch
  * @param {string[]} names Those of the files that it may run.
  */
-function takesOver({ args, cwd, stdio }, names) {
+function takesOver({ cwd, stdio }, names) {
   const isInherited = (/** @type {number} */ fd) => !stdio || stdio[fd].type === "inherit" || stdio[fd].fd === fd;
   if (!program || scopes.current()?.inside !== "" || ![0, 1].every(isInherited)) return false;
-  if (!givenArguments.every((word) => args.includes(word))) return false;
   return names.some((name) => {
     const file = realFile(scopes.muted(() => path.resolve(typeof cwd === "string" ? cwd : "", name)));
     if (!file || isInstalled(file) !== isInstalled(program)) return false;
@@ -69,9 +68,14 @@ function takesOver({ args, cwd, stdio }, names) {
 }
 
 /** @param {Launch} launch */
+function passesArguments({ args }) {
+  return givenArguments.every((word) => args.includes(word));
+}
+
+/** @param {Launch} launch */
 function isRelaunch(launch) {
   const added = launch.args.slice(1).filter((word) => !givenArguments.includes(word) && !nodeOptions.includes(word));
-  return NODE_NAMES.includes(launch.file) && takesOver(launch, added);
+  return NODE_NAMES.includes(launch.file) && (!hasMadeRequest || passesArguments(launch)) && takesOver(launch, added);
 }
 
 /**
@@ -79,7 +83,7 @@ function isRelaunch(launch) {
  * @param {Launch} launch
  */
 function isWrappedBinary(launch) {
-  return isInstalled(program) && takesOver(launch, [launch.file]);
+  return isInstalled(program) && passesArguments(launch) && takesOver(launch, [launch.file]);
 }
 
 /**

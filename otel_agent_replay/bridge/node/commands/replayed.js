@@ -4,7 +4,8 @@
 const { AsyncResource } = require("node:async_hooks");
 const { getSystemErrorName } = require("node:util");
 const channel = require("../channel.js");
-const { begin, descriptorOf, interceptInput, override, signallers } = require("./command.js");
+const { intercept } = require("../intercept.js");
+const { begin, descriptorOf, interceptInput, signallers } = require("./command.js");
 
 /** @typedef {import("../channel.js").Message} Message */
 
@@ -38,7 +39,7 @@ class ReplayedProcess {
   /** @param {any} options */
   spawn(options) {
     for (const { type, handle } of options.stdio) {
-      if (type === "pipe") for (const name of ["readStart", "readStop"]) override(handle, name, () => 0);
+      if (type === "pipe") for (const name of ["readStart", "readStop"]) intercept(handle, name, () => 0);
     }
     const command = begin(options, this.#inside);
     const { pid, errno } = command.started({ waits: false });
@@ -65,12 +66,11 @@ class ReplayedProcess {
    */
   #connectPipe(socket, descriptor) {
     const pipe = socket._handle;
-    const { close } = pipe;
-    override(pipe, "close", (/** @type {Function} */ callback) => {
+    intercept(pipe, "close", (close, _, [callback]) => {
       close.call(pipe);
       this.#await(`close ${descriptor}`, () => callback?.());
     });
-    if (descriptor) override(socket, "_final", (/** @type {Function} */ callback) => callback());
+    if (descriptor) intercept(socket, "_final", endAtOnce);
     interceptInput(socket, descriptor, (sent, data, _, callback) => {
       const answer = this.#use(sent, data);
       if (answer.is_pending) this.#await(`write ${descriptor}`, callback);
@@ -85,7 +85,7 @@ class ReplayedProcess {
    */
   #connectBrokenPipe(socket, descriptor) {
     interceptInput(socket, descriptor, (_sent, _data, _perform, callback) => callback());
-    override(socket, "_final", (/** @type {Function} */ callback) => callback());
+    intercept(socket, "_final", endAtOnce);
     if (descriptor) nextTick(() => socket.push(null));
   }
 
@@ -105,7 +105,7 @@ class ReplayedProcess {
    * @param {number | undefined} step
    */
   async #play(step) {
-    const question = { type: "command-next", id: this.#command?.id, step };
+    const question = { type: "command_next", id: this.#command?.id, step };
     for (;;) {
       const { event, data } = await channel.ask(question);
       if (!event) return;
@@ -153,6 +153,11 @@ class ReplayedProcess {
   ref() {}
 
   unref() {}
+}
+
+/** @type {import("../guard.js").Hook} */
+function endAtOnce(_original, _socket, [callback]) {
+  callback();
 }
 
 /** @param {Message} outcome */

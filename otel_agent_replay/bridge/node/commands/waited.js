@@ -1,8 +1,7 @@
 "use strict";
 /** A command that the agent waits for: `spawnSync`, `execSync` and `execFileSync`. */
 
-const { guarded } = require("../channel.js");
-const { bytesOf } = require("../files/descriptors.js");
+const { bytesOf } = require("../bytes.js");
 const { begin, descriptorOf, exitEvent } = require("./command.js");
 
 /**
@@ -11,9 +10,8 @@ const { begin, descriptorOf, exitEvent } = require("./command.js");
  * @param {() => any} spawn
  */
 function record(options, inside, spawn) {
-  const command = guarded(() => begin(options, inside));
+  const command = begin(options, inside);
   const result = spawn();
-  if (!command) return result;
   command.started({ ...(result.pid ? { pid: result.pid } : { errno: -result.error }), waits: true }, inputOf(options));
   if (!result.pid) return result;
   for (const [descriptor, bytes] of (result.output ?? []).entries()) {
@@ -38,7 +36,7 @@ function replay(options, inside) {
   );
   /** @type {import("../channel.js").Message} */
   let exit = {};
-  for (let reply; (reply = command.exchange({ type: "command-next", step: 0 })).event;) {
+  for (let reply; (reply = command.exchange({ type: "command_next", step: 0 })).event;) {
     if (reply.event.use === "read") chunks[descriptorOf(reply.event.stream)]?.push(reply.data);
     else exit = reply.event;
   }

@@ -6,6 +6,7 @@
  */
 
 const channel = require("../channel.js");
+const { intercept, wrap } = require("../intercept.js");
 const { nativeBinding } = require("../native.js");
 const { withRealPid } = require("../pids.js");
 const scopes = require("../scope.js");
@@ -42,38 +43,25 @@ let describedArguments = [];
  * @param {string} name
  * @param {(args: any[]) => Operation | undefined} describe
  */
-function intercept(name, describe) {
-  const original = originals[name];
-  if (!original) return; // Versions of Node differ in their shortcuts.
-  binding[name] = (/** @type {any[]} */ ...args) => {
+function interceptNative(name, describe) {
+  if (!originals[name]) return; // Versions of Node differ in their shortcuts.
+  intercept(binding, name, (original, _, args) => {
     if (settings.is_replay && typeof args[0] === "string") args[0] = withRealPid(args[0]);
     const outer = describedArguments;
     describedArguments = args;
     let operation;
     try {
-      operation = channel.isConnected() ? describeSafely(() => describe(args)) : undefined;
+      operation = channel.isConnected() ? describe(args) : undefined;
     } finally {
       describedArguments = outer;
     }
     return operation ? run(name, operation, args, original) : original(...args);
-  };
+  });
 }
 
 /** Returns whether the operation that is being described takes a callback or returns a promise. */
 function isAsynchronous() {
   return describedArguments.some((each) => each === binding.kUsePromises || each instanceof binding.FSReqCallback);
-}
-
-/**
- * Keeps faults from a recorded agent. In a replay, a fault must not lead to the real operation.
- * @param {() => Operation | undefined} describe
- */
-function describeSafely(describe) {
-  if (settings.is_replay) return describe();
-  const operation = channel.guarded(describe);
-  const done = operation?.done;
-  if (done) operation.done = (error, value) => channel.guarded(() => done(error, value));
-  return operation;
 }
 
 /**
@@ -106,23 +94,22 @@ function run(name, operation, args, original) {
  * @param {() => any} perform
  */
 function withCallback(name, operation, request, perform) {
-  const callback = request.oncomplete;
   const inTurn = takeSlot(name, operation.use);
-  /** @param {any[]} result */
-  function complete(...result) {
+  const complete = wrap(request.oncomplete, (callback, _, result) =>
     inTurn(() => {
       operation.done?.(result[0], result[1]);
       authors.continuing(operation.use.author, () => callback.apply(request, result));
-    });
-  }
+    }),
+  ).bind(request);
   request.oncomplete = complete;
   if (!operation.answer) return perform();
+  let value;
   try {
-    const value = perform();
-    return complete(...(value === undefined ? [null] : [null, value]));
+    value = perform();
   } catch (error) {
     return complete(error);
   }
+  return complete(...(value === undefined ? [null] : [null, value]));
 }
 
 /**
@@ -136,7 +123,7 @@ function withPromise(name, operation, perform) {
   return new Promise((resolve, reject) => {
     const complete = (/** @type {any} */ error, /** @type {any} */ value) =>
       inTurn(() => {
-        operation.done?.(error, value);
+        channel.guarded(() => operation.done?.(error, value));
         if (error) reject(error);
         else resolve(value);
       });
@@ -157,7 +144,7 @@ function takeSlot(operation, { path, author, inside }) {
   while (pending.has(`${slot} ${inside} ${operation} ${path}`)) slot++;
   const site = `${slot} ${inside} ${operation} ${path}`;
   pending.add(site);
-  const message = { type: "file-done", operation, path, slot, inside };
+  const message = { type: "file_done", operation, path, slot, inside };
   return (deliver) => {
     const end = () => (pending.delete(site), deliver());
     if (settings.is_replay) return void channel.ask(message).then(() => nextTick(end));
@@ -166,4 +153,4 @@ function takeSlot(operation, { path, author, inside }) {
   };
 }
 
-module.exports = { binding, intercept, isAsynchronous, originals, run, withPromise };
+module.exports = { binding, interceptNative, isAsynchronous, originals, run, withPromise };

@@ -2,9 +2,9 @@
 /** Operations that change a path without opening it. */
 
 const path = require("node:path");
-const { intercept: interceptPublic } = require("../intercept.js");
+const { intercept } = require("../intercept.js");
 const settings = require("../settings.js");
-const { intercept } = require("./binding.js");
+const { interceptNative } = require("./binding.js");
 const { asText, inEncoding } = require("./lookups.js");
 const state = require("./state.js");
 const writes = require("./writes.js");
@@ -45,7 +45,7 @@ function install() {
     });
   }
   hook("mkdir", 0, makeDirectory);
-  intercept("mkdtemp", makeTemporaryDirectory);
+  interceptNative("mkdtemp", makeTemporaryDirectory);
   hookMask();
 }
 
@@ -53,7 +53,7 @@ function install() {
 function hookMask() {
   /** @type {unknown} */
   let replaced;
-  interceptPublic(process, "umask", (original, receiver, [mask]) => {
+  intercept(process, "umask", (original, receiver, [mask]) => {
     const previous = original.call(receiver, mask);
     if (mask === undefined) return previous;
     const use = mask !== replaced && state.useOf(settings.root, "look");
@@ -68,7 +68,7 @@ function hookMask() {
  * @param {(use: Use, args: any[]) => Operation} describe
  */
 function hook(name, position, describe) {
-  intercept(name, (args) => {
+  interceptNative(name, (args) => {
     const use = state.useOf(args[position], "change");
     return use && describe(use, args);
   });

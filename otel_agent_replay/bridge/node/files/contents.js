@@ -2,10 +2,10 @@
 /** Operations that open a file by its path. */
 
 const fs = require("node:fs");
-const { intercept: interceptPublic } = require("../intercept.js");
+const { intercept } = require("../intercept.js");
 const settings = require("../settings.js");
 const authors = require("./authors.js");
-const { intercept } = require("./binding.js");
+const { interceptNative } = require("./binding.js");
 const descriptors = require("./descriptors.js");
 const { snapshot } = require("./snapshots.js");
 const state = require("./state.js");
@@ -26,7 +26,7 @@ function install() {
     file?.writeText(text);
     file?.close();
   });
-  interceptPublic(fs, "openAsBlob", (original, _, [given, ...rest]) => original(locateBlob(given), ...rest));
+  intercept(fs, "openAsBlob", (original, _, [given, ...rest]) => original(locateBlob(given), ...rest));
 }
 
 /**
@@ -50,7 +50,7 @@ function locateBlob(given) {
  * @param {(use: Use, flags: number, value: any, args: any[]) => void} onSuccess
  */
 function hook(name, position, onSuccess) {
-  intercept(name, (args) => {
+  interceptNative(name, (args) => {
     const [given, flags] = [args[0], args[position]];
     if (typeof given === "number") return name === "writeFileUtf8" ? descriptors.writeText(given, args[1]) : undefined;
     const use = state.useOf(given, flags & WRITE_FLAGS ? "change" : "read");

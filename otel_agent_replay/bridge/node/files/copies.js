@@ -3,9 +3,10 @@
 
 const fs = require("node:fs");
 const { dirname } = require("node:path");
-const { intercept: interceptPublic } = require("../intercept.js");
+const { forAgent } = require("../guard.js");
+const { intercept } = require("../intercept.js");
 const settings = require("../settings.js");
-const { intercept, originals } = require("./binding.js");
+const { interceptNative, originals } = require("./binding.js");
 const { failing, locate, record, restorePaths } = require("./contents.js");
 const { chunksOf, sizeOf } = require("./snapshots.js");
 const state = require("./state.js");
@@ -19,14 +20,23 @@ const { COPYFILE_EXCL, O_CREAT, O_EXCL, O_RDONLY, O_TRUNC, O_WRONLY } = fs.const
 const MAX_COMPARED_BYTES = 256 * 2 ** 20;
 
 function install() {
-  intercept("copyFile", (args) => copy(args));
-  intercept("cpSyncOverrideFile", ([from, to, mode]) => copy([from, to, mode], originals.copyFile));
-  intercept("cpSyncCheckPaths", prepareTarget);
+  interceptNative("copyFile", (args) => copy(args));
+  interceptNative("cpSyncOverrideFile", ([from, to, mode]) => copy([from, to, mode], copyFile));
+  interceptNative("cpSyncCheckPaths", prepareTarget);
   // With a filter, Node copies a tree file by file. Without one, it does so in a single native call.
-  interceptPublic(fs, "cpSync", (original, _, [from, to, options = {}]) => {
+  intercept(fs, "cpSync", (original, _, [from, to, options = {}]) => {
     const isValid = typeof options === "object" && options !== null;
     return original(from, to, isValid ? { ...options, filter: options.filter ?? (() => true) } : options);
   });
+}
+
+/** @param {any[]} args */
+function copyFile(...args) {
+  try {
+    originals.copyFile(...args);
+  } catch (error) {
+    throw forAgent(error);
+  }
 }
 
 /**

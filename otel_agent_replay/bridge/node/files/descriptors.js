@@ -2,9 +2,11 @@
 /** Operations on a file that is open. */
 
 const { O_APPEND, O_RDWR, O_WRONLY } = require("node:fs").constants;
+const { bytesOf } = require("../bytes.js");
 const callers = require("../callers.js");
+const { intercept } = require("../intercept.js");
 const scopes = require("../scope.js");
-const { binding, intercept, originals, withPromise } = require("./binding.js");
+const { binding, interceptNative, originals, withPromise } = require("./binding.js");
 const lookups = require("./lookups.js");
 const { WrittenFile } = require("./writes.js");
 
@@ -19,24 +21,23 @@ let isStreamOpening = false;
 
 function install() {
   for (const name of ["read", "readBuffers", "fsync", "fdatasync"]) hook(name, () => {});
-  intercept("fstat", status);
+  interceptNative("fstat", status);
   hook("writeBuffer", (file, [, buffer, offset, , position], count) => {
     wrote(file, position, [bytesOf(buffer).subarray(offset ?? 0)], count);
   });
   hook("writeString", (file, [, text, position, encoding], count) => {
-    wrote(file, position, [Buffer.from(text, Buffer.isEncoding(encoding) ? encoding : "utf8")], count);
+    wrote(file, position, [bytesOf(text, encoding)], count);
   });
   hook("writeBuffers", (file, [, buffers, position], count) => wrote(file, position, buffers.map(bytesOf), count));
   hook("ftruncate", (file, [, size]) => file.written?.change("truncate", size));
   hook("fchmod", (file, [, mode]) => file.written?.change("chmod", mode));
   hook("fchown", (file, [, ...owner]) => file.written?.change("chown", owner.slice(0, 2)));
   hook("futimes", (file, [, ...times]) => file.written?.change("utime", times.slice(0, 2)));
-  intercept("close", ([fd]) => closing(fd));
-  const { close } = binding.FileHandle.prototype;
-  binding.FileHandle.prototype.close = function () {
-    const operation = closing(this.fd);
-    return operation ? withPromise("close", operation, () => close.call(this)) : close.call(this);
-  };
+  interceptNative("close", ([fd]) => closing(fd));
+  intercept(binding.FileHandle.prototype, "close", (close, handle) => {
+    const operation = closing(handle.fd);
+    return operation ? withPromise("close", operation, () => close.call(handle)) : close.call(handle);
+  });
 }
 
 /**
@@ -44,7 +45,7 @@ function install() {
  * @param {(file: OpenFile, args: any[], value: any) => void} onSuccess
  */
 function hook(name, onSuccess) {
-  intercept(name, (args) => operationOn(args[0], (file, value) => onSuccess(file, args, value)));
+  interceptNative(name, (args) => operationOn(args[0], (file, value) => onSuccess(file, args, value)));
 }
 
 /**
@@ -121,11 +122,6 @@ function wrote({ written, flags }, position, buffers, count = 0) {
   }
 }
 
-/** @param {ArrayBufferView} view */
-function bytesOf(view) {
-  return new Uint8Array(view.buffer, view.byteOffset, view.byteLength);
-}
-
 /**
  * Opens a file for a stream, which reports its writes itself.
  * @param {() => void} open
@@ -144,4 +140,4 @@ function claimWrites() {
   return !isStreamOpening;
 }
 
-module.exports = { bytesOf, claimWrites, flagsOf, install, opened, openingStream, writeText };
+module.exports = { claimWrites, flagsOf, install, opened, openingStream, writeText };

@@ -3,6 +3,7 @@
 
 const fs = require("node:fs");
 const path = require("node:path");
+const { forAgent } = require("../guard.js");
 const { intercept } = require("../intercept.js");
 const { systemError } = require("../native.js");
 const settings = require("../settings.js");
@@ -20,7 +21,7 @@ const TYPES = ["File", "Directory", "SymbolicLink", "FIFO", "Socket", "Character
 const DIRECTORY = TYPES.indexOf("Directory") + 1;
 
 function install() {
-  intercept(fs, "opendirSync", (original, receiver, args) => opening(args[0], args[1])?.() ?? original(...args));
+  intercept(fs, "opendirSync", (original, _, args) => opening(args[0], args[1])?.() ?? original(...args));
   intercept(fs.promises, "opendir", (original, receiver, args) => {
     const open = opening(args[0], args[1]);
     return open ? open(binding.kUsePromises) : original(...args);
@@ -66,8 +67,9 @@ function withWording(action, paths) {
   try {
     return action();
   } catch (error) {
-    const { errno = 0 } = /** @type {NodeJS.ErrnoException} */ (error);
-    throw errno < 0 ? systemError(errno, "opendir", paths) : error;
+    const { errno = 0, code } = /** @type {NodeJS.ErrnoException} */ (error);
+    if (errno < 0) throw systemError(errno, "opendir", paths);
+    throw code?.startsWith("ERR_") ? forAgent(error) : error; // Node has refused the options.
   }
 }
 
@@ -135,7 +137,7 @@ function withOwnParents(directory) {
       callback(error, fix(entry)),
     );
   });
-  intercept(directory, /** @type {any} */ (Symbol.asyncIterator), async function* (original) {
+  intercept(directory, Symbol.asyncIterator, async function* (original) {
     for await (const entry of original.call(directory)) yield fix(entry);
   });
   return directory;

@@ -4,7 +4,7 @@
 const { errno } = require("node:os").constants;
 const { UV_DIRENT_DIR, UV_DIRENT_FILE, S_IFMT, S_IFDIR } = /** @type {any} */ (require("node:fs").constants);
 const settings = require("../settings.js");
-const { binding, intercept, originals } = require("./binding.js");
+const { binding, interceptNative, originals } = require("./binding.js");
 const state = require("./state.js");
 
 /** @typedef {import("./binding.js").Operation} Operation */
@@ -30,7 +30,7 @@ function install() {
       }),
     );
   }
-  intercept("internalModuleStat", (args) => {
+  interceptNative("internalModuleStat", (args) => {
     const use = state.useOf(args.at(-1), "look"); // Some versions pass a receiver first.
     return use && kindOfEntry(use);
   });
@@ -41,7 +41,7 @@ function install() {
  * @param {(use: Use, args: any[]) => Operation | undefined} describe
  */
 function hook(name, describe) {
-  intercept(name, (args) => {
+  interceptNative(name, (args) => {
     const use = state.useOf(args[0], "look");
     return use && describe(use, args);
   });

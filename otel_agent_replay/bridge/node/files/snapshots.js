@@ -11,11 +11,6 @@ const CHUNK_BYTES = 2 ** 20;
 // Positions in a native status.
 const [MODE, SIZE, MODIFIED_SECONDS, MODIFIED_NANOSECONDS, CHANGED_SECONDS] = [1, 8, 12, 13, 14];
 const startedSeconds = Math.floor(performance.timeOrigin / 1000);
-/**
- * By scope, the files that have been sent and are older than the process, so that none is read twice.
- * @type {WeakMap<object, Set<string>>}
- */
-const sent = new WeakMap();
 
 /**
  * Returns a regular file's time and size, and its content unless the bridge has no use for it.
@@ -35,14 +30,13 @@ function snapshot({ path, author }) {
   };
 }
 
-/** @param {string} key */
+/**
+ * A file that is older than the process is read only once in a scope.
+ * @param {string} key
+ */
 function wasSent(key) {
   const scope = scopes.current();
-  if (!scope) return false;
-  const keys = sent.get(scope) ?? new Set();
-  const isKnown = keys.has(key);
-  sent.set(scope, keys.add(key));
-  return isKnown;
+  return scope !== null && scopes.count(scope, `file ${key}`) > 1;
 }
 
 /** @param {string} path */

@@ -6,7 +6,8 @@
  */
 
 const fs = require("node:fs");
-const { guarded } = require("../channel.js");
+const { bytesOf, isChunk } = require("../bytes.js");
+const { intercept, observe, observeAssignment } = require("../intercept.js");
 const authors = require("./authors.js");
 const descriptors = require("./descriptors.js");
 const state = require("./state.js");
@@ -19,15 +20,8 @@ const streams = new WeakMap();
 function install() {
   watch(fs.ReadStream.prototype, "look");
   watch(fs.WriteStream.prototype, "change");
-  for (const name of ["write", "end"]) {
-    const prototype = /** @type {any} */ (fs.WriteStream.prototype);
-    const original = prototype[name];
-    const value = function (/** @type {any[]} */ ...args) {
-      // @ts-expect-error `this` is the stream.
-      return (guarded(() => reportWrite(this, args[0], args[1])), original.apply(this, args));
-    };
-    Object.defineProperty(prototype, name, { value, writable: true, configurable: true });
-  }
+  for (const name of ["write", "end"]) observe(fs.WriteStream.prototype, name, reportWrite);
+  observe(fs.WriteStream.prototype, "_destroy", (_, stream) => streams.get(stream)?.written?.close());
 }
 
 /**
@@ -36,25 +30,13 @@ function install() {
  */
 function watch(prototype, purpose) {
   // The constructor sets this, while the author is still on the stack.
-  Object.defineProperty(prototype, "path", {
-    configurable: true,
-    set(value) {
-      Object.defineProperty(this, "path", { value, writable: true, enumerable: true, configurable: true });
-      streams.set(this, { use: guarded(() => state.useOf(value, purpose)) });
-    },
+  observeAssignment(prototype, "path", (stream, path) => streams.set(stream, { use: state.useOf(path, purpose) }));
+  intercept(prototype, "_construct", (original, stream, args) => {
+    const construct = () => Reflect.apply(original, stream, args);
+    if (!streams.has(stream)) return construct();
+    const open = () => authors.continuing(streams.get(stream)?.use?.author ?? null, construct);
+    return purpose === "change" && writtenFile(stream) ? descriptors.openingStream(open) : open();
   });
-  const construct = prototype._construct;
-  prototype._construct = function (/** @type {Function} */ callback) {
-    if (!streams.has(this)) return construct.call(this, callback);
-    const open = () => authors.continuing(streams.get(this)?.use?.author ?? null, () => construct.call(this, callback));
-    return purpose === "change" && writtenFile(this) ? descriptors.openingStream(open) : open();
-  };
-  if (purpose === "look") return;
-  const destroy = prototype._destroy;
-  prototype._destroy = function (/** @type {any[]} */ ...args) {
-    streams.get(this)?.written?.close();
-    return destroy.apply(this, args);
-  };
 }
 
 /** @param {any} stream */
@@ -71,16 +53,13 @@ function writtenFile(stream) {
 }
 
 /**
+ * @param {any[]} args
  * @param {any} stream
- * @param {unknown} chunk
- * @param {any} encoding
  */
-function reportWrite(stream, chunk, encoding) {
-  if (stream.writableEnded || stream.destroyed) return;
-  if (ArrayBuffer.isView(chunk)) writtenFile(stream)?.write(descriptors.bytesOf(chunk));
-  if (typeof chunk !== "string") return;
+function reportWrite([chunk, encoding], stream) {
+  if (stream.writableEnded || stream.destroyed || !isChunk(chunk)) return;
   const chosen = Buffer.isEncoding(encoding) ? encoding : stream._writableState.defaultEncoding;
-  writtenFile(stream)?.write(Buffer.from(chunk, chosen));
+  writtenFile(stream)?.write(bytesOf(chunk, chosen));
 }
 
 module.exports = { install };

@@ -19,7 +19,7 @@ class WrittenFile {
    */
   constructor(use, flags, mode = DEFAULT_MODE) {
     this.file = ++lastFile;
-    channel.queue({ type: "write-open", ...use, file: this.file, flags });
+    channel.queue({ type: "write_open", ...use, file: this.file, flags });
     if (mode !== DEFAULT_MODE) this.change("chmod", mode);
   }
 
@@ -53,7 +53,7 @@ class WrittenFile {
   }
 
   close() {
-    channel.send({ type: "write-close", file: this.file });
+    channel.send({ type: "write_close", file: this.file });
   }
 }
 

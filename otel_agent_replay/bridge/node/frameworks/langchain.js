@@ -1,7 +1,7 @@
 "use strict";
 /** LangChain.js and LangGraph.js. Tools are hooked beneath validation and callbacks, which therefore run in a replay. */
 
-const { intercept } = require("../intercept.js");
+const { intercept, observe, wrap } = require("../intercept.js");
 const scopes = require("../scope.js");
 const { Invocation } = require("./agents.js");
 const steps = require("./steps.js");
@@ -14,21 +14,16 @@ const hookedOwners = new WeakSet();
 
 /** @param {Function} tool */
 function noteBodies(tool) {
-  return new Proxy(tool, {
-    apply(_, receiver, args) {
-      const made = Reflect.apply(tool, receiver, args);
-      if (typeof made?.func === "function") bodies.set(made.func, args[0]);
-      return made;
-    },
+  return wrap(tool, (original, receiver, args) => {
+    const made = Reflect.apply(original, receiver, args);
+    if (typeof made?.func === "function") bodies.set(made.func, args[0]);
+    return made;
   });
 }
 
 /** @param {any} StructuredTool */
 function hookTools(StructuredTool) {
-  intercept(StructuredTool.prototype, "call", (original, tool, args) => {
-    steps.tryInspect(() => hookBody(tool));
-    return Reflect.apply(original, tool, args);
-  });
+  observe(StructuredTool.prototype, "call", (_, tool) => steps.tryInspect(() => hookBody(tool)));
 }
 
 /** @param {any} owner A tool. Each subclass has a `_call` of its own. */
@@ -36,6 +31,7 @@ function hookBody(owner) {
   while (!Object.hasOwn(owner, "_call")) owner = Object.getPrototypeOf(owner);
   if (hookedOwners.has(owner)) return;
   hookedOwners.add(owner);
+  const method = owner._call;
   intercept(owner, "_call", (original, tool, args) => {
     const [input, , config] = args;
     const describe = () => ({
@@ -43,7 +39,7 @@ function hookBody(owner) {
       input,
       callId: config?.toolCall?.id,
       description: tool.description,
-      takesContext: takesSecondArgument(bodies.get(tool.func) ?? tool.func ?? original),
+      takesContext: takesSecondArgument(bodies.get(tool.func) ?? tool.func ?? method),
     });
     const isGenerator = (/** @type {any} */ result) => typeof result?.next === "function";
     return callTool(describe, () => Reflect.apply(original, tool, args), isGenerator);
@@ -93,13 +89,12 @@ function answerIn(chunk) {
  * @param {Function} interrupt
  */
 function hookInterrupt(interrupt) {
-  return new Proxy(interrupt, {
-    apply: (_, receiver, args) =>
-      steps.finishSync(
-        steps.begin(() => ({ kind: "human", name: "interrupt", input: { value: args[0] }, rerun: true })),
-        () => Reflect.apply(interrupt, receiver, args),
-      ),
-  });
+  return wrap(interrupt, (original, receiver, args) =>
+    steps.finishSync(
+      steps.begin(() => ({ kind: "human", name: "interrupt", input: { value: args[0] }, rerun: true })),
+      () => Reflect.apply(original, receiver, args),
+    ),
+  );
 }
 
 /**
@@ -107,12 +102,10 @@ function hookInterrupt(interrupt) {
  * @param {Function} getContext
  */
 function hookContext(getContext) {
-  return new Proxy(getContext, {
-    apply(_, receiver, args) {
-      const describe = () => ({ kind: "state", name: getContext.name, input: {}, rerun: true });
-      if (scopes.current()?.tool) steps.finishSync(steps.begin(describe), () => null);
-      return Reflect.apply(getContext, receiver, args);
-    },
+  return wrap(getContext, (original, receiver, args) => {
+    const describe = () => ({ kind: "state", name: getContext.name, input: {}, rerun: true });
+    if (scopes.current()?.tool) steps.finishSync(steps.begin(describe), () => null);
+    return Reflect.apply(original, receiver, args);
   });
 }
 

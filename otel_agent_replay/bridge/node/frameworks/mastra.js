@@ -1,7 +1,7 @@
 "use strict";
 /** Mastra. Tools are hooked beneath the validation of their input and output. */
 
-const { intercept } = require("../intercept.js");
+const { intercept, wrapClass } = require("../intercept.js");
 const { Invocation, invoke } = require("./agents.js");
 const { takesSecondArgument, withSteps } = require("./tools.js");
 
@@ -27,9 +27,7 @@ function toolWithSteps(tool, name) {
 
 /** @param {any} Tool */
 function hookTools(Tool) {
-  return new Proxy(Tool, {
-    construct: (_, [options], target) => Reflect.construct(Tool, [toolWithSteps(options, options?.id)], target),
-  });
+  return wrapClass(Tool, (construct, _, [options]) => construct(toolWithSteps(options, options?.id)));
 }
 
 /**

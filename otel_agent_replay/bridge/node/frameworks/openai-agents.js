@@ -1,7 +1,7 @@
 "use strict";
 /** The OpenAI Agents SDK: function tools, runs, and the agents that a run is handed to. */
 
-const { intercept } = require("../intercept.js");
+const { intercept, listener, wrap } = require("../intercept.js");
 const { Invocation } = require("./agents.js");
 const { takesSecondArgument, withSteps } = require("./tools.js");
 
@@ -10,19 +10,17 @@ const watchedRunners = new WeakSet();
 
 /** @param {Function} tool */
 function hookTools(tool) {
-  return new Proxy(tool, {
-    apply(_, receiver, [options]) {
-      const describe = (/** @type {unknown} */ input, /** @type {unknown} */ _, /** @type {any} */ details) => ({
-        name: made.name,
-        input,
-        callId: details?.toolCall?.callId,
-        description: made.description,
-        takesContext: takesSecondArgument(options.execute),
-      });
-      /** @type {{ name: string, description: string }} */
-      const made = tool.call(receiver, withSteps(options, describe));
-      return made;
-    },
+  return wrap(tool, (original, receiver, [options]) => {
+    const describe = (/** @type {unknown} */ input, /** @type {unknown} */ _, /** @type {any} */ details) => ({
+      name: made.name,
+      input,
+      callId: details?.toolCall?.callId,
+      description: made.description,
+      takesContext: takesSecondArgument(options.execute),
+    });
+    /** @type {{ name: string, description: string }} */
+    const made = original.call(receiver, withSteps(options, describe));
+    return made;
   });
 }
 
@@ -47,9 +45,8 @@ function hookRuns(Runner) {
 function watchHandoffs(runner) {
   if (watchedRunners.has(runner)) return;
   watchedRunners.add(runner);
-  runner.on("agent_handoff", (/** @type {any[]} */ ...[, , agent]) =>
-    new Invocation(() => ({ name: agent.name })).end(),
-  );
+  const onHandoff = listener((_context, _from, agent) => new Invocation(() => ({ name: agent.name })).end());
+  runner.on("agent_handoff", onHandoff);
 }
 
 /** @type {import("../hooks/frameworks.js").Patch[]} */

@@ -27,7 +27,7 @@ function tryInspect(inspect) {
 
 /**
  * Begins a step, or returns null if the hook should call straight through.
- * @param {() => Message} describe Returns its `kind`, `name`, `input`, and any other fields of an `open` message.
+ * @param {() => Message} describe Returns its `kind`, `name`, `input`, and any other fields of a `body` message.
  */
 function begin(describe) {
   return calls.begin(() => {

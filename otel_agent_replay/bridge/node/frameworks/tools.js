@@ -2,6 +2,8 @@
 /** A call of a tool as a step, whether it returns, throws or streams. */
 
 const calls = require("../calls.js");
+const { forAgent } = require("../guard.js");
+const { wrap } = require("../intercept.js");
 const scopes = require("../scope.js");
 const values = require("../values.js");
 const steps = require("./steps.js");
@@ -33,20 +35,21 @@ function callTool(describe, perform, isStream = () => false) {
 
   const fail = async (/** @type {unknown} */ error) => {
     await steps.settle(call, "finish", steps.failure(error));
-    throw error;
+    throw forAgent(error);
   };
   const finish = async (/** @type {any} */ value) => {
     if (isStream(value)) return relayStream(call, value, inBody);
     await steps.settle(call, "finish", { value: steps.encode(value) });
     return value;
   };
+  let result;
   try {
-    const result = inBody(perform);
-    // A query builder starts its work only when it is awaited.
-    return isStream(result) ? relayStream(call, result, inBody) : inBody(async () => result).then(finish, fail);
+    result = inBody(perform);
   } catch (error) {
     return fail(error);
   }
+  // A query builder starts its work only when it is awaited.
+  return isStream(result) ? relayStream(call, result, inBody) : inBody(async () => result).then(finish, fail);
 }
 
 /**
@@ -81,7 +84,6 @@ function stepOf({ name, input, callId, description, takesContext }) {
     input: isObject ? input : { input },
     attributes: Object.fromEntries(attributes.filter(([, value]) => value && typeof value === "string")),
     rerun: takesContext,
-    has_body: true,
   };
 }
 
@@ -162,14 +164,13 @@ function takesSecondArgument(body) {
  */
 function withSteps(tool, describe, isStream) {
   if (typeof tool?.execute !== "function") return tool;
-  const execute = new Proxy(tool.execute, {
-    apply: (body, receiver, args) =>
-      callTool(
-        () => describe(...args),
-        () => Reflect.apply(body, receiver === copy ? tool : receiver, args),
-        isStream,
-      ),
-  });
+  const execute = wrap(tool.execute, (body, receiver, args) =>
+    callTool(
+      () => describe(...args),
+      () => Reflect.apply(body, receiver === copy ? tool : receiver, args),
+      isStream,
+    ),
+  );
   // A class's getters may read private fields, which a copy lacks.
   const isPlain = Object.getPrototypeOf(tool) === Object.prototype;
   const inherited = new Proxy(Object.getPrototypeOf(tool) ?? {}, {

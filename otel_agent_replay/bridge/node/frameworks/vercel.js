@@ -1,7 +1,7 @@
 "use strict";
 /** The Vercel AI SDK. A call of `generateText` or `streamText` that offers tools is an agent. */
 
-const { intercept } = require("../intercept.js");
+const { intercept, wrap } = require("../intercept.js");
 const { Invocation, invoke } = require("./agents.js");
 const { takesSecondArgument, withSteps } = require("./tools.js");
 
@@ -24,30 +24,28 @@ function toolWithSteps(name, tool) {
 
 /**
  * Returns a replacement for one of the SDK's functions.
- * @param {Function} original
- * @param {(describe: () => import("./agents.js").AgentRequest, options: any) => unknown} runAgent
+ * @param {Function} sdkFunction
+ * @param {(describe: () => import("./agents.js").AgentRequest, options: any, original: Function) => unknown} runAgent
  */
-function asAgent(original, runAgent) {
-  return new Proxy(original, {
-    apply(_, receiver, args) {
-      const [options] = args;
-      const tools = Object.entries(options?.tools ?? {}).map(([name, tool]) => [name, toolWithSteps(name, tool)]);
-      if (!tools.length && !options?.[AGENT_ID]) return Reflect.apply(original, receiver, args);
-      const describe = () => ({
-        name: options[AGENT_ID] ?? (options.telemetry ?? options.experimental_telemetry)?.functionId ?? original.name,
-        input: options.prompt ?? options.messages,
-      });
-      return runAgent(describe, { ...options, tools: options.tools && Object.fromEntries(tools) });
-    },
+function asAgent(sdkFunction, runAgent) {
+  return wrap(sdkFunction, (original, receiver, args) => {
+    const [options] = args;
+    const tools = Object.entries(options?.tools ?? {}).map(([name, tool]) => [name, toolWithSteps(name, tool)]);
+    if (!tools.length && !options?.[AGENT_ID]) return Reflect.apply(original, receiver, args);
+    const describe = () => ({
+      name: options[AGENT_ID] ?? (options.telemetry ?? options.experimental_telemetry)?.functionId ?? sdkFunction.name,
+      input: options.prompt ?? options.messages,
+    });
+    return runAgent(describe, { ...options, tools: options.tools && Object.fromEntries(tools) }, original);
   });
 }
 
 /** @param {Function} generateText */
 function hookGenerate(generateText) {
-  return asAgent(generateText, (describe, options) =>
+  return asAgent(generateText, (describe, options, original) =>
     invoke(
       describe,
-      () => generateText(options),
+      () => original(options),
       (result) => result.text,
     ),
   );
@@ -55,7 +53,7 @@ function hookGenerate(generateText) {
 
 /** @param {Function} streamText */
 function hookStream(streamText) {
-  return asAgent(streamText, (describe, options) => {
+  return asAgent(streamText, (describe, options, original) => {
     const invocation = new Invocation(describe);
     const endName = options.onEnd ? "onEnd" : "onFinish";
     const callbacks = {
@@ -73,7 +71,7 @@ function hookStream(streamText) {
       },
     };
     try {
-      return invocation.inBody(() => streamText({ ...options, ...callbacks }));
+      return invocation.inBody(() => original({ ...options, ...callbacks }));
     } catch (error) {
       invocation.fail(error);
       throw error;

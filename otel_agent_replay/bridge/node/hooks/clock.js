@@ -1,7 +1,7 @@
 "use strict";
 /** The wall clock and the monotonic clocks. */
 
-const { intercept } = require("../intercept.js");
+const { intercept, interceptGetter, wrap, wrapClass } = require("../intercept.js");
 const reads = require("../reads.js");
 const scopes = require("../scope.js");
 const settings = require("../settings.js");
@@ -33,18 +33,11 @@ function hookDate() {
   intercept(RealDate, "now", function hook() {
     return now(hook);
   });
-  /** @type {DateConstructor} */
-  const HookedDate = new Proxy(RealDate, {
-    apply: function hook() {
-      return new RealDate(now(hook)).toString();
-    },
-    construct: function hook(_, args, subclass) {
-      return Reflect.construct(
-        RealDate,
-        args.length ? args : [now(hook)],
-        subclass === HookedDate ? RealDate : subclass,
-      );
-    },
+  const ConstructedDate = wrapClass(RealDate, function hook(construct, _, args) {
+    return args.length ? construct(...args) : construct(now(hook));
+  });
+  const HookedDate = wrap(ConstructedDate, function hook() {
+    return new RealDate(now(hook)).toString();
   });
   globalThis.Date = RealDate.prototype.constructor = HookedDate;
 }
@@ -52,21 +45,18 @@ function hookDate() {
 /** Given no date, a formatter reads the clock itself. */
 function hookFormats() {
   if (!globalThis.Intl) return;
-  /** @type {import("../intercept.js").Hook} */
+  /** @type {import("../guard.js").Hook} */
   function withDate(original, receiver, [date]) {
     return original.call(receiver, date === undefined ? now(withDate) : date);
   }
   const prototype = Intl.DateTimeFormat.prototype;
   intercept(prototype, "formatToParts", withDate);
-  const getFormat = /** @type {() => Function} */ (Object.getOwnPropertyDescriptor(prototype, "format")?.get);
   /** @type {WeakMap<Function, Function>} */
   const hooked = new WeakMap();
-  Object.defineProperty(prototype, "format", {
-    get() {
-      const format = getFormat.call(this);
-      if (!hooked.has(format)) hooked.set(format, new Proxy(format, { apply: withDate }));
-      return hooked.get(format);
-    },
+  interceptGetter(prototype, "format", (original, formatter) => {
+    const format = original.call(formatter);
+    if (!hooked.has(format)) hooked.set(format, wrap(format, withDate));
+    return hooked.get(format);
   });
 }
 
@@ -82,11 +72,8 @@ function hookStopwatches() {
     });
   }
 
-  const { timeOrigin } = performance;
-  Object.defineProperty(Object.getPrototypeOf(performance), "timeOrigin", {
-    get: function hook() {
-      return reads.read("performance.timeOrigin", reads.locate(hook, options), timeOrigin);
-    },
+  interceptGetter(Object.getPrototypeOf(performance), "timeOrigin", function hook(original, receiver) {
+    return reads.read("performance.timeOrigin", reads.locate(hook, options), original.call(receiver));
   });
 
   const realNanoseconds = process.hrtime.bigint;

@@ -2,8 +2,7 @@
 /** Commands. Every function of `child_process` ends in one of the two that are hooked here. */
 
 const timers = require("node:timers");
-const { guarded } = require("../channel.js");
-const { environmentOf, scopeOfStart, signallers } = require("../commands/command.js");
+const { environmentOf, scopeOfStart, setVariables, signallers } = require("../commands/command.js");
 const relaunch = require("../commands/relaunch.js");
 const waited = require("../commands/waited.js");
 const { intercept } = require("../intercept.js");
@@ -31,14 +30,14 @@ function loadWithHookedTimers() {
 
 function install() {
   relaunch.install();
-  intercept(ChildProcess.prototype, "spawn", (original, receiver, args) => {
-    const [scope, spawn] = [scopeOfStart(), () => Reflect.apply(original, receiver, args)];
-    return scope && !joinsRun(args[0]) ? child.start(receiver, scope.inside, spawn) : spawn();
+  intercept(ChildProcess.prototype, "spawn", (original, receiver, [options]) => {
+    const [scope, spawn] = [scopeOfStart(), () => original.call(receiver, options)];
+    return scope && !joinsRun(options) ? child.start(receiver, scope.inside, spawn) : spawn();
   });
-  intercept(nativeBinding("spawn_sync"), "spawn", (original, receiver, args) => {
-    const [scope, spawn] = [scopeOfStart(), () => Reflect.apply(original, receiver, args)];
-    if (!scope || joinsRun(args[0])) return spawn();
-    return settings.is_replay ? waited.replay(args[0], scope.inside) : waited.record(args[0], scope.inside, spawn);
+  intercept(nativeBinding("spawn_sync"), "spawn", (original, receiver, [options]) => {
+    const [scope, spawn] = [scopeOfStart(), () => original.call(receiver, options)];
+    if (!scope || joinsRun(options)) return spawn();
+    return settings.is_replay ? waited.replay(options, scope.inside) : waited.record(options, scope.inside, spawn);
   });
   if ("execve" in process) intercept(process, "execve", replaceProcess);
   // `process.kill` calls this. A negative pid stands for the child's group.
@@ -53,12 +52,9 @@ function install() {
  * @param {any} options
  */
 function joinsRun(options) {
-  return guarded(() => {
-    if (!relaunch.isRelaunch({ ...options, stdio: streamsOf(options.stdio) })) return false;
-    const variables = relaunch.announce(environmentOf(options));
-    options.envPairs = Object.entries(variables).map((pair) => pair.join("="));
-    return true;
-  });
+  if (!relaunch.isRelaunch({ ...options, stdio: streamsOf(options.stdio) })) return false;
+  setVariables(options, relaunch.announce(environmentOf(options)));
+  return true;
 }
 
 /**
@@ -72,12 +68,11 @@ function streamsOf(stdio = "pipe") {
   });
 }
 
-/** @type {import("../intercept.js").Hook} */
+/** @type {import("../guard.js").Hook} */
 function replaceProcess(original, receiver, [file, args = [], variables = process.env]) {
   if (!scopes.current()) return original.call(receiver, file, args, variables);
-  const joining = guarded(() => relaunch.isRelaunch({ file, args }) && relaunch.announce(variables));
-  const refusal = !joining && unhooked.report("process.execve");
-  if (refusal) throw refusal;
+  const joining = relaunch.isRelaunch({ file, args }) && relaunch.announce(variables);
+  if (!joining) unhooked.refuse("process.execve");
   return original.call(receiver, file, args, joining || variables);
 }
 

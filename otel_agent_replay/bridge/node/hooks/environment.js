@@ -4,7 +4,7 @@
 const { MessagePort } = require("node:worker_threads");
 const callers = require("../callers.js");
 const channel = require("../channel.js");
-const { intercept } = require("../intercept.js");
+const { intercept, wrap } = require("../intercept.js");
 const reads = require("../reads.js");
 const scopes = require("../scope.js");
 const settings = require("../settings.js");
@@ -19,30 +19,25 @@ let listing = { position: "", inFunction: "", values: /** @type {Record<string, 
 
 function install() {
   if (settings.is_replay) restore(channel.askSync({ type: "recorded_variables" }, asData(real)).values);
+  /** @type {any} */
   const hooked = new Proxy(real, {
-    get: function hook(_, name) {
-      return isVariable(name) ? read(name, hook) : Reflect.get(real, name);
-    },
-    has: function hook(_, name) {
-      return isVariable(name) ? read(name, hook) !== undefined : name in real;
-    },
-    getOwnPropertyDescriptor: function hook(_, name) {
+    get: wrap(Reflect.get, function hook(original, _, [, name]) {
+      return isVariable(name) ? read(name, hook) : original(real, name);
+    }),
+    has: wrap(Reflect.has, function hook(original, _, [, name]) {
+      return isVariable(name) ? read(name, hook) !== undefined : original(real, name);
+    }),
+    getOwnPropertyDescriptor: wrap(Reflect.getOwnPropertyDescriptor, function hook(_original, _, [, name]) {
       const value = isVariable(name) ? read(name, hook, { isLookup: true }) : undefined;
       return value === undefined ? undefined : { value, writable: true, enumerable: true, configurable: true };
-    },
-    ownKeys: function hook() {
+    }),
+    ownKeys: wrap(Reflect.ownKeys, function hook(original) {
       list(hook);
-      return Reflect.ownKeys(real);
-    },
-    set: function hook(_, name, value) {
-      return Reflect.set(real, name, value) && noteChange(name, hook);
-    },
-    defineProperty: function hook(_, name, descriptor) {
-      return Reflect.defineProperty(real, name, descriptor) && noteChange(name, hook);
-    },
-    deleteProperty: function hook(_, name) {
-      return Reflect.deleteProperty(real, name) && noteChange(name, hook);
-    },
+      return original(real);
+    }),
+    set: wrap((_, name, value) => Reflect.set(real, name, value), change),
+    defineProperty: wrap(Reflect.defineProperty, change),
+    deleteProperty: wrap(Reflect.deleteProperty, change),
   });
   process.env = hooked;
   intercept(process, "loadEnvFile", loadFile);
@@ -126,11 +121,12 @@ function list(hook) {
 
 /**
  * What a loader such as dotenv sets is external, so it stays recorded.
- * @param {string | symbol} name
- * @param {Function} hook
+ * @type {import("../guard.js").Hook}
  */
-function noteChange(name, hook) {
-  const isOwn = Boolean(scopes.current()) && callers.caller(hook).code === "own";
+function change(original, _, args) {
+  if (!original(...args)) return false;
+  const name = args[1];
+  const isOwn = Boolean(scopes.current()) && callers.caller(change).code === "own";
   if (isOwn) setByAgent.add(name);
   if (isVariable(name)) channel.queue({ type: "variables_set", is_own: isOwn }, asData({ [name]: real[name] ?? null }));
   return true;
@@ -138,7 +134,7 @@ function noteChange(name, hook) {
 
 /**
  * A replay can do without the file, as it has the variables.
- * @type {import("../intercept.js").Hook}
+ * @type {import("../guard.js").Hook}
  */
 function loadFile(original, receiver, args) {
   const place = reads.locate(loadFile);
@@ -168,7 +164,7 @@ function keepCloneable(hooked) {
     if (Array.isArray(value)) return value.map((item) => withCopy(item, depth - 1));
     return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, withCopy(item, depth - 1)]));
   }
-  /** @type {import("../intercept.js").Hook} */
+  /** @type {import("../guard.js").Hook} */
   function clone(original, receiver, args) {
     try {
       return Reflect.apply(original, receiver, args);

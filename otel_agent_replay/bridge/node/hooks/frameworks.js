@@ -6,9 +6,9 @@
  * a function or a class. Builds name their files differently, and so that module is found by the declaration.
  */
 
-const { registerHooks } = require("node:module");
 const { pathToFileURL } = require("node:url");
 const channel = require("../channel.js");
+const { interceptLoader } = require("../intercept.js");
 const { editSources } = require("../sources.js");
 
 /**
@@ -33,12 +33,10 @@ const applied = new Set();
 
 function install() {
   Object.defineProperty(globalThis, Symbol.for(KEY), { value: { apply, check } });
-  registerHooks({
-    resolve(specifier, context, nextResolve) {
-      const resolved = nextResolve(specifier, context);
-      if (PATCHES.some(({ entry }) => entry === specifier)) entries.set(resolved.url, specifier);
-      return resolved;
-    },
+  interceptLoader("resolve", (nextResolve, _, [specifier, context]) => {
+    const resolved = nextResolve(specifier, context);
+    if (PATCHES.some(({ entry }) => entry === specifier)) entries.set(resolved.url, specifier);
+    return resolved;
   });
   editSources((file) => {
     const [, directory, name] = PACKAGE.exec(file) ?? [];

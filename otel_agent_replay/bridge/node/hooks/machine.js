@@ -4,7 +4,7 @@
 const os = require("node:os");
 const callers = require("../callers.js");
 const channel = require("../channel.js");
-const { intercept } = require("../intercept.js");
+const { intercept, interceptGetter } = require("../intercept.js");
 const { realPid, realPids } = require("../pids.js");
 const reads = require("../reads.js");
 const scopes = require("../scope.js");
@@ -42,9 +42,8 @@ function hookFunction(name) {
 
 /** @param {string} name */
 function hookFact(name) {
-  const live = Reflect.get(process, name);
-  hookField(name, function hook() {
-    return reads.read(`process.${name}`, reads.locate(hook, { fromLibraries: false }), live);
+  interceptGetter(process, name, function hook(original) {
+    return reads.read(`process.${name}`, reads.locate(hook, { fromLibraries: false }), original());
   });
 }
 
@@ -57,21 +56,8 @@ function hookPid(name) {
   const recorded = reads.readOnce(`process.${name}`, first);
   realPids.set(recorded, first);
   if (!settings.is_replay) return;
-  hookField(name, function hook() {
+  interceptGetter(process, name, function hook() {
     return scopes.current() && ["own", "library"].includes(callers.caller(hook).code) ? recorded : first;
-  });
-}
-
-/**
- * @param {string} name
- * @param {() => unknown} get
- */
-function hookField(name, get) {
-  Object.defineProperty(process, name, {
-    get,
-    set(value) {
-      Object.defineProperty(process, name, { value, writable: true });
-    },
   });
 }
 

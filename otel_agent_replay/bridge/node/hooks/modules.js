@@ -2,12 +2,11 @@
 /** Tells the bridge what is loaded: the project's modules, which may change, and native code, which may write files. */
 
 const { existsSync, readdirSync } = require("node:fs");
-const { registerHooks } = require("node:module");
 const path = require("node:path");
 const { fileURLToPath } = require("node:url");
 const { isOwn } = require("../callers.js");
 const channel = require("../channel.js");
-const { intercept } = require("../intercept.js");
+const { interceptLoader, observe } = require("../intercept.js");
 const scopes = require("../scope.js");
 const settings = require("../settings.js");
 
@@ -19,30 +18,22 @@ const SQLITE = "node:sqlite";
 
 function install() {
   CONFIGURATION.forEach(report);
-  intercept(process, "dlopen", (original, receiver, args) => {
-    reportNative(String(args[1]));
-    return Reflect.apply(original, receiver, args);
-  });
-  intercept(process, "getBuiltinModule", (original, receiver, args) => {
-    if (args[0] === SQLITE) reportNative(SQLITE);
-    return Reflect.apply(original, receiver, args);
-  });
-  registerHooks({
-    resolve(specifier, context, nextResolve) {
-      if (specifier === SQLITE) reportNative(SQLITE);
-      try {
-        const resolved = nextResolve(specifier, context);
-        if (resolved.url.startsWith("file:")) report(fileURLToPath(resolved.url));
-        return resolved;
-      } catch (error) {
-        // The agent may do without a module that is absent, and do otherwise once it is there.
-        if (specifier.startsWith(".") && context.parentURL?.startsWith("file:")) {
-          const file = path.resolve(path.dirname(fileURLToPath(context.parentURL)), specifier);
-          if (isOwn(file) && !scopes.muted(() => hasNamesake(file))) report(file);
-        }
-        throw error;
+  observe(process, "dlopen", ([, file]) => reportNative(String(file)));
+  observe(process, "getBuiltinModule", ([name]) => name === SQLITE && reportNative(SQLITE));
+  interceptLoader("resolve", (nextResolve, _, [specifier, context]) => {
+    if (specifier === SQLITE) reportNative(SQLITE);
+    try {
+      const resolved = nextResolve(specifier, context);
+      if (resolved.url.startsWith("file:")) report(fileURLToPath(resolved.url));
+      return resolved;
+    } catch (error) {
+      // The agent may do without a module that is absent, and do otherwise once it is there.
+      if (specifier.startsWith(".") && context.parentURL?.startsWith("file:")) {
+        const file = path.resolve(path.dirname(fileURLToPath(context.parentURL)), specifier);
+        if (isOwn(file) && !scopes.muted(() => hasNamesake(file))) report(file);
       }
-    },
+      throw error;
+    }
   });
 }
 
@@ -65,7 +56,7 @@ function report(file) {
 
 /** @param {string} name */
 function reportNative(name) {
-  channel.queue({ type: "native-code", name });
+  channel.queue({ type: "native_code", name });
 }
 
 module.exports = { install };

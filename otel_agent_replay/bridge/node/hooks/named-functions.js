@@ -9,6 +9,7 @@
 const path = require("node:path");
 const channel = require("../channel.js");
 const { callTool, callToolSync, parametersOf } = require("../frameworks/tools.js");
+const { listener, wrap } = require("../intercept.js");
 const settings = require("../settings.js");
 const { editSources } = require("../sources.js");
 
@@ -23,12 +24,12 @@ function install() {
   if (!unfound.size) return;
   Object.defineProperty(globalThis, Symbol.for(KEY), { value: call });
   editSources((file) => (toolsIn(file).length ? (source) => toolsIn(file).reduce(withWrapper, source) : undefined));
-  process.on("exit", () => {
-    for (const tool of unfound) {
-      const rule = "one `function` or `const` at the top level of a module that the agent loads";
-      warn(`${tool.join(":")} was not found, so it is not a tool. --tool takes ${rule}.`);
-    }
-  });
+  process.on("exit", listener(warnOfUnfound));
+}
+
+function warnOfUnfound() {
+  const rule = "one `function` or `const` at the top level of a module that the agent loads";
+  for (const tool of unfound) warn(`${tool.join(":")} was not found, so it is not a tool. --tool takes ${rule}.`);
 }
 
 /** @param {string} text */
@@ -67,11 +68,13 @@ function withWrapper(source, tool) {
  */
 function call(name, body, receiver, args) {
   const describe = () => ({ name, input: inputOf(body, args), takesContext: false });
-  const perform = () => Reflect.apply(body, receiver, args);
   const kind = Reflect.get(body, Symbol.toStringTag);
-  if (!kind?.startsWith("Async")) return callToolSync(describe, perform);
-  const streams = kind === "AsyncGeneratorFunction";
-  return callTool(describe, perform, () => streams);
+  const hooked = wrap(body, (original) => {
+    const perform = () => Reflect.apply(original, receiver, args);
+    if (!kind?.startsWith("Async")) return callToolSync(describe, perform);
+    return callTool(describe, perform, () => kind === "AsyncGeneratorFunction");
+  });
+  return Reflect.apply(hooked, receiver, args);
 }
 
 /**

@@ -2,13 +2,14 @@
 /** Random values. `Math.random` and UUIDs are recorded. Other entropy may be a key, so only its call site is. */
 
 const crypto = require("node:crypto");
+const { bytesOf } = require("../bytes.js");
 const channel = require("../channel.js");
 const idPackages = require("../id-packages.js");
-const { intercept } = require("../intercept.js");
+const { intercept, wrap } = require("../intercept.js");
 const reads = require("../reads.js");
 const settings = require("../settings.js");
 
-// As much of a draw as the bridge needs to recognise it in a header. It is not stored.
+// As much of a draw as the bridge needs to recognise it in a request. It is not stored.
 const PREFIX_BYTES = 6;
 
 function install() {
@@ -49,9 +50,10 @@ function hookDraw(owner, name, onDraw) {
     const callback = args.at(-1);
     if (typeof callback !== "function") return onDraw(place, Reflect.apply(original, receiver, args), args);
     const given = args.slice(0, -1);
-    return original.call(receiver, ...given, (/** @type {unknown} */ error, /** @type {any} */ live) =>
-      error ? callback(error) : callback(error, onDraw(place, live, given)),
+    const hooked = wrap(callback, (deliver, _, [error, live]) =>
+      error ? deliver(error) : deliver(error, onDraw(place, live, given)),
     );
+    return original.call(receiver, ...given, hooked);
   });
 }
 
@@ -74,7 +76,7 @@ function hookBytes(owner, name, drawnBytes) {
  */
 function draw(place, bytes, { isReal = true } = {}) {
   const message = { type: "entropy", ...place, size: bytes.length };
-  const prefix = isReal && place.is_own ? bytes.subarray(0, PREFIX_BYTES) : undefined;
+  const prefix = isReal ? bytes.subarray(0, PREFIX_BYTES) : undefined;
   if (!settings.is_replay) {
     channel.queue(message, prefix);
     return false;
@@ -82,13 +84,6 @@ function draw(place, bytes, { isReal = true } = {}) {
   const { data } = channel.askSync(message, prefix);
   bytes.set(data);
   return data.length > 0;
-}
-
-/** @param {ArrayBufferView | ArrayBuffer} buffer */
-function bytesOf(buffer) {
-  return ArrayBuffer.isView(buffer)
-    ? new Uint8Array(buffer.buffer, buffer.byteOffset, buffer.byteLength)
-    : new Uint8Array(buffer);
 }
 
 /**

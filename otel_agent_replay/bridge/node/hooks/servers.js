@@ -1,18 +1,20 @@
 "use strict";
-/** Inbound requests. Each one that reaches a model or a tool is a run, and a replay serves only that one. */
+/** Inbound requests. Each of a service's is a run if it reaches a model or a tool, and each of a command's is a step. */
 
 const http = require("node:http");
 const https = require("node:https");
+const net = require("node:net");
 const channel = require("../channel.js");
-const { intercept } = require("../intercept.js");
+const { intercept, listener } = require("../intercept.js");
 const unhooked = require("../network/unhooked.js");
+const arrivals = require("../serving/arrivals.js");
 const recorded = require("../serving/recorded.js");
 const replayed = require("../serving/replayed.js");
 const { failCurrentRun } = require("../serving/run.js");
 const settings = require("../settings.js");
 
 function install() {
-  const { serve } = settings.is_replay ? replayed : recorded;
+  const { listen, serve } = settings.is_replay ? replayed : recorded;
   /** A framework may pass a request on to another server. */
   const served = new WeakSet();
   for (const { prototype } of [http.Server, https.Server]) {
@@ -25,12 +27,15 @@ function install() {
         return Reflect.apply(emit, server, args);
       }
       served.add(request);
-      serve(request, response, () => Reflect.apply(emit, server, args));
+      serve(request, response, () => Reflect.apply(emit, server, args), server);
       return true;
     });
   }
-  process.on("uncaughtExceptionMonitor", failCurrentRun);
-  if (settings.is_replay) replayed.moveListeners();
+  process.on("uncaughtExceptionMonitor", listener(failCurrentRun));
+  intercept(net.Server.prototype, "_listen2", (original, server, args) => {
+    arrivals.noteListening(server);
+    return listen(original, server, args);
+  });
 }
 
 module.exports = { install };

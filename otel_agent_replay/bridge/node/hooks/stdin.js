@@ -2,8 +2,9 @@
 /** Input from the user or a pipe. A replay has no stdin. */
 
 const fs = require("node:fs");
+const { bytesOf } = require("../bytes.js");
 const { unwrap } = require("../calls.js");
-const { intercept } = require("../intercept.js");
+const { intercept, interceptGetter } = require("../intercept.js");
 const scopes = require("../scope.js");
 const settings = require("../settings.js");
 const { outcomeOf, step } = require("../stdin/steps.js");
@@ -16,11 +17,10 @@ const values = require("../values.js");
 const STDIN_NAMES = [0, "/dev/stdin"];
 
 function install() {
-  const getReal = /** @type {() => NodeJS.ReadStream} */ (Object.getOwnPropertyDescriptor(process, "stdin")?.get);
   /** @type {import("node:stream").Readable | undefined} */
   let stream;
-  Object.defineProperty(process, "stdin", {
-    get: () => (stream ??= settings.is_replay ? replayedStream() : recordStream(getReal.call(process))),
+  interceptGetter(process, "stdin", (original) => {
+    return (stream ??= settings.is_replay ? replayedStream() : recordStream(original.call(process)));
   });
   hookWholeReads();
   intercept(fs, "readSync", (original, receiver, args) => {
@@ -48,21 +48,14 @@ function readSync(scope, perform) {
 }
 
 function hookWholeReads() {
-  /**
-   * @param {Buffer | string} whole
-   * @param {any} options
-   */
-  function decode(whole, options) {
-    const encoding = typeof options === "string" ? options : options?.encoding;
-    return encoding ? Buffer.from(whole).toString(encoding) : Buffer.from(whole);
-  }
+  const encodingOf = (/** @type {any} */ options) => (typeof options === "string" ? options : options?.encoding);
+  const decode = (/** @type {Buffer | string} */ whole, /** @type {any} */ options) =>
+    encodingOf(options) ? Buffer.from(whole).toString(encodingOf(options)) : Buffer.from(whole);
   intercept(fs, "readFileSync", (original, receiver, args) => {
     const scope = STDIN_NAMES.includes(args[0]) && scopes.current();
     if (!scope) return Reflect.apply(original, receiver, args);
-    return decode(
-      readSync(scope, () => original(args[0])),
-      args[1],
-    );
+    const whole = readSync(scope, () => bytesOf(original(...args), encodingOf(args[1])));
+    return decode(whole, args[1]);
   });
   intercept(fs.promises, "readFile", (original, receiver, args) => {
     const scope = args[0] === STDIN_NAMES[1] && scopes.current();
@@ -79,7 +72,7 @@ function hookWholeReads() {
 function readInto(scope, original, args) {
   const [, view, third] = args;
   const offset = (typeof third === "number" ? third : third?.offset) ?? 0;
-  const target = () => Buffer.from(view.buffer, view.byteOffset, view.byteLength).subarray(offset);
+  const target = () => bytesOf(view).subarray(offset);
   const piece = readSync(scope, () => {
     const size = original(...args);
     return target().subarray(0, size);

@@ -4,6 +4,7 @@
 const { on, addAbortListener, EventEmitter } = require("node:events");
 const timers = require("node:timers");
 const promises = require("node:timers/promises");
+const { forAgent } = require("../guard.js");
 const { intercept } = require("../intercept.js");
 const reads = require("../reads.js");
 const { TIMEOUT_PROTOTYPE, Timer } = require("../timer.js");
@@ -94,7 +95,7 @@ function sleep(place, ms, value, { signal, ref = true } = {}) {
     }
     function abort() {
       clearTimeout(handle);
-      realSleep(ms, value, { signal }).catch(reject); // For Node's own AbortError.
+      realSleep(ms, value, { signal }).catch((error) => reject(forAgent(error))); // For Node's own AbortError.
     }
   });
 }

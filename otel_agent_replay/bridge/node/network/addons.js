@@ -1,7 +1,7 @@
 "use strict";
 /** Native addons that are known to open their own connections, which no JavaScript sees. */
 
-const { intercept } = require("../intercept.js");
+const { intercept, observe } = require("../intercept.js");
 const { scopeOfTraffic } = require("./telemetry.js");
 const unhooked = require("./unhooked.js");
 
@@ -35,22 +35,10 @@ function reportCalls(owner, client, seen = new Set()) {
   for (const [name, { value, configurable }] of Object.entries(Object.getOwnPropertyDescriptors(owner))) {
     if (typeof value !== "function" || name === "constructor") continue;
     for (const inner of [value, value.prototype]) reportCalls(inner, client, seen);
-    if (configurable) {
-      intercept(owner, name, (original, receiver, args) => {
-        report(client);
-        return Reflect.apply(original, receiver, args);
-      });
-    } else {
-      // Its calls cannot be seen, so any may happen.
-      report(client);
-    }
+    const report = () => unhooked.refuse(client, scopeOfTraffic());
+    if (configurable) observe(owner, name, report);
+    else report(); // Its calls cannot be seen, so any may happen.
   }
-}
-
-/** @param {string} client */
-function report(client) {
-  const refusal = unhooked.report(client, scopeOfTraffic());
-  if (refusal) throw refusal;
 }
 
 module.exports = { install };

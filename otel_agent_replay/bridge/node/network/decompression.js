@@ -11,17 +11,18 @@ const { intercept } = require("../intercept.js");
 const scopes = require("../scope.js");
 const settings = require("../settings.js");
 const turns = require("../turns.js");
-const events = require("./events.js");
 
 const FACTORY = /^create(Gunzip|Unzip|Inflate|InflateRaw|BrotliDecompress|ZstdDecompress)$/;
-/** @type {import("../scope.js").Scope | undefined} That of the response whose head a client is being given. */
+/** @typedef {{ scope: import("../scope.js").Scope, number: number }} Exchange */
+/** @type {(Exchange & { decoders: number }) | undefined} That of the response whose head a client is being given. */
 let answering;
 
 function install() {
   for (const name of Object.keys(zlib).filter((key) => FACTORY.test(key))) {
     intercept(zlib, name, (original, receiver, args) => {
       const stream = Reflect.apply(original, receiver, args);
-      if (answering) orderEnd(stream, answering);
+      // It is named after its request, since a replay may give the heads in another order.
+      if (answering) orderEnd(stream, answering.scope, `decompressed#${answering.number}.${++answering.decoders}`);
       return stream;
     });
   }
@@ -30,11 +31,11 @@ function install() {
 /**
  * Runs the action that gives a client a response's head, on which it sets up any decompression.
  * @template T
- * @param {import("../scope.js").Scope} scope
+ * @param {Exchange} exchange
  * @param {() => T} action
  */
-function givingHead(scope, action) {
-  answering = scope;
+function givingHead({ scope, number }, action) {
+  answering = { scope, number, decoders: 0 };
   try {
     return scopes.using(scope, action);
   } finally {
@@ -45,9 +46,10 @@ function givingHead(scope, action) {
 /**
  * @param {import("node:stream").Transform} stream
  * @param {import("../scope.js").Scope} scope
+ * @param {string} name
  */
-function orderEnd(stream, scope) {
-  const event = events.next(scope, "decompressed");
+function orderEnd(stream, scope, name) {
+  const event = { inside: scope.inside, name, ms: 0 };
   let hasEnded = false;
   intercept(stream, "push", (push, receiver, args) => {
     const proceed = () => scopes.using(scope, () => Reflect.apply(push, receiver, args));
@@ -55,11 +57,11 @@ function orderEnd(stream, scope) {
     if (hasEnded) return false;
     hasEnded = true;
     if (!settings.is_replay) turns.take(event);
-    else if (events.replay(event, proceed)) return false;
+    else if (turns.replay(event, proceed)) return false;
     return proceed();
   });
   // If the agent leaves it sooner this time, nothing is to wait for its turn.
-  if (settings.is_replay) stream.once("close", () => hasEnded || events.replay(event, () => {}));
+  if (settings.is_replay) stream.once("close", () => hasEnded || turns.replay(event, () => {}));
 }
 
 module.exports = { givingHead, install };

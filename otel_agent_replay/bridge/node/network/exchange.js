@@ -1,13 +1,13 @@
 "use strict";
 /** A request and its response, in the one form that all HTTP clients share. */
 
-const { randomBytes } = require("node:crypto");
+const { BODY_LIMIT, bytesOf } = require("../bytes.js");
 const calls = require("../calls.js");
 const channel = require("../channel.js");
+const { newId } = require("../ids.js");
 const scopes = require("../scope.js");
 const { givingHead } = require("./decompression.js");
 const { decodeFailure, encodeFailure } = require("./failures.js");
-const unhooked = require("./unhooked.js");
 
 /** @typedef {import("../channel.js").Message} Message */
 /** @typedef {[name: string, value: string][]} Headers */
@@ -23,15 +23,13 @@ const unhooked = require("./unhooked.js");
  * @property {(error: any, isHangUp?: boolean) => void} onError
  */
 
-// The recorder's limit. It needs to see only that a body is longer.
-const BODY_LIMIT = 24 * 2 ** 20;
 // These are about the connection, which a replay does not have.
 const CONNECTION_HEADER = /^(connection|keep-alive|transfer-encoding|proxy-(connection|authorization))$/i;
 const { nextTick } = process;
 
 /** The call begins once the request's body is complete, since the body is part of its description. */
 class Exchange {
-  #id = scopes.muted(() => randomBytes(8).toString("hex"));
+  #id = newId();
   #describe;
   /** @type {Receiver | undefined} */
   #receiver;
@@ -51,7 +49,18 @@ class Exchange {
    */
   constructor(scope, describe) {
     this.scope = scope;
+    this.number = scopes.count(scope, "request");
     this.#describe = describe;
+  }
+
+  /**
+   * Runs an action that tells the client of the response, and so leads back to the agent's code.
+   * @template T
+   * @param {() => T} action
+   * @param {boolean} isHead
+   */
+  tell(action, isHead) {
+    return isHead ? givingHead(this, action) : scopes.using(this.scope, action);
   }
 
   /** The header that makes a recorded service join this trace. A replay has none. */
@@ -79,13 +88,14 @@ class Exchange {
   sent(missing) {
     if (!this.isSending) return;
     this.#phase = "answer";
+    // The recorder needs to see only that a body is over its limit.
     const body = Buffer.concat(this.#chunks.splice(0), Math.min(this.sentBytes, BODY_LIMIT + 1));
     const describe = () => {
       const { method, url, headers } = this.#describe();
       const kept = headers.filter(([name]) => !CONNECTION_HEADER.test(name));
       return { type: "request", id: this.#id, method, url, headers: kept, missing, reads_ahead: true };
     };
-    this.#guarded(() => (this.#call = calls.begin(describe, body)));
+    this.#call = scopes.using(this.scope, () => calls.begin(describe, body));
     if (this.#receiver) this.#play(this.#receiver);
   }
 
@@ -145,14 +155,15 @@ class Exchange {
 
   /** @param {Receiver} receiver */
   async #play(receiver) {
+    /** @type {Message} */
+    let reply = {};
     while (this.#call && (this.#phase === "answer" || this.#phase === "next")) {
       const phase = this.#phase;
-      const reply = await this.#call.recorded(phase);
+      reply = reply.is_last ? { end: true } : await this.#call.recorded(phase);
       if (this.hasEnded) return;
       this.#phase = reply.end || "error" in reply ? "ended" : "next";
       const resumed = new Promise((resolve) => (this.#resume = () => resolve(null)));
-      const inScope = phase === "answer" ? givingHead : scopes.using;
-      if (inScope(this.scope, () => deliver(receiver, phase, reply)) === false) await resumed;
+      if (this.tell(() => deliver(receiver, phase, reply), phase === "answer") === false) await resumed;
     }
   }
 
@@ -174,22 +185,7 @@ class Exchange {
     if (phase !== "answer" && phase !== "next") return;
     this.#flush();
     this.#phase = "ended";
-    if (call) this.#guarded(() => report(call, phase));
-  }
-
-  /**
-   * Keeps a fault of ours from the agent, and its run from passing.
-   * @param {() => unknown} action
-   */
-  #guarded(action) {
-    scopes.using(this.scope, () => {
-      try {
-        action();
-      } catch (fault) {
-        const refusal = unhooked.report(`a request that otr failed on (${fault})`);
-        if (refusal) this.#receiver?.onError(refusal);
-      }
-    });
+    if (call) report(call, phase);
   }
 }
 
@@ -225,11 +221,10 @@ function hasTraceparent(headers) {
 /**
  * Returns a copy of a chunk of a body.
  * @param {string | ArrayBufferView} chunk
- * @param {BufferEncoding} [encoding]
+ * @param {unknown} [encoding]
  */
 function copyOf(chunk, encoding) {
-  if (typeof chunk === "string") return Buffer.from(chunk, encoding);
-  return Buffer.from(new Uint8Array(chunk.buffer, chunk.byteOffset, chunk.byteLength));
+  return typeof chunk === "string" ? bytesOf(chunk, encoding) : Buffer.from(bytesOf(chunk));
 }
 
 /**

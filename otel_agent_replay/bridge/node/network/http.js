@@ -2,8 +2,8 @@
 /** The clients of `node:http` and `node:https`, at the `ClientRequest`, above every agent and proxy. */
 
 const { ClientRequest } = require("node:http");
-const { intercept } = require("../intercept.js");
-const { HookedRequest } = require("./http_request.js");
+const { intercept, observeAssignment } = require("../intercept.js");
+const { HookedRequest } = require("./http-request.js");
 const { scopeOfTraffic } = require("./telemetry.js");
 const scopes = require("../scope.js");
 
@@ -14,21 +14,17 @@ const hookedAgents = new WeakSet();
 
 /** The constructor sets `agent` before it does anything else, however it was reached and whatever the agent's class. */
 function install() {
-  Object.defineProperty(ClientRequest.prototype, "agent", {
-    configurable: true,
-    set(agent) {
-      Object.defineProperty(this, "agent", { value: agent, writable: true, enumerable: true, configurable: true });
-      // A request with no agent makes its own connection, which is reported as unhooked.
-      if (typeof agent?.addRequest !== "function") return;
-      const scope = scopeOfTraffic();
-      if (scope) starting.set(this, new HookedRequest(this, scope));
-      if (!hookedAgents.has(agent)) intercept(agent, "addRequest", addRequest);
-      hookedAgents.add(agent);
-    },
+  observeAssignment(ClientRequest.prototype, "agent", (request, agent) => {
+    // A request with no agent makes its own connection, which is reported as unhooked.
+    if (typeof agent?.addRequest !== "function") return;
+    const scope = scopeOfTraffic();
+    if (scope) starting.set(request, new HookedRequest(request, scope));
+    if (!hookedAgents.has(agent)) intercept(agent, "addRequest", addRequest);
+    hookedAgents.add(agent);
   });
 }
 
-/** @type {import("../intercept.js").Hook} */
+/** @type {import("../guard.js").Hook} */
 function addRequest(original, agent, args) {
   const [request, options] = args;
   const hooked = starting.get(request);

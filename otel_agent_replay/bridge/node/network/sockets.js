@@ -5,7 +5,7 @@ const dgram = require("node:dgram");
 const dns = require("node:dns");
 const net = require("node:net");
 const callers = require("../callers.js");
-const { intercept } = require("../intercept.js");
+const { intercept, observe } = require("../intercept.js");
 const { scopeOfTraffic } = require("./telemetry.js");
 const unhooked = require("./unhooked.js");
 const scopes = require("../scope.js");
@@ -17,10 +17,9 @@ const QUERY = /^(resolve|reverse|lookup)/;
 const servers = new Set();
 
 function install() {
-  intercept(net.Server.prototype, "listen", (original, server, args) => {
+  observe(net.Server.prototype, "listen", (_, server) => {
     if (!servers.has(server)) server.once("close", () => servers.delete(server));
     servers.add(server);
-    return Reflect.apply(original, server, args);
   });
   intercept(net.Socket.prototype, "connect", connect);
   intercept(dgram.Socket.prototype, "send", (original, socket, args) => {
@@ -34,7 +33,7 @@ function install() {
     hookQueries(owner, (error) => Promise.reject(error));
 }
 
-/** @type {import("../intercept.js").Hook} */
+/** @type {import("../guard.js").Hook} */
 function connect(original, socket, args) {
   const client = clientName("a raw socket");
   // tsx talks to its own parent process.
@@ -52,14 +51,10 @@ function connect(original, socket, args) {
     const lookup = (/** @type {any[]} */ ...query) => process.nextTick(query.at(-1), refusal);
     return original.call(socket, { host: "refused.invalid", port: 0, lookup });
   }
+  Reflect.apply(original, socket, args); // It resets `write`.
   // A connection that one tool has opened may be used by another, or outside any.
-  if (scopeOfClient()) {
-    intercept(socket, "write", (write, receiver, chunks) => {
-      unhooked.report(client);
-      return Reflect.apply(write, receiver, chunks);
-    });
-  }
-  return Reflect.apply(original, socket, args);
+  if (scopeOfClient()) observe(socket, "write", () => unhooked.report(client));
+  return socket;
 }
 
 /**

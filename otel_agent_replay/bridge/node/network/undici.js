@@ -8,9 +8,9 @@
 
 const diagnostics = require("node:diagnostics_channel");
 const EventEmitter = require("node:events");
-const { intercept } = require("../intercept.js");
+const { intercept, listener, observe } = require("../intercept.js");
 const { scopeOfTraffic } = require("./telemetry.js");
-const requests = require("./undici_request.js");
+const requests = require("./undici-request.js");
 const unhooked = require("./unhooked.js");
 const scopes = require("../scope.js");
 const settings = require("../settings.js");
@@ -26,10 +26,7 @@ const inspected = new WeakSet();
 const latestScopes = new WeakMap();
 
 function install() {
-  intercept(EventEmitter, "init", (original, emitter, args) => {
-    if ("dispatch" in emitter) hookClassesOf(emitter);
-    return Reflect.apply(original, emitter, args);
-  });
+  observe(EventEmitter, "init", (_, emitter) => "dispatch" in emitter && hookClassesOf(emitter));
 }
 
 /** @param {object} dispatcher */
@@ -59,18 +56,16 @@ function scopeOf(options) {
   return SCOPE in options ? options[SCOPE] : scopeOfTraffic(String(options.path));
 }
 
-/** @type {import("../intercept.js").Hook} */
+/** @type {import("../guard.js").Hook} */
 function dispatchByPool(dispatch, pool, [options, handler]) {
   return dispatch.call(pool, { ...options, [SCOPE]: scopeOf(options) }, handler);
 }
 
-/** @type {import("../intercept.js").Hook} */
+/** @type {import("../guard.js").Hook} */
 function dispatchByClient(dispatch, client, [options, handler]) {
   const scope = scopeOf(options);
   const isTunnel = options.upgrade || options.method === "CONNECT";
-  const refusal =
-    scope && isTunnel && unhooked.report(options.upgrade === "websocket" ? "WebSocket" : "an HTTP tunnel", scope);
-  if (refusal) throw refusal;
+  if (scope && isTunnel) unhooked.refuse(options.upgrade === "websocket" ? "WebSocket" : "an HTTP tunnel", scope);
   if (!latestScopes.has(client)) muteConnections(client);
   latestScopes.set(client, scope ?? latestScopes.get(client) ?? null);
   if (!scope || isTunnel) return dispatch.call(client, options, handler);
@@ -99,15 +94,15 @@ function dispatchByClient(dispatch, client, [options, handler]) {
  * @param {() => boolean} action
  */
 function withRequest(onRequest, action) {
-  const listener = (/** @type {any} */ { request }) => {
-    created.unsubscribe(listener);
+  const onCreated = listener(({ request }) => {
+    created.unsubscribe(onCreated);
     onRequest(request);
-  };
-  created.subscribe(listener);
+  });
+  created.subscribe(onCreated);
   try {
     return action();
   } finally {
-    created.unsubscribe(listener);
+    created.unsubscribe(onCreated);
   }
 }
 

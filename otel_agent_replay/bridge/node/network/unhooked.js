@@ -2,11 +2,9 @@
 /** Reports traffic that is not recorded, so that its run cannot pass. */
 
 const channel = require("../channel.js");
+const { forAgent } = require("../guard.js");
 const scopes = require("../scope.js");
 const settings = require("../settings.js");
-
-/** @type {WeakMap<import("../scope.js").Scope, Set<string>>} */
-const reported = new WeakMap();
 
 /**
  * Returns, in a replay, the error with which to refuse the traffic.
@@ -16,11 +14,18 @@ const reported = new WeakMap();
  */
 function report(client, scope = scopes.current()) {
   const message = { type: "unhooked", client, inside: scope?.inside, is_background: !scope };
-  if (settings.is_replay) return Object.assign(new Error(channel.askSync(message).refused), { code: "EACCES" });
-  if (scope && !reported.get(scope)?.has(client)) {
-    reported.set(scope, (reported.get(scope) ?? new Set()).add(client));
-    channel.send(message);
-  }
+  if (settings.is_replay)
+    return forAgent(Object.assign(new Error(channel.askSync(message).refused), { code: "EACCES" }));
+  if (scope && scopes.count(scope, `unhooked ${client}`) === 1) channel.send(message);
 }
 
-module.exports = { report };
+/**
+ * Like `report`, but throws the error.
+ * @param {Parameters<typeof report>} args
+ */
+function refuse(...args) {
+  const refusal = report(...args);
+  if (refusal) throw refusal;
+}
+
+module.exports = { refuse, report };

@@ -1,8 +1,9 @@
 "use strict";
 /** The run of one inbound request: its scope, a copy of its response, and its end. */
 
+const { bytesOf, isChunk } = require("../bytes.js");
 const channel = require("../channel.js");
-const { intercept } = require("../intercept.js");
+const { intercept, listener, observe } = require("../intercept.js");
 const scopes = require("../scope.js");
 const turns = require("../turns.js");
 const values = require("../values.js");
@@ -48,10 +49,11 @@ class RequestRun {
     }
     this.#copy(response);
     const { socket } = request;
-    response.once("close", () => {
+    const onClose = listener(() => {
       if (!this.#hasResponded && (socket.readableEnded || socket.errored)) turns.take(this.hangUp);
       this.#endAfterWork();
     });
+    response.once("close", onClose);
     thrower = this;
     scopes.using(this.scope, handle);
     thrower = undefined;
@@ -67,14 +69,11 @@ class RequestRun {
       channel.send({ type: "response_head", id: this.id, status: receiver.statusCode, head: receiver._header });
     });
     for (const name of ["write", "end"]) {
-      intercept(response, name, (original, receiver, args) => {
-        const encoding = Buffer.isEncoding(args[1]) ? args[1] : "utf8";
-        const bytes = typeof args[0] === "string" ? Buffer.from(args[0], encoding) : args[0];
-        if (!this.#hasResponded && bytes instanceof Uint8Array) {
-          channel.queue({ type: "response_body", id: this.id }, bytes);
+      observe(response, name, ([chunk, encoding]) => {
+        if (!this.#hasResponded && isChunk(chunk)) {
+          channel.queue({ type: "response_body", id: this.id }, bytesOf(chunk, encoding));
         }
         if (name === "end") this.#respond({});
-        return Reflect.apply(original, receiver, args);
       });
     }
   }
@@ -89,7 +88,7 @@ class RequestRun {
 
   /** @param {unknown} error */
   fail(error) {
-    this.#respond({ error: channel.guarded(() => values.encodeError(error)) });
+    this.#respond({ error: values.encodeError(error) });
   }
 
   #endAfterWork() {

@@ -2,11 +2,9 @@
 /** The steps of standard input. */
 
 const { isUtf8 } = require("node:buffer");
-const { randomBytes } = require("node:crypto");
 const { unwrap } = require("../calls.js");
 const channel = require("../channel.js");
-const scopes = require("../scope.js");
-const settings = require("../settings.js");
+const { newId } = require("../ids.js");
 const values = require("../values.js");
 
 /** @typedef {import("../scope.js").Scope} Scope */
@@ -18,9 +16,7 @@ const values = require("../values.js");
  * @param {Message} [outcome]
  */
 function step(scope, outcome) {
-  const id = scopes.muted(() => randomBytes(8).toString("hex"));
-  const message = { type: "input", id, inside: scope.inside, ...outcome };
-  return settings.is_replay ? channel.askSync(message) : (channel.send(message), {});
+  return channel.exchange({ type: "input", id: newId(), inside: scope.inside, ...outcome });
 }
 
 /** @param {Buffer | string | null} piece */

@@ -8,7 +8,7 @@
 const { Readable } = require("node:stream");
 const { unwrap } = require("../calls.js");
 const channel = require("../channel.js");
-const { intercept } = require("../intercept.js");
+const { intercept, listener, observe } = require("../intercept.js");
 const reads = require("../reads.js");
 const scopes = require("../scope.js");
 const terminal = require("../terminal.js");
@@ -19,16 +19,8 @@ const { outcomeOf, peek, step } = require("./steps.js");
 
 // eslint-disable-next-line no-control-regex
 const [END_OF_LINE, CONTROL_KEY] = [/[\r\n\x03\x04]/, /^(?!\x1b\[200~)[\0-\x1f]/]; // That sequence starts a paste.
-/** @type {WeakMap<Scope, number>} */
-const pieceCounts = new WeakMap();
 /** @type {Map<Scope, Buffer>} What has been typed of each reader's unfinished line. */
 const lines = new Map();
-
-/** @param {Scope} scope */
-function nextArrival(scope) {
-  pieceCounts.set(scope, (pieceCounts.get(scope) ?? 0) + 1);
-  return { inside: scope.inside, name: `stdin#${pieceCounts.get(scope)}`, ms: 0 };
-}
 
 /**
  * Input belongs to whoever last started to read it, which may be a tool.
@@ -40,8 +32,9 @@ function watchReaders(stream, onReader) {
     const scope = scopes.current();
     if (scope) onReader(scope);
   };
-  intercept(stream, "resume", (original, receiver) => (onStart(), original.call(receiver)));
-  stream.on("newListener", (name) => name === "readable" && onStart());
+  const onListener = listener((name) => name === "readable" && onStart());
+  observe(stream, "resume", onStart);
+  stream.on("newListener", onListener);
 }
 
 /**
@@ -76,11 +69,9 @@ function endLinesWithRawMode(stream) {
     const line = scope && takeLine(scope);
     if (line) step(scope, outcomeOf(line));
   };
-  intercept(stream, "setRawMode", (original, receiver, [isRaw]) => {
-    if (!isRaw) endLine(scopes.current());
-    return original.call(receiver, isRaw);
-  });
-  process.prependListener("exit", () => [...lines.keys()].forEach(endLine));
+  const endAll = listener(() => [...lines.keys()].forEach(endLine));
+  observe(stream, "setRawMode", ([isRaw]) => isRaw || endLine(scopes.current()));
+  process.prependListener("exit", endAll);
 }
 
 /** @param {NodeJS.ReadStream} stream */
@@ -114,7 +105,7 @@ function recordStream(stream) {
 
 /** @param {Scope} scope */
 function arrive(scope, keystrokeSize = 0) {
-  turns.take(nextArrival(scope));
+  turns.take(turns.next(scope, "stdin"));
   readKeystroke(scope, keystrokeSize);
 }
 
@@ -158,7 +149,7 @@ function replayedStream() {
   function expect(scope) {
     if (!scope || expecting.has(scope)) return;
     expecting.add(scope);
-    const arrival = nextArrival(scope);
+    const arrival = turns.next(scope, "stdin");
     const { has_turn, is_live } = channel.askSync({ type: "has_turn", ...arrival });
     if (has_turn) turns.schedule(arrival, () => deliver(scope, arrival));
     // The agent is left waiting for input that there is none of, and the verdict is to say so.

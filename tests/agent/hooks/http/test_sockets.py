@@ -201,7 +201,7 @@ def test_another_protocol_under_uvloop_is_named(project, old_server):
     recorded = project.record()
 
     assert "All of it" in recorded.stdout
-    assert "past every hook" in recorded.stderr
+    assert "is not recorded" in recorded.stderr
     assert "does not hook" in project.replay(status=3).stderr
 
 

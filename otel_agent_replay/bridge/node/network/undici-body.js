@@ -1,6 +1,7 @@
 "use strict";
 /** Copies the body of an undici request, in whichever form it was given, without holding any of it back. */
 
+const { isChunk } = require("../bytes.js");
 const { intercept } = require("../intercept.js");
 const scopes = require("../scope.js");
 const settings = require("../settings.js");
@@ -116,11 +117,6 @@ function readAhead(body, exchange) {
       source.return().catch(() => {});
     }
   })();
-}
-
-/** @param {unknown} value */
-function isChunk(value) {
-  return typeof value === "string" || ArrayBuffer.isView(value);
 }
 
 module.exports = { copyBody };

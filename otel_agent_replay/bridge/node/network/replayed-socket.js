@@ -4,7 +4,7 @@
 const { IncomingMessage } = require("node:http");
 const { Socket } = require("node:net");
 const scopes = require("../scope.js");
-const events = require("./events.js");
+const turns = require("../turns.js");
 
 const LAST_CHUNK = Buffer.from("0\r\n\r\n");
 
@@ -28,7 +28,7 @@ class ReplayedSocket extends Socket {
     }
     request.onSocket(this);
     if (/^100-continue$/i.test(request.getHeader("expect"))) process.nextTick(() => request.emit("continue"));
-    events.replay(timeout, () => scopes.using(exchange.scope, () => this.emit("timeout")));
+    turns.replay(timeout, () => scopes.using(exchange.scope, () => this.emit("timeout")));
     exchange.replayTo(this);
   }
 

@@ -5,11 +5,10 @@
  * A connection tells this object all that happens, and it tells the caller's handler in whichever API that has.
  */
 
-const { intercept } = require("../intercept.js");
+const { intercept, wrap } = require("../intercept.js");
 const scopes = require("../scope.js");
-const { givingHead } = require("./decompression.js");
 const { Exchange, hasTraceparent, headerPairs, urlOf } = require("./exchange.js");
-const { copyBody } = require("./undici_body.js");
+const { copyBody } = require("./undici-body.js");
 
 /** @typedef {import("../scope.js").Scope} Scope */
 
@@ -57,17 +56,15 @@ function record(request, scope, handler) {
   function before(name, observe) {
     intercept(request, name, (original, receiver, args) => {
       observe(args);
-      const inScope = name === names.head ? givingHead : scopes.using;
-      return inScope(scope, () => Reflect.apply(original, receiver, args));
+      return exchange.tell(() => Reflect.apply(original, receiver, args), name === names.head);
     });
   }
 
   before(names.start, (args) => {
-    const [abort] = args;
-    args[0] = (/** @type {unknown} */ reason) => {
+    args[0] = wrap(args[0], (abort, _, [reason]) => {
       exchange.aborted(reason);
       return abort(reason);
-    };
+    });
   });
   if ("onQueuedAbort" in request) before("onQueuedAbort", ([reason]) => exchange.aborted(reason));
   before(names.head, ([status, raw, , reason = ""]) => {

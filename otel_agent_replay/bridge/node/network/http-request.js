@@ -1,14 +1,13 @@
 "use strict";
 /** Records or replays a `ClientRequest`. */
 
-const { intercept } = require("../intercept.js");
+const { isChunk } = require("../bytes.js");
+const { intercept, listener } = require("../intercept.js");
 const scopes = require("../scope.js");
 const settings = require("../settings.js");
 const turns = require("../turns.js");
-const { givingHead } = require("./decompression.js");
-const events = require("./events.js");
 const { Exchange, copyOf, hasTraceparent, headerPairs, urlOf } = require("./exchange.js");
-const { ReplayedSocket } = require("./replayed_socket.js");
+const { ReplayedSocket } = require("./replayed-socket.js");
 const unhooked = require("./unhooked.js");
 
 class HookedRequest {
@@ -44,7 +43,7 @@ class HookedRequest {
     this.#origin = `${request.protocol}//${hostname}${Number(port) === defaultPort ? "" : `:${port}`}`;
     this.#copyBody();
     const { scope } = this.#exchange;
-    const timeout = events.next(scope, "timeout");
+    const timeout = turns.next(scope, "timeout");
     if (settings.is_replay) scopes.using(scope, () => new ReplayedSocket(request, this.#exchange, timeout));
     else this.#watchRequest(timeout);
     return !settings.is_replay;
@@ -87,9 +86,7 @@ class HookedRequest {
           args.map((arg) => (typeof arg === "function" ? this.#inScope(arg) : arg)),
         );
         if (request.destroyed || !exchange.isSending) return result;
-        if (chunk && typeof chunk !== "function") {
-          exchange.send(copyOf(chunk, Buffer.isEncoding(encoding) ? encoding : undefined));
-        }
+        if (isChunk(chunk)) exchange.send(copyOf(chunk, encoding));
         // A server answers once it has the stated length, whether or not `end` follows.
         if (name === "end" || exchange.sentBytes >= Number(request.getHeader("content-length"))) exchange.sent();
         return result;
@@ -100,7 +97,7 @@ class HookedRequest {
   /** @param {import("../turns.js").Event} timeout */
   #watchRequest(timeout) {
     const exchange = this.#exchange;
-    const onTimeout = () => turns.take(timeout);
+    const onTimeout = listener(() => turns.take(timeout));
     this.#before(this.#request, "destroy", (error) => this.#giveUp(error));
     intercept(this.#request, "emit", (original, request, args) => {
       const [event, value] = args;
@@ -108,8 +105,7 @@ class HookedRequest {
       else if (event === "close") request.socket?.off("timeout", onTimeout);
       else if (event === "response") this.#watchResponse(value);
       else if (event === "error") exchange.failed(value);
-      const inScope = event === "response" ? givingHead : scopes.using;
-      return inScope(exchange.scope, () => Reflect.apply(original, request, args));
+      return exchange.tell(() => Reflect.apply(original, request, args), event === "response");
     });
   }
 
