@@ -14,7 +14,7 @@ import click
 
 from otel_agent_replay.cli.terminal import join_first
 from otel_agent_replay.model.report import Divergence, Report, ReportedStep
-from otel_agent_replay.model.text import counted, one_line, printable
+from otel_agent_replay.model.text import counted, one_line, printable, truncate
 
 _COLOURS = {
     "diverged": "red",
@@ -100,7 +100,7 @@ def _effect_line(effect: ReportedStep) -> str:
     if isinstance(sent, dict) and effect.kind != "tool":
         sent = next((sent[key] for key in _SENT_FIELDS if sent.get(key)), None if effect.kind == "http" else sent)
     text = effect.name if sent is None else f"{effect.name} {json.dumps(sent, ensure_ascii=False, default=str)}"
-    return _with_step(effect.index, text[:_MAX_OUTCOME_LENGTH] + "…" * (len(text) > _MAX_OUTCOME_LENGTH))
+    return _with_step(effect.index, truncate(text, _MAX_OUTCOME_LENGTH))
 
 
 def _history_lines(report: Report) -> list[str]:

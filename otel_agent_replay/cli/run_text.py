@@ -9,10 +9,11 @@ from typing import Any
 import click
 
 from otel_agent_replay.cli.terminal import join_first
-from otel_agent_replay.model.text import counted, one_line, printable
+from otel_agent_replay.model.text import counted, one_line, printable, truncate
 from otel_agent_replay.service.preview import as_text, part_text, preview_step
 
 _MAX_STEP_NUMBERS = 12
+_RESULT_END_LENGTH = 1000
 _COLOURS = {"error": "red", "uncertain": "yellow", "cancelled": "yellow", "missing": "red", "redacted": "yellow"}
 _HEADING_FIELDS = ("index", "kind", "name", "outcome", "fidelity", "duration_ms")
 
@@ -37,7 +38,7 @@ def tree_lines(run: dict[str, Any], hidden: Collection[int] = ()) -> Iterator[st
     if run["conversation_id"]:
         yield f"conversation: {as_text(run['conversation_id'])}"
     if run["forked_from"]:
-        yield f"fork of {as_text(run['forked_from'])}: {as_text(' '.join(run['changes']))[:300]}"
+        yield f"fork of {as_text(run['forked_from'])}: {truncate(as_text(' '.join(run['changes'])), 300)}"
     if run["stop"]:
         yield f"stopped: {one_line(run['stop']['reason'])}"
     if len(run["trace_ids"]) > 1:
@@ -58,11 +59,8 @@ def tree_lines(run: dict[str, Any], hidden: Collection[int] = ()) -> Iterator[st
             is_last = step is siblings[-1]
             yield f"{indent}{'└─' if is_last else '├─'} {heading(step)}"
             child_indent = indent + ("   " if is_last else "│  ")
-            if preview := " ".join(preview_step(step)[: 2 * width].split()):
-                max_length = max(width - len(child_indent) - 3, 20)
-                if len(preview) > max_length:
-                    preview = preview[: max_length - 1] + "…"
-                yield f"{child_indent}  {preview}"
+            if preview := " ".join(truncate(preview_step(step), 2 * width).split()):
+                yield f"{child_indent}  {truncate(preview, max(width - len(child_indent) - 4, 20))}"
             if step["index"] is not None:
                 yield from subtree_lines(step["index"], child_indent)
 
@@ -71,7 +69,7 @@ def tree_lines(run: dict[str, Any], hidden: Collection[int] = ()) -> Iterator[st
         yield click.style(f"{counted(len(hidden), 'routine step')} hidden; --all shows every step", dim=True)
     for name, value in run["result"].items():
         if value not in ("", None):
-            yield f"{name.replace('_', ' ')}: {as_text(value).strip()[-2000:]}"
+            yield f"{name.replace('_', ' ')}: {_without_middle(as_text(value).strip())}"
     yield from _fidelity_lines(run["steps"], width)
 
 
@@ -147,4 +145,12 @@ def effect_lines(effects: list[dict[str, Any]]) -> Iterator[str]:
 
 
 def _shorten(text: str) -> str:
-    return textwrap.shorten(printable(text)[:2000], 400, placeholder="…")
+    return truncate(" ".join(printable(truncate(text, 2000)).split()), 400)
+
+
+def _without_middle(text: str) -> str:
+    """Keep both ends of a long result: an answer says the most at its start, and a program's output at its end."""
+    if (excess := len(text) - 2 * _RESULT_END_LENGTH) <= 0:
+        return text
+    notice = click.style(f"… {counted(excess, 'character')} left out; --json has them …", dim=True)
+    return f"{text[:_RESULT_END_LENGTH]}\n{notice}\n{text[-_RESULT_END_LENGTH:]}"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from otel_agent_replay.cli.reports import coloured
-from otel_agent_replay.model.text import counted, one_line
+from otel_agent_replay.model.text import counted, one_line, truncate
 
 if TYPE_CHECKING:
     from otel_agent_replay.service.blame import StepForks
@@ -71,6 +71,8 @@ def _outcome_lines(diff_arguments: list[str], outcome: "Outcome") -> Iterator[st
         yield line + "".join(f": {command} {fork[:12]}" for fork in outcome.fork_trace_ids[:1])
     yield from (f"      {shortened(change)}" for change in changes)
     yield from (f"      {one_line(message)}" for message in outcome.messages[:_MAX_ITEMS])
+    if len(outcome.messages) > _MAX_ITEMS:
+        yield f"      and {len(outcome.messages) - _MAX_ITEMS} more"
 
 
 def _pass_rate_line(experiment: "Experiment") -> str:
@@ -108,8 +110,7 @@ def warning_lines(warnings: list[str]) -> Iterator[str]:
 
 
 def shortened(text: str) -> str:
-    text = one_line(" ".join(text.split()))
-    return text if len(text) <= _MAX_LINE_LENGTH else text[:_MAX_LINE_LENGTH] + "…"
+    return truncate(one_line(" ".join(text.split())), _MAX_LINE_LENGTH)
 
 
 def _range(interval: tuple[float, float]) -> str:

@@ -15,6 +15,11 @@ def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
+def truncate(text: str, max_length: int) -> str:
+    """Return a text's first characters, and an ellipsis if it has more."""
+    return text if len(text) <= max_length else text[:max_length] + "…"
+
+
 def one_line(text: str) -> str:
     """Escape newlines too, so that the text cannot pose as more of our output, or push it off the screen."""
     return printable(text).replace("\n", "\\n")

@@ -16,6 +16,7 @@ from otel_agent_replay.model.errors import OtrError
 from otel_agent_replay.model.messages import Exchange, Message
 from otel_agent_replay.model.records import NoteSource
 from otel_agent_replay.model.run import PROLOGUE, RUN, Function, Http, Run, Step
+from otel_agent_replay.model.text import truncate
 from otel_agent_replay.model.values import TAG
 
 # `values.encode` writes up to 300 levels of JSON. A walk that takes two frames a level must still fit on the stack.
@@ -75,7 +76,7 @@ def _describe_path(run: Run, path: tuple[str | int, ...]) -> str:
         case ("steps", int(position), field, *_) if field != "index":
             prefix, path = f"in step {run.steps[position].index}, ", path[2:]
     # The keys are the sender's, so they are escaped and shortened.
-    return f"{prefix}`{ascii('.'.join(map(str, path)))[1:-1][:120]}`"
+    return f"{prefix}`{truncate(ascii('.'.join(map(str, path)))[1:-1], 120)}`"
 
 
 def _check_at(check: Check, value: Any, *path: str | int) -> None:

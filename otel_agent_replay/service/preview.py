@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from otel_agent_replay.model.text import counted, printable
+from otel_agent_replay.model.text import counted, printable, truncate
 
 _COMPACT_LENGTH = 160
 _SHORT_LENGTH = 80
@@ -22,9 +22,7 @@ def as_text(value: Any, indent: int | None = None) -> str:
 
 def short_json(value: Any) -> str:
     """Return the start of a scalar as JSON."""
-    if isinstance(value, str) and len(value) > _SHORT_LENGTH:
-        value = value[:_SHORT_LENGTH] + "…"
-    return json.dumps(value, ensure_ascii=False)
+    return json.dumps(truncate(value, _SHORT_LENGTH) if isinstance(value, str) else value, ensure_ascii=False)
 
 
 def parse_if_json(value: Any) -> Any:
@@ -92,7 +90,7 @@ def _compact_parts(parts: list[dict[str, Any]]) -> str:
             texts.append(f"{part['name']}({_compact(part.get('arguments'))})")
         else:
             texts.append(_compact(part["content"]) if part["type"] == "text" else f"({part['type']})")
-    return _compact(texts)
+    return _compact([*texts, "…"] if len(parts) > len(texts) else texts)
 
 
 def _compact(value: Any) -> str:
@@ -100,10 +98,10 @@ def _compact(value: Any) -> str:
         return ""
     text = ""
     for token in _tokens(parse_if_json(value)):
-        text += token[:_COMPACT_LENGTH]
-        if len(text) >= _COMPACT_LENGTH:
+        text += token[: _COMPACT_LENGTH + 1]
+        if len(text) > _COMPACT_LENGTH:
             break
-    return " ".join(text[:_COMPACT_LENGTH].split())
+    return " ".join(truncate(text, _COMPACT_LENGTH).split())
 
 
 def _tokens(value: Any, *, is_nested: bool = False) -> Iterator[str]:

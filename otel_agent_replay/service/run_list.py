@@ -11,6 +11,7 @@ from typing import Any
 
 from otel_agent_replay.model.errors import OtrError
 from otel_agent_replay.model.run import Run
+from otel_agent_replay.model.text import truncate
 from otel_agent_replay.model.timeparse import parse_time
 from otel_agent_replay.service.repository import fetch_rows
 from otel_agent_replay.service.selection import RunFilter
@@ -165,7 +166,7 @@ def excerpts(reader: StoreReader, run_ids: list[str]) -> dict[str, Row]:
                 SELECT
                     run_id,
                     stored.as_json(arg_min(input_messages, "index")) AS prompt,
-                    arg_max(left(nullif(output_text, ''), {_EXCERPT_LENGTH}), "index") AS answer
+                    arg_max(left(nullif(output_text, ''), {_EXCERPT_LENGTH + 1}), "index") AS answer
                 {steps} AND kind = 'model' AND operation IS DISTINCT FROM 'embeddings' GROUP BY run_id
             ), questions AS (
                 SELECT *, flatten([
@@ -175,11 +176,13 @@ def excerpts(reader: StoreReader, run_ids: list[str]) -> dict[str, Row]:
                 FROM calls
             )
             SELECT run_id, answer, left(
-                [(part->>'content') FOR part IN parts IF (part->>'type') = 'text'][-1], {_EXCERPT_LENGTH}
+                [(part->>'content') FOR part IN parts IF (part->>'type') = 'text'][-1], {_EXCERPT_LENGTH + 1}
             ) AS question
             FROM questions
         """
-        by_run |= {row.pop("run_id"): row for row in fetch_rows(reader, query)}
+        for row in fetch_rows(reader, query):
+            run_id = row.pop("run_id")
+            by_run[run_id] = {name: text and truncate(text, _EXCERPT_LENGTH) for name, text in row.items()}
     return by_run
 
 

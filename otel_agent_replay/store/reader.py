@@ -13,7 +13,7 @@ import duckdb
 from otel_agent_replay.model import attributes, ids
 from otel_agent_replay.model.errors import IncompleteError, OtrError
 from otel_agent_replay.model.span import Span
-from otel_agent_replay.model.text import one_line
+from otel_agent_replay.model.text import one_line, truncate
 from otel_agent_replay.project import store_location
 from otel_agent_replay.store import backends, database, layout, rows
 from otel_agent_replay.store.database import Row, literal
@@ -258,7 +258,7 @@ def _explain_ambiguity(trace_prefix: str, runs: list[Row]) -> str:
 def _format_candidates(runs: list[Row]) -> str:
     lines = [
         f"--trace-id {run['trace_id']} --span-id {run['span_id']}  {run['started_at']:%Y-%m-%d %H:%M:%S}  "
-        + " ".join(f"{run['status']} {run['name'] or ''}".split())[:60]
+        + truncate(" ".join(f"{run['status']} {run['name'] or ''}".split()), 60)
         for run in runs[:_CANDIDATES_SHOWN]
     ]
     if len(runs) > _CANDIDATES_SHOWN:

@@ -12,6 +12,7 @@ from typing import Any
 from markupsafe import Markup, escape
 
 from otel_agent_replay.model.messages import Message
+from otel_agent_replay.model.text import truncate
 from otel_agent_replay.service.preview import parse_if_json
 
 MAX_LENGTH = 20_000
@@ -51,7 +52,7 @@ def to_block(value: Any) -> Block:
     fields = []
     for (name, item), text in zip(items, texts, strict=True):
         to_html = escape if isinstance(item, str) else _highlight_json
-        fields.append((name[:200] if name else name, to_html(truncate(text, max_field_length)), isinstance(item, str)))
+        fields.append((name and truncate(name, 200), to_html(truncate(text, max_field_length)), isinstance(item, str)))
     return Block(fields, len(images), length if length > MAX_LENGTH else None)
 
 
@@ -61,10 +62,6 @@ def full_text(value: Any) -> str:
     line = json.dumps(value, ensure_ascii=False, default=str)
     # Indenting is done in Python, and is too slow for megabytes.
     return json.dumps(value, ensure_ascii=False, default=str, indent=2) if 60 < len(line) < 2**20 else line
-
-
-def truncate(text: str, max_length: int = MAX_LENGTH) -> str:
-    return text if len(text) <= max_length else text[:max_length] + "…"
 
 
 def _highlight_json(text: str) -> Markup:

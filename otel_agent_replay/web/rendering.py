@@ -14,7 +14,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from otel_agent_replay.model.errors import OtrError
-from otel_agent_replay.model.text import counted
+from otel_agent_replay.model.text import counted, truncate
 from otel_agent_replay.service.explorer import Explorer, RunNotFound
 from otel_agent_replay.service.preview import short_json
 from otel_agent_replay.web import content
@@ -76,7 +76,7 @@ def compile_templates() -> None:
 
 def _with_code(message: str) -> Markup:
     """Mark up the commands in a message, which stand between backticks."""
-    escaped = str(escape(content.truncate(message, 4000)))  # Given a Markup, `re.sub` may escape the tags too.
+    escaped = str(escape(truncate(message, 4000)))  # Given a Markup, `re.sub` may escape the tags too.
     return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escaped))
 
 
@@ -122,7 +122,7 @@ _templates = jinja2.Environment(
 _templates.filters |= {
     "block": content.to_block,
     "counted": counted,
-    "cut": content.truncate,
+    "cut": lambda text, max_length=content.MAX_LENGTH: truncate(text, max_length),
     "duration": _duration,
     "json": json.dumps,
     "message_text": content.message_text,

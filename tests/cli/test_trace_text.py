@@ -23,7 +23,7 @@ from otel_agent_replay.model import attributes as names
 from otel_agent_replay.model.errors import OtrError
 from otel_agent_replay.model.report import Divergence, Report
 from otel_agent_replay.model.validation import validate_run
-from otel_agent_replay.service import comparisons, repository, scripts
+from otel_agent_replay.service import comparisons, preview, repository, scripts
 from otel_agent_replay.traces.runs import to_rebuilt_run, to_run
 from tests.store import samples
 from tests.support import captures
@@ -168,3 +168,16 @@ def test_no_cell_of_a_csv_file_is_a_formula(tmp_path):
     otr(tmp_path, "sql", 'select name as "=name", -1 as n from spans order by span_id', "-o", tmp_path / "out.csv")
     rows = list(csv.reader(io.StringIO((tmp_path / "out.csv").read_bytes().decode(), newline="")))
     assert rows == [["'=name", "n"], *([f"'{name}", "-1"] for name in formulas), *([name, "-1"] for name in harmless)]
+
+
+def test_text_that_is_cut_is_marked():
+    (run,) = captures.runs("otel_genai_rooted__openai_chat")
+    answer = "Do not refund." + " " * 3000 + "It is a fraud."
+    run.steps[-1].exchange.reply.messages[0]["parts"] = [{"type": "text", "content": answer}]
+    shown = run_as_json(replace(run, result={"answer": answer}))
+
+    lines = "\n".join(run_text.tree_lines(shown))
+
+    assert "answer: Do not refund." in lines and "1,028 characters left out" in lines and "It is a fraud." in lines
+    assert "Do not refund. …" in lines
+    assert preview.compact_preview(shown["steps"][-1]) == "Do not refund. …"

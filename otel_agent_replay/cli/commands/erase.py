@@ -8,7 +8,7 @@ import click
 from otel_agent_replay.cli.options import json_option, many_runs_options, run_options, select_run, store_option
 from otel_agent_replay.cli.terminal import join_first, print_message, progress_bar
 from otel_agent_replay.model.errors import IncompleteError
-from otel_agent_replay.model.text import counted, printable
+from otel_agent_replay.model.text import counted, printable, truncate
 from otel_agent_replay.service import retention
 from otel_agent_replay.service.context import Context
 from otel_agent_replay.service.retention import ErasureRequest, ErasureResult
@@ -58,7 +58,8 @@ def _print_runs(result: ErasureResult, as_json: bool, *, erased: bool) -> None:
         return
     for run in plan.runs[:_MAX_RUNS]:
         name = " ".join(f"{run.name or ''}{' (a fork)' if run.forked_from else ''}".split())
-        click.echo(printable(f"{run.trace_id}  {run.started_at:%Y-%m-%d %H:%M:%S}  {run.status:9}  {name[:60]}"))
+        name = truncate(name, 60)
+        click.echo(printable(f"{run.trace_id}  {run.started_at:%Y-%m-%d %H:%M:%S}  {run.status:9}  {name}"))
     if len(plan.runs) > _MAX_RUNS:
         click.echo(f"and {len(plan.runs) - _MAX_RUNS:,} more, which --json lists")
 

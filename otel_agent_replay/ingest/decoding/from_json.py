@@ -26,6 +26,7 @@ from otel_agent_replay.ingest.decoding.signals import (
     has_valid_ids,
 )
 from otel_agent_replay.ingest.decoding.wire import MEMBERS, RESOURCES
+from otel_agent_replay.model.text import truncate
 
 # OTLP's keys, their protobuf spelling, and the names from before 2022, which Tempo's downloads still use.
 RESOURCE_KEYS = {
@@ -176,7 +177,7 @@ def fill(message: Any, fields: Any, depth: int) -> None:
 
 
 def _preview(value: Any) -> str:
-    return reprlib.repr(value).encode(errors="backslashreplace").decode()[:80]
+    return truncate(reprlib.repr(value).encode(errors="backslashreplace").decode(), 80)
 
 
 @cache

@@ -9,6 +9,7 @@ import pyarrow.parquet
 from otel_agent_replay.ingest.decoding.signals import MAX_MESSAGE_BYTES, TOO_LONG
 from otel_agent_replay.ingest.files import readers
 from otel_agent_replay.ingest.files.results import ReadError, ReadResult, Unrecognized
+from otel_agent_replay.model.text import truncate
 
 MAGIC = b"PAR1"
 _BATCH_ROWS = 32
@@ -32,7 +33,7 @@ def read(stream: IO[bytes]) -> Iterator[ReadResult]:
                     return
                 number += 1
     except (OSError, ValueError, OverflowError, pyarrow.ArrowException) as error:
-        yield ReadError(f"row {number}", f"it cannot be read as Parquet: {str(error)[:200]}")
+        yield ReadError(f"row {number}", f"it cannot be read as Parquet: {truncate(str(error), 200)}")
 
 
 def _to_fields(row: Any) -> dict[str, Any]:

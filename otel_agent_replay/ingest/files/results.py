@@ -8,6 +8,7 @@ from typing import Any
 
 from otel_agent_replay.ingest.decoding.from_json import Group
 from otel_agent_replay.ingest.decoding.signals import METRICS, TOO_DEEP, BadRecord, Rejected, Signal
+from otel_agent_replay.model.text import truncate
 
 _VALUE_KEYS = {str: "stringValue", bool: "boolValue", int: "intValue", float: "doubleValue"}
 _NAMES_SHOWN = 6
@@ -130,5 +131,5 @@ def rejection(signal: Signal, error: Exception, location: str) -> ReadError:
         case KeyError():
             reason = f"it lacks {error.args[0]!a:.80}"
         case _:
-            reason = f"a field has the wrong form: {str(error)[:200]}"
+            reason = f"a field has the wrong form: {truncate(str(error), 200)}"
     return rejection_error(Rejected(signal, reason), location)

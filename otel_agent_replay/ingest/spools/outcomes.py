@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from otel_agent_replay.model import values
 from otel_agent_replay.model.records import Begin, End
 from otel_agent_replay.model.run import HTTP_KINDS, Http, Outcome
+from otel_agent_replay.model.text import truncate
 from otel_agent_replay.providers import exchange, failures, wire
 from otel_agent_replay.providers.failures import Failure
 from otel_agent_replay.spool.reader import PendingBegin, PendingCommand
@@ -75,5 +76,5 @@ def _failure_in_tool_result(output: dict[str, Any]) -> Failure | None:
     match values.plain(output):
         case {"isError": True, "content": list(content)} | {"is_error": True, "content": list(content)}:
             texts = [block["text"] for block in content if isinstance(block, dict) and block.get("text")]
-            return Failure("tool_error", " ".join(map(str, texts))[:500] or "The tool has failed.")
+            return Failure("tool_error", truncate(" ".join(map(str, texts)), 500) or "The tool has failed.")
     return None

@@ -229,7 +229,8 @@ def _with_value(typed: Any, path: list[str], new: Any, location: str) -> Any:
 
 def _describe_choices(typed: Any) -> str:
     if isinstance(typed, dict) and typed and TAG not in typed:
-        return f"It has: {', '.join(list(typed)[:_MAX_CHOICES_SHOWN])}."
+        more = f" and {len(typed) - _MAX_CHOICES_SHOWN} more" if len(typed) > _MAX_CHOICES_SHOWN else ""
+        return f"It has: {', '.join(list(typed)[:_MAX_CHOICES_SHOWN])}{more}."
     if isinstance(typed, list) and typed:
         return f"It has the items 0 to {len(typed) - 1}."
     return "It has no parts, so set it whole."

@@ -12,6 +12,7 @@ from otel_agent_replay.diff.messages import messages_of
 from otel_agent_replay.model.errors import UNREADABLE, OtrError
 from otel_agent_replay.model.messages import Exchange, Prompt, Reply
 from otel_agent_replay.model.run import Http, ResponseHead, Run, SentRequest
+from otel_agent_replay.model.text import truncate
 from otel_agent_replay.providers import aws_events, openai_chat, requests, responses, settings, wire
 from otel_agent_replay.providers import exchange as exchanges
 from otel_agent_replay.providers.requests import models, repairs
@@ -123,7 +124,7 @@ class LiveModels:
         exchange = exchanges.parse(live)
         if exchange is None or exchange.reply.error or not exchange.reply.messages:
             assert live.response is not None
-            text = b"".join(live.chunks)[:300].decode(errors="replace")
+            text = truncate(b"".join(live.chunks).decode(errors="replace"), 300)
             raise LiveFailure(f"the model answered {live.response['status']}: {text}")
         api = {"request.api": "responses"} if endpoint.api == "openai_responses" else {}
         exchange.prompt.parameters |= settings.read(exchanges.request_body(live)) | api
@@ -145,7 +146,8 @@ class LiveModels:
             reply = replace(exchange.reply, model=exchange.reply.model or model)
         else:
             reply = Reply(error=str(max(status, 500) if status < 400 else status))
-        head, chunks = responses.respond(url, request, reply, b"".join(live.chunks)[:300].decode(errors="replace"))
+        text = truncate(b"".join(live.chunks).decode(errors="replace"), 300)
+        head, chunks = responses.respond(url, request, reply, text)
         # The new run holds the call in the agent's API, since its response is in that.
         request, url = self._with_model(model, request, url)
         return replace(call, response=head, chunks=chunks, sent=SentRequest(url=url, body=json.dumps(request)))
@@ -256,7 +258,7 @@ class LiveModels:
 
     def _check_response(self, response: http_client.Response, url: str, model: str | None, alias: str | None) -> None:
         body = " ".join(response.body[:2000].decode(errors="replace").split())
-        detail = f"{credentials.redact_url(url)} answered {response.status}: {body[:300]}"
+        detail = f"{credentials.redact_url(url)} answered {response.status}: {truncate(body, 300)}"
         # Some servers answer under a name, such as NAME@main, that they do not accept in a request.
         is_pinned = bool(alias) and model != alias and not self._fork_options.model
         blames_model = _NO_SUCH_MODEL.search(response.body) or (is_pinned and str(model) in body)
