@@ -155,12 +155,12 @@ def learn_word(kind: str, secret: str) -> None:
 
 def learn_within(text: str) -> None:
     """Learn the secrets in a text's URLs and connection strings."""
-    for _, _, secret in _secrets_within(text) if "=" in text or "://" in text else ():
+    for _, _, secret in secrets_within(text) if "=" in text or "://" in text else ():
         if credentials.PLACEHOLDER not in secret:
             learn_value("secret", secret)
 
 
-def _secrets_within(text: str) -> list[tuple[int, int, str]]:
+def secrets_within(text: str) -> list[tuple[int, int, str]]:
     """Return the start, the end and the value of each secret that its context identifies."""
     hits = ((start, end, unquote(text[start:end])) for start, end, _ in builtin_rules.find_by_context(text))
     return edits.merge_overlaps([*passwords.find(text), *hits])
@@ -183,7 +183,7 @@ def redact_variable(name: str, value: str | None) -> str | None:
     if names.secrets_in_list(name, value):
         return credentials.redact_variable(name, value, redact)
     # A secret within it gets the placeholder that it has everywhere else.
-    if changes := [(start, end, placeholders.make("secret", secret)) for start, end, secret in _secrets_within(value)]:
+    if changes := [(start, end, placeholders.make("secret", secret)) for start, end, secret in secrets_within(value)]:
         return edits.apply(value, changes)
     return credentials.redact_variable(name, value, redact)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from otel_agent_replay.model import lazy_regex
-from otel_agent_replay.redact import builtin_rules, credentials, encoded, names, placeholders, words
+from otel_agent_replay.redact import builtin_rules, credentials, encoded, names, placeholders, secrets, words
 from otel_agent_replay.redact.edits import Edit
 from otel_agent_replay.redact.encoded import MIN_TEXT_LENGTH
 
@@ -44,6 +44,10 @@ def _secret(kind: str, value: str) -> Secret:
     return Secret(kind, value)
 
 
+def _is_distinct_setting(value: str) -> bool:
+    return value in credentials.known_values and not (value.isdigit() or words.is_word(value))
+
+
 class Search:
     """The search for some known kinds and values."""
 
@@ -55,13 +59,12 @@ class Search:
                 self._by_hint.setdefault(hint, []).append(secret)
         # What `encoded.find` would not take for text.
         self.needles = [secret.value.encode(errors="replace") for secret in known if not secret.value.isascii()]
-        # Only settings, of which a replayed agent has the placeholder. It could not be matched with any other.
+        # Only settings and issued secrets, of which a replayed agent has the placeholder. No other would match.
         self._short = {
             codec.encode(value.encode(errors="replace")): (kind, value, codec)
             for kind, value in entries
             if _MIN_ENCODED_LENGTH <= len(value) < MIN_TEXT_LENGTH
-            and value in credentials.known_values
-            and not (value.isdigit() or words.is_word(value))
+            and (value in secrets.issued.known or _is_distinct_setting(value))
             for codec in encoded.CODECS
         }
 
