@@ -3,11 +3,18 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from otel_agent_replay.model import journal, plan
+from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.model.journal import Event
 from otel_agent_replay.model.plan import ReplayPlan
+from otel_agent_replay.redact import secrets
+
+if TYPE_CHECKING:
+    from otel_agent_replay.redact.redactor import Redactor
 
 # The environment variable that names the directory of these files.
 VARIABLE = "OTR_REPLAY"
@@ -15,6 +22,8 @@ VARIABLE = "OTR_REPLAY"
 SOCKET = "live"
 # The file to which the player adds a byte for each earlier run that it starts.
 PROGRESS = "progress"
+# The fields of events that hold what the agent did today, and that a report may quote.
+_QUOTING_FIELDS = frozenset("actual call detail details error name reason result target text".split())
 _write = os.write  # The original, since the hooks on it would slow every step.
 
 
@@ -36,11 +45,11 @@ class Journal:
         self._written_once: set[bytes] = set()
 
     def write(self, event: Event) -> None:
-        _write(self._descriptor, journal.encode(event))
+        _write(self._descriptor, _encode(event))
 
     def write_once(self, event: Event) -> None:
         """Write the event, unless this method has already written an equal one."""
-        line = journal.encode(event)
+        line = _encode(event)
         if line not in self._written_once:
             self._written_once.add(line)
             _write(self._descriptor, line)
@@ -52,6 +61,23 @@ class Journal:
     def close(self) -> None:
         os.close(self._descriptor)
         os.close(self._stop_descriptor)
+
+
+def _encode(event: Event) -> bytes:
+    """Redact the secrets of the credentials files that the agent has read. The runner, which reports, knows none."""
+    if secrets.from_environment.known and (names := _QUOTING_FIELDS.intersection(event.field_names)):
+        with scopes.muted():
+            fields = event.fields()
+            event = type(event)(**fields | {name: _redactor().value(fields[name]) for name in names})
+    return journal.encode(event)
+
+
+@cache
+def _redactor() -> "Redactor":
+    from otel_agent_replay.redact.policy import Policy
+    from otel_agent_replay.redact.redactor import Redactor
+
+    return Redactor(Policy(secrets=False), remembers=False)
 
 
 def is_stop_asked(directory: Path) -> bool:

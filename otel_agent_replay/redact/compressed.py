@@ -1,19 +1,16 @@
-"""Content that is compressed with gzip or zlib. It is searched in bounded time and memory, however far it inflates."""
+"""Content in one of the `stream_formats`. It is searched in bounded time and memory, however far it inflates."""
 
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import accumulate
 
 from otel_agent_replay.model import lazy_regex
-from otel_agent_replay.redact import windows
+from otel_agent_replay.redact import stream_formats, windows
 
-GZIP_MAGIC = b"\x1f\x8b\x08"
-_ZLIB_MAGIC = lazy_regex.pattern(rb"x[\x01^\x9c\xda]")
-_HEADER = lazy_regex.pattern(rb"(?s)\x1f\x8b\x08.{7}|x[\x01^\x9c\xda]")
-_HAS_CHECKSUM, _HAS_EXTRA, _HAS_NAME, _HAS_COMMENT = 2, 4, 8, 16
-# By zlib's second byte, and by gzip's ninth.
-_LEVELS = {0x01: 1, 0x5E: 5, 0xDA: 9, 4: 1, 2: 9}
+_ZLIB_MAGIC = lazy_regex.pattern(stream_formats.ZLIB_MAGIC)
+# Literals to which a search can skip: the starts of gzip, bzip2 and xz.
+_LITERALS = (stream_formats.GZIP_MAGIC, b"BZh", b"\xfd7zXZ")
+_UTF16_TEXT = lazy_regex.pattern(rb"\0(?:[\t-~]\0){7}")
 # A zlib stream that starts later is part of a format of its own, such as PNG.
 _MAX_ZLIB_OFFSET = 32
 _PROBE_BYTES, _INPUT_BYTES, _OUTPUT_BYTES = 1024, 16 * 2**10, 64 * 2**10
@@ -27,13 +24,14 @@ _budget = _BURST_BYTES
 
 
 class Stream:
-    """A gzip or zlib stream, which may be cut short, damaged, or followed by other data."""
+    """A stream, which may be cut short, damaged, or followed by other data."""
 
     def __init__(self, chunks: Iterable[bytes]) -> None:
         self._chunks = iter(chunks)
         self._pending = b""
         self._fill()
-        self.header = _header(self._pending)
+        self._start, self._format = self._pending[:_INPUT_BYTES], stream_formats.identify(self._pending)
+        self.header = self._format.header(self._start) if self._format else b""
         self.is_complete = False
 
     def _fill(self) -> bool:
@@ -43,21 +41,23 @@ class Stream:
 
     def content(self) -> Iterator[bytes]:
         """Yield the content of all members, as far as it can be read."""
-        while self._fill() and (header := _header(self._pending)):
-            self._pending, self.is_complete = self._pending[len(header) :], False
-            inflater = zlib.decompressobj(-zlib.MAX_WBITS)  # Without the checksum, which would hide damaged content.
-            while not inflater.eof:
-                has_input = self._fill()
+        while self._fill() and self._format and stream_formats.identify(self._pending) is self._format:
+            self._pending, self.is_complete = self._pending[len(self._format.header(self._pending)) :], False
+            decoder = self._format.decoder()
+            while not decoder.eof:
+                if decoder.needs_input and not self._fill():
+                    self._pending, self.is_complete = decoder.unused_data, self._format.is_open_ended
+                    return
+                data = self._pending if decoder.needs_input else b""
                 try:
-                    output = inflater.decompress(self._pending, _OUTPUT_BYTES)
-                except zlib.error:
+                    output = decoder.decompress(data, _OUTPUT_BYTES)
+                except OSError:
                     return
-                self._pending = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
-                if not (output or has_input):
-                    return
+                self._pending = b""
                 yield output
+            self._pending = decoder.unused_data
             self._fill()
-            self._pending, self.is_complete = self._pending[8 if header.startswith(GZIP_MAGIC) else 4 :], True
+            self._pending, self.is_complete = self._pending[self._format.trailer_size :], True
 
     def rest(self) -> Iterator[bytes]:
         """Yield what follows the stream or its readable part, once its content has been read."""
@@ -66,28 +66,8 @@ class Stream:
 
     def compress(self, content: Iterable[bytes]) -> Iterator[bytes]:
         """Compress other content with this stream's header and level, as the program that made it would."""
-        is_gzip = self.header.startswith(GZIP_MAGIC)
-        level = _LEVELS.get(self.header[8 if is_gzip else 1], zlib.Z_DEFAULT_COMPRESSION)
-        compressor = zlib.compressobj(level, wbits=-zlib.MAX_WBITS)
-        update, checksum, size = (zlib.crc32, 0, 0) if is_gzip else (zlib.adler32, 1, 0)
-        yield self.header
-        for chunk in content:
-            checksum, size = update(chunk, checksum), size + len(chunk)
-            yield compressor.compress(chunk)
-        yield compressor.flush()
-        yield (checksum | (size % 2**32) << 32).to_bytes(8, "little") if is_gzip else checksum.to_bytes(4)
-
-
-def _header(data: bytes) -> bytes:
-    if not (match := _HEADER.match(data)):
-        return b""
-    end, flags = match.end(), data[3] if data.startswith(GZIP_MAGIC) else 0
-    if flags & _HAS_EXTRA:
-        end += 2 + int.from_bytes(data[end : end + 2], "little")
-    for flag in (_HAS_NAME, _HAS_COMMENT):
-        if flags & flag:
-            end = data.find(b"\0", end) + 1 or len(data)
-    return data[: end + (flags & _HAS_CHECKSUM)]
+        assert self._format is not None
+        return self._format.encode(self._start, content)
 
 
 def _slices(data: bytes) -> Iterator[bytes]:
@@ -95,22 +75,26 @@ def _slices(data: bytes) -> Iterator[bytes]:
 
 
 def starts_at(data: bytes, offset: int = 0) -> bool:
-    if _HEADER.match(data, offset):
-        start = data[offset : offset + _PROBE_BYTES]
-        inflater = zlib.decompressobj(-zlib.MAX_WBITS)
-        with suppress(zlib.error):
-            return bool(inflater.decompress(start[len(_header(start)) :], _PROBE_BYTES))
+    if not (format := stream_formats.identify(data, offset)):
+        return False
+    if not (header := format.header(start := data[offset : offset + _PROBE_BYTES])):
+        return True  # Its magic is too long to occur by chance.
+    with suppress(OSError):
+        return bool(format.decoder().decompress(start[len(header) :], _PROBE_BYTES))
     return False
 
 
 def find(data: bytes, *, anywhere: bool = False) -> int:
-    """Return the offset of a compressed stream in binary data, or -1."""
-    if (offset := data.find(GZIP_MAGIC)) >= 0 and starts_at(data, offset):
-        return offset
+    """Return the offset of a stream in binary data, or -1."""
+    if starts_at(data):
+        return 0
+    for literal in _LITERALS:
+        if (offset := data.find(literal)) >= 0 and starts_at(data, offset):
+            return offset
     for match in _ZLIB_MAGIC.finditer(data, 0, len(data) if anywhere else _MAX_ZLIB_OFFSET):
         if starts_at(data, match.start()):
             return match.start()
-    return -1
+    return text.start() if anywhere and (text := _UTF16_TEXT.search(data)) else -1
 
 
 def expand(data: bytes, limit: int = MAX_EXPANDED_BYTES) -> bytes:

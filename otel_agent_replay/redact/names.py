@@ -101,8 +101,10 @@ _SIGNS = frozenset(string.punctuation)
 # Names, templates and paths seldom have these.
 _RARE_SIGNS = frozenset("#&;^|~")
 _RUN = lazy_regex.pattern(r"(?>[a-z]{2,}+_)++[a-z]{2,}|(?>[A-Z]{2,}+_)++[A-Z]{2,}|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
+# What a form, its messages or a schema says about a credential. Any other phrase may be a passphrase.
 _SENTENCE = lazy_regex.pattern(
-    r"^\s|\s$|^[A-Z][a-z']* [a-z]|[.:?]$|(?i:passw|\b(?:key|token|required|invalid|must)\b)|[({]"
+    r"^\s|\s$|[:?]$|[({]|(?i:passw|passe\b|kennw|contrase|senha|wachtw|hasło|парол|\b(?:key|token|required|optional"
+    r"|invalid|incorrect|must|should|cannot|enter|field|blank|empty|missing|too|characters|match|used|authentic\w+)\b)"
 )
 _IDENTIFIER = lazy_regex.pattern(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|0x[0-9a-f]{40}", re.IGNORECASE)
 # A UUID, or a run of characters that is neither a word nor a number nor a word and then a number.
@@ -212,7 +214,8 @@ def is_random(value: str) -> bool:
 
 
 def is_path(value: str) -> bool:
-    return len(value) < 1024 and bool(_IS_PATH.fullmatch(value))
+    is_generated = value.rfind("/") == 0 and is_scrambled(value)
+    return len(value) < 1024 and bool(_IS_PATH.fullmatch(value)) and not is_generated
 
 
 def looks_like_token(value: str) -> bool:

@@ -17,10 +17,13 @@ _MAX_LENGTH = 256
 _MAX_NESTING = 4
 _OPERATOR = rb"""(?:(?:\\*+["']\]?)?[ \t]{0,40}+(?:: str = |=> |:= |(?<=["'])=>|[:=>]) {0,3}| is )"""
 _ASSIGNMENTS = {
-    stem: lazy_regex.pattern(rb"%b([\w-]{0,28}+)%b" % (stem, _OPERATOR)) for stem in (b"pass", b"pw", b"secret")
+    stem: lazy_regex.pattern(rb"%b([\w-]{0,28}+)%b" % (stem, _OPERATOR))
+    for stem in (b"pass", b"pw", b"secret", b"key", b"token")
 }
 _NAME_BEFORE = lazy_regex.pattern(r"(?<![\w-])[\w-]{1,60}+$", re.ASCII)
 
+# These hold a scheme or other fields too.
+_STRUCTURED = lazy_regex.pattern(r"(?i)(?:cookies?|authorization|credentials?|creds)$")
 _OPENING = lazy_regex.pattern(r"""[bru]?(\\{0,15}+)("{3}|'{3}|["'`])""")
 _AFTER_CLOSING = lazy_regex.pattern(
     r"""[,;.)\]}/>]*+(?:\s|\Z|\\+[nr])|[,;)\]}]++(?:\\*["'{\[]|\w[\w ]+[:=])|\\*["']\W|[)\]]*+\.[a-z_]++\("""
@@ -31,7 +34,10 @@ _ODBC_BRACES = lazy_regex.pattern(rf"\{{((?>[^}}\r\n]|\}}\}}){{1,{_MAX_LENGTH}}}
 
 _WORD = lazy_regex.pattern(rf"\S{{6,{_MAX_LENGTH}}}")
 _LINE_START = lazy_regex.pattern(r"[ \t]*+(?:- |export |[\w.]*\.)?")
-_NEXT_SETTING = lazy_regex.pattern(r"[;,&](?:[A-Z]?[a-z]{3,}+|UID|DSN|[A-Z]{4,}+)(?:[A-Z_ ][A-Za-z_ ]{2,30}+)?=|</\w\w")
+_LINE_END = lazy_regex.pattern(r"[ \t]*+(?:[\r\n]|\Z)")
+_NEXT_SETTING = lazy_regex.pattern(
+    r"[;,&](?:[A-Z]?[a-z]{3,}+|UID|DSN|[A-Z]{4,}+)(?:[A-Z_ ][A-Za-z_ ]{2,30}+)?=|</[\w:-]++>"
+)
 _FORM = lazy_regex.pattern(r"((?>[\w.~*+!()'-]|%[0-9A-Fa-f]{2})++)(?:(?>&[\w.%-]++=[\w.~*+%-]*+)++|\Z)")
 _STRING_END = lazy_regex.pattern(r"""(?<!\\)(?>\\\\)*+(?:\\[nr]|["'](?=[,:;)\]}]*+(?:\Z|(?<!["'])["'{\[])))""")
 # A variable, a type, a call or a subscript.
@@ -39,6 +45,8 @@ _EXPRESSION = lazy_regex.pattern(
     r"""[(\[*]*+(?:[bf]?(?:"[^"]*+"|'[^']*+')(?=\.[a-z]{4})|[A-Za-z_]\w*+)(?>(?:[.|]|\?\.|->|::)[A-Za-z_]\w*+)*+"""
     r"""(?:[(\[](?>"[^"]*+"|'[^']*+'|[\w.,'"()\[\]{}=:*/+-])*+|[,;:!?)\]}]*+)"""
 )
+_UNCLOSED = lazy_regex.pattern(r"[(\[][^()\[\]]*+(?<![,(\[{])$")
+_TOKEN = lazy_regex.pattern(r"[\w.~+/=-]+")
 _CALL = lazy_regex.pattern(r"[a-z]{3}[(\[]")
 # A backslash alone may be the escape in `"secret\\n"`.
 _PUNCTUATION = lazy_regex.pattern(r"[^\w\s\\]|\\(?![nr]$)")
@@ -46,7 +54,7 @@ _PUNCTUATION = lazy_regex.pattern(r"[^\w\s\\]|\\(?![nr]$)")
 # A password may hold an `@`, but runs into neither a host name, another URL nor the next string of a list.
 _LOGIN = lazy_regex.pattern(
     r"""://[\w.%+-]{0,64}+:(?!\d{2,5}[/?,])"""
-    r"""((?:(?!://|["'][,:]["'{\[]|@(?:[a-z\d-]++\.[a-z\d.-]{2,}+|[a-z\d-]{4,}+|db)[:/?,;"'])\S){6,128})@(?=[\w\[${])"""
+    r"""((?:(?!://|["'][,:]["'{\[]|@(?:[a-z\d-]++\.[a-z\d.-]{2,}+|[a-z\d][a-z\d-]{3,}+|db)(?:[/?,;"']|:[\d${]))\S){6,128})@(?=[\w\[${])"""
 )
 _ENCODED_LOGIN = lazy_regex.pattern(r"(?>[\w.~!$&'()*+,;=:-]|%[0-9A-Fa-f]{2})++")
 _PGPASS = lazy_regex.pattern(r"(?m)^[\w.*-]++:(?:[56]\d{3}|\*):[\w*-]++:[\w.@*-]++:(\S++)")
@@ -106,13 +114,15 @@ def readings(text: str) -> list[str]:
 
 
 def _is_chosen(name: str) -> bool:
-    """Return whether a person or a password manager chooses the value, so that it may hold any character."""
-    return names.is_password(name) or (names.is_certain(name) and "secret" in name.lower())
+    """Return whether a person or a password manager may choose the value, so that it may hold any character."""
+    return names.is_password(name) or (names.is_certain(name) and not _STRUCTURED.search(name))
 
 
 def _is_password(name: str, value: str) -> bool:
     if not _PUNCTUATION.search(value) or names.is_path(value):
         return False
+    if _TOKEN.fullmatch(value) and not (names.is_password(name) or "secret" in name.lower()):
+        return False  # The other rules know where it ends, and keep a JWT's claims.
     # A name such as `pass` also has scores and results under it.
     return builtin_rules.is_credential(name, value, is_literal=True, is_setting=names.is_scrambled(value))
 
@@ -132,8 +142,9 @@ def _assigned(text: str, name: re.Match[str], offset: int, is_decoded: bool) -> 
     if is_in_connection_string and (braces := _ODBC_BRACES.match(text, offset)):
         is_secret = not names.is_reference(braces[0]) and not names.is_reference(braces[1])
         return Password(*braces.span(1), braces[1].replace("}}", "}")) if is_secret else None
-    # Only a setting on its own line, as in INI, may start with a quote that is no quote.
-    may_be_unquoted = operator[0] not in "\\\"'" and (not opening or _LINE_START.fullmatch(before) or operator == ">")
+    # Only a setting, as in INI, may start with a quote that is no quote.
+    is_setting = is_in_connection_string or bool(_LINE_START.fullmatch(before))
+    may_be_unquoted = operator[0] not in "\\\"'" and (not opening or is_setting or operator == ">")
     if not password and not is_decoded and may_be_unquoted:
         password = _unquoted(text, offset, before, operator)
     if password and operator == " is " and not names.is_scrambled(password.value):
@@ -198,6 +209,8 @@ def _unquoted(text: str, start: int, before: str, operator: str) -> Password | N
     elif raw == word[0] and not _LINE_START.fullmatch(before) and not before.endswith(";"):
         raw = raw[:-1] if raw.endswith((".", ",", ";")) or (raw.endswith(")") and "(" in before) else raw
     is_code = _EXPRESSION.fullmatch(raw) and (_CALL.search(raw) or not names.is_scrambled(raw))
+    if is_code and _UNCLOSED.search(raw):  # Code closes a bracket, or breaks its line after a bracket or a comma.
+        is_code = not (_LINE_START.fullmatch(before) and _LINE_END.match(text, start + len(raw))) and before[-1:] != ";"
     if is_code or not (names.looks_generated(raw) or names.is_random(raw)):
         return None
     value = edits.decode_json_string(raw).text if is_in_string else raw

@@ -9,24 +9,27 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from otel_agent_replay.model import callers, lazy_regex
 from otel_agent_replay.model import scope as scopes
-from otel_agent_replay.redact import credentials, encoded, names, secrets
+from otel_agent_replay.redact import compressed, credentials, encoded, names, secrets
 
 _CREDENTIALS_PATH = lazy_regex.pattern(
     r"\.(pem|key|p12|pfx)$|/\.(ssh|aws|kube|netrc|gnupg)(/|$)|/run/secrets/"
     r"|/[^/]*\.env(\.[^/]*)?$|/([^/]*[-_.])?(credentials?|secrets?|service.account|token|api.key)(\.\w+)?$"
 )
 _SETTINGS_PATH = lazy_regex.pattern(r"\.(ya?ml|ini|cfg|conf|toml|json)$|/\.\w+rc$")
+# These have labels under names such as `password`.
+_TRANSLATIONS = lazy_regex.pattern(r"(^|/)(locales?|i18n|l10n|lang|translations?)/([^/]+/)?[^/]+$|(^|/)messages[^/]*$")
 _LOGINS_PATH = lazy_regex.pattern(r"(?i)(net|npm|pypi|yarn|fetchmail|msmtp|mutt)rc$|pgpass|rclone|/hosts\.|/auth\b")
 # Files that libraries read on their own.
 _AMBIENT = ("netrc", "/huggingface/token")
 # The name of a secret that is all of its file.
 _WHOLE_FILE = "mounted secret"
-_MAX_FILE_BYTES = 64 * 2**10
+_MAX_FILE_BYTES, _MAX_BLOCKS = 64 * 2**10, 4
 _SETTING = lazy_regex.pattern(
     r"""(?m)(?:^[\ufeff \t-]*+(?:export +|//\S+/:)?|(?<=[{,]) *+)["']?(?P<name>[\w.-]{1,80}+)["']?[ \t]*+[:=][ \t]*+"""
     r"""(?:(?P<quote>\"\"\"|'''|")(?P<escaped>(?>\\.|(?!(?P=quote))[^\\\n])*+)(?P=quote)"""
@@ -45,6 +48,7 @@ _ONE_LINE = lazy_regex.pattern(r"[\s\ufeff]*+(\S(?:[^\r\n]*\S)?)\s*+")
 _VARIABLE = lazy_regex.pattern(r"[\w.-]+ *(?:=[^=]|: )|[{\[#<]")
 # It ends a line too. Replacing it with a line feed keeps every offset.
 _LONE_CARRIAGE_RETURN = lazy_regex.pattern(r"\r(?!\n)")
+_PROMPT = lazy_regex.pattern(r"(?:Enter|Type|Please|Your|The|Confirm) (?:\w+ ){0,4}password\W?")
 _TAG = lazy_regex.pattern(r"[!&]\S+ ")
 # A name and the string after it, in a pickle or in MessagePack.
 _SERIALIZED_SETTING = lazy_regex.pattern(
@@ -105,7 +109,7 @@ def learn_content(absolute_path: str, root: Path, *, is_ambient: bool = False) -
         return
     with scopes.muted(), suppress(OSError, ValueError):
         if os.path.isfile(absolute_path) and os.path.getsize(absolute_path) <= _MAX_FILE_BYTES:
-            content = Path(absolute_path).read_text(encoding="utf-8-sig")
+            content = _decode(Path(absolute_path).read_bytes())
             counts: Counter[str] = Counter()
             for secret in scanner(content):
                 # A replay tells settings apart by name, so each section's key and each mounted file has its own.
@@ -117,6 +121,12 @@ def learn_content(absolute_path: str, root: Path, *, is_ambient: bool = False) -
                 if is_ambient:
                     secrets.ambient.add(secret.value)
             secrets.learn_within(content)
+
+
+def _decode(data: bytes) -> str:
+    if compressed.starts_at(data):
+        data = b"".join(islice(compressed.Stream([data]).content(), _MAX_BLOCKS))
+    return data.decode("utf-8-sig").replace("\r\n", "\n")
 
 
 def _learn_setting(secret: FileSecret, label: str, path: str, root: Path) -> None:
@@ -173,7 +183,7 @@ def _unescape(raw: str, style: str) -> str:
 
 
 def _is_secret(name: str, value: str) -> bool:
-    if not names.holds_secret(name, value) or names.is_reference(value) or names.is_sentence(value):
+    if not names.holds_secret(name, value) or names.is_reference(value) or _PROMPT.fullmatch(value):
         return False
     is_generated = names.is_password(name) and value.count("/") == 1 and names.is_scrambled(value)
     if value == "~" or _TAG.match(value) or (names.is_path(value) and "/" in value and not is_generated):
@@ -224,8 +234,8 @@ _FORMATS: dict[str, Callable[[str], Iterator[FileSecret]]] = {
 _PATHS = [(lazy_regex.pattern(pattern), scanner) for pattern, scanner in _FORMATS.items()]
 # Substrings and suffixes that rule out most paths without compiling a pattern.
 _PATH_HINTS = ("pass", "secret", "token", "key", "cred", "docker", "auth.json", "config", "settings")
-# A draft or a copy of a file has that file's format.
-_COPY_SUFFIXES = (".tmp", ".new", ".bak", ".old", ".orig", ".local")
+# A draft, a copy or an archive of a file has that file's format.
+_COPY_SUFFIXES = (".tmp", ".new", ".bak", ".old", ".orig", ".local", ".gz", ".bz2", ".xz")
 _SUFFIXES = ("rc", "ml", "ini", "cfg", "conf", "cnf", "properties", "tfvars", "boto")
 
 
@@ -235,6 +245,8 @@ def scanner_for(path: str) -> Callable[[str], Iterator[FileSecret]] | None:
     if lower.endswith(_COPY_SUFFIXES):
         lower = lower.rpartition(".")[0]
     if lower.endswith(_SUFFIXES) or any(hint in lower for hint in _PATH_HINTS):
+        if _TRANSLATIONS.search(lower):
+            return None
         for pattern, scanner in _PATHS:
             if pattern.search(lower):
                 return lambda content: scanner(_LONE_CARRIAGE_RETURN.sub("\n", content))

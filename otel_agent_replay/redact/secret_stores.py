@@ -54,13 +54,13 @@ def _find(subject: str, answer: str) -> Iterator[str]:
         yield from _in_base64(answer, or_text=True) if "jsonpath" in subject else _in_content(answer)
     elif _GETS_SECRET.fullmatch(subject) and " " not in answer:
         yield from _in_content(answer)
-    elif (
-        len(answer.split(maxsplit=1)) == 1
-        and not answer.startswith(("{", "[", "<"))
-        and _ASKS_FOR_SECRET.search(subject)
-    ):
-        if names.looks_like_token(answer) or names.is_scrambled(answer):
-            yield from _in_content(answer.strip('"'))
+    elif _is_bare_token(answer) and _ASKS_FOR_SECRET.search(subject):
+        yield from _in_content(answer.strip('"'))
+
+
+def _is_bare_token(answer: str) -> bool:
+    is_one_word = not answer.startswith(("{", "[", "<")) and len(answer.split(maxsplit=1)) == 1
+    return is_one_word and (names.looks_like_token(answer) or names.is_scrambled(answer))
 
 
 def _in_document(node: Any, depth: int) -> Iterator[str]:
