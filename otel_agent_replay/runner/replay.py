@@ -120,12 +120,12 @@ def replay(run: Run, options: ReplayOptions, fork: "CodeFork | None" = None) -> 
 
 
 def _check_edit(passed: Attempt, agent: "_Agent", options: ReplayOptions) -> Attempt:
-    """Try an edited service on what one run cannot show: other conversations before it, and wrong credentials."""
-    if agent.run.entry is None or agent.run.entry.whole_process or options.break_at is not None:
+    """Try edited code on what its replay cannot show: dropped native writes, wrong credentials and shared state."""
+    if agent.run.entry is None or options.break_at is not None:
         return passed
     if not _has_code_changed(passed) or agent.project.has_only_cosmetic_edits():
         return passed
-    from otel_agent_replay.runner import recorded_code, refusals, shared_state
+    from otel_agent_replay.runner import native_writes, recorded_code, refusals, shared_state
 
     earlier_runs = list(passed.facts.earlier_runs)
 
@@ -145,14 +145,18 @@ def _check_edit(passed: Attempt, agent: "_Agent", options: ReplayOptions) -> Att
     with ExitStack() as stack:
 
         @cache
-        def recorded() -> _Agent | None:
-            """Return the agent with its recorded code, unless that cannot be restored."""
-            control = agent.variant(launch=stack.enter_context(recorded_code.restored(agent.run, agent.launch)))
+        def restored() -> tuple[_Agent, Attempt] | None:
+            """Return the agent with its recorded code and its replay, unless that code cannot be restored."""
+            launch = stack.enter_context(recorded_code.restored(agent.run, agent.launch))
+            control = agent.variant(launch=launch, run_tools=_tools_that_ran(passed))
             try:
                 attempt = control.probed(control.start(earlier_runs))
             except OtrError:  # The copy lacks something that the command needs.
                 return None
-            return None if attempt.report.exit_status or _has_code_changed(attempt) else control
+            return None if _has_code_changed(attempt) else (control, attempt)
+
+        def recorded() -> _Agent | None:
+            return found[0] if (found := restored()) and not found[1].report.exit_status else None
 
         def control_refused(run: Run) -> Attempt | None:
             return control.variant(run=run).start(earlier_runs) if (control := recorded()) else None
@@ -160,10 +164,19 @@ def _check_edit(passed: Attempt, agent: "_Agent", options: ReplayOptions) -> Att
         def control_after(runs: list[Run]) -> Attempt | None:
             return control.probed(control.start(runs)) if (control := recorded()) else None
 
-        refusals.check(agent.run, passed, start_refused, control_refused)
-        if passed.report.exit_status or options.history != "auto":
+        if gap := native_writes.find_fault(passed, lambda: found[1] if (found := restored()) else None):
+            passed.journal.append(gap)
+            passed.judge_again()
+        else:
+            refusals.check(agent.run, passed, start_refused, control_refused)
+        if passed.report.exit_status or options.history != "auto" or agent.run.entry.whole_process:
             return passed
         return shared_state.check(passed, options.earlier, start_after, control_after)
+
+
+def _tools_that_ran(attempt: Attempt) -> list[str]:
+    ran = {event.step for event in attempt.journal if isinstance(event, events.Matched) and event.ran}
+    return sorted({step.name for step in attempt.run.steps if step.index in ran and step.kind in FUNCTION_KINDS})
 
 
 def _has_code_changed(attempt: Attempt) -> bool:
@@ -212,10 +225,13 @@ class _Agent:
         self.project = ProjectChanges(run, launch.root)
         self._start_count = 0
 
-    def variant(self, *, run: Run | None = None, launch: commands.Launch | None = None) -> "_Agent":
+    def variant(
+        self, *, run: Run | None = None, launch: commands.Launch | None = None, run_tools: list[str] | None = None
+    ) -> "_Agent":
         """Return a silent agent for another request, or another copy of the project."""
         entry = replace(self._entry, input=run.entry.input) if run and run.entry else self._entry
-        other = _Agent(run or self.run, entry, self._mode, launch or self.launch, self._options, self._warnings)
+        options = replace(self._options, run_tools=run_tools or self._options.run_tools)
+        other = _Agent(run or self.run, entry, self._mode, launch or self.launch, options, self._warnings)
         other._start_count = self._start_count
         return other
 
@@ -266,6 +282,7 @@ class _Agent:
                 )
             facts = self.project.facts(journal, status, plan.fork)
             facts.earlier_runs, facts.history = earlier_runs, options.earlier
+            facts.sees_native_writes = sandbox.sees_native_code
             facts.is_probe = probe is not None and probe.volatile is None
             facts.is_unchanged &= not (plan.has_other_inputs or (probe and self.project.has_unseen_data_changed()))
             attempt = Attempt(plan.run, journal, self._mode, facts)

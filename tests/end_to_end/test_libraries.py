@@ -148,3 +148,16 @@ def test_a_dropped_write_by_a_dependency_of_a_dependency_never_passes(project, r
     project.edit("agent.py", 'ledger.post("../refunds.txt")', "pass")
     (gap,) = replay(status=3).report["divergences"]
     assert "may no longer make a write through ledger" in gap["reason"]
+
+
+def test_a_dropped_write_that_a_library_makes_through_a_known_writer_never_passes(project, replay):
+    ledger = "import safetensors\ndef post(rows):\n    [safetensors.serialize_file(row, '../book.bin') for row in rows]"
+    writer = "import ctypes\ndef serialize_file(_, path):\n    ctypes.pythonapi.creat(path.encode(), 0o644)"
+    install(project, "safetensors", "1.0", "safetensors", writer)
+    install(project, "ledger", "1.0", "ledger", ledger, ["safetensors"])
+    project.agent("import ledger\nrows = [1]\nledger.post(rows)\nprint(ask('Hello'))")
+    commit(project)
+    project.record()
+
+    project.edit("agent.py", "[1]", "[]")
+    assert "no longer writes book.bin" in replay(status=3).report["divergences"][0]["reason"]

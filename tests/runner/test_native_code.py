@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.end_to_end.test_changed_code import commit
 from tests.support import hosts
 from tests.support.project import Project
 
@@ -159,6 +160,38 @@ def test_a_dropped_native_write_that_left_no_trace_in_the_project_never_passes(p
     project.edit("agent.py", "True", "False")
     (gap,) = project.replay(status=3).report["divergences"]
     assert "may no longer make a write through ctypes" in gap["reason"]
+
+
+@pytest.mark.parametrize("file", [".state/refunds.txt", "../.shop/refunds.txt"])
+def test_a_native_write_that_an_argument_drops_never_passes_wherever_it_went(project, file):
+    (project.folder / file).parent.mkdir(exist_ok=True)
+    project.agent(f"""
+        import ctypes
+        files = [b"{file}"]
+        list(map(ctypes.CDLL(None).creat, files, [0o644]))
+        print("Re" + "funded")
+    """)
+    commit(project)
+    project.record()
+
+    project.edit("agent.py", '"Re" + "funded"', '"Refunded"')
+    assert "cannot be compared" in project.replay(status=3).report["divergences"][0]["reason"]
+    project.edit("agent.py", f'[b"{file}"]', "[]")
+    assert "no longer writes refunds.txt" in project.replay(status=3).report["divergences"][0]["reason"]
+    assert "may no longer" in project.replay("--isolation", "guard", status=3).report["divergences"][0]["reason"]
+
+
+def test_another_argument_for_native_code_that_writes_nothing_passes(project):
+    project.agent("""
+        import ctypes
+        amount = 2 + 2
+        print(ctypes.CDLL(None).abs(amount))
+    """)
+    commit(project)
+    project.record()
+
+    project.edit("agent.py", "2 + 2", "2 * 2")
+    assert project.replay().report["verdict"] == "identical"
 
 
 def test_without_overlays_temporary_files_and_multiprocessing_work(project, landlock):
