@@ -55,7 +55,7 @@ _TELEMETRY = (
     "posthog.",
     "sentry_sdk.transport",
 )
-_TELEMETRY_PACKAGES = {module.partition(".")[0] for module in _TELEMETRY}
+_TELEMETRY_MODULES = {module.removesuffix(".") for module in _TELEMETRY}
 
 # Logs are not part of what the agent does, and their lines carry times that no replay repeats.
 LOGGERS = ("logging", "loguru.", "structlog.", "opentelemetry.")
@@ -225,7 +225,7 @@ def is_importing() -> bool:
 
 
 def is_telemetry() -> bool:
-    return not sys.modules.keys().isdisjoint(_TELEMETRY_PACKAGES) and is_called_from(_TELEMETRY)
+    return not sys.modules.keys().isdisjoint(_TELEMETRY_MODULES) and is_called_from(_TELEMETRY)
 
 
 def call_site_of(frame: FrameType) -> str:

@@ -78,21 +78,25 @@ def fields_of(entry_kind: str, entry_input: Any) -> Iterator[tuple[str, str]]:
     if entry_kind != "request":
         yield from _leaves(entry_input, "")
         return
-    from urllib.parse import parse_qsl
-
-    yield from parse_qsl(entry_input.get("query") or "")
+    if query := entry_input.get("query"):
+        yield from _form_fields(query)
     yield from fields_of_body(entry_input.get("body"))
 
 
 def fields_of_body(body: Any) -> Iterator[tuple[str, str]]:
     import json
-    from urllib.parse import parse_qsl
 
     if isinstance(body, str) and body:
         try:
             yield from _leaves(json.loads(body[:_MAX_PARSED_LENGTH]), "")
         except (ValueError, RecursionError):
-            yield from parse_qsl(body[:_MAX_PARSED_LENGTH]) or [("", body[:_MAX_PARSED_LENGTH])]
+            yield from _form_fields(body[:_MAX_PARSED_LENGTH]) or [("", body[:_MAX_PARSED_LENGTH])]
+
+
+def _form_fields(text: str) -> list[tuple[str, str]]:
+    from urllib.parse import parse_qsl
+
+    return parse_qsl(text)
 
 
 def _leaves(value: Any, name: str) -> Iterator[tuple[str, str]]:

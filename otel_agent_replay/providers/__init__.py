@@ -3,6 +3,7 @@
 A new API is one module that implements `Api`, and one entry in `_APIS`.
 """
 
+from functools import lru_cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
@@ -61,6 +62,7 @@ class Api(Protocol):
     def write_error(self, status: int, message: str) -> dict[str, Any]: ...
 
 
+@lru_cache(maxsize=64)
 def identify(method: str, url: str) -> str | None:
     """Return the name of the model API that a request uses, if any. Cheap enough for an agent's own thread."""
     match = _PATH.search(url.partition("?")[0].partition("#")[0]) if method == "POST" else None

@@ -9,7 +9,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -83,9 +83,11 @@ STEMS = (
 )
 # In lower case, whatever a rule finds by its context holds one of these or a `.pgpass` port. So does a password.
 _CONTEXT_MARKS = (
-    *(stem.partition("(")[0].encode() for stem in STEMS),
-    *(b"=", b"://", b" -", b"bearer ", b"basic ", b"insert into", b"identified by"),
+    *(stem.partition("(")[0] for stem in STEMS),
+    *("=", "://", " -", "bearer ", "basic ", "insert into", "identified by"),
 )
+# A longer text nearly always has a mark.
+_MAX_MARKED_LENGTH = 64 * 2**10
 _ASSIGNMENT = r"""["']? {0,3}[:=>] {0,3}"""
 # A plural, as in `max_tokens`, is a count. Each pattern starts with a literal, to which `re` can skip.
 _ASSIGNMENTS_BY_STEM = {
@@ -160,8 +162,14 @@ def find_tokens(text: str, start: int, end: int) -> list[Hit]:
 
 def has_context(text: str) -> bool:
     """Return False if no rule that goes by a secret's surroundings can match, as in most short texts."""
-    lower = text.encode("ascii", "replace").lower().replace(b"tokens", b"s")
-    return any(map(lower.__contains__, _CONTEXT_MARKS)) or has_pgpass_port(lower)
+    return len(text) > _MAX_MARKED_LENGTH or _has_context_mark(text)
+
+
+@lru_cache(maxsize=8)  # Several layers ask about one text.
+def _has_context_mark(text: str) -> bool:
+    ascii_lower = text.encode("ascii", "replace").lower()
+    lower = ascii_lower.decode().replace("tokens", "s")  # `in` is several times slower for bytes.
+    return any(map(lower.__contains__, _CONTEXT_MARKS)) or has_pgpass_port(ascii_lower)
 
 
 def find_by_context(text: str) -> Iterator[Hit]:

@@ -60,7 +60,7 @@ class _Runs:
         self._classes, self._shortest = bytes(classes), b"x" * min_length
 
     def are_in(self, data: bytes) -> bool:
-        return self._shortest in data.translate(self._classes)
+        return data.translate(self._classes).find(self._shortest) >= 0
 
     def spans(self, data: bytes) -> Iterator[tuple[int, int]]:
         classes, end = data.translate(self._classes), 0

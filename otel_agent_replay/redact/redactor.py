@@ -82,8 +82,9 @@ class Redactor:
         if self.policy.personal or self.policy.has_custom_rules or (texts := _plain_texts(value)) is None:
             return False
         clean = self.finder.clean_texts(MAX_JOINED_LENGTH)
+        # Its digests are inverted, since `may_find` asks less of a text before it adds one.
         is_table = len(texts) > _MAX_REMEMBERED_TEXTS
-        if not (new := texts if is_table else [text for text in texts if hash((text, ())) not in clean]):
+        if not (new := texts if is_table else [text for text in texts if ~hash(text) not in clean]):
             return True
         if max(map(len, new)) > MAX_JOINED_LENGTH:
             return False
@@ -92,7 +93,7 @@ class Redactor:
         if has_stream or _may_have_claims(joined) or any(map(self.finder.may_find, _in_groups(new, joined))):
             return False
         if not is_table:
-            clean.update([hash((text, ())) for text in new])
+            clean.update([~hash(text) for text in new])
         return True
 
     def text(self, text: str, keys: Keys = ()) -> str:
@@ -319,7 +320,7 @@ def _plain_texts(value: Any) -> list[str] | None:
                 return None
             if TAG in item and not (type(item[TAG]) is str and item[TAG] in _PLAIN_TAGS):
                 return None
-            texts += item
+            texts.append("\n\n".join(item))  # The same keys tend to come together.
             pending += item.values()
         elif kind not in _NUMBERS and item:
             return None

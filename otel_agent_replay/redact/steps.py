@@ -3,7 +3,7 @@
 import json
 import re
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -15,7 +15,7 @@ from otel_agent_replay.model.values import TAG
 from otel_agent_replay.providers import aws_events, compression, wire
 from otel_agent_replay.redact import credentials, edits, names, secret_files
 from otel_agent_replay.redact.encoded import as_bytes, as_text, bytes_in, with_bytes
-from otel_agent_replay.redact.redactor import DELTA_FIELDS, MAX_JOINED_LENGTH, Keys, Redactor
+from otel_agent_replay.redact.redactor import DELTA_FIELDS, MAX_JOINED_LENGTH, Keys, Redactor, is_stream
 
 if TYPE_CHECKING:
     from otel_agent_replay.model.native import NumberedNote
@@ -53,8 +53,6 @@ def redact_parts(redactor: Redactor, parts: dict[str, Any], *, is_http: bool) ->
     The result also has `missing`, with the reason, if a body had to be left out.
     """
     clean = dict(parts)
-    if not is_http and len(parts.get("pieces", ())) < 2 and redactor.is_clean(parts):
-        return clean
     if is_http:
         clean |= _redact_http(redactor, parts)
     elif "input" in parts:
@@ -75,10 +73,29 @@ def redact_parts(redactor: Redactor, parts: dict[str, Any], *, is_http: bool) ->
 
 def redact_record(redactor: Redactor, record: AnyRecord, body: bytes) -> tuple[AnyRecord, bytes]:
     """Return a spool record and its body, redacted. If either has changed, the record is marked `redacted`."""
+    if (record["type"] == "begin" or record["type"] == "end") and _is_clean_record(redactor, record, body):
+        return record, body
     fields, new_body = _redact_fields(redactor, record, body)
     if new_body == body and fields.items() <= record.items():
         return record, body
     return cast(AnyRecord, {**record, **fields, "redacted": True}), new_body
+
+
+def _is_clean_record(redactor: Redactor, record: Mapping[str, Any], body: bytes) -> bool:
+    """Search a step's record in one pass, since most hold no secret. False means only that it must be walked."""
+    parts, items = {key: record.get(key) for key in _RECORD_PARTS}, record.get("items", ())
+    headers: Iterable[Sequence[str]] = ()
+    if record.get("kind") in HTTP_KINDS and (request := parts["input"]):
+        headers, parts["input"] = request["headers"].items(), [request["url"], request.get("credentials")]
+    elif "cuts" in record and (response := parts.pop("output")):
+        headers = response["headers"]
+    if len(items) > 1 or (body and (not body.startswith(b"{") or wire.header(headers, "content-encoding"))):
+        return False
+    if len(text := as_text(body)) <= MAX_JOINED_LENGTH:
+        return _is_clean_head(redactor, headers, *parts.values(), items, text)
+    return _is_clean_head(redactor, headers, *parts.values()) and not (
+        is_stream(text) or redactor.finder.may_find(text)
+    )
 
 
 def _redact_fields(redactor: Redactor, record: Record, body: bytes) -> tuple[dict[str, Any], bytes]:
@@ -201,11 +218,8 @@ def redact_response(
 ) -> tuple[dict[str, Any], list[bytes]]:
     headers, body = head["headers"], b"".join(chunks)
     encoding, content_type = wire.header(headers, "content-encoding"), wire.header(headers, "content-type")
-    is_plain = not encoding and body.startswith(b"{") and len(body) <= MAX_JOINED_LENGTH
-    if not _is_clean_head(redactor, headers, as_text(body) if is_plain else ""):
+    if not _is_clean_head(redactor, headers):
         headers = [[name, _redact_header(redactor, name, value)] for name, value in headers]
-    elif is_plain:
-        return head, chunks
     clean, is_decoded = _redact_body(redactor, body, encoding, content_type)
     if clean is not body:
         headers = headers_of_new_body(headers, len(body), len(clean), is_decoded=is_decoded)

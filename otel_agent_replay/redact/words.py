@@ -42,6 +42,7 @@ def is_distinctive(password: str) -> bool:
     return bool(_LONG_ENOUGH.fullmatch(password)) and password.lower() not in _ORDINARY
 
 
+@lru_cache(maxsize=512)
 def is_worth_guessing(secret: str) -> bool:
     """Return False for a default, a sample or a dummy, such as `postgres` or `not-needed`."""
     parts = set(re.split("[-_]", secret.lower()))

@@ -5,6 +5,7 @@ import mmap
 import os
 import struct
 import zlib
+from _json import encode_basestring_ascii, make_encoder
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,7 +22,12 @@ Frame = list[bytes | Buffer]
 
 _MAGIC = b"\xffOTR"
 _HEADER = struct.Struct("<4sIII")
-to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+# `JSONEncoder.encode` would build this anew for each record, which takes longer than encoding a small one.
+_encode = make_encoder(None, json.JSONEncoder().default, encode_basestring_ascii, None, ":", ",", False, False, True)
+
+
+def to_json(value: Any) -> str:
+    return "".join(_encode(value, 0))
 
 
 def frame(text: bytes | Buffer, body: bytes | Buffer = b"") -> Frame:

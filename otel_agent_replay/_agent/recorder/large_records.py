@@ -163,7 +163,7 @@ def _is_compressed(first_chunk: bytes) -> bool:
 
 
 def _whole_limit(first_chunk: bytes) -> int:
-    return _WHOLE_BINARY_BYTES if b"\0" in first_chunk else _WHOLE_BYTES
+    return _WHOLE_BINARY_BYTES if 0 in first_chunk else _WHOLE_BYTES
 
 
 def _is_longer(chunks: Iterable[bytes], limit: int) -> bool:

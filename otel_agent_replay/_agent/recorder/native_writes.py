@@ -85,7 +85,7 @@ def _known() -> set[str]:
 
 def unknown(libraries: set[str]) -> list[str]:
     """Return the libraries that may write files, as far as we know."""
-    return sorted(libraries - _packages(native.CLIENTS) - _WRITE_THROUGH_PYTHON)
+    return sorted(libraries - _packages(native.CLIENTS) - _WRITE_THROUGH_PYTHON) if libraries else []
 
 
 def _packages(modules: Iterable[str]) -> set[str]:

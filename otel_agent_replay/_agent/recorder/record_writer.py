@@ -267,6 +267,8 @@ class RecordWriter:
 
     def _queue_notes(self, ended_run: str | None) -> None:
         """Redact and queue the pending notes, with the unfinished lines of `ended_run`: "" for none, None for all."""
+        if not (self._notes or self._line_buffer.buffered):
+            return
         self._printed_length = 0
         notes: list[Note] = []
         while self._notes:
@@ -344,7 +346,7 @@ class _LineBuffer:
     """Holds printed text until its line ends, since a secret printed in pieces can only be detected whole."""
 
     def __init__(self) -> None:
-        self._buffered: dict[str, list[Note]] = {}
+        self.buffered: dict[str, list[Note]] = {}
         self._buffered_length: dict[str, int] = {}
         # By run, whether each task is in the middle of a line, and whether a private key is being printed.
         self._unfinished: dict[str, dict[str, bool]] = {}
@@ -356,7 +358,7 @@ class _LineBuffer:
     def _add_output(self, note: Note) -> list[Note]:
         run, text = note.run, note.value
         ready = self.release(run) if self._is_full(run, between_words=text[:1].isspace()) else []
-        self._buffered.setdefault(run, []).append(note)
+        self.buffered.setdefault(run, []).append(note)
         self._buffered_length[run] = self._buffered_length.get(run, 0) + len(text)
         unfinished = self._unfinished.setdefault(run, {})
         unfinished[note.task] = not text.endswith("\n")
@@ -370,15 +372,15 @@ class _LineBuffer:
         """Whether to release a run's output early. The limits are higher inside a word, which may be a secret."""
         max_notes = _MAX_BUFFERED_NOTES if between_words else 4 * _MAX_BUFFERED_NOTES
         max_length = _MAX_BUFFERED_LENGTH if between_words else 2 * _MAX_BUFFERED_LENGTH
-        return len(self._buffered.get(run, ())) > max_notes or self._buffered_length.get(run, 0) > max_length
+        return len(self.buffered.get(run, ())) > max_notes or self._buffered_length.get(run, 0) > max_length
 
     def release(self, run: str | None = None) -> list[Note]:
         """Remove and return the buffered notes of one run, or of all."""
         released = []
-        for run_id in list(self._buffered) if run is None else [run]:
+        for run_id in list(self.buffered) if run is None else [run]:
             self._unfinished.pop(run_id, None)
             self._buffered_length.pop(run_id, None)
-            released += self._buffered.pop(run_id, [])
+            released += self.buffered.pop(run_id, [])
         return released
 
 

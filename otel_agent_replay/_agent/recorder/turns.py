@@ -4,6 +4,7 @@ In asyncio that is the order of arrival. A thread can be overtaken while its SDK
 written at the thread's next call, though always before any step that may have depended on it.
 """
 
+import _thread
 import itertools
 import threading
 from collections.abc import Callable
@@ -36,9 +37,13 @@ class TurnTracker:
             if self._batch:
                 self._batch.limit = 0
             self._batch = batch
+            is_final = not _thread._count() or running_task() is not None  # No thread can overtake it.
+            if is_final and not self._pending:
+                write()
+                return
             self.flush()
             self._pending[threading.get_ident()] = _Turn(write, started, self.tick())
-            if running_task() is not None:
+            if is_final:
                 self.flush()
 
     def flush(self) -> None:

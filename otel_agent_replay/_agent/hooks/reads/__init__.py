@@ -25,6 +25,7 @@ _TRANSPORTS = frozenset(
 _SDK_TRANSPORT = "._base_client"
 # By scope and function. A library's thread may poll the clock for as long as the process lives.
 _MAX_LIBRARY_READS = 10_000
+_OWN, _LIBRARY = Code.OWN, Code.LIBRARY  # An enum's members are slow to look up.
 
 
 def read_value(source: str, perform: Callable[[], T], *, from_libraries: bool = False) -> T:
@@ -51,9 +52,9 @@ def read_for(
     A library's reads are matched by function, which survives an upgrade. With `by_line`, each line has its own values.
     """
     code = callers.code_of(frame)
-    if code is Code.OWN:
+    if code is _OWN:
         return boundary.active().read(Read(source, callers.call_site_of(frame), has_call_site=True), scope, perform)
-    if not from_libraries or code is not Code.LIBRARY or _is_transport(frame.f_globals.get("__name__") or ""):
+    if not from_libraries or code is not _LIBRARY or _is_transport(frame.f_globals.get("__name__") or ""):
         return perform()
     site = callers.site_of(frame)
     if by_line:
@@ -74,7 +75,7 @@ def read_at(site: str, source: str, perform: Callable[[], T], *, incidental: boo
 def is_application_code(frame: FrameType) -> bool:
     """Return whether a frame runs the agent's own code, or that of a library other than a transport."""
     code = callers.code_of(frame)
-    return code is Code.OWN or (code is Code.LIBRARY and not _is_transport(frame.f_globals.get("__name__") or ""))
+    return code is _OWN or (code is _LIBRARY and not _is_transport(frame.f_globals.get("__name__") or ""))
 
 
 @cache

@@ -131,10 +131,10 @@ def _hook_stopwatch(name: str, ticks: int, whose: "Stopwatches") -> None:
 
     @patch(time, name)
     def read(original: Any) -> Any:
-        if (scope := scopes.current()) is None or (frame := direct_caller()) is None:
+        if (scope := scopes.current()) is None or (frame := direct_caller()) is None or not is_application_code(frame):
             return original()
         elapsed = int(original() * ticks) - origin
-        if recorded_time.skipped_seconds and is_application_code(frame):
+        if recorded_time.skipped_seconds:
             elapsed += int(recorded_time.skipped_seconds * ticks_per_second)
         # A loop that polls for a result turns less often in a replay. Its spare readings must not go to the next line.
         reading = origin + (

@@ -7,7 +7,7 @@ from typing import Any
 
 from otel_agent_replay._agent.hooks.calls import call_muted
 from otel_agent_replay._agent.hooks.patching import patch
-from otel_agent_replay._agent.hooks.reads import read_at, read_value
+from otel_agent_replay._agent.hooks.reads import is_application_code, read_at, read_value
 from otel_agent_replay.model import callers, entropy
 from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.model.run import ENTROPY
@@ -129,6 +129,8 @@ def install_uuid(uuid: ModuleType) -> None:
     """Change each function in place, since `default=uuid.uuid4` may have captured it before `instrument()` ran."""
 
     def generate(original: Any, *args: Any, **kwargs: Any) -> Any:
+        if scopes.current() is None or not is_application_code(callers.caller()[1]):  # As for an SDK's every request.
+            return call_muted(original, *args, **kwargs)
         return uuid.UUID(read_value("uuid", lambda: str(call_muted(original, *args, **kwargs)), from_libraries=True))
 
     for name in ("uuid1", "uuid4", "uuid6", "uuid7"):

@@ -19,14 +19,16 @@ _TRACEPARENT = re.compile(r"00-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-[
 def begin_run(describe: Callable[[], Call], scope: Scope, traceparent: str, baggage: str) -> ActiveCall | None:
     """Begin a run that continues the caller's trace and correlation ids."""
     hosts.mark_as_serving()
-    pairs = (pair.strip().partition("=") for pair in baggage.split(","))
-    otr_baggage = {key: value for key, _, value in pairs if key.startswith(BAGGAGE_PREFIX)}
-    correlation = {unquote(key.removeprefix(BAGGAGE_PREFIX)): unquote(value) for key, value in otr_baggage.items()}
 
     def describe_with_caller() -> Call:
         call, caller = describe(), _TRACEPARENT.fullmatch(traceparent)
         call.remote_parent = (caller[1], caller[2]) if caller else call.remote_parent
         return call
 
+    if BAGGAGE_PREFIX not in baggage:
+        return begin(describe_with_caller)
+    pairs = (pair.strip().partition("=") for pair in baggage.split(","))
+    otr_baggage = {key: value for key, _, value in pairs if key.startswith(BAGGAGE_PREFIX)}
+    correlation = {unquote(key.removeprefix(BAGGAGE_PREFIX)): unquote(value) for key, value in otr_baggage.items()}
     with scopes.using(replace(scope, correlation=scope.correlation | correlation)):
         return begin(describe_with_caller)
