@@ -24,6 +24,8 @@ _COMMON_DEFAULTS = {"temperature": 1, "top_p": 1}
 # Instrumentations that keep a single text for each message join its blocks with one of these.
 _JOINERS = ("", "\n", "\n\n", " ")
 _VERSION_SUFFIX = re.compile(r"[-@](\d{4}-\d\d-\d\d|\d{8}|\d{3,4})$")
+# A region and a vendor, as in `us.anthropic.`, which OpenLLMetry cuts off.
+_BEDROCK_PREFIX = re.compile(r"^([a-z-]+\.)?([a-z]+|ai21)\.")
 
 
 def differences(recorded: Prompt, actual: Prompt) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -139,7 +141,7 @@ def _join_texts(items: list[Item], joiner: str) -> list[Item]:
 def _is_same_model(recorded: str, actual: str) -> bool:
     """Compare model names. A trace may name the version that answered, or put the provider's name first."""
     old, new = (name.rpartition("/")[2] for name in (recorded, actual))
-    return new in (old, _VERSION_SUFFIX.sub("", old), old.partition(":")[2])
+    return new in (old, _VERSION_SUFFIX.sub("", old), old.partition(":")[2]) or _BEDROCK_PREFIX.sub("", new) == old
 
 
 def _comparable_tools(recorded: Prompt, actual: Prompt) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -13,12 +13,12 @@ from otel_agent_replay.model.messages import parts_of
 from otel_agent_replay.model.run import Fidelity, Outcome
 from otel_agent_replay.model.span import Span
 from otel_agent_replay.traces import dialects, genai_fast_path
-from otel_agent_replay.traces.dialects import fields, genai, normalize, parsed_span
+from otel_agent_replay.traces.dialects import fields, genai, normalize, operations, parsed_span, usage
 from otel_agent_replay.traces.dialects.parsed_span import ParsedSpan
 from otel_agent_replay.traces.rebuild.keys import call_keys
 
 # Increase this when the same span would get different columns. The ledger then shows which files are stale.
-VERSION = 4
+VERSION = 5
 
 _ROLES = ("entry", "snapshot", "step", "prologue", "process", "history")
 _OUTCOMES: tuple[str, ...] = get_args(Outcome)
@@ -118,7 +118,7 @@ def _foreign_columns(span: Span) -> DerivedColumns:
 def _add_by_fast_path(columns: DerivedColumns, span: Span) -> bool:
     """Fill in the columns of a model or tool call without parsing all of it. Return False if that is not safe."""
     attributes, operation = span.attributes, genai.operation_of(span)
-    kind, outcome = genai.KINDS.get(operation), parsed_span.span_outcome(span, "error.type" in span.attributes)
+    kind, outcome = operations.KINDS.get(operation), parsed_span.span_outcome(span, "error.type" in span.attributes)
     if columns.is_entry or span.dropped_attributes or any(event.name != "exception" for event in span.events):
         return False
     if kind == "tool":
@@ -149,8 +149,8 @@ def _add_model_attributes(columns: DerivedColumns, span: Span) -> None:
     columns.request_model = fields.text(attributes, "gen_ai.request.model")
     columns.response_model = fields.text(attributes, "gen_ai.response.model")
     columns.response_id = fields.text(attributes, "gen_ai.response.id")
-    columns.input_tokens = fields.count(attributes, *genai.USAGE["input_tokens"])
-    columns.output_tokens = fields.count(attributes, *genai.USAGE["output_tokens"])
+    counts = usage.read(attributes, span.scope)
+    columns.input_tokens, columns.output_tokens = counts.get("input_tokens"), counts.get("output_tokens")
 
 
 def _add_parsed_span(columns: DerivedColumns, span: Span, parsed: ParsedSpan) -> None:

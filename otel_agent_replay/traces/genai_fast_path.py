@@ -20,6 +20,7 @@ _SLOW_PATH_KEYS = (
     *missing_content.REDACTION_REPORT_KEYS,
 )
 _ROLES = ("system", "developer", "user", "assistant", "tool")
+_TEXT_REASONS = (None, "stop", "end_turn", "completed", "length", "STOP")
 # An agent sends the same tool definitions with every call.
 _are_truncated = lru_cache(maxsize=32)(fields.is_truncated)
 
@@ -46,6 +47,8 @@ def model_call(attributes: dict[str, Any]) -> ModelCallSummary | None:
         call_ids = [part["id"] for part in parts_of(answers, "tool_call")]
         answered_call_ids = [part["id"] for part in parts_of(recent[turn + 1 :], "tool_call_response")]
         previous_call_ids = [part["id"] for part in parts_of(recent[max(turn, 0) :], "tool_call")]
+        if not call_ids and answers[0].get("finish_reason") not in _TEXT_REASONS:  # Its text may hold the calls.
+            return None
         all_ids = call_ids + answered_call_ids
         if len(call_keys(all_ids)) < len(all_ids) or set(previous_call_ids) != set(answered_call_ids):
             return None
@@ -86,13 +89,13 @@ def _parse_from_last_turn(prompt: str) -> Any:
 
 def _is_plain(message: Message) -> bool:
     """Return whether a message is complete and needs no normalizing."""
-    if message["role"] not in _ROLES or not message["parts"]:
+    if message["role"] not in _ROLES or not message["parts"] or "tool_calls" in message or "tool_call_id" in message:
         return False
     for part in message["parts"]:
         kind = part["type"]
         if kind not in ("text", "tool_call", "tool_call_response") or missing_content.missing_cause(part):
             return False
-        if kind == "text" and not fields.text(part, "content"):
+        if kind == "text" and (not fields.text(part, "content") or message["role"] == "tool"):
             return False
         if kind == "tool_call" and not isinstance(part["arguments"], dict):
             return False

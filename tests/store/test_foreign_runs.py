@@ -134,6 +134,15 @@ def test_a_capture_is_one_run_with_the_calls_that_the_provider_saw(views, name):
     assert set(truth["tool_runs"]) <= {row["name"] for row in run["tool_calls"]}
 
 
+def test_the_views_join_what_only_a_prompt_or_a_stream_links(tmp_path):
+    names = ("litellm/lone_streams", "litellm/shared_span_refused", "logfire/responses_stream", "monocle/chat_stream")
+    send(tmp_path, [whole for name in names for whole in requests_of(name)])
+    seen = views_by_trace(tmp_path)
+    assert len(seen) == len(names)
+    for [run] in map(captures.runs, names):
+        assert_same(seen[run.trace_id, run.span_id], run)
+
+
 def test_plain_traces_are_read_without_rebuilding_and_come_out_the_same(tmp_path):
     whole = request(*workload.spans(12, turns=4), *workload.spans(2, mode="small"))
     del whole.resource_spans[0].scope_spans[0].spans[80:96]  # Some runs have not ended.

@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from otel_agent_replay.analysis import transcript
 from otel_agent_replay.traces.rebuild import rebuild
 from tests.support import captures
 from tests.traces.capturing.cases import CASES, LACKING
@@ -41,7 +42,8 @@ def test_the_captures_are_exactly_those_of_the_cases():
 @pytest.mark.parametrize("name", WHOLE)
 def test_the_answers_are_the_providers(name):
     run, truth = run_of(name), captures.truth(name)
-    assert (run.fidelity, sorted(run.trace_ids)) == ("rebuilt", sorted(truth["trace_ids"]))
+    set_up = {span.trace_id for span in captures.load(name)[0] if span.name.startswith("create_agent")}
+    assert (run.fidelity, {*run.trace_ids, *set_up}) == ("rebuilt", set(truth["trace_ids"]))
     answered = [step.exchange for step in chats(run) if step.outcome == "ok"]
     for call, true in zip(answered, truth["model_calls"], strict=True):
         reply = call.reply
@@ -52,7 +54,7 @@ def test_the_answers_are_the_providers(name):
         assert reply.usage["output_tokens"] == true["output_tokens"]
         # An instrumentation may keep only one of the two names, which must not pass for the other.
         assert (call.prompt.model, reply.model) != (None, None)
-        assert call.prompt.model in (None, true["request_model"])
+        assert call.prompt.model in (None, true["request_model"], true["request_model"].removeprefix("us.anthropic."))
         assert reply.model in (None, true["response_model"])
 
 
@@ -61,6 +63,12 @@ def test_the_tools_and_the_final_answer_are_the_agents(name):
     run, truth = run_of(name), captures.truth(name)
     assert sorted(step.name for step in tools(run)) == sorted(truth["tool_runs"])
     assert (run.outcome, run.result["answer"]) == ("ok", truth["final_answer"])
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_sound_run_is_consistent_unless_it_lacks_content(name):
+    verdicts = {transcript.replay(run).verdict for run in captures.runs(name)}
+    assert verdicts == {"incomplete" if name in LACKING else "consistent"}
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -3,12 +3,13 @@
 import math
 import re
 import zlib
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from otel_agent_replay.diff import prompts
 from otel_agent_replay.engine.decisions import IncomingCall
-from otel_agent_replay.model.messages import Exchange, Prompt
+from otel_agent_replay.model.messages import SYSTEM_ROLES, Exchange, Prompt, parts_of
 from otel_agent_replay.model.run import Http, Step
 from otel_agent_replay.providers import exchange
 from otel_agent_replay.redact.placeholder_matcher import PlaceholderMatcher
@@ -52,11 +53,34 @@ def exchange_of(step: Step) -> Exchange:
     return step.exchange
 
 
+def _whole_prompts(steps: Iterable[Step]) -> dict[int, Prompt]:
+    """Return each step's prompt. One with only new tool results gets the history of the call that asked for them."""
+    whole: dict[int, Prompt] = {}
+    asked_by: dict[str, Step] = {}
+    for step in steps:
+        prompt = whole[step.index] = exchange_of(step).prompt
+        system = [message for message in prompt.messages if message["role"] in SYSTEM_ROLES]
+        new = [message for message in prompt.messages if message["role"] not in SYSTEM_ROLES]
+        results = parts_of(new[:1], "tool_call_response")
+        if results and (earlier := asked_by.get(results[0]["id"])) and all(turn["role"] != "assistant" for turn in new):
+            before = whole[earlier.index]
+            history = [message for message in before.messages if not system or message["role"] not in SYSTEM_ROLES]
+            whole[step.index] = replace(
+                prompt,
+                messages=[*system, *history, *exchange_of(earlier).reply.messages[:1], *new],
+                system_instructions=prompt.system_instructions or ([] if system else before.system_instructions),
+            )
+        calls = parts_of(exchange_of(step).reply.messages[:1], "tool_call")
+        asked_by |= {call["id"]: step for call in calls if call["id"]}
+    return whole
+
+
 class ModelSteps:
     def __init__(self, steps: list[Step], placeholders: PlaceholderMatcher) -> None:
         self._placeholders = placeholders
         self._all = {step.index: step for step in steps if step.exchange}
         self.unused = dict(self._all)
+        self._whole_prompts = _whole_prompts(self._all.values())
         self._retries_left: dict[int, int] = {}
 
     def find(self, request: ModelRequest) -> Step | None:
@@ -82,8 +106,13 @@ class ModelSteps:
         candidates = (step for step in self._all.values() if _is_same_operation(step, request))
         return min(candidates, key=distance, default=None)
 
+    def recorded_prompt(self, step: Step, request: ModelRequest) -> Prompt:
+        """Return the prompt to compare a request with. A call may have failed because it really had no history."""
+        has_history = any(message["role"] == "assistant" for message in request.prompt.messages)
+        return self._whole_prompts[step.index] if has_history or step.outcome == "ok" else exchange_of(step).prompt
+
     def differences(self, step: Step, request: ModelRequest) -> tuple[dict[str, Any], dict[str, Any]]:
-        recorded, actual = exchange_of(step).prompt, request.prompt
+        recorded, actual = self.recorded_prompt(step, request), request.prompt
         if request.is_embeddings and not recorded.messages:  # Most instrumentations leave out what was embedded.
             actual = replace(actual, messages=[])
         return self._placeholders.unexplained(*prompts.differences(recorded, actual))

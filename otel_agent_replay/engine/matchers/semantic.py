@@ -83,7 +83,8 @@ class SemanticMatcher(Matcher):
         if reply.error:
             self._models.allow_retries(step)
         self._tools.note_requests(_called_tools(reply))
-        doubts = [] if request.is_embeddings else list(_unverifiable_parts(step, request.prompt))
+        recorded = self._models.recorded_prompt(step, request)
+        doubts = [] if request.is_embeddings else list(_unverifiable_parts(step, recorded, request.prompt))
         decision = self._respond(request, step)
         return decision._replace(step=step, events=[events.Matched(step.index), *doubts, *decision.events])
 
@@ -165,9 +166,9 @@ def _decide_untraced(call: IncomingCall) -> RunBody | Stop:
     return Stop(reason, events=[events.Blocked("process" if call.kind == "process" else "network", call.target)])
 
 
-def _unverifiable_parts(step: Step, prompt: Prompt) -> Iterator[events.Event]:
+def _unverifiable_parts(step: Step, recorded: Prompt, prompt: Prompt) -> Iterator[events.Event]:
     """Check the parts of a matched request that the trace's prompt lacks, as far as its reply tells of them."""
-    recorded, reply = exchange_of(step).prompt, exchange_of(step).reply
+    reply = exchange_of(step).reply
     unrecorded = prompts.unrecorded_parts(recorded, prompt)
     for part in unrecorded:
         if part != prompts.TOOL_DEFINITIONS:  # Several instrumentations never record these.

@@ -9,7 +9,7 @@ from typing import Protocol, cast
 
 from otel_agent_replay.model.errors import UNREADABLE
 from otel_agent_replay.model.span import LogRecord, Span
-from otel_agent_replay.traces.dialects import missing_content, mlflow
+from otel_agent_replay.traces.dialects import missing_content, mlflow, written_calls
 from otel_agent_replay.traces.dialects.parsed_span import ParsedSpan
 
 
@@ -36,6 +36,13 @@ _DIALECTS = (
     "openinference",
     "google_adk",
     "strands",
+    "monocle",
+    "litellm",
+    "logfire",
+    "openlit",
+    "botocore",
+    "autogen",
+    "any_agent",
     "pydantic_ai",
     "anthropic_sdk",
     "openllmetry",
@@ -46,6 +53,7 @@ _CONVERSATION_KEYS = (
     "gen_ai.conversation.id",
     "session.id",
     "gcp.vertex.agent.session_id",
+    "scope.agentic.session",
     "traceloop.association.properties.conversation_id",
     "traceloop.association.properties.session_id",
     "traceloop.association.properties.thread_id",
@@ -70,6 +78,7 @@ def read(span: Span, logs: Sequence[LogRecord] = ()) -> ParsedSpan | None:
     try:
         if parsed := dialect.read(span, logs):
             parsed.remedy = parsed.remedy or dialect.REMEDY
+            written_calls.restore(parsed.exchange)
             missing_content.find_missing(parsed, span)
     except UNREADABLE:
         return ParsedSpan("agent", span.name, missing={"input": "malformed"})

@@ -14,6 +14,13 @@ from otel_agent_replay.traces.dialects import fields, normalize
 from otel_agent_replay.traces.dialects.parsed_span import ParsedSpan
 
 _MESSAGE_KEYS = ("messages", "input", "prompt")
+_LANGCHAIN_USAGE = {
+    "input_tokens": "input_tokens",
+    "output_tokens": "output_tokens",
+    "cache_read.input_tokens": "cache_read",
+    "cache_write.input_tokens": "cache_creation",
+    "reasoning.output_tokens": "reasoning",
+}
 
 
 def read_reply(response: Any) -> Reply | None:
@@ -92,7 +99,9 @@ def _langchain_reply(result: dict[str, Any]) -> Reply:
         metadata = generation_info | fields.mapping(message.get("response_metadata")) | metadata
         reply.messages += normalize.answers(message, fields.text(metadata, "finish_reason", "stop_reason"))
         counts = fields.mapping(message.get("usage_metadata"))
-        reply.usage = parts.present({name: fields.count(counts, name) for name in ("input_tokens", "output_tokens")})
+        counts = counts | fields.mapping(counts.get("input_token_details"))
+        counts |= {"reasoning": fields.mapping(counts.get("output_token_details")).get("reasoning")}
+        reply.usage = parts.present({name: fields.count(counts, key) for name, key in _LANGCHAIN_USAGE.items()})
     reply.id, reply.model = fields.text(metadata, "id"), fields.text(metadata, "model_name", "model")
     return reply
 

@@ -5,42 +5,25 @@ from typing import Any
 
 from otel_agent_replay.model import attributes as names
 from otel_agent_replay.model.messages import Exchange, Prompt, Reply
-from otel_agent_replay.model.run import Kind
 from otel_agent_replay.model.span import LogRecord, Span
 from otel_agent_replay.providers import parts, settings
-from otel_agent_replay.traces.dialects import blocks, fields, genai_events, normalize, provider_names
+from otel_agent_replay.traces.dialects import blocks, fields, genai_events, normalize, operations, provider_names, usage
 from otel_agent_replay.traces.dialects.parsed_span import ParsedSpan
 
 REMEDY = (
     "set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY (with EVENT_ONLY, export the log records too)"
 )
 # For instrumentations that follow version 1.36 of the conventions, and name `gen_ai.system`.
-_V1_36_REMEDY = "set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=true, and export the log records too"
+V1_36_REMEDY = "set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=true, and export the log records too"
 
-KINDS: dict[str | None, Kind] = {
-    "chat": "model",
-    "embeddings": "model",
-    "generate_content": "model",
-    "text_completion": "model",
-    "execute_tool": "tool",
-    "retrieval": "retrieval",
-    "invoke_agent": "agent",
-    "invoke_workflow": "agent",
-}
+_KEYS = frozenset(("gen_ai.operation.name", "gen_ai.request.model", "gen_ai.tool.name"))
+# The conventions' key comes first.
+_TOOL_INPUT_KEYS = tuple(f"gen_ai.tool.{key}" for key in ("call.arguments", "arguments", "args", "input"))
+_TOOL_OUTPUT_KEYS = tuple(f"gen_ai.tool.{key}" for key in ("call.result", "result", "output"))
 _NAME_KEYS = {
     "tool": ("gen_ai.tool.name",),
     "retrieval": ("gen_ai.data_source.id",),
     "agent": ("gen_ai.agent.name", "gen_ai.workflow.name"),
-}
-USAGE = {
-    name: tuple(f"gen_ai.usage.{spelling}" for spelling in (name, *old_names))
-    for name, old_names in {
-        "input_tokens": ["prompt_tokens"],
-        "output_tokens": ["completion_tokens"],
-        "cache_read.input_tokens": ["cache_read_input_tokens"],
-        "cache_write.input_tokens": ["cache_creation.input_tokens", "cache_creation_input_tokens"],
-        "reasoning.output_tokens": ["reasoning_tokens"],
-    }.items()
 }
 _PARAMETERS = {
     f"gen_ai.{name}": name
@@ -63,26 +46,30 @@ _ARGUMENTS = {
 
 
 def claims(span: Span) -> bool:
-    return "gen_ai.operation.name" in span.attributes or "gen_ai.request.model" in span.attributes
+    return not _KEYS.isdisjoint(span.attributes)
 
 
 def read(span: Span, logs: Sequence[LogRecord]) -> ParsedSpan | None:
-    parsed = read_as(operation_of(span), span, logs)
+    parsed = read_standard(span, logs)
     if parsed and "gen_ai.system" in span.attributes and "gen_ai.provider.name" not in span.attributes:
-        parsed.remedy = _V1_36_REMEDY
+        parsed.remedy = V1_36_REMEDY
     return parsed
 
 
+def read_standard(span: Span, logs: Sequence[LogRecord]) -> ParsedSpan | None:
+    """Parse a span by the conventions alone."""
+    return read_as(operation_of(span), span, logs)
+
+
 def operation_of(span: Span) -> str | None:
-    """Return a span's operation. The earliest versions of the conventions name none, so it is inferred."""
-    if "gen_ai.operation.name" in span.attributes:
-        return fields.text(span.attributes, "gen_ai.operation.name")
-    return "chat" if "gen_ai.request.model" in span.attributes and span.kind == "client" else None
+    """Return one of `operations.KINDS`, or None if the span is no step."""
+    declared = fields.text(span.attributes, "gen_ai.operation.name")
+    return declared if declared in operations.KINDS else operations.inferred(declared, span)
 
 
 def read_as(operation: str | None, span: Span, logs: Sequence[LogRecord], **overrides: Any) -> ParsedSpan | None:
     """Parse a span as this operation. `overrides` holds what a dialect found elsewhere, by the conventions' keys."""
-    if (kind := KINDS.get(operation)) is None:
+    if (kind := operations.KINDS.get(operation)) is None:
         return None
     attributes = genai_events.attributes(span, logs) | parts.present(overrides)
     name = fields.text(attributes, *_NAME_KEYS.get(kind, ())) or span.name
@@ -90,10 +77,11 @@ def read_as(operation: str | None, span: Span, logs: Sequence[LogRecord], **over
     if kind == "model":
         _read_model_call(parsed, str(operation), attributes)
         genai_events.add_messages(parsed, span, logs)
+        parsed.exchange.reply.usage = usage.read(attributes, span.scope)
     elif kind == "tool":
         parsed.call_id = fields.text(attributes, "gen_ai.tool.call.id")
-        parsed.set_content("input", attributes.get("gen_ai.tool.call.arguments"))
-        parsed.set_content("output", attributes.get("gen_ai.tool.call.result"))
+        parsed.set_content("input", fields.first(attributes, *_TOOL_INPUT_KEYS))
+        parsed.set_content("output", fields.first(attributes, *_TOOL_OUTPUT_KEYS))
     elif kind == "retrieval":
         if query := fields.text(attributes, "gen_ai.retrieval.query.text"):
             parsed.content["input"] = {"query": query}
@@ -132,6 +120,5 @@ def _read_model_call(parsed: ParsedSpan, operation: str, attributes: dict[str, A
         id=fields.text(attributes, "gen_ai.response.id"),
         model=fields.text(attributes, "gen_ai.response.model"),
         messages=normalize.answers(answers, reasons[0] if isinstance(reasons, list) and reasons else reasons),
-        usage={name: count for name, keys in USAGE.items() if (count := fields.count(attributes, *keys)) is not None},
     )
     parsed.exchange = Exchange(operation, provider_of(attributes), prompt, reply)

@@ -46,6 +46,9 @@ _CAUSES: dict[Cause, tuple[str, str | None]] = {
     ),
     "malformed": ("the span's attributes are malformed", "record the agent with `otr run`"),
     "vectors": ("the instrumentation recorded no vectors", "record the agent with `otr run`"),
+    "tool_use": ("the instrumentation left out tool calls or their results", "record the agent with `otr run`"),
+    "flattened": ("the instrumentation kept only one text of it", "record the agent with `otr run`"),
+    "overwritten": ("each call overwrote the last one's attributes on the caller's span", None),
     "whole_loop": (
         "one span covers a whole loop of automatic function calling, without its middle turns",
         "call the model through `client.chats`, or set automatic_function_calling.disable=True and run the tools",

@@ -55,8 +55,16 @@ def message(source: Any, role: str = "user") -> Message:
         return parts.message("assistant", blocks.read(source))
     role = (fields.text(source, "role") or kind or role).lower()
     role = _ROLES.get(role, role)
+    if role == "user" and fields.text(source, "tool_call_id"):
+        role = "tool"
     if "parts" in source:
         message_parts = blocks.read(source["parts"])
+        if (
+            role == "tool"
+            and all(part["type"] == "text" for part in message_parts)
+            and (message_parts or "tool_call_id" in source)
+        ):
+            message_parts = [blocks.result(source | {"content": source["parts"] or ""})]
     elif role == "tool" and not (message_parts := _results_in(source.get("content"))):
         message_parts = [blocks.result(source)]
     elif role != "tool":

@@ -7,7 +7,7 @@ from typing import Any
 from otel_agent_replay.model.messages import Exchange, Message, Prompt, Reply, parts_of
 from otel_agent_replay.model.span import LogRecord, Span
 from otel_agent_replay.providers import parts, settings
-from otel_agent_replay.traces.dialects import bodies, fields, normalize, provider_names
+from otel_agent_replay.traces.dialects import bodies, fields, normalize, provider_names, usage
 from otel_agent_replay.traces.dialects.parsed_span import ParsedSpan, Side
 
 REMEDY = (
@@ -22,7 +22,7 @@ _USAGE = {
     "reasoning.output_tokens": "completion_details.reasoning",
 }
 # In these, `llm.model_name` is the model that was asked for, not the one that answered.
-_SCOPES_WITH_REQUEST_MODEL = ("llama_index", "smolagents", "dspy")
+_SCOPES_WITH_REQUEST_MODEL = ("llama_index", "smolagents", "dspy", "bedrock")
 # Only those name a span after a method, which shows them in an export without scopes.
 _METHOD_NAME = re.compile(r"[A-Z]\w*\.\w+")
 _DEFAULT_ATTRIBUTE_LIMIT = 128
@@ -134,7 +134,7 @@ def _flat_reply(span: Span) -> Reply:
         id=response_id[1] if response_id else fields.text(attributes, "gen_ai.response.id"),
         model=models[-1] if models else fields.text(attributes, "llm.response.model_name"),
         messages=normalize.answers(answers or completions, attributes.get("llm.finish_reason")),
-        usage=parts.present(counts),
+        usage=usage.inclusive(parts.present(counts), fields.count(attributes, "llm.token_count.total")),
     )
 
 
@@ -205,8 +205,8 @@ def _embedding(attributes: dict[str, Any]) -> ParsedSpan:
     model = fields.text(attributes, "embedding.model_name")
     texts = [item["embedding.text"] for item in items if "embedding.text" in item]
     prompt = Prompt(fields.text(invocation, "model") or model, normalize.messages(texts))
-    usage = parts.present({"input_tokens": fields.count(attributes, "llm.token_count.prompt")})
-    reply = Reply(model=model, usage=usage)
+    counts = parts.present({"input_tokens": fields.count(attributes, "llm.token_count.prompt")})
+    reply = Reply(model=model, usage=counts)
     parsed = ParsedSpan("model", exchange=Exchange("embeddings", _provider(attributes), prompt, reply))
     if items and all(isinstance(item.get("embedding.vector"), list) for item in items):
         parsed.set_content("output", [item["embedding.vector"] for item in items])

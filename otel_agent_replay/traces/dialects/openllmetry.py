@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from otel_agent_replay.model.span import LogRecord, Span
-from otel_agent_replay.traces.dialects import bodies, fields, genai, normalize
+from otel_agent_replay.traces.dialects import bodies, fields, genai, normalize, operations
 from otel_agent_replay.traces.dialects.parsed_span import SIDES, ParsedSpan, Side
 
 REMEDY = "set TRACELOOP_TRACE_CONTENT=true (with use_legacy_attributes=False, export the log records too)"
@@ -40,10 +40,12 @@ def read(span: Span, logs: Sequence[LogRecord]) -> ParsedSpan | None:
     declared = fields.text(attributes, "gen_ai.operation.name", "llm.request.type", "traceloop.span.kind")
     implied = "chat" if "gen_ai.prompt.0.role" in attributes else None
     operation = _OPERATIONS.get(declared, declared or implied)
+    if operation and operation not in operations.KINDS:
+        operation = operations.inferred(operation, span)
     if (parsed := genai.read_as(operation, span, logs)) is None:
         return None
     if parsed.kind == "model":
-        _add_numbered_messages(parsed, span)
+        add_numbered_messages(parsed, span)
         return parsed
     if parsed.name == span.name:
         parsed.name = fields.text(attributes, "traceloop.entity.name") or span.name
@@ -75,7 +77,7 @@ def _unwrap_content(parsed: ParsedSpan) -> None:
             ]
 
 
-def _add_numbered_messages(parsed: ParsedSpan, span: Span) -> None:
+def add_numbered_messages(parsed: ParsedSpan, span: Span) -> None:
     attributes, prompt, reply = span.attributes, parsed.exchange.prompt, parsed.exchange.reply
     numbered_prompt = fields.indexed(attributes, "gen_ai.prompt")
     answers = fields.indexed(attributes, "gen_ai.completion")

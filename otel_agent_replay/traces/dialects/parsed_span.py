@@ -12,8 +12,24 @@ from otel_agent_replay.traces.dialects import fields
 Side = Literal["input", "output"]
 SIDES: tuple[Side, ...] = ("input", "output")
 Cause = Literal[
-    "not_captured", "withheld", "media", "truncated", "dropped", "uploaded", "malformed", "vectors", "whole_loop"
+    "not_captured",
+    "withheld",
+    "media",
+    "truncated",
+    "dropped",
+    "uploaded",
+    "malformed",
+    "vectors",
+    "whole_loop",
+    "tool_use",
+    "flattened",
+    "overwritten",
 ]
+# What an instrumentation may leave out: the `ids` of tool calls, the `text` of an answer that calls tools, or the
+# model's `calls` in later prompts.
+Omission = Literal["ids", "text", "calls"]
+# A span is one `call`, the `request` or the `stream` of a call that has two spans, or `shared` by any number of calls.
+Extent = Literal["call", "request", "stream", "shared"]
 _CANCELLATIONS = ("CancelledError", "GeneratorExit", "KeyboardInterrupt", "AbortError")
 
 
@@ -35,6 +51,8 @@ class ParsedSpan:
     # Where a limit can drop the start of a prompt: how many messages the instrumentation counted in all,
     # and before the model's last turn.
     message_counts: tuple[int, int] | None = None
+    omits: set[Omission] = field(default_factory=set)
+    extent: Extent = "call"
 
     @property
     def is_embedding(self) -> bool:

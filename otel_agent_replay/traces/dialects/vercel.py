@@ -25,6 +25,13 @@ _KEYS = {
     "gen_ai.response.model": ("ai.response.model",),
     "gen_ai.usage.input_tokens": ("ai.usage.inputTokens", "ai.usage.promptTokens", "ai.usage.tokens"),
     "gen_ai.usage.output_tokens": ("ai.usage.outputTokens", "ai.usage.completionTokens"),
+    "gen_ai.usage.total_tokens": ("ai.usage.totalTokens",),
+    "gen_ai.usage.cache_read.input_tokens": (
+        "ai.usage.inputTokenDetails.cacheReadTokens",
+        "ai.usage.cachedInputTokens",
+    ),
+    "gen_ai.usage.cache_write.input_tokens": ("ai.usage.inputTokenDetails.cacheWriteTokens",),
+    "gen_ai.usage.reasoning.output_tokens": ("ai.usage.outputTokenDetails.reasoningTokens", "ai.usage.reasoningTokens"),
     "gen_ai.input.messages": ("ai.prompt.messages",),
     "gen_ai.tool.definitions": ("ai.prompt.tools",),
     "gen_ai.agent.name": ("ai.telemetry.functionId",),

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from otel_agent_replay.model.run import Run
 from otel_agent_replay.model.span import LogRecord, Span
-from otel_agent_replay.traces.rebuild import assembly, continuations, duplicates, nodes
+from otel_agent_replay.traces.rebuild import assembly, continuations, duplicates, extents, nodes
 
 
 def rebuild(spans: Iterable[Span], logs: Iterable[LogRecord] = (), correlation: Sequence[str] = ()) -> list[Run]:
@@ -16,7 +16,8 @@ def rebuild(spans: Iterable[Span], logs: Iterable[LogRecord] = (), correlation: 
     """
     traces = nodes.read(spans, logs, correlation)
     groups = nodes.TraceGroups(traces)
-    steps = duplicates.merge([node for trace in traces.values() for node in trace.steps], groups)
+    steps = extents.resolve([node for trace in traces.values() for node in trace.steps], groups)
+    steps = duplicates.merge(steps, groups)
     continuations.follow(steps, groups)
     groups.join_linked()
     members, steps_of = defaultdict(list), defaultdict(list)
@@ -33,7 +34,7 @@ def join_keys(spans: Iterable[Span], logs: Iterable[LogRecord] = ()) -> set[str]
     for trace_id, trace in nodes.read(spans, logs).items():
         keys |= {f"trace:{linked_id}" for linked_id in (trace_id, *trace.links)}
         for node in trace.steps:
-            keys.update(node.keys.provides, node.keys.requires)
+            keys.update(node.keys.provides, node.keys.requires, filter(None, [node.keys.stream]))
     return keys
 
 

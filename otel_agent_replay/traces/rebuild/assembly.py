@@ -5,7 +5,7 @@ from otel_agent_replay.model.messages import is_final_tool, parts_of
 from otel_agent_replay.model.run import RUN, Function, Run, RunResult, Step, worst_fidelity
 from otel_agent_replay.redact import placeholders
 from otel_agent_replay.traces.dialects import missing_content, parsed_span
-from otel_agent_replay.traces.rebuild import tools
+from otel_agent_replay.traces.rebuild import omissions, tools
 from otel_agent_replay.traces.rebuild.nodes import Node, Trace
 
 
@@ -15,10 +15,12 @@ def assemble(traces: list[Trace], nodes: list[Node]) -> Run:
     # An agent at the root is the run, not a step of it.
     root_agents = (node for node in nodes if node.span is root and node.is_root and node.parsed.kind == "agent")
     root_agent = next(root_agents, None)
+    omissions.restore(nodes)
     nodes = tools.complete([node for node in nodes if node is not root_agent or node.parsed.missing])
     numbers = {node: number for number, node in enumerate(nodes, start=1)}
     steps = [_step(node, numbers) for node in nodes]
-    has_failed = nodes[-1].has_failed if traces[0].is_lone_call else root.status == "error"
+    ends_with_call = traces[0].is_lone_call or nodes[-1].span.span_id == root.span_id
+    has_failed = nodes[-1].has_failed if ends_with_call else root.status == "error"
     gaps = _gaps(nodes, traces)
     forked_from, changes, stop = native.read_fork(root)
     return Run(

@@ -26,7 +26,7 @@ def follow(steps: list[Node], groups: TraceGroups) -> None:
                 candidates = nodes_by_key[key]
             else:
                 candidates = list(islice(waiting[key], _MAX_CANDIDATES))
-            if earlier := latest_in_trace.get((trace_id, key)) or _choose(node, candidates, groups):
+            if earlier := latest_in_trace.get((trace_id, key)) or _choose(node, key, candidates, groups):
                 node.follows = earlier
                 groups.join(earlier.span.trace_id, trace_id)
                 if node.parsed.kind == "model":
@@ -41,7 +41,7 @@ def follow(steps: list[Node], groups: TraceGroups) -> None:
             waiting[key][node] = None
 
 
-def _choose(node: Node, candidates: list[Node], groups: TraceGroups) -> Node | None:
+def _choose(node: Node, key: str, candidates: list[Node], groups: TraceGroups) -> Node | None:
     """Return the one candidate that `node` continues, or None if there is none or it is ambiguous."""
     trace_id, keys = node.span.trace_id, node.keys
     if len(candidates) >= _MAX_CANDIDATES:
@@ -49,7 +49,7 @@ def _choose(node: Node, candidates: list[Node], groups: TraceGroups) -> Node | N
     if not keys.earlier_history and node.parsed.kind == "model" and not groups.traces[trace_id].is_lone_call:
         return None  # A new turn of a conversation, in a run of its own.
     fitting = [other for other in candidates if groups.may_join(other.span.trace_id, trace_id)]
-    if keys.requires[0].startswith("history:"):
+    if key.startswith("history:"):
         service = node.span.resource.get("service.name")
         fitting = [other for other in fitting if other.span.resource.get("service.name") == service]
     for is_preferred in (

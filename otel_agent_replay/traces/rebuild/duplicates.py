@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from otel_agent_replay.model.messages import parts_of
-from otel_agent_replay.traces.dialects.parsed_span import ParsedSpan
+from otel_agent_replay.traces.dialects.parsed_span import SIDES, ParsedSpan
 from otel_agent_replay.traces.rebuild.keys import JoinKeys
 from otel_agent_replay.traces.rebuild.nodes import Node, TraceGroups
 
@@ -103,9 +103,10 @@ def _contents_differ(node: Node, other: Node) -> bool:
 
 
 def _combine_into(step: Node, outer: Node, inner: Node) -> None:
-    """Give `step` the content of both spans. The inner one is nearer the wire, so it wins unless it lacks content."""
+    """Give `step` the content of both spans. The inner one is nearer the wire, so it wins unless it holds less."""
     from_inner, from_outer, merged = inner.parsed, outer.parsed, step.parsed
-    only_outer_has = from_inner.missing.keys() - from_outer.missing.keys()
+    inner_lacks = set(SIDES) if from_inner.omits - from_outer.omits else from_inner.missing.keys()
+    only_outer_has = inner_lacks - from_outer.missing.keys()
     prompt_source, other_source = (from_outer, from_inner) if "input" in only_outer_has else (from_inner, from_outer)
     reply_source = from_outer if "output" in only_outer_has else from_inner
     prompt, reply = prompt_source.exchange.prompt, reply_source.exchange.reply
@@ -118,6 +119,7 @@ def _combine_into(step: Node, outer: Node, inner: Node) -> None:
     merged.exchange.provider = from_inner.exchange.provider or from_outer.exchange.provider
     merged.exchange.prompt, merged.exchange.reply, merged.message_counts = prompt, reply, prompt_source.message_counts
     merged.missing = {side: cause for side, cause in from_outer.missing.items() if side in from_inner.missing}
+    merged.omits = prompt_source.omits | reply_source.omits
     # The outer span knows best what a tool returned to its caller.
     outer_content = {side: value for side, value in from_outer.content.items() if side not in from_outer.missing}
     merged.content = from_inner.content | outer_content

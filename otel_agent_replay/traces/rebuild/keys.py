@@ -10,6 +10,7 @@ from otel_agent_replay.model.messages import Message, parts_of
 from otel_agent_replay.traces.dialects.parsed_span import ParsedSpan
 
 _SHORTEST_UNIQUE = 9
+_MAX_PARALLEL_CALLS = 32
 # Such as `call_0` or `functions.search:2`. A server that numbers its calls gives every conversation the same ids.
 _SEQUENTIAL_ID = re.compile(r"\D*\d{0,4}(\D\d{1,4})?")
 
@@ -24,6 +25,8 @@ class JoinKeys:
     # Digests of the conversation up to this call's answer, and up to the answer that it continues.
     history: str = ""
     earlier_history: str = ""
+    # Both spans of a streamed call have this.
+    stream: str = ""
 
 
 def join_keys_of(parsed: ParsedSpan, is_lone_call: bool) -> JoinKeys:
@@ -44,15 +47,21 @@ def join_keys_of(parsed: ParsedSpan, is_lone_call: bool) -> JoinKeys:
         keys.history = digest([*prompt.messages, *reply.messages[:1]])
         keys.provides += call_keys(part["id"] for part in new_calls) or [f"history:{keys.history}"]
         keys.same_call += call_keys([new_calls[0]["id"]])
+        if "ids" in parsed.omits or ("calls" in parsed.omits and not call_keys([new_calls[0]["id"]])):
+            keys.provides.append(_prompt_key(prompt.messages))
     turn = last_model_turn(prompt.messages)
     answered_calls = parts_of(prompt.messages[max(turn, 0) : turn + 1], "tool_call")
     results = parts_of(prompt.messages[turn + 1 :], "tool_call_response")
     if answered_calls or results:
         keys.earlier_history = digest(prompt.messages[: turn + 1])
+        if "calls" in parsed.omits:
+            results.reverse()  # They may be of many turns, and the last is of the one that is continued.
         # A result's id may be one that the instrumentation made up, so the call's comes first.
         ids = call_keys(part["id"] for part in answered_calls or results)
         keys.requires += ids or ([f"history:{keys.earlier_history}"] if answered_calls else [])
         keys.same_call += [f"after:{key}" for key in ids[:1]]
+        if parsed.omits & {"ids", "calls"}:
+            keys.requires += _earlier_prompt_keys(prompt.messages, turn, has_calls=bool(answered_calls))
     elif is_lone_call and turn >= 0 and (key := _turn_key(prompt.messages[: turn + 1])):
         keys.earlier_history = digest(prompt.messages[: turn + 1])
         keys.requires.append(key)
@@ -63,7 +72,20 @@ def join_keys_of(parsed: ParsedSpan, is_lone_call: bool) -> JoinKeys:
             keys.provides.append(key)
     if isinstance(previous := prompt.parameters.get("request.previous_response.id"), str):
         keys.requires.append(f"response:{previous}")
+    if parsed.extent in ("request", "stream"):
+        keys.stream = f"stream:{prompt.model}:{parsed.exchange.prompt_hash}:{digest(prompt.messages)}"
     return keys
+
+
+def _prompt_key(messages: list[Message]) -> str:
+    """Return a key for a prompt without the model's turns, which an instrumentation may write in two ways."""
+    return f"history:sent:{digest(message for message in messages if message['role'] != 'assistant')}"
+
+
+def _earlier_prompt_keys(messages: list[Message], turn: int, has_calls: bool) -> list[str]:
+    """Return a key for each prompt that this one may continue, longest first."""
+    ends = [turn + 1] if has_calls else [n for n in range(turn + 1, len(messages)) if messages[n]["role"] == "tool"]
+    return [_prompt_key(messages[:end]) for end in reversed(ends[-_MAX_PARALLEL_CALLS:])]
 
 
 def last_model_turn(messages: list[Message]) -> int:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from otel_agent_replay.model import attributes as names
 from otel_agent_replay.model.span import LogRecord, Span
 from otel_agent_replay.traces import dialects
+from otel_agent_replay.traces.dialects import monocle
 from otel_agent_replay.traces.dialects.parsed_span import ParsedSpan
 from otel_agent_replay.traces.rebuild.keys import JoinKeys, join_keys_of
 
@@ -27,6 +28,8 @@ class Node:
     # The model call that this one continues.
     follows: "Node | None" = None
     is_redacted: bool = False
+    # Whether no span of the program's is around it.
+    is_outermost: bool = False
 
     @property
     def order(self) -> tuple[int, int, int, str]:
@@ -61,7 +64,7 @@ class Trace:
     @property
     def is_lone_call(self) -> bool:
         """Whether the trace is a single call, with no span around it."""
-        return bool(self.steps) and self.steps[0].span is self.root and self.steps[0].parsed.kind != "agent"
+        return bool(self.steps) and self.steps[0].is_outermost and self.steps[0].parsed.kind != "agent"
 
 
 def read(spans: Iterable[Span], logs: Iterable[LogRecord], correlation: Sequence[str] = ()) -> dict[str, Trace]:
@@ -80,8 +83,10 @@ def read(spans: Iterable[Span], logs: Iterable[LogRecord], correlation: Sequence
             node = nearest_step.get(span.parent_span_id)
             own_logs = logs_of.get((trace_id, span.span_id), [])
             if parsed := dialects.read(span, own_logs):
-                keys = join_keys_of(parsed, is_lone_call=span.parent_span_id is None)
+                is_wrapped = span.parent_span_id == trace.root.span_id and monocle.is_wrapper(trace.root)
+                keys = join_keys_of(parsed, is_lone_call=span.parent_span_id is None or is_wrapped)
                 trace.steps.append(node := Node(span, parsed, keys, node, position))
+                node.is_outermost = is_wrapped or (span is trace.root and parsed.extent != "shared")
                 records: list[Span | LogRecord] = [span, *own_logs]
                 node.is_redacted = any(part.attributes.get(names.FIDELITY) == "redacted" for part in records)
             nearest_step[span.span_id] = node

@@ -22,7 +22,7 @@ def play(project, capfd, monkeypatch):
         monkeypatch.chdir(project.folder)
         files = project.files()
         with mock.patch.dict(os.environ, project.env, clear=True):
-            named = [f"agent:{tool}" for tool in tools]
+            named = [tool if ":" in tool else f"agent:{tool}" for tool in tools]
             report = replay(run, ReplayOptions([str(python), "agent.py"], named, list(run_tools), isolation))
         assert not project.provider.hits
         assert project.files() == files
@@ -33,14 +33,14 @@ def play(project, capfd, monkeypatch):
 
 @pytest.fixture
 def take(project):
-    """Makes one of the sample programs the project's agent.py."""
+    """Makes one of the sample programs the project's agent.py, or another of its files."""
 
-    def copy(name):
+    def copy(name, target="agent.py"):
         [found] = (
             path
             for folder in ("programs/agents", "traces/capturing/programs")
             for path in (TESTS / folder).glob(name + ".py")
         )
-        shutil.copy(found, project.folder / "agent.py")
+        shutil.copy(found, project.folder / target)
 
     return copy

@@ -5,7 +5,7 @@ import pytest
 from tests.end_to_end.code_mode.conftest import TESTS
 from tests.support import captures
 from tests.support.preloading import quicken_imports
-from tests.traces.capturing.cases import LACKING
+from tests.traces.capturing.cases import CASES, LACKING
 
 REFUND_TOOLS = ("lookup_order", "get_policy", "issue_refund")
 HAND_WRITTEN = ("openai_chat", "openai_responses", "anthropic_stream", "anthropic_agent", "retrying", "image")
@@ -21,7 +21,13 @@ REFUNDS = [name for name in captures.COMPLETE if not name.endswith(("vercel_ai",
 OTHERS = [
     "openinference__langchain_rag",
     "traceloop__langchain_rag",
-    *(str(path.parent.relative_to(captures.FOLDER)) for path in sorted(captures.FOLDER.glob("*/*/truth.json"))),
+    *(name for name in CASES if name.startswith(("langfuse/", "mlflow/", "troubles/"))),
+    # One for each way in which a trace differs from the agent's request.
+    "bedrock/botocore__converse",
+    "bedrock/traceloop__converse",
+    "logfire/only_new_messages",
+    "monocle/chat_stream",
+    "openlit/openai_chat",
 ]
 
 
@@ -33,6 +39,9 @@ def test_the_agent_gives_its_recorded_answer(project, play, take, bubblewrap, na
     python = TESTS.parent / ".venv-stacks" / STACKS[program] / "bin" / "python" if program in STACKS else "python"
     tools = REFUND_TOOLS if program.startswith(HAND_WRITTEN) else ()
     take(program)
+    if program in ("bedrock_agent", "openai_chat_stream_agent"):
+        take("refund_tools", "refund_tools.py")
+        tools = [f"refund_tools:{tool}" for tool in REFUND_TOOLS]
     quicken_imports(project.folder / "agent.py")
 
     report, printed = play(name, *tools, python=python, isolation=("guard", "kernel")[len(name) % 2])

@@ -14,6 +14,7 @@ from tests.traces.capturing.servers import FaultyProvider, Sink, serving
 HERE = Path(__file__).parent
 UV = Path(sys.executable).with_name("uv")
 NOTABLE = ("anthropic", "google-genai", "lang", "mlflow", "openai", "openinference", "opentelemetry-", "traceloop")
+NOTABLE += ("autogen", "botocore", "litellm", "logfire", "monocle", "openlit")
 
 
 def build(environment, python, folder):
@@ -34,7 +35,12 @@ def variables(provider, sink, folder):
         "EFFECTS_FILE": "effects.txt",
         "OTEL_SERVICE_NAME": "refund-agent",
         "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": f"{sink.url}/v1/traces",
+        "OTEL_EXPORTER_OTLP_LOGS_ENDPOINT": f"{sink.url}/v1/logs",
         "OTEL_EXPORTER_OTLP_PROTOCOL": "http/protobuf",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "PYDANTIC_AI_NO_VERSION_CHECK": "1",
+        "LITELLM_LOCAL_MODEL_COST_MAP": "true",
+        "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "true",
         "LANGFUSE_BASE_URL": sink.url,
         "LANGFUSE_PUBLIC_KEY": "dummy",
         "LANGFUSE_SECRET_KEY": "dummy",
@@ -49,14 +55,15 @@ def capture(name, case, python, folder):
         command = [python, "instrumenting.py", case.program, *case.setups]
         env = variables(provider, sink, folder) | case.env
         ran = subprocess.run(command, cwd=folder / "app", env=env, capture_output=True, encoding="utf-8", timeout=180)
-    if not sink.bodies or bool(ran.returncode) != case.crashes:
+    if not sink.bodies["traces"] or bool(ran.returncode) != case.crashes:
         sys.exit(f"{name} did not run as planned:\n{ran.stderr}")
 
     target = captures.FOLDER / name
     shutil.rmtree(target, ignore_errors=True)
     target.mkdir(parents=True)
-    for number, body in enumerate(sink.bodies, 1):
-        (target / f"traces-{number}.pb").write_bytes(body)
+    for signal, bodies in sink.bodies.items():
+        for number, body in enumerate(bodies, 1):
+            (target / f"{signal}-{number}.pb").write_bytes(body)
     spans = sorted(captures.load(name)[0], key=lambda span: span.start_ns)
     pins = (HERE / "requirements" / f"{case.environment}.txt").read_text().split()
     calls = [entry["reply"] for entry in provider.log if "tool_calls" in entry["reply"]]

@@ -16,6 +16,15 @@ class Case:
 _SHOP_DOWN = {"/orders/A-1001": 503}
 _CONTENT = {"OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": "SPAN_ONLY"}
 _OFFICIAL = "opentelemetry.instrumentation.genai"
+_CLAUDE = {"MODEL": "anthropic/claude-haiku-4-5"}
+_LATEST = {"OTEL_SEMCONV_STABILITY_OPT_IN": "gen_ai_latest_experimental"}
+_NO_SDK_SPANS = {"ANTHROPIC_OPEN_TELEMETRY": "false"}
+_LOGGED_CONTENT = {"OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": "true"}
+_BEDROCK_SETUPS = {
+    "botocore": ["logging", "opentelemetry.instrumentation.botocore:BotocoreInstrumentor"],
+    "traceloop": ["opentelemetry.instrumentation.bedrock:BedrockInstrumentor"],
+    "openinference": ["openinference.instrumentation.bedrock:BedrockInstrumentor"],
+}
 
 
 def _troubles(dialect, environment, env, chat, graph, agents=None):
@@ -106,6 +115,62 @@ CASES = {
         image=("image", ["langfuse_openai"]),
         inline_image=("image", ["langfuse_openai"], {"env": {"LANGFUSE_MEDIA_UPLOAD_ENABLED": "false"}}),
     ),
+    **_named(
+        "litellm",
+        lone_calls=("litellm", ["litellm_callback"]),
+        shared_span=("litellm", ["litellm_callback", "root_span"]),
+        shared_span_claude=("litellm", ["litellm_callback", "root_span"], {"env": _CLAUDE}),
+        lone_streams=("litellm", ["litellm_callback"], {"env": {"STREAM": "1"}}),
+        shared_span_latest=("litellm", ["litellm_callback", "root_span"], {"env": _LATEST}),
+        shared_span_refused=("litellm", ["litellm_callback", "root_span"], {"faults": {2: 400}, "crashes": True}),
+        request_spans=(
+            "litellm",
+            ["litellm_callback", "root_span"],
+            {"env": {"USE_OTEL_LITELLM_REQUEST_SPAN": "true", "ASYNC": "1"}},
+        ),
+        v2=("litellm", ["litellm_callback"], {"env": {"LITELLM_OTEL_V2": "true", "ASYNC": "1", **_CONTENT}}),
+    ),
+    **_named(
+        "logfire",
+        openai_chat=("openai_chat", ["logfire_sdks"]),
+        chat_stream=("openai_chat_stream", ["logfire_sdks", "root_span"]),
+        responses_stream=("openai_responses_stream", ["logfire_sdks"]),
+        anthropic_stream=("anthropic_stream", ["logfire_sdks", "root_span"], {"env": _NO_SDK_SPANS}),
+        agents=("openai_agents", ["logfire_agents"]),
+        only_new_messages=("pydantic_ai", ["pydantic_ai_without_history"]),
+        first_format=("openai_chat_stream", ["logfire_sdks", "root_span"], {"env": {"FIRST_FORMAT": "1"}}),
+        first_format_responses=("openai_responses_stream", ["logfire_sdks"], {"env": {"FIRST_FORMAT": "1"}}),
+        first_format_anthropic=("anthropic", ["logfire_sdks"], {"env": {"FIRST_FORMAT": "1", **_NO_SDK_SPANS}}),
+    ),
+    **_named(
+        "openlit",
+        openai_chat=("openai_chat", ["openlit_sdks"]),
+        chat_stream=("openai_chat_stream", ["openlit_sdks", "root_span"]),
+        responses_stream=("openai_responses_stream", ["openlit_sdks", "root_span"]),
+        anthropic=("anthropic", ["openlit_sdks", "root_span"]),
+        anthropic_stream=("anthropic_stream", ["openlit_sdks", "root_span"]),
+        bedrock=("bedrock", ["openlit_sdks", "root_span"]),
+    ),
+    **_named(
+        "monocle",
+        openai_chat=("openai_chat", ["monocle_sdks"]),
+        semconv=("openai_chat", ["monocle_sdks"], {"env": {"EXPORTER": "otlp-genai-semconv"}}),
+        chat_stream=("openai_chat_stream", ["monocle_sdks"]),
+        responses_stream=("openai_responses_stream", ["monocle_sdks"]),
+        anthropic=("anthropic", ["monocle_sdks"], {"env": _NO_SDK_SPANS}),
+        langgraph=("langgraph", ["monocle_sdks"]),
+        bedrock=("bedrock", ["monocle_sdks"]),
+    ),
+    **_named(
+        "autogen",
+        alone=("autogen", ["tracing"]),
+        with_openai=("autogen", [f"{_OFFICIAL}.openai:OpenAIInstrumentor"], {"env": _CONTENT}),
+    ),
+    **{
+        f"bedrock/{name}__{api}": Case("bedrock", "bedrock_agent", setups, {"API": api, **_LOGGED_CONTENT})
+        for name, setups in _BEDROCK_SETUPS.items()
+        for api in ("converse", "converse_stream", "invoke_model")
+    },
 }
 # Past the 32,000 characters of an image that OpenInference keeps.
 CASES["troubles/openinference__big_image"] = replace(CASES["troubles/openinference__image"], env={"PHOTO_SIDE": "160"})
@@ -119,4 +184,9 @@ LACKING = {
     "mlflow/image": "MLFLOW_TRACE_EXTRACT_ATTACHMENTS=false",
     "langfuse/image": "LANGFUSE_MEDIA_UPLOAD_ENABLED=false",
     "langfuse/masked": "`mask`",
+    "litellm/shared_span_latest": "USE_OTEL_LITELLM_REQUEST_SPAN=true",
+    "openlit/responses_stream": "`otr run`",
+    "openlit/bedrock": "`otr run`",
+    "monocle/bedrock": "`otr run`",
+    "autogen/alone": "instrument the model's SDK",
 }

@@ -52,14 +52,14 @@ class _FaultyHandler(Handler):
 class Sink(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _SinkHandler)
-        self.url, self.bodies = f"http://127.0.0.1:{self.server_port}", []
+        self.url, self.bodies = f"http://127.0.0.1:{self.server_port}", {"traces": [], "logs": []}
 
 
 class _SinkHandler(Handler):
     def do_POST(self):
-        body, is_export = self.read_body(), self.path.endswith("/v1/traces")
-        if is_export:
-            self.server.bodies.append(gzip.decompress(body) if self.headers["Content-Encoding"] == "gzip" else body)
-        self.send_head(200 if is_export else 404, {"Content-Type": "application/x-protobuf", "Content-Length": 0})
+        body, bodies = self.read_body(), self.server.bodies.get(self.path.rpartition("/v1/")[2])
+        if bodies is not None:
+            bodies.append(gzip.decompress(body) if self.headers["Content-Encoding"] == "gzip" else body)
+        self.send_head(404 if bodies is None else 200, {"Content-Type": "application/x-protobuf", "Content-Length": 0})
 
     do_GET = do_PUT = do_PATCH = do_POST

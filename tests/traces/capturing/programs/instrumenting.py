@@ -7,7 +7,9 @@ import asyncio
 import functools
 import importlib
 import inspect
+import os
 import sys
+from pathlib import Path
 
 
 @functools.cache
@@ -72,6 +74,71 @@ def langfuse_callback(agent):
 
     # The same as passing this config to `invoke`.
     var_child_runnable_config.set({"callbacks": [CallbackHandler()], "metadata": {"langfuse_session_id": "ticket-42"}})
+
+
+def root_span(agent):
+    from opentelemetry import trace
+
+    agent.main = trace.get_tracer("shop").start_as_current_span("ticket")(agent.main)
+
+
+def tracing(agent):
+    tracer_provider()
+
+
+def logging(agent):
+    from opentelemetry._logs import set_logger_provider
+    from opentelemetry.exporter.otlp.proto.http._log_exporter import OTLPLogExporter
+    from opentelemetry.sdk._logs import LoggerProvider
+    from opentelemetry.sdk._logs.export import BatchLogRecordProcessor
+
+    provider = LoggerProvider()
+    provider.add_log_record_processor(BatchLogRecordProcessor(OTLPLogExporter()))
+    set_logger_provider(provider)
+
+
+def litellm_callback(agent):
+    import litellm
+
+    tracer_provider()
+    litellm.callbacks = ["otel"]
+
+
+def pydantic_ai_without_history(agent):
+    from pydantic_ai import Agent, InstrumentationSettings
+
+    Agent.instrument_all(InstrumentationSettings(tracer_provider=tracer_provider(), include_message_history=False))
+
+
+def logfire_sdks(agent):
+    import logfire
+
+    logfire.configure(send_to_logfire=False, console=False, metrics=False)
+    options = {"version": 1} if "FIRST_FORMAT" in os.environ else {}
+    logfire.instrument_openai(**options)
+    logfire.instrument_anthropic(**options)
+
+
+def logfire_agents(agent):
+    import logfire
+
+    logfire.configure(send_to_logfire=False, console=False, metrics=False)
+    logfire.instrument_openai_agents()
+
+
+def openlit_sdks(agent):
+    import openlit
+
+    tracer_provider()
+    Path("prices.json").write_text("{}")  # Or it would download a price list.
+    others = ["httpx", "requests", "urllib", "urllib3"]
+    openlit.init(pricing_json="prices.json", disable_metrics=True, disable_events=True, disabled_instrumentors=others)
+
+
+def monocle_sdks(agent):
+    from monocle_apptrace import setup_monocle_telemetry
+
+    setup_monocle_telemetry("refunds", monocle_exporters_list=os.environ.get("EXPORTER", "otlp"))
 
 
 def main():
