@@ -39,7 +39,7 @@ def test_an_export_is_the_run_that_otlp_gives(project_on, tmp_path, tool):
     with serving(Sink()) as sink:
         endpoint = {"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": f"{sink.url}/v1/traces", "HOME": str(project.folder)}
         printed = project.run("python", f"{tool}_export.py", env=project.env | SETTINGS | endpoint).stdout
-    (project.folder / "sent.pb").write_bytes(b"".join(sink.bodies))
+    (project.folder / "sent.pb").write_bytes(b"".join(sink.bodies["traces"]))
     shown_id = (project.folder / "id").read_text()
 
     def run_of(file):
