@@ -298,12 +298,12 @@ def redact_command(words: list[str], into: KnownValues = sent) -> list[str]:
     return credentials.redact_command(words, partial(redact, into=into))
 
 
-def learn_issued(response: bytes, request: Callable[[], bytes]) -> None:
+def learn_issued(response: str, request: Callable[[], bytes]) -> None:
     """Learn the credentials in a response's fields.
 
     A value that only echoes the request is the agent's own, which it would also have in a replay.
     """
-    for name, raw in _LONG_FIELD.findall("&" + response.decode("latin-1")):
+    for name, raw in _LONG_FIELD.findall("&" + response):
         is_new = "://" not in raw and credentials.PLACEHOLDER not in raw
         is_credential = name.lower() in ("token", "jwt") or names.is_certain(name)
         if is_new and is_credential and raw.encode() not in request():

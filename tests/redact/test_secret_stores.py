@@ -2,12 +2,17 @@
 
 import base64
 import json
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from otel_agent_replay.redact import placeholders, secret_stores
 from otel_agent_replay.redact.policy import Policy
 from otel_agent_replay.redact.redactor import Redactor
+from tests.redact.samples import PEM, PEM_LINES
+from tests.redact.searching import assert_absent, everything
 
 
 def encode(text):
@@ -84,3 +89,90 @@ def test_a_binary_key_still_decodes():
     stand_in = json.loads(redacted("/", {"KeyId": "k", "Plaintext": key})[1])["Plaintext"]
 
     assert stand_in != key and len(base64.b64decode(stand_in, validate=True)) == 32
+
+
+LOGIN_FILES = {
+    ".kube/config": "users:\n- name: ci\n  user:\n    token: §\n    client-key-data: {key}\n",
+    "kubeconfig": "users:\n- name: ci\n  user:\n    token: §\n    client-key-data: {key}\n",
+    ".netrc": "machine shop.example\n  login ci\n  password §\n",
+    ".npmrc": "//npm.shop.example/:_authToken=§\n",
+    ".pypirc": "[shop]\nusername = __token__\npassword = §\n",
+    ".git-credentials": "https://ci:§@git.shop.example\n",
+}
+USES_THEM_ALL = """
+    import base64, boto3, re, requests, subprocess
+    import otel_agent_replay as otr
+
+    @otr.tool
+    def get_secret(name):
+        return "".join(["tool", "Qz7Wk2"])
+
+    def output(*command):
+        return subprocess.run(command, capture_output=True, text=True).stdout.strip()
+
+    stores = os.environ["STORES"]
+    session = boto3.Session("dummy", "dummy", region_name="eu-west-1")
+    aws = session.client("secretsmanager", endpoint_url=stores)
+    found = [
+        json.loads(aws.get_secret_value(SecretId="shop")["SecretString"])["stripe"],
+        requests.get(stores + "/v1/kv/data/x").json()["data"]["data"]["stripe"],
+        requests.get(stores + "/secrets/x").json()["value"],
+        base64.b64decode(requests.get(stores + "/v1/x:access").json()["payload"]["data"]).decode(),
+        requests.post(stores + "/oauth/token", {"grant_type": "client_credentials"}).json()["access_token"],
+        output("bin/op", "read", "op://shop/stripe/live"),
+        json.loads(output("bin/login-helper"))["status"]["token"],
+        get_secret("stripe"),
+    ]
+    for name in sys.argv[1:]:
+        text = open("read/" + name).read() + output("cat", "printed/" + name)
+        found += re.findall(r"(?:token: |password (?:= )?|authToken=|ci:)([\\w-]+)", text)
+    print(ask("Repeat: " + " and ".join(found) + " Stop"))
+"""
+
+
+class Stores(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.rfile.read(int(self.headers.get("content-length", 0)))
+        secret = f"store{len(self.path)}Qz7Wk2"
+        answer = ANSWERS[self.path](secret) if self.path in ANSWERS else {"access_token": secret * 2}
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(json.dumps(answer).encode())
+
+    do_POST = do_GET
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.mark.slow
+def test_no_credential_that_an_agent_fetches_is_kept_and_the_run_replays(project, tmp_path):
+    project.agent(USES_THEM_ALL)
+    for number, (name, text) in enumerate(LOGIN_FILES.items()):
+        for folder in ("read", "printed"):
+            content = text.replace("§", f"{folder}{number}Qz7Wk2Lm4Xc8Rt").format(key=encode(PEM))
+            project.write(f"{folder}/{name}", content)
+    helpers = {"op": "opQz7Wk2", "login-helper": '{"status": {"token": "execQz7Wk2Lm4Xc8Rt"}}'}
+    for name, answer in helpers.items():
+        project.write(f"bin/{name}", f"#!/bin/sh\necho '{answer}'\n")
+        (project.folder / "bin" / name).chmod(0o755)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Stores) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        project.env["STORES"] = f"http://127.0.0.1:{server.server_port}"
+        recorded = project.record(command=("python", "agent.py", *LOGIN_FILES))
+        server.shutdown()
+    spooled = everything(project.store)
+
+    project.otr("export", "--last", "-o", tmp_path / "run.json")
+    replayed = project.replay("--junit", tmp_path / "junit.xml", status=None)
+
+    kept = [spooled, everything(project.store, tmp_path / "run.json", tmp_path / "junit.xml"), project.script()]
+    kept = "\n".join([*kept, json.dumps(replayed.report)])
+    assert recorded.stdout.count("Qz7Wk2") == 21
+    assert set(re.findall(r"\w*Qz7Wk2", kept)) == set()
+    assert_absent(PEM_LINES, kept)
+    assert "db1.shop.example" in kept and replayed.report["verdict"] == "identical", replayed.stderr
+    project.edit("agent.py", "print(ask(", "print(found, ask(")
+    assert_absent(["Qz7Wk2"], json.dumps(project.replay(status=1).report))
+    project.edit("agent.py", '" and "', '" or "')
+    assert_absent(["Qz7Wk2"], json.dumps(project.replay(status=1).report))

@@ -33,7 +33,7 @@ from otel_agent_replay.model.run import (
 from otel_agent_replay.model.scope import RunHandle, Scope
 from otel_agent_replay.project import paths
 from otel_agent_replay.providers import wire
-from otel_agent_replay.redact import secrets
+from otel_agent_replay.redact import secret_stores, secrets
 from otel_agent_replay.spool import frames
 
 Method = TypeVar("Method", bound=Callable[..., None])
@@ -312,6 +312,8 @@ class RecordedCall(ActiveCall):
                 return
         if self._call.kind == "http" and 0 < len(body) <= _MAX_TOKEN_RESPONSE_BYTES:
             _learn_secrets_in_response(self._call, end["output"], bytes(body))
+        elif self._call.kind == "process" and 0 < len(items) <= _MAX_TOKEN_RESPONSE_BYTES:
+            _learn_secrets_in_output(self._call, items.as_field())
         elif self._call.kind == "tool":
             _learn_secrets_in_result(self._call, end.get("output"))
         with_content = end | {"cuts": cuts} if self._is_http else end | {"items": items.as_field()}
@@ -335,13 +337,28 @@ def _request_bytes(call: Call) -> bytes:
 def _learn_secrets_in_result(call: Call, result: Any) -> None:
     """Register the credentials that a tool has issued, so that they are redacted wherever they appear."""
     # A tool that runs again in a replay would produce the real value there.
-    if not call.rerun and type(result) is dict and len(text := frames.to_json(result)) <= _MAX_TOKEN_RESPONSE_BYTES:
-        secrets.learn_issued(text.encode(), lambda: _request_bytes(call))
+    if not call.rerun and type(result) in (dict, str):
+        _learn_secrets(call, call.name, result if type(result) is str else frames.to_json(result))
+
+
+def _learn_secrets_in_output(call: Call, uses: Any) -> None:
+    """Register the credentials that a command has printed, as a password manager's does."""
+    outputs = (use.get("stdout") for use in uses if type(use) is dict) if type(uses) is list else ()
+    if output := "".join(text for text in outputs if type(text) is str):
+        command = call.input.get("command", "")
+        _learn_secrets(call, " ".join(command) if type(command) is list else str(command), output)
+
+
+def _learn_secrets(call: Call, subject: str, answer: str) -> None:
+    if len(answer) <= _MAX_TOKEN_RESPONSE_BYTES:
+        request = functools.partial(_request_bytes, call)
+        secret_stores.learn(subject, answer, request)
+        if answer.startswith("{") or call.kind == "http":
+            secrets.learn_issued(answer, request)
 
 
 def _learn_secrets_in_response(call: Call, head: dict[str, Any], body: bytes) -> None:
     """Register the credentials that a response has issued, as a token endpoint's does."""
     with suppress(ValueError):
         body = wire.decompress(body, wire.header(head["headers"], "content-encoding"))
-        if len(body) <= _MAX_TOKEN_RESPONSE_BYTES:
-            secrets.learn_issued(body, lambda: _request_bytes(call))
+        _learn_secrets(call, call.name, body[: _MAX_TOKEN_RESPONSE_BYTES + 1].decode(errors="replace"))
