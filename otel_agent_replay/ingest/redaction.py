@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from otel_agent_replay.model import attributes as names
-from otel_agent_replay.redact import builtin_rules, otlp, secrets
+from otel_agent_replay.redact import builtin_rules, encoded, otlp, secrets
 from otel_agent_replay.redact.policy import Policy
 from otel_agent_replay.redact.redactor import Redactor
 
@@ -18,6 +18,9 @@ _CREDENTIAL_NAME = rf"(?i:{'|'.join(builtin_rules.STEMS)})(?:[_0-9A-Z-][\w-]*)?"
 _ENCODED = (
     r"(?:[CDI-Za-f][AC-HQS-Xgi-nwyz0-3][ABEFIJMNQRUVYZcdghklopstwx014589][\w+/-]){4}",
     r"H4sI|[BRhx][+-]LC|fiw[g-j]|(?:e[AFJN]|[HXn3](?:gB|he|ic|ja)|4(?:A[Q-Za-f]|[X2][g-v]|n[A-P]))[\w+/-]{24}",
+    # bzip2, xz and UTF-16, and then base85.
+    r"Qlpo|/Td6WFo|(?:[AQgw][B-H][\w+/]A[\w+/]{2}A[\w+/]){2}|(?i:425a68|fd377a585a|(?:[2-7][0-9a-f]00){8})",
+    rf"[!-~]{{2}}[A-Z0-9][!-~]?[{encoded.BASE85_SIGNS}][!-~]?[A-Za-z0-9][!-~]{{2}}",
     r"(?i:(?:[2-7][0-9a-f]){12}|(?:1f8b08|78(?:01|5e|9c|da))[0-9a-f]{20})",
     # Any run of lower-case letters would be slow to search for.
     r"[A-Z2-7]{20}|[2-7][g-z][a-z2-7]{18}|(?:[e-p][abefijmnqruvyz45]\w[c-hs-x][acegikmoqsuwy246]\w[b-dj-lr-tz23]\w){2}",
@@ -48,13 +51,13 @@ _PREFILTERS = (
     f"[ +]{builtin_rules.FLAG}",
     builtin_rules.PGPASS_PORT,
     f"(?i:{builtin_rules.PASSWORD_IN_PROSE.replace(' ', '[ +]')})",
-    r"""(?i:pass|pw|secret)[\w-]*(?:\\*["']\]?)?(?:[ \t]*[:=>]| is )""",
+    r"""(?i:(?:pass|pw|secret|key)[\w-]*|token(?:[_-][\w-]*)?)(?:\\*["']\]?)?(?:[ \t]*[:=>]| is )""",
     rf"""(?:{_CREDENTIAL_NAME}|(?i:sig|signature|appid|hmac|pat|jwt|_id))(?:\\*["'])? {{0,3}}=""",
     rf"""{_CREDENTIAL_NAME}(?:(?:\\*["'])? {{0,3}}[:>] {{0,3}}\\*["']?[^"',{{}}\[\\]{{6}}|\x12)""",
     r"(?i:insert[ +]into|(?:create|alter)[ +](?:user|role)|machine(?:\s|\+|\\+[nrt])[^\0]{1,60}login)",
     r"(?i:bearer|basic)[ +][\w.~+/-]{12}|PRIVATE[ +]KEY|[0-9]:AA[\w-]{30}|\.eyJ|headers?\.|metadata\.",
     r"""\\*/\\*/(?:[^\s/"]*@|[^\s"]*hook|[\w.%+-]*:\S*@)""",
-    r"\\u00[2-7]|%[2-7][0-9a-fA-F]|data: ?\{|\x1f\x8b\x08|x[\x01^\x9c\xda]",
+    r"\\u00[2-7]|%[2-7][0-9a-fA-F]|data: ?\{|\x1f\x8b\x08|x[\x01^\x9c\xda]|BZh|7zXZ|(?:[ -~]\x00){4}",
 )
 # Arrow compiles the pattern at each call, which costs as much as running the full rules on this many bytes.
 _MIN_BYTES_TO_PREFILTER = 32 * 2**10

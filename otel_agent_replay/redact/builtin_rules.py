@@ -96,7 +96,12 @@ _ASSIGNMENTS_BY_STEM = {
 }
 _NAME_BEFORE = lazy_regex.pattern(r"(?<![\w-])[\w-]{1,60}+$", re.ASCII)
 _VALUE = lazy_regex.pattern(
-    r"""(["'])([^\s"']{6,4096}+|[^\r\n"']{6,200}+)\1|([^\s"'`,;&<>(){}\[\]\\]{1,4096}+)(?![(\[])"""
+    r"""(["'])([^\s"']{6,4096}+|(?>(?:(?!\1)[^\r\n"]){6,200}))\1|([^\s"'`,;&<>(){}\[\]\\]{1,4096}+)(?![(\[])"""
+)
+# Words up to the end of a line or of a connection string's setting. Code or a docstring has a keyword among them.
+_PHRASE = lazy_regex.pattern(
+    r"(?!await |new |[^\r\n;]{0,200}?\b(?:if|or|as|str|bool|client)\b)[^\W_](?>[^\W_]|['!-]){0,40}"
+    r"(?>(?:,? [^\W_](?>[^\W_]|['!-]){0,40}){1,12})\.?(?=[\r\n;]|\Z)"
 )
 # Under a quoted name, a password may be this short, or a number. A type, a switch or a mask is none.
 _SHORT_PASSWORD = lazy_regex.pattern(
@@ -328,6 +333,10 @@ def _assigned_secret(text: str, name: re.Match[str], offset: int) -> Hit | None:
     is_variable = text[offset - 1] == "=" and (text[name.start() - 1] == ";" or name[0].isupper())
     if not (match[1] or is_variable) and len(value) < 100 and _NAME_IN_CODE.fullmatch(value):
         return None
+    if not match[1] and names.is_certain(name[0]) and (phrase := _PHRASE.match(text, offset)):
+        is_setting = is_variable or _LINE_START.search(text, max(name.start() - 80, 0), name.start())
+        if is_setting and is_credential(name[0], phrase[0], is_literal=True, is_setting=True):
+            return *phrase.span(), names.kind_of(name[0])
     is_literal = bool(match[1]) or is_variable or (has_own_line and not _CODE.fullmatch(value))
     if is_credential(name[0], value, is_literal=is_literal, is_setting=has_own_line or is_variable):
         return match.start(group), match.start(group) + len(value), names.kind_of(name[0])
@@ -347,7 +356,7 @@ def is_credential(name: str, value: str, *, is_literal: bool, is_setting: bool) 
         is_word = is_literal and not _NOT_A_PASSWORD.match(value) and not (name.lower() == "pwd" and "/" in value)
         return is_word or (" " not in value and names.is_random(value)) or (is_literal and names.is_scrambled(value))
     if len(value) < 12 or " " in value:
-        return False
+        return len(value) >= 12 and is_literal and certainty is Certainty.CERTAIN and "secret" in name.lower()
     if certainty is Certainty.CERTAIN or (certainty is Certainty.LIKELY and name.isupper() and "_" in name):
         return names.is_random(value) and not names.is_path(value)
     if is_setting or (certainty is Certainty.LIKELY and not names.is_identifier(value)):

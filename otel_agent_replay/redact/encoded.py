@@ -1,7 +1,8 @@
-"""Text that is encoded as bytes, and text or compressed content that is encoded as base64, base32 or hexadecimal."""
+"""Text that is encoded as bytes, and text or compressed content that is encoded as base64, base85 and the like."""
 
 import binascii
 import math
+import re
 import string
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 
 from otel_agent_replay.model import lazy_regex
 from otel_agent_replay.model.values import TAG
-from otel_agent_replay.redact import builtin_rules, compressed, edits, placeholders
+from otel_agent_replay.redact import builtin_rules, compressed, edits, placeholders, stream_formats
 from otel_agent_replay.redact.credentials import PLACEHOLDER
 
 # Decoded data is searched if it has this many printable characters in a row, as an id or an image seldom does.
@@ -74,16 +75,21 @@ _PRINTABLE = _Runs(string.digits + string.ascii_letters + string.punctuation, MI
 
 class Codec:
     def __init__(
-        self, name: str, digits: str, bits: int, decode: Callable[[bytes], bytes], encode: Callable[[bytes], str]
+        self,
+        name: str,
+        digits: str,
+        group: tuple[int, int],
+        decode: Callable[[bytes], bytes],
+        encode: Callable[[bytes], str],
     ) -> None:
-        self.name, self.digits, self.bits, self._decode, self.encode = name, digits.encode(), bits, decode, encode
-        # The fewest digits that make whole bytes.
-        self.group = math.lcm(bits, 8) // bits
-        self.runs = _Runs(digits, math.ceil(MIN_TEXT_LENGTH * 8 / bits))
+        """`group` is the fewest digits that make whole bytes, and the number of those bytes."""
+        self.name, self.digits, self._decode, self.encode = name, digits.encode(), decode, encode
+        self.group, self.group_bytes = group
+        self.runs = _Runs(digits, math.ceil(MIN_TEXT_LENGTH * self.group / self.group_bytes))
 
     def used_digits(self, count: int) -> int:
         """Return how many of so many digits take part in a whole byte."""
-        return math.ceil(count * self.bits // 8 * 8 / self.bits)
+        return math.ceil(count * self.group_bytes // self.group * self.group / self.group_bytes)
 
     def decodings(self, digits: bytes) -> Iterator[bytes]:
         """Yield the data at each alignment, since other letters may precede it."""
@@ -110,14 +116,49 @@ def _to_base32(data: bytes) -> str:
     return base64.b32encode(data).decode()
 
 
-BASE64 = Codec("base64", string.ascii_letters + string.digits + "+/", 6, _from_base64, _to_base64)
+def _base85(name: str, digits: str) -> Codec:
+    values = bytes.maketrans(digits.encode(), bytes(range(85)))
+
+    def decode(text: bytes) -> bytes:
+        """Unlike the standard library's, it takes a group that overflows, as at a wrong alignment."""
+        padded = iter(text.translate(values) + bytes([84]) * (padding := -len(text) % 5))
+        groups = zip(*[padded] * 5, strict=True)
+        data = b"".join(
+            [(((((a * 85 + b) * 85 + c) * 85 + d) * 85 + e) % 2**32).to_bytes(4) for a, b, c, d, e in groups]
+        )
+        return data[: len(data) - padding]
+
+    def encode(data: bytes) -> str:
+        import base64
+
+        return (base64.a85encode if name == "ascii85" else base64.b85encode)(data).decode()
+
+    return Codec(name, digits, (5, 4), decode, encode)
+
+
+BASE64 = Codec("base64", string.ascii_letters + string.digits + "+/", (4, 3), _from_base64, _to_base64)
 CODECS = (
     BASE64,
-    Codec("hex", string.digits + "abcdef", 4, binascii.a2b_hex, bytes.hex),
-    Codec("HEX", string.digits + "ABCDEF", 4, binascii.a2b_hex, lambda data: data.hex().upper()),
-    Codec("BASE32", _BASE32, 5, _from_base32, _to_base32),
-    Codec("base32", _BASE32.lower(), 5, _from_base32, lambda data: _to_base32(data).lower()),
+    Codec("hex", string.digits + "abcdef", (2, 1), binascii.a2b_hex, bytes.hex),
+    Codec("HEX", string.digits + "ABCDEF", (2, 1), binascii.a2b_hex, lambda data: data.hex().upper()),
+    Codec("BASE32", _BASE32, (8, 5), _from_base32, _to_base32),
+    Codec("base32", _BASE32.lower(), (8, 5), _from_base32, lambda data: _to_base32(data).lower()),
 )
+# These have signs among their digits, so they are not found in a text's long words.
+BASE85_CODECS = (
+    _base85("base85", string.digits + string.ascii_uppercase + string.ascii_lowercase + "!#$%&()*+-;<=>?@^_`{|}~"),
+    _base85("ascii85", bytes(range(33, 118)).decode()),
+)
+# For each, a group that starts with a printable character.
+_BASE85_GROUPS = (r"[2-4A-Za-e][!#-&(-+0-9;-Z^-~-]{4}", r"[#-%+-I][!-u]{4}")
+# Ids, base64, JSON and most prose have none of these, and all but a short run of base85 has one.
+BASE85_SIGNS = "#$%&*;<>@^`|~"
+_BASE85_SIGN = lazy_regex.pattern(f"[{BASE85_SIGNS}]".encode())
+_BASE85_TEXTS = [lazy_regex.pattern(rf"(?:{group}){{3}}".encode()) for group in _BASE85_GROUPS]
+_BASE85_RUNS = [lazy_regex.pattern(rb"[%b]{15,}+" % re.escape(codec.digits)) for codec in BASE85_CODECS]
+_CAPITALS_AND_DIGITS = (string.ascii_uppercase + string.digits).encode()
+_MAX_HINT_BYTES = 128
+_VISIBLE = bytes(120 if 32 < byte < 127 else 32 for byte in range(256))
 
 
 class Encoded(NamedTuple):
@@ -152,6 +193,8 @@ class Encoded(NamedTuple):
         """Return this text with other data in it, in the same alphabet, padding and line width."""
         old, new = self.digits[self.skipped :], self.codec.encode(data)
         is_whole = len(old) % self.codec.group == 0
+        if self.codec in BASE85_CODECS:
+            return new.join(self.around)
         is_url_safe = "-" in old or "_" in old
         is_token = is_url_safe and self.text.startswith((".", ":"), self.digits_end)
         if self.end == self.digits_end and (is_token or not is_whole):
@@ -192,11 +235,51 @@ def find(
             for start, end in codec.runs.spans(word):
                 run = word[start:end]
                 start, end = offset + end - len(run.lstrip()), offset + start + len(run.rstrip())
-                for shift, data in enumerate(codec.decodings(b"".join(run.split()))):
-                    if (first := _content_offset(data, needles)) >= 0:
-                        groups = first * 8 // (codec.group * codec.bits)
-                        skipped = groups * codec.group
-                        yield Encoded(text, start, end, codec, shift + skipped, data[skipped * codec.bits // 8 :])
+                yield from _in_run(codec, text, start, end, b"".join(run.split()), needles)
+
+
+def find_base85(text: str, hints: Iterable[str] = ()) -> Iterator[Encoded]:
+    """Like `find`, which leaves these codecs out. A run is decoded if it looks like base85, or has one of the hints."""
+    present = [hint.encode() for hint in hints if hint in text]
+    if not present and not any(map(text.__contains__, BASE85_SIGNS)):
+        return
+    data = text.encode("ascii", "replace")
+    classes, end = data.translate(_VISIBLE) + b" ", 0
+    while (start := classes.find(b"x" * 15, end)) >= 0:
+        end = classes.index(b" ", start)
+        word = data[start:end]
+        has_hint = any(map(word.__contains__, present))
+        if not (has_hint or _looks_like_base85(word)):
+            continue
+        for codec, runs, printable in zip(BASE85_CODECS, _BASE85_RUNS, _BASE85_TEXTS, strict=True):
+            for run in runs.finditer(data, start, end):
+                digits = run[0]
+                if PLACEHOLDER.encode() in digits or not (has_hint or _BASE85_SIGN.search(digits)):
+                    continue
+                if printable.search(digits) or stream_formats.identify(next(codec.decodings(digits[:20]))):
+                    yield from _in_run(codec, text, *run.span(), digits, ())
+
+
+def base85_hints(secret: bytes) -> Iterator[str]:
+    """Yield those parts of a secret's base85, at each alignment, that do not look like base85."""
+    for codec in BASE85_CODECS:
+        for part in (secret[shift:][:_MAX_HINT_BYTES] for shift in range(codec.group_bytes)):
+            if not _looks_like_base85((hint := codec.encode(part[: len(part) // 4 * 4])).encode()):
+                yield hint
+
+
+def _looks_like_base85(word: bytes) -> bool:
+    """Half of it is capitals and digits, and far less of code is."""
+    return bool(_BASE85_SIGN.search(word)) and len(word.translate(None, _CAPITALS_AND_DIGITS)) <= 0.85 * len(word)
+
+
+def _in_run(
+    codec: Codec, text: str, start: int, end: int, digits: bytes, needles: Collection[bytes]
+) -> Iterator[Encoded]:
+    for shift, data in enumerate(codec.decodings(digits)):
+        if (first := _content_offset(data, needles)) >= 0:
+            groups = first // codec.group_bytes
+            yield Encoded(text, start, end, codec, shift + groups * codec.group, data[groups * codec.group_bytes :])
 
 
 def _without_placeholders(word: str) -> str:
@@ -244,7 +327,7 @@ def expand(text: str) -> str:
     """Decode the encoded text in a text. It is put between markers, so that it never equals the same plain text."""
     changes: list[edits.Edit] = []
     room = compressed.MAX_EXPANDED_BYTES
-    for found in find(text):
+    for found in (*find(text), *find_base85(text)):
         offset = max(compressed.find(found.data), 0)
         data = found.data[:offset] + compressed.expand(found.data[offset:], room)
         if data != found.data or is_text(data):

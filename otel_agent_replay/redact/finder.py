@@ -113,6 +113,9 @@ class Finder:
             changes = decoded.to_source([*found, *self._in_plain(decoded.text, broadly, depth)]) + changes
         if field and self.policy.secrets:
             changes += self._redact_hits(content, builtin_rules.find_in_field(field, content), remember=True)
+        if unescaped and depth < _MAX_DEPTH:  # A backslash is one of its digits.
+            in_base85 = encoded.find_base85(text, self._transformations().base85_hints)
+            whole_passwords += (edit for _, edit in self._in_encoded(in_base85, broadly, depth, False))
         if not changes and not whole_passwords:
             return changes
         changes = edits.merge_overlaps(changes)
@@ -197,6 +200,9 @@ class Finder:
         if all_words and depth < _MAX_DEPTH:
             found = encoded.find(text, all_words, transformations.needles)
             in_encoded = self._in_encoded(found, broadly, depth, is_login)
+        if len(text) >= encoded.MIN_TEXT_LENGTH and depth < _MAX_DEPTH:
+            in_base85 = encoded.find_base85(text, transformations.base85_hints)
+            in_encoded += self._in_encoded(in_base85, broadly, depth, False)
         # Of two edits with one span the first wins, and one that only redacts a name must not displace a secret's.
         yield from (edit for is_secret, edit in in_encoded if is_secret)
         if self.policy.secrets and builtin_rules.has_context(text):

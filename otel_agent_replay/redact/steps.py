@@ -13,7 +13,7 @@ from otel_agent_replay.model.records import Note, NoteSource, Record, format_sou
 from otel_agent_replay.model.run import DIRECTORIES, HTTP_KINDS
 from otel_agent_replay.model.values import TAG
 from otel_agent_replay.providers import aws_events, compression, wire
-from otel_agent_replay.redact import credentials, edits, names, secret_files
+from otel_agent_replay.redact import compressed, credentials, edits, names, secret_files
 from otel_agent_replay.redact.encoded import as_bytes, as_text, bytes_in, with_bytes
 from otel_agent_replay.redact.redactor import DELTA_FIELDS, MAX_JOINED_LENGTH, Keys, Redactor, is_stream
 
@@ -393,8 +393,17 @@ def _redact_file(redactor: Redactor, path: str, content: Any) -> Any:
     """Return a file's content without the secrets that its format reveals."""
     if not (find_secrets := redactor.policy.secrets and secret_files.scanner_for(path)):
         return content
-    if (data := bytes_in(content)) is not None:  # It is not UTF-8.
-        return content if b"\0" in data else with_bytes(content, as_bytes(_redact_file(redactor, path, as_text(data))))
+    data = as_bytes(content) if type(content) is str and "\0" in content else bytes_in(content)
+    if data is not None:  # It is not UTF-8, or is UTF-16 without a byte order mark.
+
+        def redact_text(text: bytes) -> bytes:
+            return text if b"\0" in text else as_bytes(_redact_file(redactor, path, as_text(text)))
+
+        try:
+            clean = compressed.redact(data, redact_text) if compressed.starts_at(data) else redact_text(data)
+        except ValueError:  # The general rules meet the same limit, and drop it.
+            return content
+        return as_text(clean) if type(content) is str else with_bytes(content, clean)
     if type(content) is not str:
         return content
     replacements = [

@@ -27,6 +27,7 @@ class Secret:
         self._prefix = prefix if names.looks_like_token(prefix) else ""
         hints = (max(_WORD.findall(form), key=len)[: 2 * MIN_TEXT_LENGTH] for form in (value[::-1], self._prefix))
         self.hints = [hint for hint in hints if len(hint) >= MIN_TEXT_LENGTH]
+        self.base85_hints = list(encoded.base85_hints(value.encode(errors="replace")))
 
     def find(self, text: str) -> Iterator[Edit]:
         placeholder = placeholders.make(self.kind, self.value)
@@ -67,12 +68,18 @@ class Search:
             and (value in secrets.issued.known or _is_distinct_setting(value))
             for codec in encoded.CODECS
         }
+        self.base85_hints = [hint for secret in known for hint in secret.base85_hints]
+        self._entries = [(kind, value) for kind, value in dict.fromkeys(entries) if len(value) >= _MIN_ENCODED_LENGTH]
 
     def find(self, text: str, long_words: list[tuple[int, int]]) -> Iterator[Edit]:
         for form in filter(text.__contains__, self._short):
             kind, value, codec = self._short[form]
             new = codec.encode(placeholders.make(kind, value).encode())
             yield from ((*match.span(), new) for match in re.finditer(rf"(?<![^\W_]){re.escape(form)}(?![^\W_])", text))
+        for kind, value in self._entries if "\0" in text else ():  # UTF-16 among other data.
+            if (form := "\0".join(value)) in text:
+                new = "\0".join(placeholders.make(kind, value))
+                yield from ((*match.span(), new) for match in re.finditer(re.escape(form), text))
         compact = "".join([text[start:end] for start, end in long_words])
         for hint in filter(compact.__contains__, self._by_hint) if compact else ():
             for secret in self._by_hint[hint]:

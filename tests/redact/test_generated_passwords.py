@@ -230,3 +230,25 @@ def test_a_run_replays_and_keeps_no_part(project):
     assert project.replay().report["verdict"] == "identical"
     stored = everything(project.store)
     assert "log_in" in stored and [part for part in parts if part in stored] == []
+
+
+@pytest.mark.parametrize("phrase", ["Correct horse battery staple.", "My dog's name is Rex", "blue kettle on a hill"])
+@pytest.mark.parametrize("syntax", ["JSON", "Python", "YAML", "INI", "TOML", "env", "export", "ADO.NET"])
+def test_a_passphrase(syntax, phrase):
+    assert is_redacted_whole(TEXTS[syntax], phrase)
+
+
+@pytest.mark.parametrize("password", ["lQBXK(RHSXSyDe", ";O?1</VF_**9]~.>", "`NQL20OoBy_lNA", 'x2`M<</FdG_"#V'])
+def test_a_setting_that_reads_as_code_or_markup(password):
+    for write in (TEXTS["INI"], TEXTS["env"], lambda text: f"Server=db;Password={text.lstrip(';')};Encrypt=true"):
+        assert is_redacted_whole(write, password)
+
+
+@pytest.mark.parametrize("name", ["api_key", "access_token"])
+def test_a_key_may_hold_any_sign(name):
+    for syntax in ("JSON", "JSON in JSON", "Python", "INI"):
+
+        def write(key, syntax=syntax):
+            return TEXTS[syntax](key).replace("password", name)
+
+        assert [key for key in PASSWORDS[::3] if not is_redacted_whole(write, f"{key}1")] == []

@@ -1,8 +1,11 @@
 """Secrets that the agent transforms, and those that are identified only after they were recorded."""
 
 import base64
+import bz2
 import json
+import lzma
 import random
+import zlib
 from urllib.parse import quote
 
 import pytest
@@ -24,6 +27,13 @@ TRANSFORMS = {
         f"base64 at {offset}": lambda key, offset=offset: base64.b64encode(NOISE[:offset] + key.encode()).decode()
         for offset in (0, 1, 2, 19_999)
     },
+    "base85": lambda key: base64.b85encode(f"a: {key}.".encode()).decode(),
+    "Ascii85": lambda key: base64.a85encode(f"a: {key}.".encode()).decode(),
+    "compressed base85": lambda key: base64.b85encode(zlib.compress(key.encode())).decode(),
+    "bzip2": lambda key: base64.b64encode(bz2.compress(key.encode())).decode(),
+    "xz": lambda key: base64.b64encode(lzma.compress(key.encode())).decode(),
+    "PowerShell's command": lambda key: base64.b64encode(f"echo {key}".encode("utf-16-le")).decode(),
+    "UTF-16": lambda key: key.encode("utf-16-be").decode(),
     "URL-safe base64": lambda key: base64.urlsafe_b64encode(NOISE[:100] + key.encode() + NOISE[:9]).decode(),
     "wrapped base64": lambda key: base64.encodebytes(NOISE[:40] + key.encode() + NOISE[:70]).decode(),
 }

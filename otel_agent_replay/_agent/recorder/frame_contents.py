@@ -52,7 +52,10 @@ def _decoded(block: bytes, depth: int) -> Iterator[bytes]:
         yield b"".join(pieces)
     if b'"items":["' in block:
         yield block.replace(b'","', b"")
-    for found in encoded.find(long_streams.unescape(block).decode("latin-1")) if depth < _MAX_DEPTH else ():
+    if b"\0" in block or b"\\u0000" in block:  # UTF-16
+        yield block.replace(b"\0", b"").replace(b"\\u0000", b"")
+    text = long_streams.unescape(block).decode("latin-1")
+    for found in (*encoded.find(text), *encoded.find_base85(text)) if depth < _MAX_DEPTH else ():
         start = compressed.find(found.data)
         for inner in [found.data] if start < 0 else _blocks(compressed.Stream([found.data[start:]]).content()):
             yield from _decoded(inner, depth + 1)
