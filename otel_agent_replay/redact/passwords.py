@@ -30,6 +30,7 @@ _AFTER_CLOSING = lazy_regex.pattern(
 )
 _APOSTROPHE = lazy_regex.pattern(r"(?<=[A-Za-z])'(?:[dmst]|ll|re|ve) ")
 _SHELL_QUOTE = "'\"'\"'"
+_NOT_IN_TEMPLATE = lazy_regex.pattern(r"^[^\w{ ]|[?/$]")
 _ODBC_BRACES = lazy_regex.pattern(rf"\{{((?>[^}}\r\n]|\}}\}}){{1,{_MAX_LENGTH}}})\}}(?=[;\s\"']|\Z)")
 
 _WORD = lazy_regex.pattern(rf"\S{{6,{_MAX_LENGTH}}}")
@@ -140,7 +141,8 @@ def _assigned(text: str, name: re.Match[str], offset: int, is_decoded: bool) -> 
     if name[0] == "PWD" and not is_in_connection_string:
         return None  # The working directory.
     if is_in_connection_string and (braces := _ODBC_BRACES.match(text, offset)):
-        is_secret = not names.is_reference(braces[0]) and not names.is_reference(braces[1])
+        is_template = names.is_reference(braces[0]) and not _NOT_IN_TEMPLATE.search(braces[1])
+        is_secret = not is_template and not names.is_reference(braces[1])
         return Password(*braces.span(1), braces[1].replace("}}", "}")) if is_secret else None
     # Only a setting, as in INI, may start with a quote that is no quote.
     is_setting = is_in_connection_string or bool(_LINE_START.fullmatch(before))

@@ -244,6 +244,10 @@ def test_a_setting_that_reads_as_code_or_markup(password):
         assert is_redacted_whole(write, password)
 
 
+def test_braces_in_a_connection_string_that_are_no_template():
+    assert is_redacted_whole(TEXTS["ODBC"], "?d]/?v$vuosy9xgn")
+
+
 @pytest.mark.parametrize("name", ["api_key", "access_token"])
 def test_a_key_may_hold_any_sign(name):
     for syntax in ("JSON", "JSON in JSON", "Python", "INI"):
