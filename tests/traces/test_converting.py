@@ -6,6 +6,8 @@ import random
 import pytest
 
 from otel_agent_replay.analysis import transcript
+from otel_agent_replay.model.span import Span
+from otel_agent_replay.traces import dialects
 from otel_agent_replay.traces.rebuild import rebuild
 from tests.support import captures
 from tests.traces.capturing.cases import CASES, LACKING
@@ -143,3 +145,10 @@ def test_a_retrieval_has_its_query_and_documents(name):
     assert retrieval.function.input == {"query": "Can I return a broken lamp?"}
     [instructions, _] = parts(chats(run)[0].exchange.prompt.messages, "text")
     assert [document["content"] for document in retrieval.function.output] == instructions["content"].splitlines()[1:]
+
+
+def test_langsmiths_project_is_no_conversation():
+    span = Span("1" * 32, "1" * 16, None, "chat", 1, 2, attributes={"langsmith.trace.session_id": "project"})
+    assert dialects.conversation_of(span) is None
+    span.attributes["langsmith.metadata.thread_id"] = "ticket-42"
+    assert dialects.conversation_of(span) == "ticket-42"

@@ -60,7 +60,10 @@ _CONVERSATION_KEYS = (
     "ai.telemetry.metadata.sessionId",
     "ai.telemetry.metadata.threadId",
     "langfuse.session.id",
-    "langsmith.trace.session_id",
+    # Not `langsmith.trace.session_id`, which is the id of a project.
+    "langsmith.metadata.thread_id",
+    "langsmith.metadata.session_id",
+    "langsmith.metadata.conversation_id",
 )
 
 
