@@ -101,7 +101,7 @@ attributes:
   - key: agent_replay.provisional
     type: boolean
     stability: development
-    brief: Its run is open, and its opaque words are withheld. A later span with the same id replaces it.
+    brief: Its run is open, and its opaque words are withheld. A later span replaces it.
   - key: agent_replay.correlation
     type: string
     stability: development

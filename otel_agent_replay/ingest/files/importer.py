@@ -6,6 +6,7 @@ from typing import IO, Any
 
 from google.protobuf.message import DecodeError
 
+from otel_agent_replay.ingest import provisional_spans
 from otel_agent_replay.ingest.decoding import from_protobuf
 from otel_agent_replay.ingest.decoding.signals import Signal, count_records
 from otel_agent_replay.ingest.files import formats
@@ -38,6 +39,7 @@ class Importer:
 
     def flush(self) -> None:
         for signal, batch in self._batches.items():
+            provisional_spans.unwrap(batch)
             self._redactor.redact(batch)
             self._writer.append(batch, "received")
             self.stored[signal] += count_records(signal, batch)

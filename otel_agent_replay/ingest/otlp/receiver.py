@@ -13,6 +13,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from otel_agent_replay.governance.tokens import AccessDenied, Role, TokenRegistry, bearer_secret
+from otel_agent_replay.ingest import provisional_spans
 from otel_agent_replay.ingest.decoding import from_protobuf, signals
 from otel_agent_replay.ingest.decoding.signals import LOGS, METRICS, TRACES, Rejected, Signal
 from otel_agent_replay.ingest.otlp.memory_limiter import Lease, MemoryLimiter
@@ -157,6 +158,7 @@ class Receiver:
         if service.signal is METRICS:
             self.counters.add("discarded_records", count, service.name)
             return
+        provisional_spans.unwrap(request)
         try:
             self._redactor.redact(request)
             self._writer.append(request, "received")

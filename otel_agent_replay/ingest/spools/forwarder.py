@@ -61,6 +61,7 @@ class Forwarder:
         unreachable.unlink(missing_ok=True)
 
     def _deliver(self, spool: SpoolReader) -> None:
+        from otel_agent_replay.ingest import provisional_spans
         from otel_agent_replay.ingest.spools import delivery, exporters
 
         export = self._export = self._export or exporters.connect(self._endpoint)
@@ -68,7 +69,8 @@ class Forwarder:
         warn = functools.partial(warnings.add, self._store_path)
 
         def send(spans: list[Span]) -> None:
-            partial = export(delivery.encode(spans)).partial_success
+            provisional_spans.wrap(request := delivery.encode(spans))
+            partial = export(request).partial_success
             acknowledged.update(map(_copy_id, spans))
             if spans and partial.rejected_spans:  # OTLP forbids sending these again.
                 traces = ", ".join(dict.fromkeys(span.trace_id for span in spans))

@@ -9,8 +9,9 @@ import pytest
 
 from otel_agent_replay._agent.recorder.record_writer import RecordWriter
 from otel_agent_replay._agent.recorder.recording import Recording
+from otel_agent_replay.ingest import provisional_spans
 from otel_agent_replay.ingest.spools import provisional
-from otel_agent_replay.ingest.spools.delivery import deliver
+from otel_agent_replay.ingest.spools.delivery import deliver, encode
 from otel_agent_replay.model import attributes as names
 from otel_agent_replay.model import values
 from otel_agent_replay.project.settings import Settings
@@ -104,6 +105,19 @@ def test_a_copy_goes_at_once_and_its_original_follows_without_the_secret(agent, 
     assert copy[names.PROVISIONAL] and names.PROVISIONAL not in final
     assert "Lm4Xc8Rt1" not in content(copy) + content(final)
     assert f"For {ORDER} use {placeholders.make('secret', SECRET)} now" in content(final)
+
+
+def test_another_backend_cannot_take_a_copy_for_its_original(agent):
+    agent.returns(ORDER)
+    agent.read()
+    agent.finish()
+    provisional_spans.wrap(request := encode(agent.spans))
+
+    sent = request.resource_spans[0].scope_spans[0].spans
+    assert len({span.span_id for span in sent}) == len(sent) == 3
+    assert [attribute.key for span in sent for attribute in span.attributes].count("gen_ai.tool.name") == 1
+    provisional_spans.unwrap(request)
+    assert request == encode(agent.spans)
 
 
 def test_a_step_with_no_opaque_word_is_sent_once(agent):
