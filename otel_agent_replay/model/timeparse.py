@@ -9,6 +9,11 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks
 _AGE = re.compile(r"(\d+(?:\.\d+)?)([smhdw])")
 
 
+def is_age(text: str) -> bool:
+    """Return whether a time is relative to now."""
+    return bool(_AGE.fullmatch(text.strip().lower()))
+
+
 def parse_time(text: str) -> datetime:
     """Parse an age such as `2h`, or an ISO 8601 time. Return a naive UTC datetime, as the SQL views use."""
     try:

@@ -22,16 +22,24 @@ from otel_agent_replay.store.reader import StoreReader
 PAGE_SIZE = 50
 SEARCH_SECONDS = 1.5
 RUNS_PER_PERIOD = 2000
-# With one of these ages as `since`, the histogram spans that whole time.
-PRESET_AGES = {"15m": "15 minutes", "1h": "hour", "24h": "24 hours", "7d": "7 days", "30d": "30 days"}
+EXCERPT_LENGTH = 20_000
+_SORT_KEYS = {
+    "started": "started_at",
+    "name": "lower(name)",
+    "status": "status",
+    "steps": "steps",
+    "tokens": "input_tokens::HUGEINT + coalesce(output_tokens, 0)",
+    "time": "duration_ms",
+}
 _MAX_SEARCH_LENGTH = 200
 _MIN_ID_LENGTH = 8
-_EXCERPT_LENGTH = 300
 _MAX_RELATED_RUNS = 200
 _TEXT_COLUMNS = "system_instructions input_messages output_messages arguments result query documents".split()
 _COUNTS = "count(*) AS runs, count(*) FILTER (status = 'error') AS failed"
 _MAX_BARS = 60
-_MIN_BARS = 30
+# Without `since`, the histogram ends at the newest run, and spans between these two times.
+_MIN_PERIOD = timedelta(minutes=30)
+_MAX_PERIOD = timedelta(days=30)
 _DAY = 86_400
 _BAR_SECONDS = (1, 5, 15, 60, 300, 900, 3600, 3 * 3600, 6 * 3600, _DAY, 7 * _DAY, 30 * _DAY)
 _EPOCH = datetime(1970, 1, 1)
@@ -51,10 +59,18 @@ class RunSearch:
     conversation: str = ""
     finding: str = ""  # The name of a rule of `otr check`.
     thorough: str = ""  # If set, the text search goes on to the oldest run, however long that takes.
+    forks: str = ""  # If set, forks are listed too.
+    sort: str = ""  # A column, after a minus for descending order. By default, the newest run is first.
 
     def describe(self) -> str | None:
         """Return the fields in use, for the audit log. Their values may be personal data, so they are left out."""
         return " and ".join(f"{name} = ?" for name, value in asdict(self).items() if value) or None
+
+    def order_by(self) -> str:
+        sort = self.sort or "-started"
+        if (key := _SORT_KEYS.get(sort.removeprefix("-"))) is None:
+            raise OtrError(f"Runs can be sorted by {', '.join(_SORT_KEYS)}.")
+        return f"{key} {'DESC' if sort.startswith('-') else 'ASC'} NULLS LAST, started_at DESC, run_id"
 
     def to_filter(self) -> RunFilter:
         names = ("since", "until", "service", "status", "model", "fidelity", "conversation")
@@ -98,30 +114,35 @@ def fetch_page(
     number: int,
 ) -> RunPage:
     """Return one page of a search. `flagged` holds the trace ids with findings, by rule."""
-    run_filter = search.to_filter()
-    condition = run_filter.to_sql()
+    condition = replace(search.to_filter(), model=None).to_sql()
     matches = TextMatches({})
     if search.model:  # This scans every model call, so it is done once for all queries and pages.
-        condition = _in_ids("run_id", cached(run_filter, partial(_select_ids, column="run_id", condition=condition)))
+        by_model = RunFilter(model=search.model)
+        run_ids = cached(by_model, partial(_select_ids, column="run_id", condition=by_model.to_sql()))
+        condition += f" AND {_in_ids('run_id', run_ids)}"
     if search.q:
         find_text = partial(_find_text, text=search.q, condition=condition, thorough=bool(search.thorough))
-        matches = cached(replace(search, finding=""), find_text)
+        matches = cached(replace(search, finding="", forks="", sort=""), find_text)
         condition += f" AND {_in_ids('run_id', matches.steps)}"
-    trace_ids = set(_select_ids(reader, "trace_id", condition)) if flagged else set()
+    # A fork that is asked for by its id is always listed.
+    named = _in_ids("run_id", runs_in_trace(reader, search.q)) if search.q else "false"
+    is_shown = "true" if search.forks else f"(forked_from IS NULL OR {named})"
+    trace_ids = set(_select_ids(reader, "trace_id", f"{condition} AND {is_shown}")) if flagged else set()
     finding_counts = {rule: count for rule, ids in flagged.items() if (count := len(ids & trace_ids))}
     if search.finding:
         condition += f" AND {_in_ids('trace_id', flagged.get(search.finding, ()))}"
-    source = f"FROM runs WHERE {condition}"
+    source = f"FROM runs WHERE {condition} AND {is_shown}"
     totals_query = f"""
-        SELECT {_COUNTS}, min(started_at) AS first, max(started_at) AS last, median(duration_ms) AS median_ms,
+        SELECT {_COUNTS}, max(started_at) AS last, median(duration_ms) AS median_ms,
+            (SELECT count(*) FROM runs WHERE NOT {is_shown} AND {condition}) AS hidden_forks,
             sum(input_tokens::HUGEINT + coalesce(output_tokens, 0)) AS tokens
         {source}
     """
     (totals,) = fetch_rows(reader, totals_query)
     number = min(number, max(totals["runs"] - 1, 0) // PAGE_SIZE + 1)
     offset = (number - 1) * PAGE_SIZE
-    runs = fetch_rows(reader, f"{source} ORDER BY started_at DESC, run_id LIMIT {PAGE_SIZE} OFFSET {offset}")
-    histogram = _histogram(reader, source, search, totals["first"], totals["last"]) if runs else []
+    runs = fetch_rows(reader, f"{source} ORDER BY {search.order_by()} LIMIT {PAGE_SIZE} OFFSET {offset}")
+    histogram = _histogram(reader, source, search, totals["last"]) if runs else []
     return RunPage(number, offset, _with_ids(reader, runs), totals, histogram, finding_counts, matches)
 
 
@@ -166,7 +187,7 @@ def excerpts(reader: StoreReader, run_ids: list[str]) -> dict[str, Row]:
                 SELECT
                     run_id,
                     stored.as_json(arg_min(input_messages, "index")) AS prompt,
-                    arg_max(left(nullif(output_text, ''), {_EXCERPT_LENGTH + 1}), "index") AS answer
+                    arg_max(left(nullif(output_text, ''), {EXCERPT_LENGTH + 1}), "index") AS answer
                 {steps} AND kind = 'model' AND operation IS DISTINCT FROM 'embeddings' GROUP BY run_id
             ), questions AS (
                 SELECT *, flatten([
@@ -176,13 +197,13 @@ def excerpts(reader: StoreReader, run_ids: list[str]) -> dict[str, Row]:
                 FROM calls
             )
             SELECT run_id, answer, left(
-                [(part->>'content') FOR part IN parts IF (part->>'type') = 'text'][-1], {_EXCERPT_LENGTH + 1}
+                [(part->>'content') FOR part IN parts IF (part->>'type') = 'text'][-1], {EXCERPT_LENGTH + 1}
             ) AS question
             FROM questions
         """
         for row in fetch_rows(reader, query):
             run_id = row.pop("run_id")
-            by_run[run_id] = {name: text and truncate(text, _EXCERPT_LENGTH) for name, text in row.items()}
+            by_run[run_id] = {name: text and truncate(text, EXCERPT_LENGTH) for name, text in row.items()}
     return by_run
 
 
@@ -213,20 +234,25 @@ def _with_ids(reader: StoreReader, runs: list[Row]) -> list[Row]:
     return runs
 
 
-def _histogram(reader: StoreReader, source: str, search: RunSearch, first: datetime, last: datetime) -> list[Bar]:
-    if search.since in PRESET_AGES and not search.until:
-        first = parse_time(search.since)
+def _histogram(reader: StoreReader, source: str, search: RunSearch, last: datetime) -> list[Bar]:
+    if search.since:
+        first = max(parse_time(search.since), _EPOCH)
         last = max(last, datetime.now(UTC).replace(tzinfo=None))
+        if search.until:
+            last = min(last, parse_time(search.until) - timedelta.resolution)
+    else:
+        (recent,) = fetch_rows(
+            reader, f"SELECT min(started_at) AS first {source} AND started_at > '{last - _MAX_PERIOD}'"
+        )
+        first = min(recent["first"], last - _MIN_PERIOD)
     min_seconds = (last - first).total_seconds() / _MAX_BARS
     seconds = next((seconds for seconds in _BAR_SECONDS if seconds >= min_seconds), int(min_seconds) + 1)
     query = f"SELECT floor(epoch(started_at) / {seconds})::BIGINT AS bucket, {_COUNTS} {source} GROUP BY bucket"
     counts = {row["bucket"]: (row["runs"], row["failed"]) for row in fetch_rows(reader, query)}
     width = timedelta(seconds=seconds)
-    end = (last - _EPOCH) // width + 1
-    start = min((first - _EPOCH) // width, end - _MIN_BARS)
     return [
         Bar(_EPOCH + bucket * width, _EPOCH + (bucket + 1) * width, *counts.get(bucket, (0, 0)))
-        for bucket in range(start, end)
+        for bucket in range((first - _EPOCH) // width, (last - _EPOCH) // width + 1)
     ]
 
 

@@ -32,11 +32,17 @@ from tests.web.recordings import MARKUP, listed, visiting, words
     ],
 )
 def test_filters_and_search(client, ids, filters, expected):
-    assert set(listed(client.get("/", params=filters))) == {ids[name] for name in expected.split()}
+    assert set(listed(client.get("/", params=filters | {"forks": 1}))) == {ids[name] for name in expected.split()}
 
 
 def test_a_search_leads_to_the_step_that_holds_the_text(client, ids):
-    assert f'href="/runs/{ids["fork"]}?step=2"' in client.get("/", params={"q": '"lost"'}).text
+    assert f'href="/runs/{ids["fork"]}?step=2"' in client.get("/", params={"q": '"lost"', "forks": 1}).text
+
+
+def test_a_fork_is_hidden_unless_its_id_is_searched_for(client, ids):
+    assert ids["fork"] not in listed(client.get("/"))
+    assert "Show 1 fork No run matches" in words(client.get("/?status=cancelled"))
+    assert listed(client.get("/", params={"q": ids["fork"][:8]})) == [ids["fork"]]
 
 
 def test_a_trace_id_is_found_as_people_paste_it(client, ids):
@@ -46,7 +52,12 @@ def test_a_trace_id_is_found_as_people_paste_it(client, ids):
 
 @pytest.mark.parametrize(
     ("filters", "cause"),
-    [({"since": "soon"}, "not a time"), ({"page": "-1"}, "whole number"), ({"q": "x" * 201}, "200 characters")],
+    [
+        ({"since": "soon"}, "not a time"),
+        ({"sort": "1; --"}, "sorted by"),
+        ({"page": "-1"}, "whole number"),
+        ({"q": "x" * 201}, "200 characters"),
+    ],
 )
 def test_a_bad_filter_is_explained(client, filters, cause):
     assert cause in words(client.get("/", params=filters), 400)
@@ -84,7 +95,10 @@ def test_pages_times_and_the_chart(tmp_path):
         assert [trace for page in (1, 2, 3) for trace in listed(client.get(f"/?page={page}"))] == traces[::-1]
         assert listed(client.get("/?page=99")) == traces[:20][::-1]
         assert listed(client.get("/?since=2026-03-01T12:00:10&until=2026-03-01T12:00:12")) == [traces[11], traces[10]]
-        first = client.get("/")
+        assert listed(client.get("/?sort=started")) == traces[:50]
+        assert listed(client.get("/?sort=status"))[:12] == traces[::10][::-1]
+        assert len(listed(client.get("/?since=0001-01-01&until=9999-12-31"))) == 50
+        first = client.get("/?since=2026-03-01T12:00&until=2026-03-01T12:02")
         assert "Runs 120 Failed 12" in words(first)
         bars = re.findall(r'href="([^"]+)" tabindex="-1">\s*<title>.*: (\d+) runs?, (\d+) failed', first.text)
         assert [sum(int(bar[at]) for bar in bars) for at in (1, 2)] == [120, 12]
@@ -95,7 +109,7 @@ def test_a_search_that_runs_out_of_time_says_so_and_can_be_finished(shop, ids, m
     monkeypatch.setattr(run_list, "SEARCH_SECONDS", 0)
     monkeypatch.setattr(run_list, "RUNS_PER_PERIOD", 2)
     with visiting(shop.store) as client:
-        hasty = client.get("/?q=broken&service=support")
+        hasty = client.get("/?q=broken&service=support&forks=1")
         thorough = client.get(html.unescape(re.search('id="thorough" href="(.+?)"', hasty.text)[1]))
 
     assert "only the newest 1 run" in words(hasty) and listed(hasty) == [ids["fork"]]

@@ -1,5 +1,6 @@
 """The list of runs."""
 
+import time
 from dataclasses import asdict, fields
 from functools import partial
 from typing import Any, get_args
@@ -10,10 +11,16 @@ from starlette.routing import Route
 
 from otel_agent_replay.model.errors import OtrError
 from otel_agent_replay.model.run import Fidelity
+from otel_agent_replay.model.text import truncate
+from otel_agent_replay.model.timeparse import is_age
 from otel_agent_replay.service.queries import STATUSES
-from otel_agent_replay.service.run_list import PAGE_SIZE, PRESET_AGES, RunSearch
+from otel_agent_replay.service.run_list import PAGE_SIZE, RunSearch
 from otel_agent_replay.web import shell_commands
 from otel_agent_replay.web.rendering import explorer_of, int_parameter, render, url
+
+_PRESET_AGES = {"15m": "15 minutes", "1h": "hour", "24h": "24 hours", "7d": "7 days", "30d": "30 days"}
+_AGEING_SECONDS = 5
+_EXCERPT_LENGTH = 300
 
 
 def runs_page(request: Request) -> Response:
@@ -22,7 +29,9 @@ def runs_page(request: Request) -> Response:
     store = explorer.current_version()
     checks = explorer.checker.latest()
     # The page polls every few seconds, with this as its ETag.
-    version = f'"{store.number}-{checks.version}"'
+    # A period such as the last hour moves on even while the store is quiet.
+    tick = int(time.time() // _AGEING_SECONDS) if is_age(search.since) or is_age(search.until) else 0
+    version = f'"{store.number}-{checks.version}-{tick}"'
     if request.headers.get("if-none-match") == version:
         return Response(status_code=304)
     services = explorer.list_services(request.state.caller, store, search)
@@ -36,7 +45,7 @@ def runs_page(request: Request) -> Response:
         "is_filtered": search != RunSearch(),
         "search_url": partial(url, "/", **asdict(search)),
         "choices": {
-            "since": {age: f"Last {label}" for age, label in PRESET_AGES.items()},
+            "since": {age: f"Last {label}" for age, label in _PRESET_AGES.items()},
             "service": services,
             "status": STATUSES,
             "model": checks.models,
@@ -59,7 +68,13 @@ def _parse_search(request: Request) -> RunSearch:
 def excerpts(request: Request) -> Response:
     """Return the excerpts of the listed runs. They need a scan of the prompts, so the page fetches them afterwards."""
     run_ids = request.query_params.getlist("run")[:PAGE_SIZE]
-    return JSONResponse(explorer_of(request).excerpts(request.state.caller, run_ids))
+    by_run = explorer_of(request).excerpts(request.state.caller, run_ids)
+    return JSONResponse(
+        {
+            run_id: {part: text and truncate(text, _EXCERPT_LENGTH) for part, text in excerpt.items()}
+            for run_id, excerpt in by_run.items()
+        }
+    )
 
 
 ROUTES = [Route("/", runs_page), Route("/excerpts", excerpts)]
