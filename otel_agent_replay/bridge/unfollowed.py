@@ -43,7 +43,7 @@ class UnfollowedChildren:
                 self._on_loss(_ASKS_MODEL, inside)
 
     def note(self, message: Message) -> None:
-        """Look for a launcher whose child outlives it, or is given NODE_OPTIONS that leave the watcher out."""
+        """Look for a launcher whose child outlives it, or does not load the watcher."""
         if not self._may_be_launcher:
             return
         match message:
@@ -51,8 +51,8 @@ class UnfollowedChildren:
                 self._may_be_launcher = False
             case {"type": "inbound"}:
                 self._may_be_launcher = False
-            case {"type": "command", "id": key, "words": words} if _NODE_COMMAND.search(line := " ".join(words)):
-                self._unseen[key] = "NODE_OPTIONS=" not in line or "$NODE_OPTIONS" in line
+            case {"type": "command", "id": key, "words": words} if _NODE_COMMAND.search(" ".join(words)):
+                self._unseen[key] = message["is_watched"]
             case {"type": "command_event", "event": {"use": "wait"}} | {"type": "command_started", "errno": _}:
                 if self._unseen.get(message["id"]):
                     del self._unseen[message["id"]]

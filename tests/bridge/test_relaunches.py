@@ -144,7 +144,12 @@ def test_a_child_that_asks_a_model_and_is_not_followed_never_passes(node, kind):
 
 
 @pytest.mark.parametrize(
-    "start", ['spawn("node", ["agent.mjs"], { stdio: "ignore" }).unref()', 'execSync("NODE_OPTIONS= node agent.mjs")']
+    "start",
+    [
+        'spawn("node", ["agent.mjs"], { stdio: "ignore" }).unref()',
+        'execSync("NODE_OPTIONS= node agent.mjs")',
+        'execSync("node --permission -p 1")',  # It could not read the watcher.
+    ],
 )
 def test_a_launcher_whose_child_cannot_be_watched_never_passes(node, start):
     node.write("launcher.mjs", LAUNCHER % start)

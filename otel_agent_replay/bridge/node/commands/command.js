@@ -34,11 +34,14 @@ class Command {
    */
   constructor(options, inside, isWrapped) {
     this.id = newId();
-    const variables = Buffer.from(JSON.stringify([environmentOf(options), process.env]));
+    const passed = environmentOf(options);
+    const variables = Buffer.from(JSON.stringify([passed, process.env]));
+    const isWatched = unfollowed.canWatch(options.args, passed);
     const message = { type: "command", inside, ...describe(options), ...describeStreams(options.stdio) };
     if (isWrapped) message.missing = WRAPPED;
     /** In a replay, the error for a command that was never recorded. */
-    this.refusal = this.exchange({ ...message, started_ms: now() }, variables).errno;
+    this.refusal = this.exchange({ ...message, is_watched: isWatched, started_ms: now() }, variables).errno;
+    if (isWatched) setVariables(options, unfollowed.variables(passed, inside));
   }
 
   /**
@@ -109,9 +112,7 @@ function scopeOfStart() {
  */
 function begin(options, inside) {
   const isWrapped = isWrappedBinary(options);
-  const command = scopes.muted(() => new Command(options, inside, isWrapped));
-  setVariables(options, unfollowed.variables(environmentOf(options), inside));
-  return command;
+  return scopes.muted(() => new Command(options, inside, isWrapped));
 }
 
 /**

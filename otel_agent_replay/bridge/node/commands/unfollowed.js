@@ -3,12 +3,24 @@
 
 const path = require("node:path");
 const { setEnvironmentData } = require("node:worker_threads");
-const scopes = require("../scope.js");
 const settings = require("../settings.js");
 
 const WATCHER = require.resolve("../watcher.js");
 const VARIABLE = "OTR_WATCH";
 const FILE = path.join(path.dirname(settings.socket), "unfollowed");
+// Node would fail to start in such a command, as it could not read the watcher.
+const CONFINED = /--(experimental-)?permission\b|\b(bwrap|chroot|firejail|nsjail|sandbox-exec|unshare)\b/;
+const REPLACES_OPTIONS = /NODE_OPTIONS=(?!.*\$\{?NODE_OPTIONS)/;
+
+/**
+ * Returns whether a command's Node processes will load the watcher.
+ * @param {string[]} words
+ * @param {Record<string, string | undefined>} passed
+ */
+function canWatch(words, passed) {
+  const line = words.join(" ");
+  return !CONFINED.test(`${line} ${passed.NODE_OPTIONS}`) && !REPLACES_OPTIONS.test(line);
+}
 
 /**
  * Returns the variables to add to a child's. Any command gets them, since a shell or a script may start Node.
@@ -16,7 +28,7 @@ const FILE = path.join(path.dirname(settings.socket), "unfollowed");
  * @param {string} inside
  */
 function variables(passed, inside) {
-  const options = scopes.muted(() => `--require ${JSON.stringify(WATCHER)} ${passed.NODE_OPTIONS ?? ""}`.trim());
+  const options = `--require ${JSON.stringify(WATCHER)} ${passed.NODE_OPTIONS ?? ""}`.trim();
   return { NODE_OPTIONS: options, [VARIABLE]: JSON.stringify([FILE, inside]) };
 }
 
@@ -38,4 +50,4 @@ function startWorker(options, inside, start) {
   }
 }
 
-module.exports = { startWorker, variables };
+module.exports = { canWatch, startWorker, variables };
