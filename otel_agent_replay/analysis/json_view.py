@@ -27,7 +27,7 @@ def run_as_json(run: Run) -> dict[str, Any]:
         "forked_from": run.forked_from,
         "changes": run.changes,
         "stop": run.stop,
-        "status": run.outcome,
+        "status": "running" if run.is_running else run.outcome,
         "entry": entry,
         "fidelity": run.fidelity,
         "gaps": run.gaps,

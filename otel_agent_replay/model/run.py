@@ -367,6 +367,10 @@ class Run:
     outcome: Outcome = "ok"
     # What the recording lacks, each as a sentence.
     gaps: list[str] = field(default_factory=list)
+    # For another instrumentation's run: its outermost span has yet to arrive.
+    is_running: bool = False
+    # The ids of another instrumentation's spans that show a model call which is in no step.
+    unread_spans: list[str] = field(default_factory=list)
     # The clients whose calls no hook saw, except those inside a body that a replay skips.
     unhooked: list[str] = field(default_factory=list)
     # What it was recorded with: the `commit`, whether that was `dirty`, `packages`, `weights`, `workflow_version`,

@@ -40,7 +40,7 @@ class Span:
     resource: dict[str, Any] = field(default_factory=dict)
     scope: str = ""
     origin: Origin = "received"
-    parent_is_remote: bool = False
+    parent_is_remote: bool | None = None  # None if the sender does not say.
     # How many the sender dropped because of its limits.
     dropped_attributes: int = 0
     dropped_events: int = 0

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, BinaryIO
+from typing import IO, TYPE_CHECKING, Any, BinaryIO
 
 from otel_agent_replay.governance.verification import evidence
 from otel_agent_replay.model.errors import OtrError
@@ -18,6 +18,7 @@ from otel_agent_replay.service import history, repository
 from otel_agent_replay.service.context import Context
 from otel_agent_replay.service.selection import RunId
 from otel_agent_replay.store import export
+from otel_agent_replay.store.reader import StoreReader
 
 if TYPE_CHECKING:
     from otel_agent_replay.ingest.files.importer import Importer
@@ -76,6 +77,8 @@ class ImportJob:
     log_count: int = 0
     # Records that were left out because they have been erased from this store.
     erased_count: int = 0
+    # The result of `StoreReader.count_runs`, if anything was stored.
+    run_counts: dict[str, Any] = field(default_factory=dict)
     has_errors: bool = False
     # Files that were found in a directory, and are not telemetry.
     skipped: list[str] = field(default_factory=list)
@@ -106,6 +109,8 @@ class ImportJob:
         self.erased_count = writer.dropped_records
         on_compaction()
         maintenance.run_due_tasks(store_path)
+        if writer.batch_range:
+            self.run_counts = StoreReader(store_path).count_runs(*writer.batch_range)
 
     def require_telemetry(self) -> None:
         if not self.file_count and not self.has_errors:

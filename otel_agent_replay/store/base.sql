@@ -12,7 +12,7 @@ CREATE TABLE stored.fresh (
     input_tokens BIGINT, output_tokens BIGINT,
     -- run and host
     trace_ids VARCHAR[], step_span_ids VARCHAR[], complete BOOLEAN, service VARCHAR, conversation_id VARCHAR,
-    labels VARCHAR, steps BIGINT, failed_steps BIGINT, origin VARCHAR,
+    labels VARCHAR, steps BIGINT, failed_steps BIGINT, unread_spans BIGINT, origin VARCHAR,
     -- step and call
     step_index BIGINT, kind VARCHAR, operation VARCHAR, provider VARCHAR, request_model VARCHAR,
     response_model VARCHAR, response_id VARCHAR, prompt_hash VARCHAR, call_id VARCHAR, output_text VARCHAR,

@@ -155,6 +155,27 @@ class StoreReader:
         with database.translate_errors():
             return self.sql(query).fetchall()
 
+    def count_runs(self, first_batch: str, last_batch: str) -> Row:
+        """Count the runs that have a record in these batches of one writer, their calls, and their unread spans."""
+        in_batches = f"batch BETWEEN {literal(first_batch)} AND {literal(last_batch)}"
+        query = f"""
+            WITH members AS (SELECT run_id, unnest(trace_ids) AS trace_id FROM runs),
+            arrived AS (
+                SELECT trace_id FROM stored.spans WHERE {in_batches}
+                UNION SELECT trace_id FROM stored.logs WHERE {in_batches}
+            ),
+            touched AS MATERIALIZED (SELECT DISTINCT run_id FROM members SEMI JOIN arrived USING (trace_id))
+            SELECT
+                count(*) AS runs,
+                (SELECT count(*) FROM model_calls SEMI JOIN touched USING (run_id)) AS model_calls,
+                (SELECT count(*) FROM tool_calls SEMI JOIN touched USING (run_id)) AS tool_calls,
+                coalesce(sum(unread_spans), 0)::BIGINT AS unread_spans,
+                arg_max(trace_id, unread_spans) AS most_unread_trace_id
+            FROM stored.index SEMI JOIN touched USING (run_id) WHERE part = 'run'
+        """
+        with database.translate_errors():
+            return database.fetch_rows(self.sql(query))[0]
+
     def explain_empty(self) -> str:
         """Return the message for a store that has no runs."""
         candidate = f"stored.text_at(attributes, '{attributes.ENTRY_CANDIDATE}')"

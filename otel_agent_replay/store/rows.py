@@ -20,7 +20,7 @@ Row = dict[str, Any]
 _KINDS: dict[int, Any] = dict(enumerate(("unspecified", "internal", "server", "client", "producer", "consumer")))
 _STATUSES: dict[int, Any] = dict(enumerate(("unset", "ok", "error")))
 _SCALARS = frozenset(("string_value", "bool_value", "int_value", "double_value", "bytes_value"))
-_PARENT_IS_REMOTE = 0x200
+_HAS_IS_REMOTE, _IS_REMOTE = 0x100, 0x200
 _DERIVED_COLUMNS = [field.name for field in fields(DerivedColumns)]
 
 
@@ -75,7 +75,7 @@ def to_span(row: Row) -> Span:
         resource=values.loads(row["resource"]),
         scope=row["scope"],
         origin=row["origin"],
-        parent_is_remote=bool(row["flags"] & _PARENT_IS_REMOTE),
+        parent_is_remote=parent_is_remote(row["flags"]),
         dropped_attributes=row["dropped_attributes_count"],
         dropped_events=row["dropped_events_count"],
     )
@@ -94,6 +94,10 @@ def to_log(row: Row) -> LogRecord:
         scope=row["scope"],
         dropped_attributes=row["dropped_attributes_count"],
     )
+
+
+def parent_is_remote(flags: int) -> bool | None:
+    return bool(flags & _IS_REMOTE) if flags & (_HAS_IS_REMOTE | _IS_REMOTE) else None
 
 
 def derived_row(span: Span) -> Row:
@@ -119,7 +123,7 @@ def _span_row(message: trace_pb2.Span, resource: dict[str, Any], scope: str) -> 
         links=_to_links(links),
         resource=resource,
         scope=scope,
-        parent_is_remote=bool(message.flags & _PARENT_IS_REMOTE),
+        parent_is_remote=parent_is_remote(message.flags),
         dropped_attributes=message.dropped_attributes_count,
         dropped_events=message.dropped_events_count,
     )

@@ -91,6 +91,7 @@ class StoreWriter:
     def __init__(self, store_path: Path) -> None:
         self.merges_on_exit = True  # Keeps a store fast even if all of its writers are short-lived.
         self.dropped_records = 0  # Records that matched a tombstone.
+        self.batch_range: tuple[str, str] | None = None  # The names of the first and the last batch that it wrote.
         self._store_path = store_path
         self._lock = threading.Lock()
         self._ledger: LedgerWriter | None = None
@@ -172,6 +173,9 @@ class StoreWriter:
 
         with self._locked_ledger() as ledger:
             ledger.append(write_file)
+            if batch:
+                name = batch[0]["batch"]
+                self.batch_range = (self.batch_range[0] if self.batch_range else name, name)
 
     @contextmanager
     def _locked_ledger(self) -> Iterator[LedgerWriter]:

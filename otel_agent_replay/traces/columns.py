@@ -15,10 +15,8 @@ from otel_agent_replay.model.span import Span
 from otel_agent_replay.traces import dialects, genai_fast_path
 from otel_agent_replay.traces.dialects import fields, genai, normalize, operations, parsed_span, usage
 from otel_agent_replay.traces.dialects.parsed_span import ParsedSpan
+from otel_agent_replay.traces.rebuild import unread
 from otel_agent_replay.traces.rebuild.keys import call_keys
-
-# Increase this when the same span would get different columns. The ledger then shows which files are stale.
-VERSION = 5
 
 _ROLES = ("entry", "snapshot", "step", "prologue", "process", "history")
 _OUTCOMES: tuple[str, ...] = get_args(Outcome)
@@ -99,11 +97,13 @@ def _foreign_columns(span: Span) -> DerivedColumns:
     is_root = span.is_local_root
     columns = DerivedColumns(outcome="error" if span.status == "error" else "ok", is_entry=is_root, step_name=span.name)
     dialect = dialects.dialect_of(span)
-    if dialect is None or (dialect is genai and _add_by_fast_path(columns, span)):
+    if dialect is genai and _add_by_fast_path(columns, span):
         columns.is_plain = True
-    elif (parsed := dialects.read(span)) is None or (parsed.kind == "agent" and not parsed.missing):
-        columns.is_plain = True
-        if parsed and not is_root:  # An agent at the root is the run, not a step of it.
+    elif dialect is None or (parsed := dialects.read(span)) is None:
+        columns.is_plain = not (dialect and span.status == "error") and not unread.content_of(span)
+    elif parsed.kind == "agent" and not parsed.missing:
+        columns.is_plain, columns.operation = True, _OPERATIONS["agent"]
+        if not is_root:  # An agent at the root is the run, not a step of it.
             _add_parsed_span(columns, span, parsed)
     else:
         _add_parsed_span(columns, span, parsed)

@@ -9,6 +9,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from otel_agent_replay.ingest.decoding.signals import LOGS, TRACES
 from otel_agent_replay.ingest.otlp import protocol
 from otel_agent_replay.model.span import Event, Link, LogRecord, Span
+from otel_agent_replay.store import rows
 from otel_agent_replay.traces.rebuild import rebuild
 
 FOLDER = Path(__file__).parents[1] / "captures"
@@ -61,7 +62,7 @@ def spans_of(request):
             links=[Link(link.trace_id.hex(), link.span_id.hex()) for link in span.links],
             resource=_attributes(by_resource.resource.attributes),
             scope=by_scope.scope.name,
-            parent_is_remote=bool(span.flags & 0x200),
+            parent_is_remote=rows.parent_is_remote(span.flags),
             dropped_attributes=span.dropped_attributes_count,
             dropped_events=span.dropped_events_count,
         )

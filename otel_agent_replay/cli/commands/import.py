@@ -41,6 +41,12 @@ def command(paths: tuple[str, ...], context: Context) -> None:
     if job.file_count:
         records = f"{counted(job.span_count, 'span')} and {counted(job.log_count, 'log record')}"
         print_message(f"Imported {records} from {counted(job.file_count, 'file')} into {context.store_name}.")
+    if counts := job.run_counts:
+        calls = f"{counted(counts['model_calls'], 'model call')} and {counted(counts['tool_calls'], 'tool call')}"
+        unread = f"{counted(counts['unread_spans'], 'span')} not understood"
+        if counts["unread_spans"]:
+            unread += f": see `otr show --trace-id {counts['most_unread_trace_id']}`"
+        print_message(f"Found {counted(counts['runs'], 'run')}, with {calls}; {unread}.")
     if job.erased_count:
         records = counted(job.erased_count, "record")
         print_message(f"Left out {records} of those, which `otr erase` has removed from this store.")

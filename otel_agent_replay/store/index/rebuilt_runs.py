@@ -71,23 +71,23 @@ def _run_row(run: Run, steps: list[Step], spans: list[Span]) -> Row:
         for key, value in source.items()
         if type(value) is int or (type(value) is str and len(value) <= _MAX_LABEL_LENGTH)
     }
-    is_complete = root.is_local_root
     return {
         "part": "run",
         "trace_id": run.trace_id,
         "span_id": run.span_id,
         "trace_ids": run.trace_ids,
-        "complete": is_complete,
+        "complete": not run.is_running,
         "name": run.name,
         "service": fields.text(root.resource, "service.name"),
         "conversation_id": run.conversation_id,
         "labels": as_json(labels),
         "start_ns": min(span.start_ns for span in spans),
         "end_ns": max(span.end_ns for span in spans),
-        "outcome": run.outcome if is_complete else "running",
+        "outcome": "running" if run.is_running else run.outcome,
         "fidelity": run.fidelity,
         "steps": len(steps),
         "failed_steps": sum(step.outcome == "error" for step in steps),
+        "unread_spans": len(run.unread_spans),
         "input_tokens": _total_usage(calls, "input_tokens"),
         "output_tokens": _total_usage(calls, "output_tokens"),
         "origin": "local" if all(span.origin == "local" for span in spans) else "received",

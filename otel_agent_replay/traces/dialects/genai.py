@@ -10,7 +10,10 @@ from otel_agent_replay.providers import parts, settings
 from otel_agent_replay.traces.dialects import blocks, fields, genai_events, normalize, operations, provider_names, usage
 from otel_agent_replay.traces.dialects.parsed_span import ParsedSpan
 
-REMEDY = (
+# Anyone may follow the conventions. Only OpenTelemetry's own instrumentations are known to have their variable.
+REMEDY = "switch on the instrumentation's content capture, if it has any, or record the agent with `otr run`"
+_OWN_SCOPES = ("opentelemetry.instrumentation.", "opentelemetry.util.genai", "@opentelemetry/instrumentation-")
+_OWN_REMEDY = (
     "set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY (with EVENT_ONLY, export the log records too)"
 )
 # For instrumentations that follow version 1.36 of the conventions, and name `gen_ai.system`.
@@ -51,8 +54,9 @@ def claims(span: Span) -> bool:
 
 def read(span: Span, logs: Sequence[LogRecord]) -> ParsedSpan | None:
     parsed = read_standard(span, logs)
-    if parsed and "gen_ai.system" in span.attributes and "gen_ai.provider.name" not in span.attributes:
-        parsed.remedy = V1_36_REMEDY
+    if parsed and span.scope.startswith(_OWN_SCOPES):
+        is_v1_36 = "gen_ai.system" in span.attributes and "gen_ai.provider.name" not in span.attributes
+        parsed.remedy = V1_36_REMEDY if is_v1_36 else _OWN_REMEDY
     return parsed
 
 

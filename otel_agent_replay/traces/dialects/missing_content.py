@@ -40,10 +40,7 @@ _CAUSES: dict[Cause, tuple[str, str | None]] = {
         "a limit dropped some of the span's attributes or events",
         "raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT and OTEL_SPAN_EVENT_COUNT_LIMIT from 128 to, say, 10000",
     ),
-    "uploaded": (
-        "content was uploaded elsewhere, and the span only refers to it",
-        "set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY",
-    ),
+    "uploaded": ("content was uploaded elsewhere, and the span only refers to it", None),
     "malformed": ("the span's attributes are malformed", "record the agent with `otr run`"),
     "vectors": ("the instrumentation recorded no vectors", "record the agent with `otr run`"),
     "tool_use": ("the instrumentation left out tool calls or their results", "record the agent with `otr run`"),

@@ -5,14 +5,15 @@ from collections.abc import Iterable, Sequence
 
 from otel_agent_replay.model.run import Run
 from otel_agent_replay.model.span import LogRecord, Span
-from otel_agent_replay.traces.rebuild import assembly, continuations, duplicates, extents, nodes
+from otel_agent_replay.traces.rebuild import assembly, continuations, duplicates, extents, nodes, unread
 
 
 def rebuild(spans: Iterable[Span], logs: Iterable[LogRecord] = (), correlation: Sequence[str] = ()) -> list[Run]:
     """Return the runs in these traces, oldest first. `correlation` names attributes that hold a conversation's id.
 
-    A trace is in at most one run. One with no model call, tool or retrieval is in none, unless a run links to it. Nor
-    is an embeddings call that is a trace by itself, since nothing says which run it served.
+    A trace is in at most one run. One with no model call, tool or retrieval is in none, unless a run links to it, its
+    agent failed, or a span of it was not understood. Nor is an embeddings call that is a trace by itself, since nothing
+    says which run it served.
     """
     traces = nodes.read(spans, logs, correlation)
     groups = nodes.TraceGroups(traces)
@@ -25,7 +26,12 @@ def rebuild(spans: Iterable[Span], logs: Iterable[LogRecord] = (), correlation: 
         members[groups.find(trace_id)].append(trace)
     for node in steps:
         steps_of[groups.find(node.span.trace_id)].append(node)
-    return [assembly.assemble(members[key], run_steps) for key, run_steps in steps_of.items() if _is_run(run_steps)]
+    runs = []
+    for key in steps_of | members:
+        unread_spans = unread.find(members[key], steps_of[key])
+        if _has_calls(steps_of[key]) or unread_spans or any(trace.failed_agent for trace in members[key]):
+            runs.append(assembly.assemble(members[key], steps_of[key], unread_spans))
+    return sorted(runs, key=lambda run: run.started_at)
 
 
 def join_keys(spans: Iterable[Span], logs: Iterable[LogRecord] = ()) -> set[str]:
@@ -38,7 +44,7 @@ def join_keys(spans: Iterable[Span], logs: Iterable[LogRecord] = ()) -> set[str]
     return keys
 
 
-def _is_run(steps: list[nodes.Node]) -> bool:
+def _has_calls(steps: list[nodes.Node]) -> bool:
     return any(
         (node.parsed.kind != "agent" or node.parsed.missing) and not (node.parsed.is_embedding and node.is_root)
         for node in steps

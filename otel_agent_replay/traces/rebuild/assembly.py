@@ -3,25 +3,37 @@
 from otel_agent_replay.model import native, values
 from otel_agent_replay.model.messages import is_final_tool, parts_of
 from otel_agent_replay.model.run import RUN, Function, Run, RunResult, Step, worst_fidelity
+from otel_agent_replay.model.span import Span
+from otel_agent_replay.model.text import counted, truncate
 from otel_agent_replay.redact import placeholders
 from otel_agent_replay.traces.dialects import missing_content, parsed_span
 from otel_agent_replay.traces.rebuild import omissions, tools
 from otel_agent_replay.traces.rebuild.nodes import Node, Trace
 
+_MAX_SPANS_NAMED = 10
+_MAX_QUOTED_LENGTH = 200
 
-def assemble(traces: list[Trace], nodes: list[Node]) -> Run:
+
+def assemble(traces: list[Trace], nodes: list[Node], unread: list[Span]) -> Run:
     traces = sorted(traces, key=lambda trace: (trace.is_lone_call, trace.root.start_ns, trace.root.trace_id))
     root = traces[0].root
     # An agent at the root is the run, not a step of it.
-    root_agents = (node for node in nodes if node.span is root and node.is_root and node.parsed.kind == "agent")
-    root_agent = next(root_agents, None)
+    root_agents = (node for node in nodes if node.span is root and node.parsed.kind == "agent")
+    root_agent = next(root_agents, None) if traces[0].has_ended else None
     omissions.restore(nodes)
     nodes = tools.complete([node for node in nodes if node is not root_agent or node.parsed.missing])
     numbers = {node: number for number, node in enumerate(nodes, start=1)}
     steps = [_step(node, numbers) for node in nodes]
-    ends_with_call = traces[0].is_lone_call or nodes[-1].span.span_id == root.span_id
-    has_failed = nodes[-1].has_failed if ends_with_call else root.status == "error"
-    gaps = _gaps(nodes, traces)
+    ends_with_call = bool(nodes) and (traces[0].is_lone_call or nodes[-1].span.span_id == root.span_id)
+    has_calls = any(node.parsed.kind == "model" for node in nodes)
+    # Before any model call, an agent's failure is the run's, even if its caller handled it.
+    failed_agent = None if has_calls else next(filter(None, (trace.failed_agent for trace in traces)), None)
+    has_failed = bool(failed_agent) or (nodes[-1].has_failed if ends_with_call else root.status == "error")
+    gaps = [_explain_unread(unread)] if unread else []
+    if failed_agent:
+        gaps.append(_explain_failure(failed_agent))
+    elif nodes or not unread:
+        gaps += _gaps(nodes, traces)
     forked_from, changes, stop = native.read_fork(root)
     return Run(
         trace_id=root.trace_id,
@@ -37,6 +49,8 @@ def assemble(traces: list[Trace], nodes: list[Node]) -> Run:
         result={} if has_failed or stop else _result(nodes, root_agent),
         outcome="cancelled" if native.is_stopped_fork(root) else "error" if has_failed else "ok",
         gaps=gaps,
+        is_running=not traces[0].has_ended and not failed_agent,
+        unread_spans=[span.span_id for span in unread],
         fidelity="missing" if gaps else worst_fidelity(step.fidelity for step in steps),
     )
 
@@ -100,10 +114,33 @@ def _awaits_tools(nodes: list[Node]) -> bool:
     return bool(calls) and is_loop
 
 
+def _may_go_on(trace: Trace, nodes: list[Node]) -> bool:
+    """Return whether the parent that a trace lacks may have more steps, rather than be a caller in another service."""
+    if trace.root.is_local_root:
+        return False
+    is_cut_short = trace.root.status != "error" and _awaits_tools(nodes)
+    return not trace.has_ended or trace.root.parent_is_remote is False or is_cut_short
+
+
+def _explain_failure(agent: Span) -> str:
+    message = parsed_span.span_error(agent)["value"][0]
+    error = f"{parsed_span.error_type(agent)}: {truncate(message, _MAX_QUOTED_LENGTH)}".removesuffix(": ")
+    return f"The trace holds no model call to replay, and {truncate(agent.name, _MAX_QUOTED_LENGTH)} failed ({error})."
+
+
+def _explain_unread(spans: list[Span]) -> str:
+    names = [f"{truncate(span.name, _MAX_QUOTED_LENGTH)} ({span.span_id})" for span in spans[:_MAX_SPANS_NAMED]]
+    more = f" and {len(spans) - len(names):,} more" if len(spans) > len(names) else ""
+    return (
+        f"No step has the prompt, answer or token counts of {counted(len(spans), 'span')} not understood: "
+        f"{', '.join(names)}{more}. Instrument the model's SDK, or record the agent with `otr run`."
+    )
+
+
 def _gaps(nodes: list[Node], traces: list[Trace]) -> list[str]:
     """Return what the run as a whole lacks, as sentences."""
     first = traces[0]
-    if unfinished := next((trace.root for trace in traces if trace.steps and not trace.root.is_local_root), None):
+    if unfinished := next((trace.root for trace in traces if trace.steps and _may_go_on(trace, nodes)), None):
         return [
             f"The trace is unfinished: the span {unfinished.parent_span_id} above {unfinished.name} has not arrived. "
             "The run may still be going on, or its process died before it sent that span."

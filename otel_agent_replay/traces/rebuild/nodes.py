@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 from otel_agent_replay.model import attributes as names
 from otel_agent_replay.model.span import LogRecord, Span
@@ -54,8 +55,12 @@ class Node:
 
 @dataclass(slots=True)
 class Trace:
-    # The earliest span that has no parent here.
+    # The span that stands for the trace: one that has no parent here.
     root: Span
+    spans: dict[str, Span]
+    logs: dict[str, list[LogRecord]] = field(default_factory=dict)  # By span id.
+    # Whether the spans around its steps have ended, though their own parent may be elsewhere.
+    has_ended: bool = False
     steps: list[Node] = field(default_factory=list)
     conversation_id: str | None = None
     # The ids of linked traces. A span that links to several is a batch, and ties none of them together.
@@ -65,6 +70,31 @@ class Trace:
     def is_lone_call(self) -> bool:
         """Whether the trace is a single call, with no span around it."""
         return bool(self.steps) and self.steps[0].is_outermost and self.steps[0].parsed.kind != "agent"
+
+    @property
+    def failed_agent(self) -> Span | None:
+        """The first span of an agent or of its framework that failed."""
+        agents = (node.span for node in self.steps if node.parsed.kind == "agent" and node.has_failed)
+        steps = {node.span.span_id for node in self.steps}
+        failed = (span for span in _walk(self.spans) if span.status == "error" and span.span_id not in steps)
+        return next(chain(agents, filter(dialects.dialect_of, failed)), None)
+
+    def ancestors(self, span: Span) -> Iterator[Span]:
+        """Yield the spans around a span, innermost first."""
+        seen = {span.span_id}
+        while (parent := self.spans.get(span.parent_span_id or "")) and parent.span_id not in seen:
+            seen.add((span := parent).span_id)
+            yield span
+
+    def spans_outside_calls(self, *, with_agents: bool) -> Iterator[tuple[Span, list[LogRecord]]]:
+        """Yield the spans that are neither a step nor part of a model call, with their log records."""
+        kinds = {node.span.span_id: node.parsed.kind for node in self.steps}
+        nearest_kind: dict[str | None, str | None] = {}
+        for span in _walk(self.spans):
+            kind = kinds.get(span.span_id)
+            nearest_kind[span.span_id] = kind or nearest_kind.get(span.parent_span_id)
+            if nearest_kind[span.span_id] != "model" and (kind is None or (with_agents and kind == "agent")):
+                yield span, self.logs.get(span.span_id, [])
 
 
 def read(spans: Iterable[Span], logs: Iterable[LogRecord], correlation: Sequence[str] = ()) -> dict[str, Trace]:
@@ -79,9 +109,9 @@ def read(spans: Iterable[Span], logs: Iterable[LogRecord], correlation: Sequence
         nearest_step: dict[str | None, Node | None] = {}
         for position, span in enumerate(_walk(trace_spans)):
             if not position:
-                trace = traces[trace_id] = Trace(span)
+                trace = traces[trace_id] = Trace(span, trace_spans)
             node = nearest_step.get(span.parent_span_id)
-            own_logs = logs_of.get((trace_id, span.span_id), [])
+            own_logs = trace.logs[span.span_id] = logs_of.get((trace_id, span.span_id), [])
             if parsed := dialects.read(span, own_logs):
                 is_wrapped = span.parent_span_id == trace.root.span_id and monocle.is_wrapper(trace.root)
                 keys = join_keys_of(parsed, is_lone_call=span.parent_span_id is None or is_wrapped)
@@ -93,11 +123,29 @@ def read(spans: Iterable[Span], logs: Iterable[LogRecord], correlation: Sequence
             trace.conversation_id = trace.conversation_id or dialects.conversation_of(span, correlation)
             if len(linked := {link.trace_id for link in span.links} - {trace_id}) == 1:
                 trace.links |= linked
+        _find_end(trace)
         if correlation:
             labels = (span.attributes.get(key) for key in correlation for span in _walk(trace_spans))
             label = next((str(label) for label in labels if label not in (None, "")), None)
             trace.conversation_id = label or trace.conversation_id
     return traces
+
+
+def _find_end(trace: Trace) -> None:
+    """Note whether a trace has ended. Without its root, it has if agents or failed spans enclose all of its steps."""
+    if trace.root.is_local_root:
+        trace.has_ended = True
+        return
+    tops: dict[str | None, Span] = {}
+    for span in _walk(trace.spans):
+        tops[span.span_id] = tops.get(span.parent_span_id, span)
+    kinds = {node.span.span_id: node.parsed.kind for node in trace.steps}
+    enclosing = [tops[span_id] for span_id in kinds] or [trace.root]
+    trace.has_ended = all(
+        kinds[top.span_id] == "agent" if top.span_id in kinds else top.status == "error" for top in enclosing
+    )
+    if trace.has_ended:
+        trace.root = enclosing[-1]  # Of several agents, the last one has the run's outcome.
 
 
 def _walk(spans: dict[str, Span]) -> Iterator[Span]:
