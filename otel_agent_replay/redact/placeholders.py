@@ -45,6 +45,7 @@ PLACEHOLDER_OR_DUMMY = lazy_regex.pattern(rf"{PATTERN.pattern}|{PLACEHOLDER}(?:-
 _key = b""
 # The latest placeholders, by key, kind and value.
 _recent: dict[tuple[bytes, str, str], str] = {}
+_made_count = 0
 
 
 def key() -> bytes:
@@ -162,11 +163,18 @@ def make_stand_in(value: str) -> str:
     return (_STAND_IN_PREFIX + digest.translate(_AS_LETTERS))[: length - 1] + "A" + value[length:]
 
 
+def version() -> tuple[bytes, int]:
+    """Return a value that changes with the key, and with each placeholder that may displace a recent one."""
+    return _key, _made_count
+
+
 def make(kind: str, value: str) -> str:
+    global _made_count
     if kind == STAND_IN:
         return value
     if (placeholder := _recent.get((_key, kind, value))) is None:
         placeholder = _make(kind, value)
+        _made_count += 1
         if len(value) <= _MAX_RECENT_LENGTH:
             _recent[_key, kind, value] = placeholder
         if len(_recent) > _MAX_RECENT:  # The first half is kept, since a program's constants tend to come early.

@@ -73,6 +73,8 @@ class Redactor:
         self.policy, self.finder = policy, Finder(policy, remembers=remembers)
         self._paths = [path.lower().split(".") for path in policy.fields]
         self._paths += [[path.lower()] for path in policy.fields if "." in path]  # An attribute's name.
+        # The latest prompt up to its last message, and the clean texts of that time, which a new secret replaces.
+        self._history: tuple[bytes | memoryview, set[int]] = b"", set()
 
     def is_clean(self, value: Any) -> bool:
         """Search all the new texts in typed JSON at once, which is far cheaper than walking it with `value`.
@@ -94,6 +96,17 @@ class Redactor:
             return False
         if not is_table:
             clean.update([~hash(text) for text in new])
+        return True
+
+    def is_clean_document(self, data: bytes) -> bool:
+        """Like `is_clean`, for long JSON. A prompt that continues the previous one is read only from there on."""
+        (history, clean_before), clean = self._history, self.finder.clean_texts(len(data))
+        is_continued = clean is clean_before and data.startswith(history) and data.find(b"\n") < 0
+        text = as_text(data[len(history) :] if is_continued else data)
+        if is_stream(text) or self.finder.may_find(text):
+            return False
+        if data.endswith((b"},", b"}, "), 0, last_message := max(data.rfind(b'{"role"'), 0)):
+            self._history = memoryview(data)[:last_message], clean
         return True
 
     def text(self, text: str, keys: Keys = ()) -> str:

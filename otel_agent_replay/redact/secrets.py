@@ -123,6 +123,12 @@ variables_read: set[str] = set()
 common_words: dict[str, str] = {}
 
 
+def version() -> tuple[object, ...]:
+    """Return a value that stays equal for as long as a credential's origin cannot change."""
+    tables = from_environment.known, issued.known, sent.known, presented.known
+    return tables, len(credentials.known_values), len(ambient), placeholders.version()
+
+
 def learn_variable(name: str, value: str) -> None:
     """Learn an environment variable's value if it is a secret, or else the secrets within it."""
     if credentials.PLACEHOLDER in value:

@@ -15,7 +15,7 @@ from otel_agent_replay.model.values import TAG
 from otel_agent_replay.providers import aws_events, compression, wire
 from otel_agent_replay.redact import compressed, credentials, edits, names, secret_files
 from otel_agent_replay.redact.encoded import as_bytes, as_text, bytes_in, with_bytes
-from otel_agent_replay.redact.redactor import DELTA_FIELDS, MAX_JOINED_LENGTH, Keys, Redactor, is_stream
+from otel_agent_replay.redact.redactor import DELTA_FIELDS, MAX_JOINED_LENGTH, Keys, Redactor
 
 if TYPE_CHECKING:
     from otel_agent_replay.model.native import NumberedNote
@@ -91,11 +91,9 @@ def _is_clean_record(redactor: Redactor, record: Mapping[str, Any], body: bytes)
         headers = response["headers"]
     if len(items) > 1 or (body and (not body.startswith(b"{") or wire.header(headers, "content-encoding"))):
         return False
-    if len(text := as_text(body)) <= MAX_JOINED_LENGTH:
-        return _is_clean_head(redactor, headers, *parts.values(), items, text)
-    return _is_clean_head(redactor, headers, *parts.values()) and not (
-        is_stream(text) or redactor.finder.may_find(text)
-    )
+    if len(body) <= MAX_JOINED_LENGTH:
+        return _is_clean_head(redactor, headers, *parts.values(), items, as_text(body))
+    return _is_clean_head(redactor, headers, *parts.values()) and redactor.is_clean_document(body)
 
 
 def _redact_fields(redactor: Redactor, record: Record, body: bytes) -> tuple[dict[str, Any], bytes]:

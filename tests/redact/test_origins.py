@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from otel_agent_replay._agent.hooks.http import messages
 from otel_agent_replay.redact import credentials, origins, placeholders, secrets
 from tests.redact.searching import assert_absent, everything
 
@@ -152,6 +153,19 @@ def test_a_variable_and_its_placeholder_have_one_origin(header, monkeypatch):
     )
 
     assert recorded == replayed != other and TEST_KEY not in recorded
+
+
+def test_a_repeated_credential_gets_its_origin_from_what_is_known_by_then():
+    def origin(key):
+        call = messages.request("GET", "http://shop.example/", [("Authorization", f"Bearer {key}")], b"")
+        return call.input["credentials"]
+
+    first, *repeats = (origin(TEST_KEY) for _ in range(3))
+    secrets.learn_variable("SHOP_KEY", TEST_KEY)
+
+    assert repeats == [first, first] and "SHOP_KEY" not in first[0]
+    assert "SHOP_KEY" in origin(TEST_KEY)[0]
+    assert "SHOP_KEY" not in origin(LIVE_KEY)[0]
 
 
 def test_a_jwt_made_on_the_spot_is_known_by_its_subject():

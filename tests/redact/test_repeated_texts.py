@@ -1,6 +1,7 @@
 """A text that was found clean is not searched again, unless something has changed."""
 
 import base64
+import json
 
 import pytest
 
@@ -73,3 +74,18 @@ def test_texts_that_were_clean_together_are_searched_again_for_a_new_secret():
     secrets.learn_variable("SHOP_API_KEY", SHORT)
 
     assert not redactor.is_clean(value)
+
+
+def test_a_prompt_that_continues_another_is_searched_wherever_it_or_the_secrets_have_changed():
+    def prompt(*texts):
+        return json.dumps({"messages": [{"role": "user", "content": text} for text in texts]}).encode()
+
+    redactor = Redactor(Policy())
+    assert redactor.is_clean_document(prompt(SHORT, "b", "c"))
+    assert redactor.is_clean_document(prompt(SHORT, "b", "c", "d"))
+    assert not redactor.is_clean_document(prompt(SHORT, "b", "c", samples.TOKEN, "e"))
+    assert not redactor.is_clean_document(prompt(SHORT, samples.TOKEN, "c", "d"))
+
+    secrets.learn_variable("SHOP_API_KEY", SHORT)
+
+    assert not redactor.is_clean_document(prompt(SHORT, "b", "c", "d", "e"))

@@ -274,7 +274,7 @@ class RecordWriter:
         while self._notes:
             note = self._notes.popleft()
             notes += self._line_buffer.add(note) if note.source == NoteSource.STDOUT else [note]
-        if ended_run != "":
+        if ended_run != "" and self._line_buffer.buffered:
             notes += self._line_buffer.release(ended_run)
         if not notes:
             return

@@ -33,6 +33,8 @@ _PLAIN_CLIENTS = frozenset(
 _MAX_DEPTH = 4
 _MAX_ITEMS = 100
 
+_latest_credential: tuple[object, list[str]] = None, []
+
 
 def is_recorded() -> bool:
     """Return whether a request made here is recorded. Check this before reading its body."""
@@ -75,12 +77,11 @@ def _request_headers(pairs: list[tuple[str, str]], find_generated: bool) -> dict
     for name, value in pairs:
         if _is_ordinary(name):
             recorded[name] = f"{recorded[name]}, {value}" if name in recorded else value
-        elif names.is_credential_header(name):
+        elif name == "cookie":
             secrets.learn_sent(name, value)
-            if name == "cookie":
-                sent += (f"cookie {cookie}: {origin}" for cookie, origin in origins.of_cookies(value).items())
-            elif _is_agent_credential(name, value):
-                sent.append(f"{name}: {origins.of_header(name, value)}")
+            sent += (f"cookie {cookie}: {origin}" for cookie, origin in origins.of_cookies(value).items())
+        elif names.is_credential_header(name):
+            sent += _describe_credential(name, value)
         else:
             is_signature = names.is_signature(name) and names.parameter_holds_secret(name, value)
             is_redacted = is_signature or names.holds_secret(name, value) or noise.is_random_id(name, value)
@@ -98,6 +99,17 @@ def _request_headers(pairs: list[tuple[str, str]], find_generated: bool) -> dict
 def _is_ordinary(name: str) -> bool:
     """Return whether a header's name alone shows that its value is recorded as it is."""
     return not (names.certainty(name) or names.is_signature(name) or noise.is_sometimes_generated(name))
+
+
+def _describe_credential(name: str, value: str) -> list[str]:
+    """Learn a credential, and return its header with its origin if it is the agent's. Most requests repeat one."""
+    global _latest_credential
+    subject, (latest_subject, described) = (name, value, secrets.version()), _latest_credential
+    if subject != latest_subject:
+        secrets.learn_sent(name, value)
+        described = [f"{name}: {origins.of_header(name, value)}"] if _is_agent_credential(name, value) else []
+        _latest_credential = subject, described
+    return described
 
 
 def _is_agent_credential(name: str, value: str) -> bool:

@@ -68,7 +68,8 @@ def begin_run(request: InboundRequest, **known: Any) -> ActiveCall | None:
     if (scope := scopes.current()) is None:
         return None
     traceparent, baggage = request.header("traceparent"), request.header("baggage")
-    active_call = trace_context.begin_run(lambda: replace(describe(request), **known), scope, traceparent, baggage)
+    described = (lambda: replace(describe(request), **known)) if known else lambda: describe(request)
+    active_call = trace_context.begin_run(described, scope, traceparent, baggage)
     if active_call is not None and active_call.body_scope is not scopes.MUTED:
         if active_call.recorded_call:
             request = InboundRequest.from_call(active_call.recorded_call)
