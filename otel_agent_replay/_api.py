@@ -24,12 +24,12 @@ class Store:
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         with scopes.muted():  # The caller may be an agent that is being recorded.
-            self._store_path = _context(path).store_path
+            self._store_name = _context(path).store_name
 
     def sql(self, query: str, params: Sequence[object] | Mapping[str, object] | None = None) -> "DuckDBPyRelation":
         """Return a DuckDB relation over the views, with all that has been recorded. `params` fill `?` or `$name`."""
         with scopes.muted():
-            return queries.sql(_context(self._store_path), query, params).relation
+            return queries.sql(_context(self._store_name), query, params).relation
 
 
 def replay(

@@ -22,7 +22,7 @@ PORT = click.IntRange(0, 65535)
 
 def store_flag(context: Context) -> list[str]:
     """Return what a suggested command needs to find this store."""
-    is_default = context.store_path == Context(context.caller, None, context.directory).store_path
+    is_default = context.store_name == Context(context.caller, None, context.directory).store_name
     return [] if is_default else ["--store", context.store_name]
 
 
@@ -32,7 +32,7 @@ def context_option(caller: Caller) -> Callable[[Command], Command]:
     def make_context(click_context: click.Context, _: click.Parameter, store: str | None) -> Context:
         return Context(caller, store or click_context.find_root().params.get("store"), Path.cwd())
 
-    help_text = "A directory, or s3://BUCKET/PREFIX. Default: $OTR_STORE, or else ./.otr"
+    help_text = "A directory, s3://BUCKET/PREFIX, or the URL of an `otr ui`. Default: $OTR_STORE, or else ./.otr"
     return click.option("--store", "context", metavar="PATH_OR_URL", callback=make_context, help=help_text)
 
 

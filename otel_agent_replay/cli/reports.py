@@ -25,6 +25,7 @@ _COLOURS = {
     "undecided": "yellow",
 }
 _KEPT_ANSWERS = "That tells nothing of what the model would answer."
+_AT_COMMIT_HINT = "  This is not the recorded commit. To replay the code that ran then, add: --at-commit"
 _MAX_ITEMS = 5
 _MAX_EFFECTS = 20
 _MAX_TRACE_IDS = 3
@@ -71,6 +72,8 @@ def _report_lines(report: Report, store_flag: Sequence[str]) -> Iterator[str]:
         yield f"  To carry on, add: {one_line(report.next_flag)}"
         if report.next_flag.startswith(("--stub", "--set")):
             yield "  The value is an example. Give the answer that this call should get."
+    if _diverged_on_other_commit(report):
+        yield _AT_COMMIT_HINT
     if report.kept_answers:
         yield f"  {counted(len(report.kept_answers), 'changed model request')} got the recorded answer. {_KEPT_ANSWERS}"
     effects = report.behaviour().effects if is_fork else []
@@ -93,6 +96,12 @@ def _report_lines(report: Report, store_flag: Sequence[str]) -> Iterator[str]:
         yield from _overflow_line(len(lines), "  ")
     if check := report.check:
         yield f"  check {one_line(check.name)} {coloured(check.outcome)}: {one_line(check.message)}".removesuffix(": ")
+
+
+def _diverged_on_other_commit(report: Report) -> bool:
+    if report.verdict != "diverged" or not (commits := report.changed.get("commit")) or not commits["today"]:
+        return False
+    return str(commits["recorded"]).split()[:1] != str(commits["today"]).split()[:1]  # Without "with uncommitted…".
 
 
 def _effect_line(effect: ReportedStep) -> str:
@@ -175,6 +184,8 @@ def describe_suite(reports: list[Report]) -> str:
     lines += _overflow_line(len(failed), "  ")
     if any(report.kept_answers for report in reports):
         lines.append(f"  Changed model requests got the recorded answers. {_KEPT_ANSWERS}")
+    if any(map(_diverged_on_other_commit, reports)):
+        lines.append(_AT_COMMIT_HINT)
     failures: dict[tuple[str, str], list[Report]] = {}
     for report in reports:
         if report.divergences:

@@ -35,6 +35,10 @@ def tree_lines(run: dict[str, Any], hidden: Collection[int] = ()) -> Iterator[st
     yield f"{name}  {run['trace_id']}  {_badge(run['status'])} {_badge(run['fidelity'])}"
     if run["entry"]:
         yield "$ " + one_line(shlex.join(run["entry"]["command"]))
+    if commit := run["provenance"].get("commit"):
+        yield f"commit: {one_line(str(commit))}" + (
+            " with uncommitted changes" if run["provenance"].get("dirty") else ""
+        )
     if run["conversation_id"]:
         yield f"conversation: {as_text(run['conversation_id'])}"
     if run["forked_from"]:

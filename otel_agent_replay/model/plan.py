@@ -66,6 +66,8 @@ class ReplayPlan:
     run: Run
     # The project's root directory.
     root: str
+    # If `root` is a temporary copy: the user's checkout, whose modules are then imported from the copy.
+    checkout: str = ""
     # Earlier runs of its process, oldest first. They are replayed before it, and are not judged.
     earlier_runs: list[Run] = field(default_factory=list)
     # The tools whose bodies the user wants run.

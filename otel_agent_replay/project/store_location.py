@@ -7,12 +7,17 @@ from urllib.parse import quote, unquote
 from otel_agent_replay.model.errors import OtrError
 from otel_agent_replay.project import secure_files
 
+DEFAULT = ".otr"
 _BUCKETS = "buckets"
+
+
+def given_or_default(store: str | os.PathLike[str] | None) -> str:
+    return os.fspath(store or os.environ.get("OTR_STORE") or DEFAULT)
 
 
 def locate(store: str | os.PathLike[str] | None = None) -> Path:
     """Return the store path. For a bucket, it is a local directory named after the URL, which holds the spools."""
-    location = os.fspath(store or os.environ.get("OTR_STORE") or ".otr")
+    location = given_or_default(store)
     scheme, is_url, rest = location.partition("://")
     if not is_url:
         return Path(location).expanduser().absolute()

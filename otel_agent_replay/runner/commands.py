@@ -32,6 +32,8 @@ class Launch:
     root: Path
     # The bridge holds the player, and starts the command.
     is_bridged: bool = False
+    # The user's checkout, if `root` is a temporary copy of the project.
+    checkout: Path | None = None
 
     @property
     def is_python(self) -> bool:

@@ -24,7 +24,7 @@ from otel_agent_replay.model.tree import FUNCTION_KINDS, reachable_step
 from otel_agent_replay.project import settings
 from otel_agent_replay.project.settings import step_names
 from otel_agent_replay.redact import placeholders, secrets
-from otel_agent_replay.runner import commands, history, process
+from otel_agent_replay.runner import commands, history, process, recorded_code
 from otel_agent_replay.runner.isolation import IsolationChoice, Sandbox
 from otel_agent_replay.runner.process import Start, Starter
 from otel_agent_replay.runner.project_changes import ProjectChanges
@@ -45,6 +45,8 @@ class ReplayOptions:
     # Which earlier runs of the process to replay first, and those that there are.
     history: HistoryChoice = field(default="auto", kw_only=True)
     earlier: History = field(default_factory=History, kw_only=True)
+    # Whether to start the recorded commit's code in place of today's.
+    at_commit: bool = field(default=False, kw_only=True)
     # Asks the user before a received run starts anything. Without it such a run is refused.
     consent: Callable[[str], bool] | None = None
     # A script's own directory, searched for the agent's code after `directory`.
@@ -77,7 +79,14 @@ def replay(run: Run, options: ReplayOptions, fork: "CodeFork | None" = None) -> 
     entry, tool_warnings = _entry_with_tools(run, options)
     if options.break_at is not None:
         reachable_step(run, options.break_at, options.run_tools)
-    launch = commands.choose(entry, options.command, options.directory, options.script_directory)
+    choices = entry, options.command, options.directory, options.script_directory
+    with recorded_code.at_commit(run, *choices) if options.at_commit else nullcontext() as restored:
+        launch = restored or commands.choose(*choices)
+        return _replay_agent(_Agent(run, entry, mode, launch, options, tool_warnings), mode, options, fork)
+
+
+def _replay_agent(agent: "_Agent", mode: Mode, options: ReplayOptions, fork: "CodeFork | None") -> Report:
+    run, launch = agent.run, agent.launch
     launch.is_bridged = "runtime" in run.provenance or (run.entry is None and commands.is_node(launch.command[0]))
     if launch.is_bridged and options.break_at is not None:
         raise OtrError(
@@ -88,7 +97,6 @@ def replay(run: Run, options: ReplayOptions, fork: "CodeFork | None" = None) -> 
         from otel_agent_replay.bridge.proxy import known_secrets
 
         known_secrets.learn_from_files(launch.command, launch.directory, launch.root)
-    agent = _Agent(run, entry, mode, launch, options, tool_warnings)
     earlier_runs = history.first_choice(options.earlier, options.history)
     first = agent.start(earlier_runs, fork=fork)
     is_quiet = options.starter.is_quiet
@@ -125,7 +133,7 @@ def _check_edit(passed: Attempt, agent: "_Agent", options: ReplayOptions) -> Att
         return passed
     if not _has_code_changed(passed) or agent.project.has_only_cosmetic_edits():
         return passed
-    from otel_agent_replay.runner import native_writes, recorded_code, refusals, shared_state
+    from otel_agent_replay.runner import native_writes, refusals, shared_state
 
     earlier_runs = list(passed.facts.earlier_runs)
 
@@ -258,7 +266,7 @@ class _Agent:
             if not self._start_count:
                 self._check_may_start(sandbox)
             plan = _make_plan(run, entry, options, sandbox, self.project)
-            plan.probe, plan.earlier_runs = probe, earlier_runs
+            plan.probe, plan.earlier_runs, plan.checkout = probe, earlier_runs, str(launch.checkout or "")
             idle_seconds = settings.load(launch.root).idle_seconds
             start = Start(entry.hash_seed, idle_seconds, 0 if debugs else self._start_count, len(earlier_runs))
             plan.break_at = None if start.probe_number else options.break_at
@@ -280,6 +288,7 @@ class _Agent:
                     f"`{shlex.join(launch.command)}` ended with status {status} and started no Python or Node that otr "
                     "could hook. Give the agent's own command after `--`."
                 )
+            journal += recorded_code.stray_imports(launch, journal)
             facts = self.project.facts(journal, status, plan.fork)
             facts.earlier_runs, facts.history = earlier_runs, options.earlier
             facts.sees_native_writes = sandbox.sees_native_code

@@ -42,8 +42,7 @@ def diff(context: Context, first_id: RunId, second_id: RunId, judge: str | None,
     if base_url:
         validate_url(base_url)
     comparer = model_judge(judge, base_url) if judge else local_comparer()
-    reader = repository.open_store(context)
-    first, second = (repository.read(reader, *reader.find_run(*run_id)) for run_id in (first_id, second_id))
+    first, second = repository.load(context, first_id), repository.load(context, second_id)
     context.audit("diff", trace_ids=[first.trace_id, second.trace_id])
     return compare(first, second, comparer, context.settings.effects)
 

@@ -1,6 +1,7 @@
 """A long-lived, read-only session on a store, for a server with many callers. It caches readers and opened runs."""
 
 import logging
+import re
 import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
@@ -10,6 +11,7 @@ from itertools import count
 from typing import Any, Literal, TypeVar, cast
 
 from otel_agent_replay.diff.runs import Diff
+from otel_agent_replay.governance.audit import mask_query
 from otel_agent_replay.ingest.spools.local import ingest_spools
 from otel_agent_replay.model.errors import OtrError
 from otel_agent_replay.service import comparisons, repository, run_list, scripts
@@ -184,7 +186,20 @@ class Explorer:
     def query(self, caller: Caller, query: str, result_format: Literal["table", "csv"]) -> bytes:
         """Run a caller's SQL in a sandbox. A `table` is the first rows, as JSON."""
         self._audit(caller, "export" if result_format == "csv" else "query", query=query)
-        return self._sql_workers.fetch(query, result_format)
+        return self._sql_workers.fetch(caller, query, result_format)
+
+    def remote_query(self, caller: Caller, session: str, query: str, params: object, result_format: str) -> bytes:
+        """Like `query`, for `--store`. A `session` is one command, which may repeat a query with other values."""
+        self._audit(caller, "query", query=mask_query(query), session=session)
+        return self._sql_workers.fetch(caller, query, result_format, params)
+
+    def audit_remote_use(self, caller: Caller, action: str, trace_ids: Sequence[object]) -> None:
+        """Log what a remote command says that it reads runs for. No other text of its choice gets into the log."""
+        valid_ids = [text for text in trace_ids if isinstance(text, str) and re.fullmatch("[0-9a-f]{32}", text)]
+        self.context.for_caller(caller).audit(action, trace_ids=valid_ids)
+
+    def ledger_lengths(self) -> dict[str, int]:
+        return repository.new_reader(self.context).ledger_lengths()
 
     def prepare_query(self) -> None:
         """Start the next query's process, so that it loads while the query is typed."""
@@ -213,13 +228,15 @@ class Explorer:
             self._entries = dict([*others, (key, entry)][-_MAX_CACHED_VALUES:])
         return cast(Value, entry.value)
 
-    def _audit(self, caller: Caller, action: str, trace_ids: Sequence[str] = (), query: str | None = None) -> None:
-        key = caller, action, tuple(trace_ids), query
+    def _audit(
+        self, caller: Caller, action: str, trace_ids: Sequence[str] = (), query: str | None = None, session: str = ""
+    ) -> None:
+        key = caller, action, tuple(trace_ids), query, session
         now = time.monotonic()
         with self._audit_lock:
             oldest = now - _AUDIT_INTERVAL_SECONDS
             self._audited_at = {use: audited for use, audited in self._audited_at.items() if audited > oldest}
-            if key not in self._audited_at or action not in ("list", "show"):
+            if key not in self._audited_at or not (session or action in ("list", "show")):
                 self.context.for_caller(caller).audit(action, trace_ids=trace_ids, query=query)
                 self._audited_at[key] = now
 

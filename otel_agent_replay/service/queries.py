@@ -1,12 +1,13 @@
 """SQL queries, lists of runs, and new steps as they arrive."""
 
+import json
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from duckdb import DuckDBPyRelation, IOException
 
-from otel_agent_replay.ingest.spools.local import ingest_spools
 from otel_agent_replay.model.errors import OtrError
 from otel_agent_replay.service import outputs, repository
 from otel_agent_replay.service.context import Context
@@ -15,6 +16,9 @@ from otel_agent_replay.service.selection import RunFilter
 from otel_agent_replay.store import database, layout
 from otel_agent_replay.store.database import STATUSES, Row
 from otel_agent_replay.store.reader import StepFollower, StoreReader
+
+if TYPE_CHECKING:
+    from otel_agent_replay.service.sql_worker import SqlWorkers
 
 __all__ = ["STATUSES"]
 
@@ -54,8 +58,17 @@ def sql(context: Context, query: str, params: object = None) -> QueryResult:
     return result
 
 
+def sandboxed_table(context: Context, workers: "SqlWorkers", query: str) -> dict[str, Any]:
+    """Run SQL that the user did not write, within the limits of the SQL page, and return its first rows as text."""
+    repository.ingest(context)
+    context.audit("query", query=query)
+    if context.is_remote:
+        return dict(json.loads(context.remote().query(query, None, "table")))
+    return dict(json.loads(workers.fetch(context.caller, query, "table")))
+
+
 def store_exists(context: Context) -> bool:
-    return bool(layout.check_version(context.store_path)) or context.store_path.exists()
+    return context.is_remote or bool(layout.check_version(context.store_path)) or context.store_path.exists()
 
 
 class RunListing:
@@ -86,12 +99,12 @@ def find_run_ids(context: Context, run_filter: RunFilter) -> list[tuple[str, str
 
 def follow_steps(context: Context) -> Callable[[], list[Row]]:
     """Return a function that polls for the steps that are stored from now on."""
-    ingest_spools(context.store_path)
-    follower = StepFollower(context.store_path, context.settings.correlation_attributes)
+    repository.ingest(context)
+    follower = StepFollower(repository.new_reader(context, frozen=False))
     context.audit("tail")
 
     def poll() -> list[Row]:
-        ingest_spools(context.store_path)
+        repository.ingest(context)
         return list(follower.poll())
 
     return poll

@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from otel_agent_replay.model import scope as scopes
-from otel_agent_replay.model.errors import NoConsent, OtrError
+from otel_agent_replay.model.errors import IncompleteError, NoConsent, OtrError
 from otel_agent_replay.model.history import History
 from otel_agent_replay.model.loop import Loop
 from otel_agent_replay.model.report import Behaviour, Report
@@ -28,7 +28,7 @@ from otel_agent_replay.service import history, repository
 from otel_agent_replay.service.context import Context
 from otel_agent_replay.service.report_checks import Check
 from otel_agent_replay.service.selection import RunFilter, RunId
-from otel_agent_replay.service.suite_loader import BatchingReader
+from otel_agent_replay.service.suite_loader import BatchingReader, open_batching_reader
 
 __all__ = ["Assignments", "ForkOptions", "ReplayOptions"]
 
@@ -47,14 +47,14 @@ BatchReplay = Callable[[Sequence[ForkOptions | None], bool], list[Report]]
 
 
 def load_run(context: Context, run_id: RunId, fork: ForkOptions | None = None) -> ReplayInput:
-    reader = repository.open_store(context)
+    reader = repository.open_store(context, run_id)
     run = repository.read(reader, *reader.find_run(*run_id))
     context.audit("fork" if fork else "replay", trace_ids=[run.trace_id])
     return ReplayInput(run, history=history.load(reader, run))
 
 
 def load_suite(context: Context, run_filter: RunFilter, fork: ForkOptions | None = None) -> list[Case]:
-    reader = BatchingReader(context)
+    reader = open_batching_reader(context)
     run_ids = repository.find_runs(reader, run_filter)
     context.audit("fork" if fork else "replay", trace_ids=[trace_id for trace_id, _ in run_ids])
     return _cases(reader, run_ids)
@@ -62,7 +62,7 @@ def load_suite(context: Context, run_filter: RunFilter, fork: ForkOptions | None
 
 def load_partition(context: Context, run_ids: list[tuple[str, str]]) -> list[Case]:
     """Load one worker's share of a distributed suite, whose driver has audited them all."""
-    return _cases(BatchingReader(context), run_ids)
+    return _cases(open_batching_reader(context), run_ids)
 
 
 def _cases(reader: BatchingReader, run_ids: list[tuple[str, str]]) -> list[Case]:
@@ -194,10 +194,12 @@ class Replayer:
         has_code = run.entry or options.command
         if not has_code and (options.tools or options.run_tools):
             raise OtrError("--tool and --run-tool are for the agent's code. Give its command after `--`.")
+        if not has_code and options.at_commit:
+            raise IncompleteError(f"Run {run.trace_id} is a transcript, with no code to check out. Drop --at-commit.")
         if fork is not None:
             from otel_agent_replay.runner.forks.fork import fork as make_fork
 
-            return make_fork(run, options, fork, self.context.store_path, self.context.policy, loop)
+            return make_fork(run, options, fork, self.context.local_store_path, self.context.policy, loop)
         if has_code:
             return replay(run, options)
         from otel_agent_replay.analysis import transcript

@@ -20,15 +20,35 @@ from otel_agent_replay.store.reader import StoreReader
 from otel_agent_replay.traces.runs import to_rebuilt_run, to_run
 
 
-def new_reader(context: Context) -> StoreReader:
-    return StoreReader(context.store_path, context.settings.correlation_attributes, frozen=True)
+def new_reader(context: Context, *, frozen: bool = True) -> StoreReader:
+    if context.is_remote:
+        from otel_agent_replay.service.remote_reader import RemoteReader
+
+        return RemoteReader(context.remote())
+    return StoreReader(context.store_path, context.settings.correlation_attributes, frozen=frozen)
 
 
-def open_store(context: Context) -> StoreReader:
-    """Ingest the waiting spools, and return a reader of one snapshot of the store."""
+def open_store(context: Context, run_id: RunId | RunFilter | None = None) -> StoreReader:
+    """Ingest the waiting spools, and return a reader of one snapshot of the store.
+
+    For a remote store, it is a reader of the local store if `run_id` names a fork that is kept there.
+    """
     reader = new_reader(context)
-    ingest_spools(context.store_path)
+    ingest(context)
+    if context.is_remote and isinstance(run_id, RunId) and run_id.trace_id and context.local_store_path.is_dir():
+        with suppress(OtrError):  # The server's own answer says more.
+            local = StoreReader(context.local_store_path, context.settings.correlation_attributes, frozen=True)
+            prefix = local.trace_prefix(run_id.trace_id)
+            is_fork = f"starts_with(trace_id, {database.literal(prefix)}) AND forked_from IS NOT NULL"
+            if local.find_runs(is_fork) and not reader.has_run(prefix):
+                return local
     return reader
+
+
+def ingest(context: Context) -> None:
+    """Ingest the waiting spools. A server does that itself."""
+    if not context.is_remote:
+        ingest_spools(context.store_path)
 
 
 def fetch_rows(reader: StoreReader, query: str, params: object = None) -> list[Row]:
@@ -37,7 +57,7 @@ def fetch_rows(reader: StoreReader, query: str, params: object = None) -> list[R
 
 
 def load(context: Context, run_id: RunId) -> Run:
-    reader = open_store(context)
+    reader = open_store(context, run_id)
     return read(reader, *reader.find_run(*run_id))
 
 

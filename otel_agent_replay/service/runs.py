@@ -157,7 +157,7 @@ class RunView:
 
 
 def show(context: Context, run_id: RunId) -> RunView:
-    reader = repository.open_store(context)
+    reader = repository.open_store(context, run_id)
     run = repository.read(reader, *reader.find_run(*run_id))
     query = "SELECT name, span_id FROM runs WHERE trace_id = ? AND span_id <> ? ORDER BY started_at LIMIT ?"
     same_trace = repository.fetch_rows(reader, query, [run.trace_id, run.span_id, _MAX_SAME_TRACE])

@@ -11,7 +11,7 @@ from otel_agent_replay.model.run import Run
 from otel_agent_replay.service import repository, scripts
 from otel_agent_replay.service.context import Context
 from otel_agent_replay.service.selection import RunFilter
-from otel_agent_replay.service.suite_loader import BatchingReader
+from otel_agent_replay.service.suite_loader import open_batching_reader
 
 _MAX_NAME_LENGTH = 40
 
@@ -29,7 +29,7 @@ class SuiteWriter:
         if directory.suffix == ".py" or directory.is_file():
             raise OtrError(f"--where writes a script for each run, so -o must name a directory, not {directory}.")
         self._context, self._directory = context, directory
-        self._reader = BatchingReader(context)
+        self._reader = open_batching_reader(context)
         self.run_ids = repository.find_runs(self._reader, run_filter)
 
     def write(self, *, trust: bool, redact: Sequence[str], earlier: HistoryChoice) -> Iterator[SuiteEntry]:

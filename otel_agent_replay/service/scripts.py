@@ -94,7 +94,7 @@ def generate(
 ) -> RenderedScript:
     """Return the script of one stored run, or of a conversation. `redact` holds the values of `--redact`."""
     redaction = Redaction(context, redact)
-    reader = repository.open_store(context)
+    reader = repository.open_store(context, selection)
     run_ids = repository.find_runs(reader, selection)
     context.audit("script", trace_ids=[trace_id for trace_id, _ in run_ids])
     runs = [repository.read(reader, *ids) for ids in run_ids]

@@ -1,27 +1,33 @@
-"""Runs a remote caller's SQL within limits, each query in a process of its own. This module is also that process.
+"""Runs a remote caller's SQL within limits, in a process that has one query at a time. This module is that process.
 
 DuckDB counts only a part of its memory, and cannot be interrupted inside a function. The kernel's limits always hold.
 """
 
+import gc
 import json
 import os
 import resource
+import select
 import signal
 import subprocess
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
+import duckdb
 from duckdb import DuckDBPyRelation, OutOfMemoryException
 
 from otel_agent_replay.model.errors import OtrError
 from otel_agent_replay.service import result_formats
-from otel_agent_replay.service.context import Context
+from otel_agent_replay.service.context import Caller, Context
 from otel_agent_replay.store import database
 from otel_agent_replay.store.reader import StoreReader
+from otel_agent_replay.store.snapshot import Snapshot
 
 TIMEOUT_SECONDS = 20.0
 MAX_CSV_ROWS = 100_000
@@ -31,11 +37,18 @@ _MAX_TABLE_CELLS = 20_000
 _MAX_CELL_LENGTH = 1000
 _MAX_MEMORY_BYTES = 2 * 2**30
 _MAX_CONCURRENT_QUERIES = 2
-_REMEDY = "`otr sql` has no such limit."
+_ARROW_BATCH_ROWS = 1000
+_IDLE_SECONDS = 10
+_REMEDY = "`otr sql` on the store's own directory or bucket has no such limit."
+_TOO_MANY_ROWS = f"The result has more than {MAX_CSV_ROWS:,} rows. {_REMEDY}"
+_TOO_LARGE = f"The result is larger than {_MAX_CSV_BYTES // 2**20} MiB. {_REMEDY}"
 
 
 class SqlWorkers:
-    """Starts the worker processes. Each reads one request on stdin, and writes the result or the error on stdout."""
+    """Starts the worker processes. Each reads a request a line, and writes the result's length and the result.
+
+    A worker whose query fails writes -1 and the error instead, and exits.
+    """
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -43,6 +56,7 @@ class SqlWorkers:
         self._slots = threading.BoundedSemaphore(_MAX_CONCURRENT_QUERIES)
         self._spare: subprocess.Popen[bytes] | None = None
         self._busy: set[subprocess.Popen[bytes]] = set()
+        self._is_closed = False
 
     def start_spare(self) -> None:
         with self._lock:
@@ -50,17 +64,19 @@ class SqlWorkers:
 
     def close(self) -> None:
         with self._lock:
+            self._is_closed = True
             for worker in self._busy:
                 worker.kill()
             if self._spare:
-                self._spare.kill()
-                self._spare.communicate()
+                _stop(self._spare)
 
-    def fetch(self, query: str, result_format: str) -> bytes:
+    def fetch(self, caller: Caller, query: str, result_format: str, params: object = None) -> bytes:
         request = {
+            "token_name": caller.token_name,
             "store_path": str(self._context.store_path),
             "correlation_attributes": self._context.settings.correlation_attributes,
             "query": query,
+            "params": params,
             "result_format": result_format,
             "timeout": TIMEOUT_SECONDS,
         }
@@ -71,19 +87,25 @@ class SqlWorkers:
                 worker = self._spare or _start_worker()
                 self._spare = None
                 self._busy.add(worker)
-            stdout, stderr = worker.communicate(json.dumps(request).encode())
+            output = _ask(worker, request)
             with self._lock:
                 self._busy.remove(worker)
+                is_done = worker.returncode is None
+                if is_done and not self._is_closed:  # A remote command's next query then finds the store open.
+                    replaced, self._spare = self._spare, worker
+                else:
+                    replaced = worker
+            _, stderr = _stop(replaced) if replaced else (b"", b"")
         finally:
             self._slots.release()
+        if is_done:
+            return output
         if worker.returncode == -signal.SIGALRM:
             raise OtrError(f"The query was stopped after {TIMEOUT_SECONDS:g} seconds. {_REMEDY}")
         if worker.returncode == OtrError.exit_status:
-            raise OtrError(stdout.decode())
-        if worker.returncode:
-            cause = stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"status {worker.returncode}"
-            raise OtrError(f"The query's process ended early, as for lack of memory: {cause}\nTry it with `otr sql`.")
-        return stdout
+            raise OtrError(output.decode())
+        cause = stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"status {worker.returncode}"
+        raise OtrError(f"The query's process ended early, as for lack of memory: {cause}\nTry it with `otr sql`.")
 
 
 def _start_worker() -> subprocess.Popen[bytes]:
@@ -94,24 +116,80 @@ def _start_worker() -> subprocess.Popen[bytes]:
     )
 
 
-def _execute(
-    store_path: str, correlation_attributes: list[str], query: str, result_format: str, timeout: float
-) -> bytes:
-    reader = StoreReader(Path(store_path), correlation_attributes, frozen=True, confined=True)
+def _ask(worker: subprocess.Popen[bytes], request: dict[str, Any]) -> bytes:
+    """Return the result, or else wait for the worker to exit and return its error."""
+    assert worker.stdin and worker.stdout
+    with suppress(BrokenPipeError):
+        worker.stdin.write(json.dumps(request).encode() + b"\n")
+        worker.stdin.flush()
+    length = int(worker.stdout.readline() or -1)
+    output = worker.stdout.read(length)
+    if len(output) != length:
+        worker.wait()
+    return output
+
+
+def _stop(worker: subprocess.Popen[bytes]) -> tuple[bytes, bytes]:
+    worker.kill()
+    return worker.communicate()
+
+
+def _serve() -> None:
+    while True:
+        if not select.select([sys.stdin], [], [], _IDLE_SECONDS)[0]:
+            _open_reader.cache_clear()  # An open reader keeps replaced files from being deleted.
+            gc.collect()
+        if not (line := sys.stdin.readline()):
+            return
+        result = _execute(**json.loads(line))
+        sys.stdout.buffer.writelines([b"%d\n" % len(result), result])
+        sys.stdout.buffer.flush()
+
+
+@lru_cache(1)
+def _open_reader(store_path: Path, correlation_attributes: tuple[str, ...], _cache_key: object) -> StoreReader:
+    reader = StoreReader(store_path, correlation_attributes, frozen=True, confined=True)
     reader.sql("SELECT 1")  # Opening the store does not count against the limits.
+    return reader
+
+
+def _execute(
+    token_name: str | None,
+    store_path: str,
+    correlation_attributes: list[str],
+    query: str,
+    params: object,
+    result_format: str,
+    timeout: float,
+) -> bytes:
+    with Snapshot(Path(store_path)) as snapshot:  # No two tokens share a database.
+        reader = _open_reader(Path(store_path), tuple(correlation_attributes), (token_name, *snapshot.files))
+    serialize = {"csv": _to_csv, "table": _to_table, "arrow": _to_arrow}[result_format]
+    try:
+        with _limits(timeout), database.translate_errors():
+            result = serialize(reader.sql(query, params))
+            if [statement.type for statement in duckdb.extract_statements(query)] != [duckdb.StatementType.SELECT]:
+                _open_reader.cache_clear()  # It may have created or replaced a view.
+            return result
+    except (OtrError, MemoryError) as error:
+        if isinstance(error, MemoryError) or isinstance(error.__context__, OutOfMemoryException):
+            raise OtrError(f"The query needs more memory than is allowed here. {_REMEDY}") from None
+        raise
+
+
+@contextmanager
+def _limits(timeout: float) -> Iterator[None]:
+    memory_limits = resource.getrlimit(resource.RLIMIT_DATA)
     with suppress(ValueError):  # A lower limit is in force, or the system has none of this kind.
-        resource.setrlimit(resource.RLIMIT_DATA, (_MAX_MEMORY_BYTES, _MAX_MEMORY_BYTES))
+        resource.setrlimit(resource.RLIMIT_DATA, (_MAX_MEMORY_BYTES, memory_limits[1]))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.setitimer(signal.ITIMER_REAL, timeout)
-    serialize = _to_csv if result_format == "csv" else _to_table
     try:
-        with database.translate_errors():
-            return serialize(reader.sql(query))
-    except (OtrError, MemoryError) as error:
-        if isinstance(error, MemoryError) or isinstance(error.__context__, OutOfMemoryException):
-            raise OtrError(f"The query needs more memory than this page allows. {_REMEDY}") from None
-        raise
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        resource.setrlimit(resource.RLIMIT_DATA, memory_limits)
 
 
 def _to_table(relation: DuckDBPyRelation) -> bytes:
@@ -129,21 +207,41 @@ def _to_table(relation: DuckDBPyRelation) -> bytes:
 
 def _to_csv(relation: DuckDBPyRelation) -> bytes:
     """Return all rows, or raise: a truncated file would pass for the whole result."""
-    too_many = database.literal(f"The result has more than {MAX_CSV_ROWS:,} rows. {_REMEDY}")
+    too_many = database.literal(_TOO_MANY_ROWS)
     query = f"SELECT * FROM result QUALIFY row_number() OVER () <= {MAX_CSV_ROWS} OR error({too_many})"
     limited = cast(DuckDBPyRelation, relation.limit(MAX_CSV_ROWS + 1).query("result", query))
     data = bytearray()
     for text in result_formats.RENDERERS["csv"](limited):
         data += text.encode()
         if len(data) > _MAX_CSV_BYTES:
-            raise OtrError(f"The result is larger than {_MAX_CSV_BYTES // 2**20} MiB. {_REMEDY}")
+            raise OtrError(_TOO_LARGE)
     return bytes(data)
+
+
+def _to_arrow(relation: DuckDBPyRelation) -> bytes:
+    """Like `_to_csv`, as a compressed Arrow file, which keeps the values' types."""
+    import pyarrow as pa
+
+    sink, row_count = pa.BufferOutputStream(), 0
+    try:
+        batches = relation.to_arrow_reader(_ARROW_BATCH_ROWS)
+        options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+        with pa.ipc.new_file(sink, batches.schema, options=options) as file:
+            for batch in batches:
+                file.write_batch(batch)
+                if (row_count := row_count + batch.num_rows) > MAX_CSV_ROWS:
+                    raise OtrError(_TOO_MANY_ROWS)
+                if sink.tell() > _MAX_CSV_BYTES:
+                    raise OtrError(_TOO_LARGE)
+    except OSError as error:  # This is how Arrow passes on a query's failure.
+        raise duckdb.Error(str(error)) from None
+    return bytes(sink.getvalue())
 
 
 if __name__ == "__main__":
     import_module("otel_agent_replay.store.sql_sandbox")  # It is slow to load, so this does not wait for the request.
     try:
-        sys.stdout.buffer.write(_execute(**json.load(sys.stdin)))
+        _serve()
     except OtrError as error:
-        sys.stdout.buffer.write(str(error).encode(errors="backslashreplace"))
+        sys.stdout.buffer.write(b"-1\n" + str(error).encode(errors="backslashreplace"))
         sys.exit(OtrError.exit_status)

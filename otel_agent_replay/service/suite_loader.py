@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import Any
 
 from otel_agent_replay.ingest.spools.local import ingest_spools
 from otel_agent_replay.model.errors import IncompleteError
@@ -46,9 +47,8 @@ class _Batch:
 class BatchingReader(StoreReader):
     """A reader of one snapshot that fetches a run's neighbours with it, since a query costs more than a warm replay."""
 
-    def __init__(self, context: Context) -> None:
-        super().__init__(context.store_path, context.settings.correlation_attributes, frozen=True)
-        ingest_spools(context.store_path)
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
         self._lock = threading.Lock()
         self._runs: dict[RunIds, Row] = {}
         self._rebuilt_from: dict[str, list[str]] = {}
@@ -112,6 +112,19 @@ class BatchingReader(StoreReader):
         self._batch.spans |= own
         for trace_id in linked:
             self._batch.spans[trace_id] = [rows.to_span(row) for _, row in linked_rows.get(trace_id, ())]
+
+
+def open_batching_reader(context: Context) -> BatchingReader:
+    if context.is_remote:
+        from otel_agent_replay.service.remote_reader import RemoteReader
+
+        class RemoteBatchingReader(BatchingReader, RemoteReader):
+            """Defined here, since a local suite need not load the HTTP client."""
+
+        return RemoteBatchingReader(context.remote())
+    reader = BatchingReader(context.store_path, context.settings.correlation_attributes, frozen=True)
+    ingest_spools(context.store_path)
+    return reader
 
 
 def _group_by_trace(records: list[Row]) -> RowsByTrace:

@@ -46,7 +46,7 @@ def export_run(
         raise OtrError("Evidence is JSON. Give -o a name such as run.json, and no other --format.")
     if with_evidence and redactor:
         raise OtrError("Evidence is the run as it was stored, so it cannot be redacted. Drop --redact or --evidence.")
-    reader = repository.open_store(context)
+    reader = repository.open_store(context, run_id)
     trace_ids = repository.trace_ids_of(reader, run_id)
     history_spans = [row for row in history.rows_of(reader, run_id, earlier) if row["trace_id"] not in trace_ids]
     context.audit("export", trace_ids=list(dict.fromkeys([*trace_ids, *(row["trace_id"] for row in history_spans)])))

@@ -130,10 +130,14 @@ def fetch_records(
     connection: duckdb.DuckDBPyConnection, signal: layout.Signal, trace_ids: list[str], where: str, source: str = ""
 ) -> list[Row]:
     """Return the deduplicated records of these traces in time order. `source` may name a subset of files."""
+    return fetch_rows(connection.sql(records_query(signal, trace_ids, where, source)))
+
+
+def records_query(signal: layout.Signal, trace_ids: list[str], where: str, source: str = "") -> str:
     rank, order = _RANK_AND_ORDER[signal]
     source = source or f"stored.{signal}"
     condition = f"{in_condition('trace_id', trace_ids)} AND {where}"
-    return fetch_rows(connection.sql(f"FROM {source} WHERE {condition} QUALIFY {rank} = 1 ORDER BY {order}"))
+    return f"FROM {source} WHERE {condition} QUALIFY {rank} = 1 ORDER BY {order}"
 
 
 @contextmanager

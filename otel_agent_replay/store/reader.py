@@ -176,6 +176,11 @@ class StoreReader:
         with database.translate_errors():
             return database.fetch_rows(self.sql(query))[0]
 
+    def ledger_lengths(self) -> dict[str, int]:
+        """Return how many entries each writer's ledger has now."""
+        with Snapshot(self._store_path) as snapshot:
+            return {name: length for name, length in snapshot.lengths.items() if name != layout.INDEX}
+
     def explain_empty(self) -> str:
         """Return the message for a store that has no runs."""
         candidate = f"stored.text_at(attributes, '{attributes.ENTRY_CANDIDATE}')"
@@ -211,7 +216,7 @@ class StoreReader:
     def _fetch(self, query: str) -> list[Row]:
         """Run one of our own queries, which use no public view but `runs`."""
         with database.translate_errors():
-            return database.fetch_rows(self._cursor(all_views=False).sql(query))
+            return database.fetch_rows(self.sql(query, all_views=False))
 
     def _cursor(self, *, all_views: bool) -> duckdb.DuckDBPyConnection:
         """Return a new cursor. Each query has its own, so that fetching from one relation never ends another."""
@@ -311,18 +316,14 @@ def parse_span_prefix(text: str) -> str:
 class StepFollower:
     """Polls a store for newly stored steps."""
 
-    def __init__(self, store_path: Path, correlation_attributes: Sequence[str] = ()) -> None:
-        self._store_path, self._reader = store_path, StoreReader(store_path, correlation_attributes)
-        self._lengths = self._ledger_lengths()
+    def __init__(self, reader: StoreReader) -> None:
+        """The reader must not be frozen."""
+        self._reader, self._lengths = reader, reader.ledger_lengths()
         self._seen: dict[tuple[object, ...], None] = {}
-
-    def _ledger_lengths(self) -> dict[str, int]:
-        with Snapshot(self._store_path) as snapshot:
-            return {name: length for name, length in snapshot.lengths.items() if name != layout.INDEX}
 
     def poll(self) -> list[Row]:
         """Return the steps stored since the last poll or since creation, without those that were sent again."""
-        previous, self._lengths = self._lengths, self._ledger_lengths()
+        previous, self._lengths = self._lengths, self._reader.ledger_lengths()
         ranges = [
             f"batch > {literal(layout.batch_name(name, previous.get(name, 0)))} "
             f"AND batch <= {literal(layout.batch_name(name, end))}"

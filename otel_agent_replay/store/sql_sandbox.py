@@ -32,6 +32,7 @@ def confine(connection: duckdb.DuckDBPyConnection, snapshot: Snapshot) -> None:
         SET threads = least(current_setting('threads'), {_MAX_THREADS});
         SET temp_directory = ''; SET memory_limit = '{MEMORY}'; SET autoload_known_extensions = false;
         SET allowed_paths = {_url_list(snapshot.files)}; SET enable_external_access = false;
+        SET arrow_lossless_conversion = true;
         SET allowed_configs = ['enable_progress_bar']; SET lock_configuration = true
     """)
 

@@ -17,6 +17,7 @@ from starlette.routing import Route
 from otel_agent_replay.model.errors import OtrError
 from otel_agent_replay.service.access import AccessDenied, Authenticator, bearer_secret
 from otel_agent_replay.service.context import Caller
+from otel_agent_replay.web import api
 from otel_agent_replay.web.rendering import problem_page, render
 
 _SIGN_IN = "/sign-in"
@@ -57,7 +58,7 @@ class SecurityMiddleware:
             request.state.body = await _read_body(request)
             response = await call_next(request)
         except (HTTPException, OtrError) as error:
-            response = problem_page(request, error)
+            response = api.refusal(error) if request.scope["path"] == api.PATH else problem_page(request, error)
         response.headers.update(_HEADERS | {"Cache-Control": "no-cache" if is_static else "no-store"})
         return response
 

@@ -18,12 +18,12 @@ from otel_agent_replay.model.errors import OtrError
 from otel_agent_replay.service.access import Authenticator
 from otel_agent_replay.service.context import Caller, Context
 from otel_agent_replay.service.explorer import Explorer
-from otel_agent_replay.web import security
+from otel_agent_replay.web import api, security
 from otel_agent_replay.web.pages import compare, run, runs, sql
 from otel_agent_replay.web.rendering import compile_templates, problem_page
 
 DEFAULT_PORT = 4319
-ROUTES = [route for module in (runs, run, compare, sql, security) for route in module.ROUTES]
+ROUTES = [route for module in (runs, run, compare, sql, api, security) for route in module.ROUTES]
 _REFRESH_SECONDS = 1
 _DRAIN_SECONDS = 2
 

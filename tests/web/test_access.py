@@ -51,7 +51,7 @@ def bearer(secret):
 
 
 def test_no_route_is_left_out_here():
-    assert {route.path for route in ROUTES} == {*REQUESTS, "/sign-in", "/sign-out"}
+    assert {route.path for route in ROUTES} == {*REQUESTS, "/sign-in", "/sign-out", "/api/store"}
 
 
 @pytest.mark.parametrize("route", REQUESTS)

@@ -135,6 +135,10 @@ def _replay(directory: Path, is_child: bool) -> None:
 
     plan, journal = load_plan(directory), Journal(directory)
     placeholders.use_key(plan.key)
+    if plan.checkout:
+        from otel_agent_replay._agent.hooks.reads import moved_project
+
+        moved_project.redirect_imports(Path(plan.checkout), Path(plan.root))
     guard = Guard(directory, plan, journal)
     player = Player(plan, journal, guard, is_child=is_child)
     if plan.earlier_runs:

@@ -29,11 +29,11 @@ def command(ids: tuple[str, str], judge: str | None, base_url: str | None, as_js
     Exits 0 if they are identical or equivalent, and 1 if they are different or that is undecided.
     """
     diff = comparisons.diff(context, RunId.parse(ids[0]), RunId.parse(ids[1]), judge, base_url)
-    click.echo(strict_json(asdict(diff)) if as_json else "\n".join(_lines(diff)))
+    click.echo(strict_json(asdict(diff)) if as_json else "\n".join(diff_lines(diff)))
     sys.exit(1 if diff.verdict in ("different", "undecided") else 0)
 
 
-def _lines(diff: Diff) -> Iterator[str]:
+def diff_lines(diff: Diff) -> Iterator[str]:
     yield f"{reports.coloured(diff.verdict)}: {diff.summary}"
     yield as_text(f"method: {diff.method}" + (f" ({diff.reason})" if diff.reason else ""))
     if diff.first_difference:

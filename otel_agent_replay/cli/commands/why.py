@@ -33,12 +33,12 @@ def command(run: str | None, index: int, as_json: bool, context: Context, **sele
         click.echo(strict_json([origin.to_json() for origin in origins]))
     elif origins:
         click.echo(f"{step.index} {one_line(step.kind)} {click.style(one_line(step.name), bold=True)}")
-        click.echo("\n".join(line for origin in origins for line in _lines(origin)))
+        click.echo("\n".join(line for origin in origins for line in origin_lines(origin)))
     else:
         print_message(f"The recording has no value in the input of step {index}.")
 
 
-def _lines(origin: runs.Origin) -> Iterator[str]:
+def origin_lines(origin: runs.Origin) -> Iterator[str]:
     yield f"{click.style(one_line(origin.path), bold=True)} = {one_line(short_json(origin.value))}"
     summary = click.style(one_line(origin.summary), fg="yellow" if origin.is_from_model else None)
     yield f"  {summary}" + (f" ({one_line(origin.chain[-1].path)})" if origin.chain else "")

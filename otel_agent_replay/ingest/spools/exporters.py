@@ -57,13 +57,13 @@ def connect(endpoint: str) -> Export:
     scheme = urlsplit(endpoint).scheme
     token = os.environ.get("OTR_TOKEN", "").strip()
     headers = {"authorization": f"Bearer {token}"} if token else {}
-    ca_file = _custom_ca_file() if scheme in ("https", "grpcs") else None
+    ca_file = custom_ca_file() if scheme in ("https", "grpcs") else None
     if scheme.startswith("grpc"):
         return _connect_grpc(endpoint, headers, ca_file)
     return _connect_http(endpoint, headers, ca_file)
 
 
-def _custom_ca_file() -> str | None:
+def custom_ca_file() -> str | None:
     """Return the validated file of certificates to trust in place of the public ones, if one is set."""
     if not (path := os.environ.get("OTR_TLS_CA")):
         return None

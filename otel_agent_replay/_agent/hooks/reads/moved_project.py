@@ -34,6 +34,15 @@ def install(recorded_root: Path, root: Path) -> None:
         _hook_commands(as_command)
 
 
+def redirect_imports(checkout: Path, copy: Path) -> None:
+    """Import from a temporary copy of the project, although `pip install -e` or PYTHONPATH names the checkout."""
+    move, _ = movers(checkout, copy)
+    _hook_imports(move)
+    for name, module in list(sys.modules.items()):
+        if name.startswith("__editable__") and hasattr(module, "MAPPING"):  # The import hook of setuptools.
+            module.MAPPING.update(move(module.MAPPING))
+
+
 def movers(recorded_root: Path, root: Path) -> tuple[_Move, _Move]:
     """Return the functions that put today's root into a path, and into a command or its environment."""
     # Otherwise a path that belongs to this machine, or to this checkout, would be taken for an old one.
