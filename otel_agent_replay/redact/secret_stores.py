@@ -30,7 +30,7 @@ _ORDINARY_NAME = lazy_regex.pattern(
     r"(?i).*(?:user|login|name|host|server|port|db|database|schema|engine|region|bucket|mail|env|environment|model|type"
     r"|mode|version|path|time|duration|(?<![a-z])id|(?-i:Id)|identifier|crt|metadata)"
 )
-_HOST_OR_TIME = lazy_regex.pattern(r"(?:[a-z\d-]++\.)++[a-z]{2,}+(?::\d+)?|[\d.:TZ+-]{0,32}[.:-][\d.:TZ+-]{1,32}|-+")
+_HOST_OR_TIME = lazy_regex.pattern(r"(?>(?:[a-z\d-]++\.)+)[a-z]{2,}+(?::\d+)?|[\d.:TZ+-]{0,32}[.:-][\d.:TZ+-]{1,32}|-+")
 _MAX_DEPTH = 8
 _MIN_STAND_IN_LENGTH = 22
 
