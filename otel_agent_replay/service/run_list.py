@@ -1,9 +1,6 @@
-"""The queries behind a browsable list of runs: pages, totals, a histogram, text search, excerpts and related runs."""
+"""The queries behind a browsable list of runs: pages, totals, a histogram, excerpts and related runs."""
 
-import json
-import re
-import time
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -14,14 +11,13 @@ from otel_agent_replay.model.run import Run
 from otel_agent_replay.model.text import truncate
 from otel_agent_replay.model.timeparse import parse_time
 from otel_agent_replay.service.repository import fetch_rows
+from otel_agent_replay.service.search import TextMatches, find_text, in_ids, periods
+from otel_agent_replay.service.search import runs_in_trace as runs_in_trace
 from otel_agent_replay.service.selection import RunFilter
-from otel_agent_replay.store import database
 from otel_agent_replay.store.database import Row, literal
 from otel_agent_replay.store.reader import StoreReader
 
 PAGE_SIZE = 50
-SEARCH_SECONDS = 1.5
-RUNS_PER_PERIOD = 2000
 EXCERPT_LENGTH = 20_000
 _SORT_KEYS = {
     "started": "started_at",
@@ -31,10 +27,7 @@ _SORT_KEYS = {
     "tokens": "input_tokens::HUGEINT + coalesce(output_tokens, 0)",
     "time": "duration_ms",
 }
-_MAX_SEARCH_LENGTH = 200
-_MIN_ID_LENGTH = 8
 _MAX_RELATED_RUNS = 200
-_TEXT_COLUMNS = "system_instructions input_messages output_messages arguments result query documents".split()
 _COUNTS = "count(*) AS runs, count(*) FILTER (status = 'error') AS failed"
 _MAX_BARS = 60
 # Without `since`, the histogram ends at the newest run, and spans between these two times.
@@ -49,7 +42,7 @@ _EPOCH = datetime(1970, 1, 1)
 class RunSearch:
     """A search as a form gives it. An empty field matches every run."""
 
-    q: str = ""  # Text in a prompt or a result, or a trace id.
+    q: str = ""  # A text, a request id or the start of a trace id.
     since: str = ""
     until: str = ""
     service: str = ""
@@ -76,14 +69,6 @@ class RunSearch:
         names = ("since", "until", "service", "status", "model", "fidelity", "conversation")
         conditions: dict[str, Any] = {name: getattr(self, name) or None for name in names}
         return RunFilter(**conditions)
-
-
-@dataclass(frozen=True)
-class TextMatches:
-    # By `run_id`, the first step that holds the text. None if the run's id or name does.
-    steps: dict[str, int | None]
-    # How many runs were searched, if the search stopped before the oldest.
-    only_newest: int | None = None
 
 
 @dataclass(frozen=True)
@@ -119,18 +104,18 @@ def fetch_page(
     if search.model:  # This scans every model call, so it is done once for all queries and pages.
         by_model = RunFilter(model=search.model)
         run_ids = cached(by_model, partial(_select_ids, column="run_id", condition=by_model.to_sql()))
-        condition += f" AND {_in_ids('run_id', run_ids)}"
+        condition += f" AND {in_ids('run_id', run_ids)}"
     if search.q:
-        find_text = partial(_find_text, text=search.q, condition=condition, thorough=bool(search.thorough))
-        matches = cached(replace(search, finding="", forks="", sort=""), find_text)
-        condition += f" AND {_in_ids('run_id', matches.steps)}"
+        find = partial(find_text, text=search.q, condition=condition, thorough=bool(search.thorough))
+        matches = cached(replace(search, finding="", forks="", sort=""), find)
+        condition += f" AND {in_ids('run_id', matches.steps)}"
     # A fork that is asked for by its id is always listed.
-    named = _in_ids("run_id", runs_in_trace(reader, search.q)) if search.q else "false"
+    named = in_ids("run_id", runs_in_trace(reader, search.q)) if search.q else "false"
     is_shown = "true" if search.forks else f"(forked_from IS NULL OR {named})"
     trace_ids = set(_select_ids(reader, "trace_id", f"{condition} AND {is_shown}")) if flagged else set()
     finding_counts = {rule: count for rule, ids in flagged.items() if (count := len(ids & trace_ids))}
     if search.finding:
-        condition += f" AND {_in_ids('trace_id', flagged.get(search.finding, ()))}"
+        condition += f" AND {in_ids('trace_id', flagged.get(search.finding, ()))}"
     source = f"FROM runs WHERE {condition} AND {is_shown}"
     totals_query = f"""
         SELECT {_COUNTS}, max(started_at) AS last, median(duration_ms) AS median_ms,
@@ -168,27 +153,17 @@ def related_runs(reader: StoreReader, run: Run, trace_id: str, span_id: str) -> 
     return {name: [row for row in rows if row["relation"] == name] for name in relations}
 
 
-def runs_in_trace(reader: StoreReader, text: str) -> list[str]:
-    """Return each `run_id` in the traces whose id starts with `text`. Empty if it is not an id."""
-    try:
-        prefix = reader.trace_prefix(text)
-    except OtrError:
-        return []
-    is_member = f"len(list_filter(trace_ids, lambda member: starts_with(member, '{prefix}'))) > 0"
-    return [row["run_id"] for row in fetch_rows(reader, f"SELECT run_id FROM runs WHERE {is_member}")]
-
-
 def excerpts(reader: StoreReader, run_ids: list[str]) -> dict[str, Row]:
     """Return, by `run_id`, the user's last words at the run's first model call, and the last answer in words."""
     by_run: dict[str, Row] = {}
-    for _, steps in _periods(reader, f"run_id IN ({_literals(run_ids)})"):
+    for period in periods(reader, f"run_id IN ({_literals(run_ids)})"):
         query = f"""
             WITH calls AS (
                 SELECT
                     run_id,
                     stored.as_json(arg_min(input_messages, "index")) AS prompt,
                     arg_max(left(nullif(output_text, ''), {EXCERPT_LENGTH + 1}), "index") AS answer
-                {steps} AND kind = 'model' AND operation IS DISTINCT FROM 'embeddings' GROUP BY run_id
+                {period.steps} AND kind = 'model' AND operation IS DISTINCT FROM 'embeddings' GROUP BY run_id
             ), questions AS (
                 SELECT *, flatten([
                     json_extract(message, '$.parts[*]')
@@ -210,11 +185,6 @@ def excerpts(reader: StoreReader, run_ids: list[str]) -> dict[str, Row]:
 def _literals(texts: Iterable[str | None]) -> str:
     """Return the texts that are not empty as a SQL list."""
     return ", ".join(literal(text) for text in texts if text) or "NULL"
-
-
-def _in_ids(column: str, hex_ids: Iterable[str]) -> str:
-    """Return an IN condition. The ids are passed as one string, since DuckDB plans a list of thousands slowly."""
-    return f"{column} IN (SELECT unnest(string_split({literal(','.join(hex_ids))}, ',')))"
 
 
 def _select_ids(reader: StoreReader, column: str, condition: str) -> list[str]:
@@ -254,56 +224,3 @@ def _histogram(reader: StoreReader, source: str, search: RunSearch, last: dateti
         Bar(_EPOCH + bucket * width, _EPOCH + (bucket + 1) * width, *counts.get(bucket, (0, 0)))
         for bucket in range((first - _EPOCH) // width, (last - _EPOCH) // width + 1)
     ]
-
-
-def _find_text(reader: StoreReader, text: str, condition: str, *, thorough: bool) -> TextMatches:
-    """Search the runs that meet the condition, newest first. Unless `thorough`, stop after `SEARCH_SECONDS`."""
-    if len(text) > _MAX_SEARCH_LENGTH:
-        raise OtrError(f"A search takes up to {_MAX_SEARCH_LENGTH} characters. Give a part of the text.")
-    if len(text) >= _MIN_ID_LENGTH and (run_ids := runs_in_trace(reader, text)):
-        return TextMatches(dict.fromkeys(run_ids))
-    pattern = literal("(?i)" + "".join(map(_character_pattern, text)))
-
-    def is_in(*columns: str) -> str:
-        return " OR ".join(f"regexp_matches({column}, {pattern})" for column in columns)
-
-    deadline = time.monotonic() + SEARCH_SECONDS
-    searched = 0
-    by_name = fetch_rows(reader, f"SELECT run_id FROM runs WHERE {is_in('name', 'conversation_id')}")
-    first_steps: dict[str, int | None] = {row["run_id"]: None for row in by_name}
-    for run_count, steps in _periods(reader, condition):
-        if searched and not thorough and time.monotonic() > deadline:
-            return TextMatches(first_steps, searched)
-        query = f'SELECT run_id, min("index") AS step {steps} AND ({is_in(*_TEXT_COLUMNS)}) GROUP BY run_id'
-        first_steps |= {row["run_id"]: row["step"] for row in fetch_rows(reader, query)}
-        searched += run_count
-    return TextMatches(first_steps)
-
-
-def _periods(reader: StoreReader, condition: str) -> Iterator[tuple[int, str]]:
-    """Split the matching runs by time, newest first. Yield each period's count, and the FROM and WHERE of its steps."""
-    query = f"""
-        SELECT
-            count(*) AS runs,
-            string_agg(array_to_string(trace_ids, ','), ',') AS traces,
-            min(start_ns) AS first_ns,
-            max(greatest(start_ns, end_ns)) AS last_ns
-        FROM (
-            SELECT run_id, trace_ids, start_ns, end_ns,
-                (row_number() OVER (ORDER BY start_ns DESC) - 1) // {RUNS_PER_PERIOD} AS period
-            FROM stored.index WHERE part = 'run'
-        )
-        WHERE run_id IN (SELECT run_id FROM runs WHERE {condition}) GROUP BY period ORDER BY period
-    """
-    for period in fetch_rows(reader, query):
-        in_period = f"span_start_ns BETWEEN {period['first_ns']} AND {period['last_ns']}"
-        in_traces = database.in_condition("trace_id", period["traces"].split(","))
-        yield period["runs"], f"FROM stored.steps WHERE ({in_period} OR span_start_ns IS NULL) AND {in_traces}"
-
-
-def _character_pattern(character: str) -> str:
-    """Return a regex for a character, plain or JSON-escaped. A tool's JSON inside a prompt's JSON is escaped twice."""
-    escapes = {json.dumps(variant)[1:-1] for variant in (character, character.lower(), character.upper())}
-    escaped = [re.escape(escape).replace(r"\\", r"\\+") for escape in sorted(escapes) if escape.startswith("\\")]
-    plain = f"\\x{{{ord(character):x}}}"
-    return f"(?:{'|'.join([plain, *escaped])})" if escaped else plain

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from otel_agent_replay.service import run_list
+from otel_agent_replay.service import search
 from tests.store.samples import entry, put, query, span
 from tests.web.recordings import MARKUP, listed, visiting, words
 
@@ -106,8 +106,8 @@ def test_pages_times_and_the_chart(tmp_path):
 
 
 def test_a_search_that_runs_out_of_time_says_so_and_can_be_finished(shop, ids, monkeypatch):
-    monkeypatch.setattr(run_list, "SEARCH_SECONDS", 0)
-    monkeypatch.setattr(run_list, "RUNS_PER_PERIOD", 2)
+    monkeypatch.setattr(search, "SEARCH_SECONDS", 0)
+    monkeypatch.setattr(search, "RUNS_PER_PERIOD", 2)
     with visiting(shop.store) as client:
         hasty = client.get("/?q=broken&service=support&forks=1")
         thorough = client.get(html.unescape(re.search('id="thorough" href="(.+?)"', hasty.text)[1]))
