@@ -37,6 +37,15 @@ CALLS = """
     print("measured", (now() - started) / count * 1000, peaks[0], peaks[-1], file=sys.stderr)
 """
 
+ROWS = """
+    import sqlite3, time
+    numbers = "with recursive n(i) as (select 1 union all select i + 1 from n where i < 100000)"
+    started = time.process_time()
+    for row in sqlite3.connect(":memory:").execute(f"{numbers} select i, 'customer ' || i, i * 1.5 from n"):
+        pass
+    print((time.process_time() - started) * 1000)
+"""
+
 
 def in_turns(contenders, rounds, measure):
     figures = {name: [] for name in contenders}
@@ -91,6 +100,14 @@ def start_overhead(project, options):
     print(f"The import takes {each['otr']:.1f} ms, and reeltime's {each['reeltime']:.1f} ms.")
 
 
+def query_rows(project, options):
+    project.write("rows.py", ROWS)
+    contenders = {name: RECORDERS[name] for name in ("plain", "otr")}  # reeltime does not record SQL.
+    each = in_turns(contenders, options.rounds, lambda words: float(project.run(*words, "python", "rows.py").stdout))
+    print(f"Iterating 100,000 rows takes {each['plain']:.0f} ms of CPU, and {each['otr']:.0f} ms when recorded.")
+    print(f"  That is {each['otr'] / each['plain']:.1f} times as much (target: 5).")
+
+
 def long_runs(project, options):
     project.write("calls.py", CALLS)
     for count in (options.calls // 10, options.calls):
@@ -114,7 +131,7 @@ def slow_model(project, _):
 
 
 def main():
-    benchmarks = {job.__name__: job for job in (call_overhead, start_overhead, long_runs, slow_model)}
+    benchmarks = {job.__name__: job for job in (call_overhead, start_overhead, query_rows, long_runs, slow_model)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--calls", type=int, default=10_000, help="in the longest run; at least 100")
