@@ -355,6 +355,75 @@ def test_a_later_read_of_what_a_fork_has_changed_or_not_written_stops_it(line, a
     assert report_of(fork(*steps, edited=[2]), new, request(line)).verdict == "forked"
 
 
+BY_KEY = 'SELECT refunds.id, refunds."note" AS refunds_note, amount FROM refunds WHERE id = %s::INTEGER LIMIT 21'
+BY_ORDER = "select note from refunds where order_id = %s"
+
+
+@pytest.mark.parametrize(
+    ("sql", "value", "rows", "expected"),
+    [
+        (BY_KEY, 7, [[7, "Too late", "100.00"]], [[7, "On time", "55"]]),
+        (BY_KEY, 8, [[8, "Too late", "100.00"]], [[8, "Too late", "100.00"]]),
+        (BY_KEY, 7, [[7, "TOO LATE", "100.00"]], None),
+        (BY_ORDER + " order by id", "A-1", [["Broken"], ["Too late"]], [["Broken"], ["On time"]]),
+        (BY_ORDER, "A-2", [], []),
+        (BY_ORDER, "a-1", [["Too late"]], None),
+        (BY_ORDER, "A-1", [["Too late"], ["Too late"]], None),
+        (BY_ORDER + " limit 1", "A-1", [["Too late"]], None),
+        (BY_ORDER + " order by amount", "A-1", [["Broken"], ["Too late"]], None),
+        ("select id from refunds where amount = %s", 55, [], None),
+        ("select id from refunds where customer = %s", "Ann", [], None),
+        ("select note, tax from refunds where id = %s", 7, [["Too late", 19]], None),
+        ("select sum(amount) from refunds where id = %s", 7, [[100]], None),
+    ],
+)
+def test_a_query_gets_todays_values_in_a_row_that_the_fork_has_written(sql, value, rows, expected):
+    insert = "insert into refunds (order_id, note, amount) values ('A-1', %s, %s) returning id"
+    step = gave(query(insert, "Too late", 100), {"columns": ["id"], "rows": [[7]]})
+    engine = fork(step, gave(query(sql, value), {"columns": [], "rows": rows}))
+    engine.decide(query(insert, "On time", 55))
+
+    decision = engine.decide(query(sql, value))
+
+    assert (None if isinstance(decision, Stop) else decision.content.function.output["rows"]) == expected
+
+
+@pytest.mark.parametrize(
+    ("recorded_notes", "notes", "expected"),
+    [("a", "b", "b"), ("aa", "ba", "a"), ("aa", "bc", "c"), ("aa", "b", None), ("a", "bc", None)],
+)
+def test_a_row_that_was_read_before_it_was_updated_has_the_latest_value(recorded_notes, notes, expected):
+    def update(note):
+        return query("update refunds set note = %s where id = 7", note)
+
+    select = query(BY_KEY, 7)
+    first, last = (gave(select, {"rows": [[7, note, 100]]}) for note in ("", "a"))
+    engine = fork(first, *(gave(update(note), {"rowcount": 1}) for note in recorded_notes), last)
+
+    *_, decision = map(engine.decide, [select, *map(update, notes), select])
+
+    assert (None if isinstance(decision, Stop) else decision.content.function.output["rows"][0][1]) == expected
+
+
+@pytest.mark.parametrize(
+    ("today", "loaded", "expected"),
+    [
+        ({"answer": "On time", "tries": 1}, ["Hello", "Too late"], ["Hello", "On time"]),
+        ({"answer": "On time", "tries": 1}, ["Too late", "Too late"], None),
+        ({"answer": "On time", "tries": 2}, ["Too late"], None),
+        ({"answer": ["On time"], "tries": 1}, ["Too late"], None),
+    ],
+)
+def test_a_checkpoint_is_loaded_with_todays_texts_or_stops_the_fork(today, loaded, expected):
+    save, load = (tool(f"{name} checkpoint", {"thread_id": "t"}, kind="db") for name in ("SAVE", "LOAD"))
+    engine = fork(replace(gave(save, {}), details={"answer": "Too late", "tries": 1}), gave(load, {"result": loaded}))
+    engine.decide(replace(save, details=today))
+
+    decision = engine.decide(load)
+
+    assert (None if isinstance(decision, Stop) else decision.content.function.output["result"]) == expected
+
+
 def test_a_tool_whose_skipped_body_joins_a_changed_table_stops_a_fork():
     insert, join = "insert into refunds values (%s)", query("select sum(a) from orders join refunds")
     inner = gave(replace(join, name="SELECT orders"), {"columns": ["sum"], "rows": [[130]]})

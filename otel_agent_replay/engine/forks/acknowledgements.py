@@ -2,14 +2,15 @@
 
 import json
 from collections import Counter, defaultdict, deque
-from collections.abc import Hashable, Iterator, Set
+from collections.abc import Hashable, Set
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
 from otel_agent_replay.diff import calls
 from otel_agent_replay.engine.decisions import Answer, Origin
-from otel_agent_replay.engine.forks import stubs, writes
+from otel_agent_replay.engine.forks import rows, writes
+from otel_agent_replay.engine.forks.checkpoints import ChangedCheckpoints
 from otel_agent_replay.engine.forks.contents import Contents
 from otel_agent_replay.engine.forks.echoes import Echoes
 from otel_agent_replay.engine.forks.stale_reads import ChangedWrites
@@ -31,7 +32,10 @@ class Acknowledgements:
         """`used` is the matcher's own set."""
         self._run, self._used, self._edited = run, used, set(fork.changed_answers)
         self._uses, self._changed = Uses(run, fork), ChangedWrites()
+        self.checkpoints = ChangedCheckpoints()
         self._times_used: Counter[int] = Counter()
+        # By step, the arguments of the write that it has acknowledged, or None if that was one more write.
+        self._acknowledged: dict[int, writes.Call | None] = {}
         self._by_form: defaultdict[Hashable, list[Step]] = defaultdict(list)
         self._unused: defaultdict[tuple[Hashable, int], deque[Step]] = defaultdict(deque)
         for step in run.steps:
@@ -51,6 +55,8 @@ class Acknowledgements:
         for step in islice(candidates, _MAX_CANDIDATES):
             if self._times_used[step.index] < _MAX_USES and (answer := self.answer_from(step, call)):
                 self._times_used[step.index] += 1
+                is_extra = step.index in self._used or step.parent != origin.parent
+                self._acknowledged[step.index] = None if is_extra else _plain(call).get("arguments")
                 # A step inside another call stays available to that one.
                 return answer._replace(step=step if step.parent == origin.parent else None)
         return None
@@ -68,9 +74,17 @@ class Acknowledgements:
 
     def write_that_outdates(self, step: Step) -> Step | None:
         """Return an acknowledged write after which the data in this step's answer may be another."""
-        if step.index in self._edited or not (write := self._changed.before(step)):
+        if step.index in self._edited or not (write := self._changed.before(step) or self.checkpoints.before(step)):
             return None
         return None if may_be_write(step) and self._updated(step, _plain_step(step))[0] else write
+
+    def refreshed(self, read: Step) -> Function | None:
+        """Return the result that an outdated query would give today, if the fork's own writes show it."""
+        if read.kind != "db":
+            return None
+        if not self._changed.before(read):
+            return self.checkpoints.refreshed(read)
+        return rows.refreshed(read, self._run.steps, self._acknowledged, self._used)
 
     def _updated(self, step: Step, actual: writes.Call) -> tuple[Answer | None, Echoes]:
         recorded = _plain_step(step)
@@ -168,11 +182,11 @@ def _query_result(result: Function, recorded: Any, actual: Any, sent: Echoes) ->
             return None  # As with a refusal, the old values may have been the cause.
         return _with_row_count(result, len(recorded.get("many", ())), len(actual.get("many", ())))
     result = Function(result.input, *json.loads(json.dumps([result.output, result.items])))
-    rows = list(_rows(result))
-    cells = [(name, values.plain(cell)) for columns, row in rows for name, cell in zip(columns, row, strict=False)]
+    returned = list(rows.with_columns(result))
+    cells = [(name, values.plain(cell)) for columns, row in returned for name, cell in zip(columns, row, strict=False)]
     if any(table.get("binary") for table in tables) or not writes.rows_are_acknowledged(recorded, actual, cells, sent):
         return None
-    for columns, row in rows:
+    for columns, row in returned:
         row[:] = map(sent.update, row, columns)
     return result
 
@@ -180,11 +194,6 @@ def _query_result(result: Function, recorded: Any, actual: Any, sent: Echoes) ->
 def _found_no_row(result: Function) -> bool:
     tables = result.output.get("results", [result.output])
     return all(table.get("rowcount") == 0 or str(table.get("status")).endswith(" 0") for table in tables)
-
-
-def _rows(result: Function) -> Iterator[tuple[list[str], list[Any]]]:
-    for table in result.output.get("results", [result.output]):
-        yield from ((table["columns"], row) for row in stubs.rows_of(replace(result, output=table)))
 
 
 def _with_row_count(result: Function, recorded_rows: int, rows: int) -> Function:

@@ -1,6 +1,7 @@
 """The little that a fork reads from a SQL statement: its values, its form without them, and its result's columns."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from otel_agent_replay.model.effects import SQL_COMMENT
@@ -14,38 +15,56 @@ _VALUE = re.compile(rf"(?i)({SQL_COMMENT.pattern.removeprefix('(?s)')}|{_NAME})|
 _REPEATED_ROW = re.compile(r"(\([^()]*\))(?: ?, ?\1)+")
 _LIST = re.compile(r"(?i)\bin ?\(\?(?: ?, ?\?)*\)")
 _TOKEN = re.compile(rf"{_NAME}|'(?:[^']|'')*'|\w+|\S")
+_DECORATION = re.compile(r"\w+\.|::\w+(?: with(?:out)? time zone| precision)?")
+_CONSTANTS = {"null": None, "true": True, "false": False}
 _AFTER_COLUMNS = ("from", "into", "where", "union", "order", "limit", ";")
 
 
 def literals(statement: str) -> list[str]:
     """Return the values that are written in a statement, without their quotes."""
-    texts = (match[2] for match in _VALUE.finditer(statement) if match[2])
-    return [text[1:-1].replace("''", "'") if text.startswith("'") else text for text in texts]
+    return [_unquoted(match[2]) for match in _VALUE.finditer(statement) if match[2]]
+
+
+def _unquoted(literal: str) -> str:
+    return literal[1:-1].replace("''", "'") if literal.startswith("'") else literal
 
 
 def without_values(statement: str) -> str:
     return " ".join(_VALUE.sub(lambda match: match[1] or "?", statement).split())
 
 
+def outline(statement: str) -> str:
+    """Return a statement in lower case, without values, quotes, qualifiers, casts and spaces around punctuation."""
+    text = SQL_COMMENT.sub(" ", without_values(statement)).lower()
+    text = _DECORATION.sub("", re.sub(r'["`]', "", text))
+    return re.sub(r" ?([(),=]) ?", r"\1", " ".join(text.split())).rstrip("; ")
+
+
+def bound_values(statement: str, parameters: Any) -> list[Any]:
+    """Return a statement's literals and parameters, in their order in it."""
+    return [value for _, value in _values(statement, parameters)]
+
+
 def condition(statement: str, parameters: Any) -> list[Any]:
     """Return the values after a statement's first `WHERE`, which choose the rows that it acts on."""
-    chosen: list[Any] = []
-    is_reached, end, position = False, 0, 0
+    return [value for is_after_where, value in _values(statement, parameters) if is_after_where]
+
+
+def _values(statement: str, parameters: Any) -> Iterator[tuple[bool, Any]]:
+    is_after_where, end, position = False, 0, 0
     for match in _VALUE.finditer(statement):
-        is_reached |= bool(re.search(r"(?i)\bwhere\b", statement[end : match.start()]))
+        is_after_where |= bool(re.search(r"(?i)\bwhere\b", statement[end : match.start()]))
         end, text = match.end(), match[0]
         if match[1]:
             continue
         if match[2]:
-            value: Any = text
+            value: Any = _CONSTANTS.get(text.lower(), _unquoted(text))
         elif isinstance(parameters, dict):
             value = parameters.get(text.removeprefix("%(").removesuffix(")s").removeprefix(":"), parameters)
         else:
             position = int(text[1:]) if text[1:].isdecimal() else position + 1
-            value = (parameters or [])[position - 1 : position]
-        if is_reached:
-            chosen.append(value)
-    return chosen
+            value = next(iter((parameters or [])[position - 1 : position]), None)
+        yield is_after_where, value
 
 
 def form(statement: str) -> str:

@@ -143,10 +143,10 @@ def rows_are_acknowledged(recorded: Call, actual: Call, cells: list[tuple[str, A
     if old != new:  # There would be another number of rows.
         return False
     if sql.verb(old[0]) == "INSERT" and not _READS_EXISTING_ROWS.search(old[0]):  # It may also return defaults.
-        return not any(is_amount(cell) and not (_is_key(name) or sent.is_echo(name, cell)) for name, cell in cells)
+        return not any(is_amount(cell) and not (is_key(name) or sent.is_echo(name, cell)) for name, cell in cells)
     if has_other_condition(recorded, actual):  # Which rows it finds is data.
         return False
-    return bool(cells) and all(_is_key(name) or sent.was_sent(cell) for name, cell in cells)
+    return bool(cells) and all(is_key(name) or sent.was_sent(cell) for name, cell in cells)
 
 
 def has_other_condition(recorded: Call, actual: Call) -> bool:
@@ -157,7 +157,7 @@ def _condition(call: Call) -> list[Any]:
     return [sql.condition(call["sql"], row) for row in call.get("many") or [call.get("parameters")]]
 
 
-def _is_key(name: str) -> bool:
+def is_key(name: str) -> bool:
     return echoes.is_generated(name) and words(name)[-1] not in ("status", "code", "version")
 
 

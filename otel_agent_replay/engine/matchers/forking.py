@@ -24,10 +24,17 @@ class ForkingMatcher(LenientMatcher):
         self._acknowledgements = acknowledgements.Acknowledgements(plan.run, plan.fork or ForkPlan(), self.used)
 
     def replay(self, call: IncomingCall, step: Step) -> Decision:
-        """Stop at an answer that is out of date, or that was made of one in a body that is skipped."""
+        """Refresh an answer that is out of date, or else stop. Stop too if a skipped body's answer was made of one."""
         decision = super().replay(call, step)
-        for read in (step, *decision.skipped) if isinstance(decision, Answer) else ():
+        if not isinstance(decision, Answer):
+            return decision
+        for event in decision.events:
+            if isinstance(event, events.DetailsDiffer):
+                self._acknowledgements.checkpoints.add(step, event.details)
+        for read in (step, *decision.skipped):
             if write := self._acknowledgements.write_that_outdates(read):
+                if read is step and (result := self._acknowledgements.refreshed(decision.content)):
+                    return decision._replace(content=replace(step, payload=result))
                 return Stop(events.StaleRead(step.index, write.index), step)
         return decision
 

@@ -98,6 +98,35 @@ def test_the_printed_flags_carry_a_fork_past_data_that_it_would_invent(project):
     assert json.loads(project.otr("replay", *flags).stdout)["stdout"] == "110 [(56,)]\n"
 
 
+def test_an_orm_reads_back_the_answer_that_a_fork_has_saved(project, replay):
+    project.agent("""
+        from sqlalchemy import create_engine, orm
+
+        class Base(orm.DeclarativeBase): ...
+
+        class Answer(Base):
+            __tablename__ = "answers"
+            id: orm.Mapped[int] = orm.mapped_column(primary_key=True)
+            text: orm.Mapped[str]
+            size: orm.Mapped[int | None]
+
+        answer = Answer(text=ask("Hello"))
+        Base.metadata.create_all(engine := create_engine("sqlite:///shop.db"))
+        with orm.Session(engine) as session:
+            session.add(answer)
+            session.commit()
+            answer.size = len(answer.text)
+            session.commit()
+            print(answer.id, answer.text, answer.size)
+    """)
+    project.record()
+
+    forked = replay(ForkOptions.parse({"1.output": "Bye."}))
+
+    assert (forked.report["verdict"], forked.stdout) == ("forked", "1 Bye. 4\n")
+    assert project.replay().stdout == forked.stdout
+
+
 def test_the_command_that_compares_a_fork_finds_its_store(project):
     project.agent('print(ask("Hello"))')
     project.otr("run", "--store", "my runs", "--", sys.executable, "agent.py")
