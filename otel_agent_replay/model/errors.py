@@ -14,6 +14,10 @@ class NoConsent(OtrError):
     """A received run would start a program or send a key, and the user has not allowed it."""
 
 
+class RemoteError(OtrError):
+    """A remote store did not answer a read. Code that tolerates a damaged run must not take this for one."""
+
+
 class ReplayFailed(AssertionError):
     """A script's failing verdict, raised as a test failure."""
 

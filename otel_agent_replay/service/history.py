@@ -8,7 +8,7 @@ from typing import Any
 
 from otel_agent_replay.model import attributes, native
 from otel_agent_replay.model import history as histories
-from otel_agent_replay.model.errors import UNREADABLE, OtrError
+from otel_agent_replay.model.errors import UNREADABLE, OtrError, RemoteError
 from otel_agent_replay.model.history import History, HistoryChoice
 from otel_agent_replay.model.run import Run
 from otel_agent_replay.model.span import Span
@@ -36,6 +36,8 @@ def rows_of(reader: StoreReader, run_id: RunId, choice: HistoryChoice) -> list[R
     """Return the stored spans that `load` uses. A run that cannot be loaded has none, and can still be exported."""
     try:
         used = _load(reader, repository.read(reader, *reader.find_run(*run_id)), choice)[1]
+    except RemoteError:
+        raise
     except OtrError:
         return []
     candidates = reader.rows("spans", {trace_id for trace_id, _ in used}) if used else []

@@ -13,7 +13,7 @@ import requests
 
 from otel_agent_replay.ingest.spools.exporters import custom_ca_file
 from otel_agent_replay.model.batching import batch_by_size
-from otel_agent_replay.model.errors import OtrError
+from otel_agent_replay.model.errors import OtrError, RemoteError
 from otel_agent_replay.model.text import one_line, printable, truncate
 from otel_agent_replay.redact import credentials
 
@@ -57,15 +57,15 @@ class RemoteClient:
             self.request("audit", action=action, trace_ids=batch)
 
     def request(self, operation: str, **arguments: Any) -> bytes:
-        """Return the whole answer, or raise `OtrError`."""
+        """Return the whole answer, or raise `RemoteError`."""
         try:
             response = self._post({"operation": operation, "session": self._session_id, **arguments})
         except TypeError:
             raise OtrError("A remote store takes only JSON values as a query's parameters. Cast a string.") from None
         except OSError as error:
-            raise OtrError(self._explain_failure(error)) from None
+            raise RemoteError(self._explain_failure(error)) from None
         if refusal := self._explain_refusal(response):
-            raise OtrError(refusal)
+            raise RemoteError(refusal)
         return response.content
 
     def _post(self, body: dict[str, Any]) -> requests.Response:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import duckdb
 import pyarrow as pa
 
-from otel_agent_replay.model.errors import OtrError
+from otel_agent_replay.model.errors import RemoteError
 from otel_agent_replay.service.remote_client import RemoteClient
 from otel_agent_replay.store import database, layout
 from otel_agent_replay.store.database import Row
@@ -27,7 +27,7 @@ class RemoteReader(StoreReader):
             table = pa.ipc.open_file(content).read_all()
             table.validate(full=True)
         except (pa.ArrowException, OSError) as error:
-            raise OtrError(f"The answer of {self._name} is damaged: {error}. Try again.") from None
+            raise RemoteError(f"The answer of {self._name} is damaged: {error}. Try again.") from None
         with database.translate_errors():
             return self._connection.cursor().from_arrow(table)
 

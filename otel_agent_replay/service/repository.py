@@ -7,7 +7,7 @@ from dataclasses import replace
 from otel_agent_replay.ingest.spools.local import ingest_spools
 from otel_agent_replay.model import values
 from otel_agent_replay.model.attributes import RECONCILIATION
-from otel_agent_replay.model.errors import IncompleteError, OtrError
+from otel_agent_replay.model.errors import IncompleteError, OtrError, RemoteError
 from otel_agent_replay.model.run import Reconciliation, Run, Step, order_without, worst_fidelity
 from otel_agent_replay.model.span import Span
 from otel_agent_replay.model.tree import Tree
@@ -93,11 +93,15 @@ def trace_ids_of(reader: StoreReader, run_id: RunId) -> list[str]:
         trace_ids.append(needed_trace_id)
         return reader.spans(needed_trace_id)
 
-    with suppress(OtrError):  # A damaged run can still be exported.
+    try:
         if reader.traces_to_rebuild(trace_id):
             trace_ids += _assemble(reader, trace_id, span_id).trace_ids
         else:
             to_run(read_spans, trace_id, span_id)
+    except RemoteError:
+        raise
+    except OtrError:  # A damaged run can still be exported.
+        pass
     return list(dict.fromkeys(trace_ids))
 
 

@@ -197,7 +197,10 @@ def test_a_token_is_never_sent_in_the_clear(laptop, otr, monkeypatch):
 
 @contextmanager
 def answering(response):
-    """Yields the URL of a server that sends these bytes and hangs up, and the bodies of its requests."""
+    """Yields the URL of a server that sends these bytes and hangs up, and the bodies of its requests.
+
+    `response` may be a function of the request's body.
+    """
     requests = []
 
     class Handler(socketserver.StreamRequestHandler):
@@ -205,7 +208,8 @@ def answering(response):
             head = list(iter(self.rfile.readline, b"\r\n"))
             [length] = (line.split()[1] for line in head if line.startswith(b"Content-Length"))
             requests.append(self.rfile.read(int(length)))
-            self.wfile.write(response.replace(b"PORT", b"%d" % server.server_address[1]))
+            answer = response(requests[-1]) if callable(response) else response
+            self.wfile.write(answer.replace(b":PORT/", b":%d/" % server.server_address[1]))
 
     with socketserver.TCPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
@@ -232,3 +236,16 @@ def test_an_answer_that_is_not_whole_or_not_ours_is_explained(otr, response, mes
     with answering(response.encode()) as (url, requests):
         assert message in otr("ls", "--store", url, status=2)
     assert len(requests) == 1
+
+
+@pytest.mark.parametrize("cut_at", [b"SELECT reading, cluster", FIRST.encode()], ids=["run", "history"])
+def test_an_export_fails_if_one_of_its_reads_is_cut(laptop, otr, cut_at):
+    def relay(body):
+        if cut_at in body and sum(cut_at in earlier for earlier in requests) == 1:
+            return b""
+        request = json.loads(body)
+        content = remote_client.RemoteClient(laptop.url).request(request.pop("operation"), **request)
+        return f"{OURS}Otr-Length: {len(content)}\r\n\r\n".encode() + content
+
+    with answering(relay) as (url, requests):
+        assert "was cut" in otr("export", "--trace-id", SECOND, "--store", url, status=2)
