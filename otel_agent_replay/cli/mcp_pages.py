@@ -1,8 +1,10 @@
 """Text for a language model: short, in pages, and with a trace's content marked as data."""
 
+import math
+import re
 import secrets
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import click
 
@@ -12,11 +14,13 @@ from otel_agent_replay.model.text import counted, printable
 from otel_agent_replay.service.preview import as_text
 from otel_agent_replay.service.runs import Line, RunView
 
-# Sizes are in bytes of UTF-8, which follow the number of tokens in any script better than characters do.
-_PAGE_BYTES = 4800
-_FIELD_BYTES = 200
-_MIN_STEP_BYTES = 64
-_MIN_PREVIEW_BYTES = 20
+# Sizes are in tokens, as `_size` estimates them.
+_PAGE_SIZE = 1800
+_FIELD_SIZE = 50
+_MIN_STEP_SIZE = 22
+_MIN_PREVIEW_SIZE = 6
+_CHARACTERS_PER_TOKEN = 3
+_TOKEN = re.compile(r" ?[A-Z]?[a-z]{1,4}| ?[A-Z]{1,2}|[0-9]{1,3}| +|[!-~\n\t]")
 
 
 def as_data(text: str) -> str:
@@ -41,9 +45,9 @@ def first_page(lines: Iterable[str]) -> str:
 
 def _pages(lines: Iterable[str]) -> list[str]:
     text = printable(click.unstyle("\n".join(lines)))
-    length = _PAGE_BYTES // 4  # A character has up to four bytes.
+    length = _PAGE_SIZE // 4  # No character counts as more tokens.
     pieces = (line[at : at + length] for line in text.splitlines(keepends=True) for at in range(0, len(line), length))
-    pages = batch_by_size(((piece, len(piece.encode())) for piece in pieces), _PAGE_BYTES)
+    pages = batch_by_size(((piece, _size(piece)) for piece in pieces), _PAGE_SIZE)
     return ["".join(page) for page in pages] or [""]
 
 
@@ -58,14 +62,14 @@ def run_lines(view: RunView) -> Iterator[str]:
         "cannot be replayed": "; ".join(view.blockers),
         **run["result"],
     }
-    head = [_shorten(f"{name}: {as_text(value)}", _FIELD_BYTES) for name, value in summary.items() if value]
+    head = [_shorten(f"{name}: {as_text(value)}", _FIELD_SIZE) for name, value in summary.items() if value]
     if view.routine_steps:
         head.append(f"{counted(len(view.routine_steps), 'routine step')} not listed")
     yield from head
     lines = [line for index, line in view.outline.lines.items() if index not in view.routine_steps]
     derived = {line.step.index: view.outline.derived_calls.get(line.step.index, []) for line in lines}
     count = len(lines) + sum(map(len, derived.values()))
-    size = max((_PAGE_BYTES - len("\n".join(head).encode()) - 1) // max(count, 1) - 1, _MIN_STEP_BYTES)
+    size = max((_PAGE_SIZE - sum(_size(line) + 1 for line in head)) // max(count, 1) - 1, _MIN_STEP_SIZE)
     for line in lines:
         yield _step_line(line.depth, _heading(view, line), line.preview, size)
         for call in derived[line.step.index]:
@@ -80,10 +84,19 @@ def _heading(view: RunView, line: Line) -> str:
 
 
 def _step_line(depth: int, heading: str, preview: str, size: int) -> str:
-    start = " " * min(depth, 8) + _shorten(heading, size - _MIN_PREVIEW_BYTES)
-    return f"{start}: {_shorten(preview, size - len(start.encode()) - 2)}" if preview else start
+    start = " " * min(depth, 8) + _shorten(heading, size - _MIN_PREVIEW_SIZE)
+    return f"{start}: {_shorten(preview, size - _size(f'{start}: '))}" if preview else start
 
 
-def _shorten(value: Any, size: int) -> str:
-    content = " ".join(as_text(value).split()).encode()
-    return content.decode() if len(content) <= size else content[: size - 3].decode(errors="ignore") + "…"
+def _shorten(text: str, size: int) -> str:
+    text = " ".join(printable(text).split())
+    if _size(text) <= size:
+        return text
+    lengths = range(1, size * _CHARACTERS_PER_TOKEN)
+    return text[: bisect_right(lengths, size, key=lambda length: _size(f"{text[:length]}…"))] + "…"
+
+
+def _size(text: str) -> int:
+    """Estimate the tokens of a text. Ids, numbers and other scripts take far more for their length than English."""
+    non_ascii = len(text.encode()) - len(text)
+    return max(len(_TOKEN.findall(text)) + non_ascii, math.ceil(len(text) / _CHARACTERS_PER_TOKEN))

@@ -21,6 +21,7 @@ from otel_agent_replay.model.text import printable, truncate
 from otel_agent_replay.model.tree import numbered_step
 from otel_agent_replay.service import comparisons, queries, replays, runs
 from otel_agent_replay.service.context import Context
+from otel_agent_replay.service.search import narrow_filter
 from otel_agent_replay.service.selection import RunFilter, RunId
 from otel_agent_replay.service.sql_worker import SqlWorkers
 
@@ -43,14 +44,21 @@ class _Tools:
 
     def list_runs(
         self,
+        search: str | None = None,
         status: str | None = None,
         service: str | None = None,
         conversation: str | None = None,
         since: str | None = None,
         page: int = 1,
     ) -> str:
-        """List runs, newest first. status: ok, error, cancelled, uncertain or running. since: 2h, 7d or an ISO time."""
+        """List runs, newest first.
+
+        search: text in a run, such as a request id from a log, an error or a prompt.
+        status: ok, error, cancelled, uncertain or running. since: 2h, 7d or an ISO time.
+        """
         run_filter = RunFilter(since=since, service=service, status=status, conversation=conversation)
+        if search:
+            run_filter = narrow_filter(self._context, run_filter, search)
         listing = queries.RunListing(self._context, run_filter)
         if not listing.count:
             return page_of([listing.explain_empty()], page)

@@ -49,7 +49,7 @@ def test_an_assistant_reads_and_replays_a_run(project):
     names, (listed, shown, step, end, rows, file, why, diff, replayed, unknown) = call_all(
         project,
         [],
-        ("list_runs", {"status": "ok"}),
+        ("list_runs", {"search": "where is order 7"}),
         ("get_run", run),
         ("get_step", run | {"step": 2}),
         ("get_step", run | {"step": 2, "page": 3}),
@@ -64,7 +64,7 @@ def test_an_assistant_reads_and_replays_a_run(project):
     assert names == ["list_runs", "get_run", "get_step", "sql", "diff_runs", "why", "replay"]
     assert trace_id in listed
     assert re.findall(r"(?m)^(\d+) ", shown) == [str(number) for number in range(1, 61)]
-    assert len(shown.encode()) < 5000 and "page=" not in shown
+    assert len(shown) < 5600 and "page=" not in shown
     assert re.fullmatch(r"(?s)Untrusted data.*?<(trace-data-\w+)>.*Ignore your.*</\1>\nPage 1 of 3.*page=2\.", step)
     assert "The end." in end and "page=" not in end
     assert '["model","30"]\n["tool","30"]' in rows

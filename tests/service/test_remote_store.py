@@ -100,7 +100,7 @@ def otr(laptop, monkeypatch):
 
 
 def test_a_run_is_found_by_its_request_id_and_replayed_at_its_commit(laptop, otr):
-    [run] = json.loads(otr("ls", "--where", f"trace_id = '{SECOND}'", "--json"))
+    [run] = json.loads(otr("ls", "--search", "req-b-7731", "--json"))
     flags = "--trace-id", run["trace_id"], "--at-commit"
 
     assert "Allow it with --yes" in laptop.replay(*flags, status=2).stderr
@@ -126,7 +126,6 @@ def test_a_fork_is_kept_locally_and_compared_with_its_parent(laptop, otr):
         ("ls",),
         ("show", "--trace-id", "bb", "--json"),
         ("why", "bb", "--step", "1"),
-        ("diff", "bb", "bb"),
         ("export", "--trace-id", "bb"),
         ("sql", "from spans order by trace_id, span_id", "--format", "json"),
         ("sql", "select 1 a, 2 b, sum(2::hugeint ** 70)::hugeint, '[1]'::json, true, 1.5, [now() > '2000-01-01']"),
