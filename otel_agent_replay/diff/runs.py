@@ -60,7 +60,7 @@ def compare(first: JsonView, second: JsonView, observed: tuple[Observed, Observe
     reported: set[str] = set()
     changes = [
         change
-        for pair in stops.reached(pairs, stopped)
+        for pair in stops.reached(pairs, stopped, [side.routine for side in observed])
         for change in _step_changes(pair, run_actions, last_answers, reported, is_edited=pair.indexes in edited)
     ]
     for change in changes:
@@ -179,6 +179,9 @@ def _step_changes(
     differences = fields.differences(
         *(_comparable_fields(side, is_last, is_edited) for side in (pair.first, pair.second))
     )
+    for values, side in zip(differences, (pair.first, pair.second), strict=True):
+        if "output" in values and values["output"] is None:  # A blank text is compared as null, but shown as it is.
+            values["output"] = side["output"]
     change = Change("changed", bearing, numbers, step["kind"], step["name"], *differences)
     if "request_model" in step:
         for message_change in conversations.changes(_external_messages(pair.first), _external_messages(pair.second)):

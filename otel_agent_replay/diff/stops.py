@@ -1,5 +1,7 @@
 """Comparison with a fork that stopped. What it did not reach is no difference, and it has no conclusion."""
 
+from collections.abc import Collection
+
 from otel_agent_replay.diff.alignment import Pair
 from otel_agent_replay.diff.changes import Change
 from otel_agent_replay.diff.noise import JsonView
@@ -11,10 +13,14 @@ def has_stopped(run: JsonView) -> bool:
     return bool(run["forked_from"]) and run["status"] in ("cancelled", "uncertain")
 
 
-def reached(pairs: list[Pair], stopped: list[bool]) -> list[Pair]:
-    """Return the pairs without what a stopped fork did not get to: later steps, and the results of open ones."""
+def reached(pairs: list[Pair], stopped: list[bool], routine: list[Collection[int]]) -> list[Pair]:
+    """Return the pairs without what a stopped fork did not get to: later steps, and the results of open ones.
+
+    Routine steps do not show how far it got: the checkpoint that it saves as it stops is like the other run's last.
+    """
     for side in (side for side in (0, 1) if stopped[side]):
-        last = max((place for place, pair in enumerate(pairs) if pair[side] and pair[1 - side]), default=-1)
+        shared = (place for place, pair in enumerate(pairs) if pair[side] and pair[1 - side])
+        last = max((place for place in shared if pairs[place].indexes[side] not in routine[side]), default=-1)
         pairs = [_up_to_stop(pair, side) for place, pair in enumerate(pairs) if pair[side] or place < last]
     return pairs
 

@@ -76,8 +76,8 @@ class CheckResults:
     """What takes a scan of every step: the findings of each rule, and the models in use."""
 
     version: int = 0
-    # Whether every rule has been run, at least on an earlier state of the store.
-    is_complete: bool = False
+    # The last version of the store on which every rule has been run.
+    store_version: int | None = None
     models: list[str] = field(default_factory=list)
     findings_by_rule: dict[str, list[Row]] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
@@ -127,22 +127,20 @@ class BackgroundChecker:
             self._worker.join(0.05)
 
     def _work(self) -> None:
-        checked_version = None
         while self._requested.wait() and not self._closed.is_set():
             self._requested.clear()
             started = time.monotonic()
             try:
                 version = self._store_version()
-                if version != checked_version:
+                if version != self._latest.store_version:
                     self._reader = repository.new_reader(self._context)
-                    self._run_rules(self._reader)
-                    checked_version = version
+                    self._run_rules(self._reader, version)
             except (OtrError, OSError) as error:
                 self._publish(errors=[str(error)])
             self._reader = None
             self._closed.wait(_SLEEP_FACTOR * (time.monotonic() - started))
 
-    def _run_rules(self, reader: StoreReader) -> None:
+    def _run_rules(self, reader: StoreReader, store_version: int) -> None:
         reader.sql("SET threads = 1; SELECT 1")
         self._publish(models=[row["model"] for row in repository.fetch_rows(reader, _MODELS_QUERY) if row["model"]])
         errors = []
@@ -154,7 +152,7 @@ class BackgroundChecker:
                 self._publish(findings_by_rule=self._latest.findings_by_rule | {name: findings})
             except OtrError as error:
                 errors.append(str(error))
-        self._publish(is_complete=True, errors=errors)
+        self._publish(store_version=store_version, errors=errors)
 
     def _publish(self, **changes: Any) -> None:
         updated = replace(self._latest, **changes)

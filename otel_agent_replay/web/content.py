@@ -64,6 +64,19 @@ def full_text(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str, indent=2) if 60 < len(line) < 2**20 else line
 
 
+def indented_json(text: str | bytes) -> Markup | None:
+    """Return the start of a JSON object or array, indented and marked up. None for any other text."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(value := json.loads(text), dict | list):
+            indented = ""
+            for piece in json.JSONEncoder(ensure_ascii=False, indent=2).iterencode(value):
+                indented += piece
+                if len(indented) > MAX_LENGTH:
+                    break
+            return _highlight_json(truncate(indented, MAX_LENGTH))
+    return None
+
+
 def _highlight_json(text: str) -> Markup:
     """Mark up the syntax of JSON, which may have been truncated anywhere."""
     fragments = []

@@ -2,7 +2,7 @@
 
 import json
 import re
-from datetime import datetime
+from datetime import datetime, timedelta
 from http import HTTPStatus
 from typing import Any, cast
 from urllib.parse import quote, urlencode
@@ -17,7 +17,7 @@ from otel_agent_replay.model.errors import OtrError
 from otel_agent_replay.model.text import counted, truncate
 from otel_agent_replay.service.explorer import Explorer, RunNotFound
 from otel_agent_replay.service.preview import short_json
-from otel_agent_replay.web import content
+from otel_agent_replay.web import content, markdown
 
 
 def explorer_of(request: Request) -> Explorer:
@@ -92,6 +92,25 @@ def _duration(milliseconds: float | None) -> str:
     return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60:,} h {minutes % 60} min"
 
 
+def _interval(length: timedelta) -> str:
+    seconds = int(length.total_seconds())
+    units = ((86_400, "day"), (3600, "hour"), (60, "minute"), (1, "second"))
+    size, unit = next((size, unit) for size, unit in units if seconds >= size)
+    return counted(round(seconds / size), unit).removeprefix("1 ")
+
+
+def _axis_top(tallest: int) -> int:
+    """Return a round number that is no smaller, and whose half is a whole number."""
+    magnitude: int = 10 ** (len(str(tallest)) - 1)
+    return next(top for factor in (1, 2, 4, 6, 8, 10) if (top := factor * magnitude) >= max(tallest, 2))
+
+
+def _dollars(amount: object) -> str:
+    if not isinstance(amount, float):
+        return ""
+    return "<$0.0001" if 0 < amount < 0.0001 else f"${amount:,.{4 if 0 < amount < 1 else 2}f}"
+
+
 def _number(value: object) -> str:
     return f"{value:,}" if isinstance(value, int) else ""
 
@@ -120,11 +139,16 @@ _templates = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True, lstrip_blocks=True, auto_reload=False
 )
 _templates.filters |= {
+    "axis_top": _axis_top,
     "block": content.to_block,
     "counted": counted,
     "cut": lambda text, max_length=content.MAX_LENGTH: truncate(text, max_length),
+    "dollars": _dollars,
     "duration": _duration,
+    "indented_json": content.indented_json,
+    "interval": _interval,
     "json": json.dumps,
+    "markdown": markdown.to_html,
     "message_text": content.message_text,
     "number": _number,
     "short_json": short_json,

@@ -60,7 +60,7 @@ def test_a_model_step_marks_what_is_new_and_links_its_tool_calls(client, ids):
     assert "5 messages, 3 new since step 1 2 earlier messages, unchanged" in words(response)
     assert "Version that answered gpt-4o-mini-2024-07-18" in words(response)
     assert re.findall(r'data-role="(\w+)" data-mark="new"', response.text) == ["assistant", "tool", "tool"]
-    assert re.findall(r'href="\?step=(\d+)">step', response.text) == ["1", "2", "4", "7"]
+    assert re.findall(r'href="\?step=(\d+)">step', response.text) == ["7", "1", "2", "4"]
     assert "State at this step messages 5" in words(response)
 
 

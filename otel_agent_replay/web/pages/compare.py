@@ -1,8 +1,11 @@
 """Two runs side by side."""
 
+import json
+import re
 from dataclasses import dataclass
 from typing import Any
 
+from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
@@ -19,6 +22,12 @@ _RUN_END: StepPair = (None, None)
 _MAX_FIELDS = 12
 # Later pairings show only that they differ, which keeps the page small.
 _MAX_DETAILED_PAIRINGS = 200
+_PLACEHOLDER = re.compile(r"<(id)(?= \d+>)|<(time|answer)>")
+_LEGEND = {
+    "id": ("<id 1>", "stands for an id that only one of the runs has, numbered in order of appearance"),
+    "time": ("<time>", "stands for a timestamp"),
+    "answer": ("<answer>", "stands for the model's last answer"),
+}
 
 
 @dataclass(frozen=True)
@@ -43,7 +52,16 @@ def compare_page(request: Request) -> Response:
     except RunNotFound as error:
         return render(request, "choose.html", status=404, ids=ids, problem=str(error))
     command = shell_commands.otr(explorer.context, "diff", first.id, second.id)
-    return render(request, "compare.html", sides=(first, second), diff=diff, pairings=_pairings(diff), command=command)
+    pairings = _pairings(diff)
+    values = {"diff": diff, "pairings": pairings, "legend": _legend(pairings), "command": command}
+    return render(request, "compare.html", 200, sides=(first, second), **values)
+
+
+def _legend(pairings: list[Pairing]) -> list[tuple[str, str]]:
+    """Return an example and the meaning of each kind of placeholder on the page."""
+    texts = (Markup(text).striptags() for pairing in pairings for _, *sides in pairing.fields for text in sides if text)
+    kinds = {match[1] or match[2] for text in texts for match in _PLACEHOLDER.finditer(text)}
+    return [entry for kind, entry in _LEGEND.items() if kind in kinds]
 
 
 def _pairings(diff: Diff) -> list[Pairing]:
@@ -82,7 +100,15 @@ def _values_by_path(changes: list[Change]) -> tuple[dict[str, Any], dict[str, An
 
 
 def _field(path: str, first: dict[str, Any], second: dict[str, Any]) -> tuple[str, str | None, str | None]:
-    first_html, second_html = content.mark_differences(first.get(path, ""), second.get(path, ""))
+    values = [side[path] for side in (first, second) if path in side]
+    # Without quotes, a blank text would be invisible, and the text "1" would look like the number.
+    is_plain = all(isinstance(value, str) and value.strip() for value in values)
+
+    def shown(side: dict[str, Any]) -> Any:
+        is_quoted = not is_plain and isinstance(side.get(path), str)
+        return json.dumps(side[path], ensure_ascii=False) if is_quoted else side.get(path, "")
+
+    first_html, second_html = content.mark_differences(shown(first), shown(second))
     return path, first_html if path in first else None, second_html if path in second else None
 
 

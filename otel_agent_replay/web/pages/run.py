@@ -17,7 +17,7 @@ from starlette.routing import Route
 from otel_agent_replay.model.errors import OtrError
 from otel_agent_replay.model.run import Step
 from otel_agent_replay.model.tree import numbered_step
-from otel_agent_replay.service import scripts
+from otel_agent_replay.service import scripts, step_search
 from otel_agent_replay.service.explorer import LinkedRun, RunNotFound
 from otel_agent_replay.service.selection import RunId
 from otel_agent_replay.web import content
@@ -42,6 +42,11 @@ def run_page(request: Request) -> Response:
 
 def pane(request: Request) -> Response:
     return render(request, "pane.html", **_pane_values(request, *_open(request)))
+
+
+def matching_steps(request: Request) -> Response:
+    view, _ = _open(request)
+    return JSONResponse(step_search.find_steps(view, request.query_params.get("q", "")))
 
 
 def full_value(request: Request) -> Response:
@@ -192,6 +197,7 @@ def _thread(details: dict[str, Any], last_message: int | None) -> dict[str, Any]
 ROUTES = [
     Route("/runs/{id}", run_page),
     Route("/runs/{id}/pane", pane),
+    Route("/runs/{id}/find", matching_steps),
     Route("/runs/{id}/value", full_value),
     Route("/runs/{id}/wire", http_body),
     Route("/runs/{id}/fork", fork_command, methods=["POST"]),

@@ -1,10 +1,12 @@
-"""The list of runs."""
+"""The list of runs, and a conversation's runs as one thread."""
 
 import time
+from contextlib import suppress
 from dataclasses import asdict, fields
 from functools import partial
 from typing import Any, get_args
 
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
@@ -12,7 +14,7 @@ from starlette.routing import Route
 from otel_agent_replay.model.errors import OtrError
 from otel_agent_replay.model.run import Fidelity
 from otel_agent_replay.model.text import truncate
-from otel_agent_replay.model.timeparse import is_age
+from otel_agent_replay.model.timeparse import is_age, parse_time
 from otel_agent_replay.service.queries import STATUSES
 from otel_agent_replay.service.run_list import PAGE_SIZE, RunSearch
 from otel_agent_replay.web import shell_commands
@@ -41,7 +43,9 @@ def runs_page(request: Request) -> Response:
     values: dict[str, Any] = {
         "version": version,
         "checks": checks,
+        "is_checking": checks.store_version != store.number,
         "search": search,
+        "period": {"since": _picker_value(search.since), "until": _picker_value(search.until)},
         "is_filtered": search != RunSearch(),
         "search_url": partial(url, "/", **asdict(search)),
         "choices": {
@@ -65,6 +69,23 @@ def _parse_search(request: Request) -> RunSearch:
     return RunSearch(**values)
 
 
+def _picker_value(text: str) -> str:
+    with suppress(OtrError):  # The list explains a bad time.
+        return parse_time(text).isoformat(timespec="minutes" if is_age(text) else "seconds")
+    return ""
+
+
+def conversation_page(request: Request) -> Response:
+    explorer, caller = explorer_of(request), request.state.caller
+    conversation = request.query_params.get("id", "").replace("\0", "")
+    search = RunSearch(conversation=conversation, sort="started")
+    page = explorer.list_runs(caller, explorer.current_version(), search, int_parameter(request, "page") or 1)
+    if not (conversation and page.runs):
+        raise HTTPException(404, "No run belongs to that conversation.")
+    turns = explorer.excerpts(caller, [run["run_id"] for run in page.runs])
+    return render(request, "conversation.html", conversation=conversation, page=page, turns=turns)
+
+
 def excerpts(request: Request) -> Response:
     """Return the excerpts of the listed runs. They need a scan of the prompts, so the page fetches them afterwards."""
     run_ids = request.query_params.getlist("run")[:PAGE_SIZE]
@@ -77,4 +98,4 @@ def excerpts(request: Request) -> Response:
     )
 
 
-ROUTES = [Route("/", runs_page), Route("/excerpts", excerpts)]
+ROUTES = [Route("/", runs_page), Route("/conversation", conversation_page), Route("/excerpts", excerpts)]

@@ -18,28 +18,37 @@ _DEFAULT_QUERY = "select trace_id, name, status, steps, started_at\nfrom runs\no
 
 
 def sql_page(request: Request) -> Response:
-    explorer = explorer_of(request)
-    query = _query(request)
-    values: dict[str, Any] = {
-        "query": query or _DEFAULT_QUERY,
-        "views": explorer.view_columns(),
-        "recipes": recipes(),
-        "seconds": sql_worker.TIMEOUT_SECONDS,
-        "csv_rows": sql_worker.MAX_CSV_ROWS,
-    }
-    if query.strip():
-        started = time.monotonic()
-        try:
-            values["table"] = json.loads(explorer.query(request.state.caller, query, "table"))
-            values["took_ms"] = (time.monotonic() - started) * 1000
-        except OtrError as error:
-            values |= {"status": 400, "problem": str(error)}
-    explorer.prepare_query()
-    return render(request, "sql.html", **values)
+    if not _query(request).strip():
+        return _render(request)
+    started = time.monotonic()
+    try:
+        table = json.loads(explorer_of(request).query(request.state.caller, _query(request), "table"))
+    except OtrError as error:
+        return _render(request, status=400, problem=str(error))
+    return _render(request, table=table, took_ms=(time.monotonic() - started) * 1000)
 
 
 def csv_file(request: Request) -> Response:
-    return download(explorer_of(request).query(request.state.caller, _query(request), "csv"), "query.csv", "text/csv")
+    try:
+        rows = explorer_of(request).query(request.state.caller, _query(request), "csv")
+    except OtrError as error:
+        return _render(request, status=400, problem=str(error))
+    return download(rows, "query.csv", "text/csv")
+
+
+def _render(request: Request, **values: Any) -> Response:
+    explorer = explorer_of(request)
+    explorer.prepare_query()
+    return render(
+        request,
+        "sql.html",
+        query=_query(request) or _DEFAULT_QUERY,
+        views=explorer.view_columns(),
+        recipes=recipes(),
+        seconds=sql_worker.TIMEOUT_SECONDS,
+        csv_rows=sql_worker.MAX_CSV_ROWS,
+        **values,
+    )
 
 
 def recipes() -> dict[str, str]:

@@ -9,7 +9,14 @@ const textOf = (row) => `${query(".kind", row).title} ${query(".words", row).tex
 const levelOf = (row) => Number(row.getAttribute("aria-level"));
 const current = () => query("[aria-selected=true]", tree);
 const parameter = (name) => new URLSearchParams(location.search).get(name) ?? "";
+const needle = () => find.value.trim().toLowerCase();
+const edits = new Map(); // Each edited result, by its editor's action.
 let isLoading = false;
+let contentMatches = { text: "", steps: new Set() };
+
+function isMatch(row) {
+  return textOf(row).includes(needle()) || (contentMatches.text === needle() && contentMatches.steps.has(row.dataset.step));
+}
 
 function parentOf(row) {
   return rows.slice(0, rows.indexOf(row)).findLast((other) => levelOf(other) < levelOf(row));
@@ -17,15 +24,33 @@ function parentOf(row) {
 
 // Hides the rows that are folded or filtered out. The filter searches folded steps too, and the selected step always shows.
 function updateVisibility() {
-  const [needle, chosen] = [find.value.trim().toLowerCase(), current()];
+  const chosen = current();
   let foldedBelow = Infinity;
   for (const row of rows) {
     const isFolded = levelOf(row) > foldedBelow;
     if (!isFolded) foldedBelow = row.ariaExpanded === "false" ? levelOf(row) : Infinity;
-    const isFilteredOut = needle ? !textOf(row).includes(needle) : isFolded;
+    const isFilteredOut = needle() ? !isMatch(row) : isFolded;
     const hidden = row !== chosen && (isFilteredOut || ("routine" in row.dataset && !routine.checked));
     if (row.hidden !== hidden) row.hidden = hidden;
   }
+}
+
+// The tree holds only previews, so the server searches the content. One request runs at a time.
+async function searchContent() {
+  updateVisibility();
+  if (tree.ariaBusy) return;
+  tree.ariaBusy = true;
+  while (needle() && contentMatches.text !== needle()) {
+    const text = needle();
+    const response = await fetch(`${location.pathname}/find?${new URLSearchParams({ q: text })}`).catch(() => null);
+    if (!response?.ok) {
+      loadPane(); // It says what is wrong.
+      break;
+    }
+    contentMatches = { text, steps: new Set(await response.json()) };
+  }
+  tree.ariaBusy = null;
+  updateVisibility();
 }
 
 function fold(row, isOpen) {
@@ -59,6 +84,7 @@ async function loadPane() {
       pane.replaceChildren(query("#unreachable").content.cloneNode(true));
     }
     pane.scrollTop = 0;
+    restoreEdit();
   }
   pane.removeAttribute("aria-busy");
   isLoading = false;
@@ -137,16 +163,23 @@ query("main").addEventListener("click", (event) => {
 addEventListener("popstate", showAddress);
 query(".step-filter").addEventListener("input", () => {
   setAddress({});
-  updateVisibility();
+  searchContent();
 });
 find.addEventListener("keydown", (event) => {
   if (event.key !== "Enter" && event.key !== "ArrowDown") return;
   event.preventDefault();
-  choose(visibleRows().find((row) => textOf(row).includes(find.value.trim().toLowerCase())));
+  choose(visibleRows().find(isMatch));
 });
 
+function restoreEdit() {
+  const edit = query("#edit");
+  if (!edits.has(edit?.dataset.action)) return;
+  edit.value = edits.get(edit.dataset.action);
+  showForkCommand(edit);
+}
+
 let debounceTimer;
-pane.addEventListener("input", ({ target: edit }) => {
+function showForkCommand(edit) {
   const [note, fork] = [query("#fork-note"), query("#fork")];
   query("button", fork).disabled = true; // The command is out of date.
   clearTimeout(debounceTimer);
@@ -161,9 +194,15 @@ pane.addEventListener("input", ({ target: edit }) => {
     fork.hidden = !answer.command;
     query("code", fork).textContent = answer.command ?? "";
     query("button", fork).disabled = false;
+    fork.scrollIntoView({ block: "nearest" });
   }, 150);
+}
+
+pane.addEventListener("input", ({ target: edit }) => {
+  edits.set(edit.dataset.action, edit.value);
+  showForkCommand(edit);
 });
 
 [find.value, routine.checked] = [parameter("find"), Boolean(parameter("routine"))];
-updateVisibility();
+searchContent();
 tree.scrollTop = current().offsetTop - tree.offsetTop - tree.clientHeight / 2;

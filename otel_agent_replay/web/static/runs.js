@@ -44,6 +44,7 @@ function replaceResults(fresh) {
 async function refresh() {
   const response = await fetch(location.href, { headers: { "If-None-Match": main.dataset.version } });
   if (response.status === 304) return;
+  if (response.status === 401 || response.status === 403) return location.reload(); // The page asks to sign in.
   if (!response.ok) throw new Error(response.statusText);
   const fresh = parseHtml(await response.text());
   main.dataset.version = query("main", fresh).dataset.version;
@@ -88,12 +89,17 @@ if (filters) {
   filters.addEventListener("change", ({ target }) => {
     if (!target.matches("select")) return;
     if (target.name === "since") filters.until.value = "";
-    sessionStorage.focused = target.id;
     filters.requestSubmit();
+  });
+  query("#period").addEventListener("submit", (event) => {
+    event.preventDefault();
+    navigate(new Map([...new FormData(filters), ...new FormData(event.target)]));
   });
   query("#picked").addEventListener("submit", (event) => {
     event.preventDefault();
-    const olderFirst = queryAll(".pick :checked").reverse().map((box) => ["run", box.value]);
+    const started = (box) => box.closest("tr").dataset.started;
+    const boxes = queryAll(".pick :checked").sort((one, other) => started(one).localeCompare(started(other)));
+    const olderFirst = boxes.map((box) => ["run", box.value]);
     location.href = `/compare?${new URLSearchParams(olderFirst)}`;
   });
   main.addEventListener("change", showPicked);
@@ -102,7 +108,8 @@ if (filters) {
     const row = target.closest("tr[data-run]");
     if (row && !target.closest("a, .pick") && getSelection().isCollapsed) query(".name", row).click();
   });
-  addEventListener("pageshow", () => {
+  addEventListener("pageshow", ({ persisted }) => {
+    if (persisted) filters.reset(); // After Back, the boxes must again describe these rows.
     main.removeAttribute("aria-busy");
     showPicked();
   });
@@ -113,8 +120,6 @@ if (filters) {
     c: () => query("#picked button").click(),
     x: () => query("tr:focus-within .pick input")?.click(),
   });
-  document.getElementById(sessionStorage.focused)?.focus();
-  delete sessionStorage.focused;
   showExcerpts();
 }
 if ("live" in main.dataset) setTimeout(poll, query("[data-unfinished]") ? POLL_MS / 4 : POLL_MS);
