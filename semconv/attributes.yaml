@@ -244,6 +244,10 @@ attributes:
     type: boolean
     stability: development
     brief: The step is a connection or a handshake, which a replay may perform at any point, any number of times.
+  - key: agent_replay.step.live
+    type: boolean
+    stability: development
+    brief: In a fork of a transcript, the model call was really made. Its other calls were replayed, and cost nothing.
   - key: agent_replay.step.library
     type: string
     stability: development

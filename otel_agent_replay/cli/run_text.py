@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from otel_agent_replay.cli.terminal import join_first
-from otel_agent_replay.model.text import counted, one_line, printable, truncate
+from otel_agent_replay.model.text import counted, dollars, one_line, printable, truncate
 from otel_agent_replay.service.preview import as_text, part_text, preview_step
 
 _MAX_STEP_NUMBERS = 12
@@ -26,7 +26,8 @@ def heading(step: dict[str, Any]) -> str:
     name = click.style(as_text(step["name"]).replace("\n", " "), bold=True)
     if step["index"] is None:
         return f"· tool {name}  {_badge(step['outcome'] if step['result_step'] else 'no result')} {_badge('derived')}"
-    badges = filter(None, (step["outcome"], step["fidelity"], f"{step['duration_ms']:.0f} ms"))
+    cost = step.get("cost_usd") and dollars(step["cost_usd"])
+    badges = filter(None, (step["outcome"], step["fidelity"], f"{step['duration_ms']:.0f} ms", cost))
     return f"{step['index']} {printable(step['kind'])} {name}  {' '.join(map(_badge, badges))}"
 
 
@@ -39,6 +40,7 @@ def tree_lines(run: dict[str, Any], hidden: Collection[int] = ()) -> Iterator[st
         yield f"commit: {one_line(str(commit))}" + (
             " with uncommitted changes" if run["provenance"].get("dirty") else ""
         )
+    yield from _cost_lines(run)
     if run["conversation_id"]:
         yield f"conversation: {as_text(run['conversation_id'])}"
     if run["forked_from"]:
@@ -75,6 +77,19 @@ def tree_lines(run: dict[str, Any], hidden: Collection[int] = ()) -> Iterator[st
         if value not in ("", None):
             yield f"{name.replace('_', ' ')}: {_without_middle(as_text(value).strip())}"
     yield from _fidelity_lines(run["steps"], width)
+
+
+def _cost_lines(run: dict[str, Any]) -> Iterator[str]:
+    if not (calls := [step for step in run["steps"] if "cost_usd" in step]):
+        return
+    unknown = [step for step in calls if step["cost_usd"] is None]
+    line = f"cost: {dollars(run['cost_usd'])}"
+    if uncounted := [step for step in unknown if "input_tokens" not in step.get("usage", ())]:
+        line += f", since step {uncounted[0]['index']} reported no tokens"
+    elif unknown:
+        model = as_text(unknown[0]["request_model"] or unknown[0]["response_model"])
+        line += f", since no price is known for {model}. Give one under `prices` in otr.toml"
+    yield one_line(line)
 
 
 def _fidelity_lines(steps: list[dict[str, Any]], width: int) -> Iterator[str]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from otel_agent_replay.cli.reports import coloured
-from otel_agent_replay.model.text import counted, one_line, truncate
+from otel_agent_replay.model.text import counted, dollars, one_line, truncate
 
 if TYPE_CHECKING:
     from otel_agent_replay.service.blame import StepForks
@@ -21,13 +21,13 @@ _MAX_LINE_LENGTH = 160
 def experiment_lines(experiment: "Experiment", store_flag: list[str]) -> Iterator[str]:
     runs, totals = experiment.runs, experiment.totals
     has_check = any(report.check for report in experiment.reports)
-    rows = [["run", "finished", "actions changed", "answer changed", "tokens", "recording", "forks passed"]]
+    rows = [["run", "finished", "actions changed", "answer changed", "tokens", "cost", "recording", "forks passed"]]
     rows += [[run.trace_id[:12], *_cells(run, run.recorded_check or "-")] for run in runs]
     passed_before = sum(run.recorded_check == "passed" for run in runs)
     rows.append(["total", *_cells(totals, f"{passed_before:,} passed")])
     heading, *run_lines, total_line = _aligned([row if has_check else row[:-2] for row in rows])
     size = f"{counted(totals.forks, 'fork')} of {counted(len(runs), 'run')}"
-    yield f"otr: {size}, {counted(totals.live_calls, 'live call')}"
+    yield f"otr: {size}, {counted(totals.live_calls, 'live call')} (cost: {dollars(totals.cost_usd)})"
     yield click.style(heading, bold=True)
     runs_in_trace = Counter(run.trace_id for run in runs)
     for run, line in zip(runs, run_lines, strict=True):
@@ -46,12 +46,13 @@ def experiment_lines(experiment: "Experiment", store_flag: list[str]) -> Iterato
 
 def _cells(counts: "Counts", recorded_check: str) -> list[str]:
     if not counts.finished:
-        return [f"0 of {counts.forks:,}", "-", "-", "-", recorded_check, "-"]
+        return [f"0 of {counts.forks:,}", "-", "-", "-", "-", recorded_check, "-"]
     return [
         f"{counts.finished:,} of {counts.forks:,}",
         f"{counts.actions_changed:,}",
         f"{counts.answer_changed:,}",
         f"{counts.recorded_tokens:,} → {counts.tokens:,}",
+        f"{dollars(counts.recorded_run_cost_usd)} → {dollars(counts.run_cost_usd)}",
         recorded_check,
         f"{counts.passed:,} of {counts.finished:,}",
     ]

@@ -38,6 +38,7 @@ STEP_TASK = "agent_replay.step.task"
 STEP_RERUNS = "agent_replay.step.reruns"
 STEP_EFFECTS = "agent_replay.step.effects"
 STEP_SETUP = "agent_replay.step.setup"
+STEP_LIVE = "agent_replay.step.live"
 STEP_LIBRARY = "agent_replay.step.library"
 INPUT = "agent_replay.input"
 OUTPUT = "agent_replay.output"
@@ -61,5 +62,7 @@ RECONCILIATION = "agent_replay.reconciliation"
 # Format 2 added the notes of code fingerprints, file changes and call details.
 FORMAT_VERSION = 2
 
+# A standard attribute: the seconds until the first chunk of a streamed model call.
+FIRST_CHUNK = "gen_ai.response.time_to_first_chunk"
 # A standard attribute. On a model call that is in no run, it names the function that `--entry` would make one.
 ENTRY_CANDIDATE = "code.function.name"

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from otel_agent_replay.model.errors import IncompleteError
 from otel_agent_replay.model.run import Run
 
 _STALE = "unknown, since it was recorded for other values"
+
+if TYPE_CHECKING:
+    from otel_agent_replay.model.charges import Charge
 
 Verdict = Literal["identical", "consistent", "forked", "stopped", "diverged", "incomplete"]
 
@@ -97,6 +100,8 @@ class Report:
     blocked: list[dict[str, str]] = field(default_factory=list)
     fork_trace_id: str | None = None
     live_calls: int = 0
+    # What the live calls are billed for.
+    live_charges: list["Charge"] = field(default_factory=list, repr=False, compare=False)
     warnings: list[str] = field(default_factory=list)
     # What differs between the recording and today, each as {"recorded": ..., "today": ...}.
     changed: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -165,7 +170,7 @@ class Report:
     def to_json(self) -> dict[str, Any]:
         """Return the report as JSON. Prompts are left out, since each repeats the conversation."""
         fields = asdict(replace(self, replayed=None))
-        del fields["replayed"], fields["behaviour"]
+        del fields["replayed"], fields["live_charges"], fields["behaviour"]
         behaviour = self.behaviour()
         answers = [replace(step, input=None) for step in behaviour.model_calls]
         return fields | asdict(replace(behaviour, model_calls=answers))

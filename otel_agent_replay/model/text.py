@@ -10,6 +10,13 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
+def dollars(cost: float | None) -> str:
+    """Return a cost with its cents, and with two significant digits if that takes more."""
+    if cost is None:
+        return "unknown"
+    return f"${cost:,.{1 - int(f'{cost:.1e}'.partition('e')[2]) if 0 < cost < 0.1 else 2}f}"
+
+
 def counted(count: int, noun: str) -> str:
     """Return a count with its noun, such as `1 step` or `1,200 steps`."""
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

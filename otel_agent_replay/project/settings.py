@@ -39,6 +39,7 @@ class Settings:
     webhook: str = ""
     redact: dict[str, Any] = field(default_factory=dict)
     retention: dict[str, float] = field(default_factory=dict)
+    prices: dict[str, dict[str, float]] = field(default_factory=dict)
 
 
 def _is_string_list(value: Any) -> bool:
@@ -55,6 +56,16 @@ def _is_number(value: Any) -> bool:
 
 def _is_retention(value: Any) -> bool:
     return isinstance(value, dict) and value.keys() <= {"days", "failed_days"} and all(map(_is_number, value.values()))
+
+
+def _is_price(value: Any) -> bool:
+    is_table = isinstance(value, dict) and {"input"} <= value.keys() <= {
+        "input",
+        "cached_input",
+        "cache_write",
+        "output",
+    }
+    return is_table and all(_is_number(rate) and rate < 1e9 for rate in value.values())
 
 
 _BOOLEAN = (lambda value: isinstance(value, bool), "true or false")
@@ -75,6 +86,11 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "webhook": (lambda value: isinstance(value, str), "a URL in quotes"),
     "redact": (lambda value: isinstance(value, dict), "a table"),
     "retention": (_is_retention, "a table such as {days = 30, failed_days = 90}"),
+    "prices": (
+        lambda value: isinstance(value, dict) and all(map(_is_price, value.values())),
+        'a table such as {"llama-3.1" = {input = 0.2, cached_input = 0.1, cache_write = 0.3, output = 0.6}}, '
+        "in US dollars for a million tokens, with each model's name in quotes",
+    ),
     "correlation_attributes": (_is_string_list, 'a list such as ["ticket.id"]'),
 }
 

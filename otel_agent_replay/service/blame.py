@@ -9,11 +9,14 @@ from otel_agent_replay.analysis import rates
 from otel_agent_replay.analysis.blame import CONFIDENCE as CONFIDENCE
 from otel_agent_replay.analysis.blame import Ending, Search
 from otel_agent_replay.engine.blockers import treatment
+from otel_agent_replay.model.charges import Charge
 from otel_agent_replay.model.errors import IncompleteError
 from otel_agent_replay.model.report import Report
 from otel_agent_replay.model.run import Run
 from otel_agent_replay.runner.forks.budget import CallBudget
 from otel_agent_replay.runner.forks.options import ForkOptions
+from otel_agent_replay.service import costs
+from otel_agent_replay.service.context import Context
 from otel_agent_replay.service.experiments import merged_warnings, why_unfinished
 from otel_agent_replay.service.replays import Replayer, ReplayInput
 
@@ -40,6 +43,8 @@ class Blame:
     # The offline replay, with the check's result.
     replay: Report
     calls: int = 0
+    # What those calls cost. None if that is unknown.
+    cost_usd: float | None = 0.0
     steps: list[StepForks] = field(default_factory=list)
     # The step that most likely decided the failure, and that probability. None stands for no one step.
     suspect: int | None = None
@@ -54,7 +59,7 @@ class Blame:
         return self.suspect if self.ending == "decided" else None
 
     def to_json(self) -> dict[str, Any]:
-        names = "step", "calls", "steps", "budget", "ending", "suspect", "probability", "warnings"
+        names = "step", "calls", "cost_usd", "steps", "budget", "ending", "suspect", "probability", "warnings"
         return {name: getattr(self, name) for name in names} | {"obstacles": dict(self.obstacles)}
 
 
@@ -64,6 +69,13 @@ def candidates(run: Run) -> list[int]:
     if indexes := [step.index for step in chats if not run.entry or treatment(run, step) != "not reached"]:
         return indexes
     raise IncompleteError("This run asked no model outside its tools, so there is no step to blame.")
+
+
+def estimate_cost(context: Context, run: Run, fork: ForkOptions, budget: int) -> float | None:
+    """Return what the whole budget would cost if its calls were like the run's own, or None if that is unknown."""
+    charges = costs.if_made_today(run, fork.model)
+    cost = costs.total(context, charges)
+    return cost * budget / len(charges) if cost is not None and charges else None
 
 
 def blame(
@@ -86,6 +98,7 @@ def blame(
         is_warm = (warm_replay.verdict, _has_passed(warm_replay)) == (replay.verdict, False)
         result, search = Blame("budget", budget, replay), Search(len(indexes))
         warnings: list[list[str]] = []
+        live_charges: list[Charge] = []
         fork_limit = max(int(budget * _FORK_SHARE), _FORK_LENGTH * len(indexes))
         while isinstance(advice := search.advise(calls_left := budget - result.calls), int):
             # Each fork's calls are set aside beforehand, so forks in parallel cannot overspend.
@@ -98,12 +111,14 @@ def blame(
                 result.calls += sum(share.close() for share in budgets)
                 on_progress(result.calls)
             for report, share in zip(reports, budgets, strict=True):
+                live_charges += report.live_charges
                 obstacles = _obstacles(report, share)
                 search.add(advice, None if obstacles else _has_passed(report), share.spent)
                 result.obstacles.update(obstacles)
                 warnings += [] if obstacles else [report.warnings]
     result.ending, result.probability = advice.ending, round(advice.probability, 3)
     result.suspect = None if advice.suspect is None else indexes[advice.suspect]
+    result.cost_usd = costs.total(replayer.context, live_charges)
     result.warnings = merged_warnings(warnings)
     for index, tally in zip(indexes, search.tallies, strict=True):
         interval = rates.interval(tally.failures, tally.finished)

@@ -11,6 +11,8 @@ from otel_agent_replay.model.errors import OtrError
 from otel_agent_replay.model.report import Behaviour, Report, ReportedStep
 from otel_agent_replay.model.tree import Tree
 from otel_agent_replay.providers import exchange
+from otel_agent_replay.service import costs
+from otel_agent_replay.service.context import Context
 from otel_agent_replay.service.preview import parse_if_json
 from otel_agent_replay.service.replays import Case, ForkOptions, Replayer
 
@@ -47,6 +49,10 @@ class Counts:
     # Input and output tokens of whole runs. A recording counts once for each finished fork, so that the two compare.
     recorded_tokens: int = 0
     tokens: int = 0
+    # The same in US dollars at today's prices, and then what the live calls really cost. None if any is unknown.
+    recorded_run_cost_usd: float | None = 0.0
+    run_cost_usd: float | None = 0.0
+    cost_usd: float | None = 0.0
 
 
 @dataclass(slots=True)
@@ -65,7 +71,7 @@ class Experiment:
 
     @property
     def totals(self) -> Counts:
-        return Counts(**{name: sum(getattr(run, name) for run in self.runs) for name in asdict(Counts())})
+        return Counts(**{name: _sum(*(getattr(run, name) for run in self.runs)) for name in asdict(Counts())})
 
     @property
     def pass_rate(self) -> tuple[float | None, rates.Interval]:
@@ -88,6 +94,7 @@ class _Summary:
     actions: Counter[str]
     answer: str
     tokens: int
+    cost_usd: float | None
 
 
 def run(
@@ -113,7 +120,7 @@ def run(
 
     def count_forks(positions: list[int]) -> None:
         for position, report in fork_each(positions):
-            _count(results[position], recorded[position], report)
+            _count(replayer.context, results[position], recorded[position], report)
             if not keeps_behaviour:
                 report.replayed, report.behaviour = None, Behaviour
             reports[position].append(report)
@@ -131,13 +138,13 @@ def _summarize_recording(replayer: Replayer, case: Case, result: RunResult) -> _
     try:
         recording = case[1]().run
     except OtrError:  # Its fork reports that.
-        return _Summary(Counter(), "", 0)
+        return _Summary(Counter(), "", 0, None)
     report = replayer.checked(replayer.recorded_report(recording))
     result.span_id, result.recorded_check = recording.span_id, report.check.outcome if report.check else None
-    return _summarize(report)
+    return _summarize(replayer.context, report)
 
 
-def _summarize(report: Report) -> _Summary:
+def _summarize(context: Context, report: Report) -> _Summary:
     """A run's actions are its tool calls, and its effects outside tools: a stub hides what a tool would have done."""
     assert report.replayed is not None
     steps, behaviour = report.replayed.steps, report.behaviour()
@@ -153,7 +160,12 @@ def _summarize(report: Report) -> _Summary:
         Counter(map(_action_text, behaviour.tool_calls + effects)),
         "".join(str(part["content"]) for part in last_parts if part["type"] == "text").strip(),
         sum(reply.usage.get(name, 0) for reply in replies for name in ("input_tokens", "output_tokens")),
+        costs.total(context, costs.if_made_today(report.replayed)),
     )
+
+
+def _sum(*amounts: Any) -> Any:
+    return None if None in amounts else round(sum(amounts), 12)
 
 
 def _action_text(action: ReportedStep) -> str:
@@ -171,7 +183,7 @@ def _with_json(name: str, value: Any) -> str:
     return f"{name} {json.dumps(value, ensure_ascii=False, sort_keys=True, default=str)}"
 
 
-def _count(result: RunResult, recorded: _Summary, report: Report) -> None:
+def _count(context: Context, result: RunResult, recorded: _Summary, report: Report) -> None:
     check = report.check
     new = Outcome(report.verdict, check.outcome if check else None, [check.message] if check and check.message else [])
     if report.inconclusive:
@@ -179,12 +191,14 @@ def _count(result: RunResult, recorded: _Summary, report: Report) -> None:
         for stop in report.divergences[:1]:
             new.dropped, new.added = _field_texts(stop.expected), _field_texts(stop.actual)
     else:
-        summary = _summarize(report)
+        summary = _summarize(context, report)
         new.finished, new.answer, new.answer_changed = True, summary.answer, summary.answer != recorded.answer
         new.dropped = list((recorded.actions - summary.actions).elements())
         new.added = list((summary.actions - recorded.actions).elements())
         result.recorded_tokens += recorded.tokens
         result.tokens += summary.tokens
+        result.recorded_run_cost_usd = _sum(result.recorded_run_cost_usd, recorded.cost_usd)
+        result.run_cost_usd = _sum(result.run_cost_usd, summary.cost_usd)
     result.forks += 1
     result.finished += new.finished
     result.passed += new.check == "passed"
@@ -192,6 +206,7 @@ def _count(result: RunResult, recorded: _Summary, report: Report) -> None:
     result.actions_changed += new.finished and bool(new.dropped or new.added)
     result.answer_changed += new.answer_changed
     result.live_calls += report.live_calls
+    result.cost_usd = _sum(result.cost_usd, costs.total(context, report.live_charges))
     outcome = next((other for other in result.outcomes if _group_key(other) == _group_key(new)), new)
     if outcome is new:
         result.outcomes.append(new)

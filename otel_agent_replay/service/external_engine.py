@@ -9,7 +9,7 @@ from otel_agent_replay.ingest.spools.local import ingest_spools
 from otel_agent_replay.model.errors import OtrError
 from otel_agent_replay.project import store_location
 from otel_agent_replay.service.context import Context
-from otel_agent_replay.store import backends, database, layout, reader
+from otel_agent_replay.store import backends, costs, database, layout, reader
 from otel_agent_replay.store.database import VIEWS
 from otel_agent_replay.store.index import updater
 from otel_agent_replay.store.index.coverage import read_state
@@ -36,6 +36,7 @@ class EngineSnapshot:
             connection, self._snapshot = updater.connect_up_to_date(store_path, Snapshot(store_path))
             database.add_views(connection, correlation_attributes)
             reader.load_audit_view(connection, store_path)
+            self._billed_models = costs.billed_models(connection)
             sources = {
                 "audit": ("FROM audit", []),
                 "stored.index_rows": ("FROM stored.fresh", read_state(self._snapshot).files),
@@ -57,7 +58,8 @@ class EngineSnapshot:
     def view_scripts(self, literal: Callable[[str], str]) -> tuple[str, str]:
         """Return the SQL of the base macros, and that of the views. `literal` quotes a string for the engine."""
         views = database.view_statements(self.context.settings.correlation_attributes, literal)
-        return database.read_script("base.sql"), database.INDEX_VIEW + views
+        cost = costs.macro(self._billed_models, self.context.settings.prices, literal)
+        return database.read_script("base.sql"), f"{database.INDEX_VIEW}{views}\nCREATE MACRO {cost};"
 
     def urls(self, files: list[str]) -> list[str]:
         return list(map(backends.for_store(self.context.store_path).url, files))

@@ -25,9 +25,10 @@ __all__ = ["STATUSES"]
 TEXT_FORMATS = tuple(RENDERERS)
 _TABLE_COLUMNS = """
     trace_id, name, service, strftime(started_at, '%Y-%m-%d %H:%M:%S') AS "started (UTC)", status, fidelity, steps,
-    (SELECT max(failed_steps) FROM stored.index AS entry WHERE part = 'run' AND entry.run_id = runs.run_id) AS failed
+    (SELECT max(failed_steps) FROM stored.index AS entry WHERE part = 'run' AND entry.run_id = runs.run_id) AS failed,
+    cost_usd::DECIMAL(38, 6) AS cost_usd
 """
-_JSON_COLUMNS = "trace_id, span_id, name, service, started_at, status, fidelity, steps"
+_JSON_COLUMNS = "trace_id, span_id, name, service, started_at, status, fidelity, steps, cost_usd"
 
 
 class QueryResult:

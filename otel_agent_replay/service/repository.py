@@ -25,7 +25,9 @@ def new_reader(context: Context, *, frozen: bool = True) -> StoreReader:
         from otel_agent_replay.service.remote_reader import RemoteReader
 
         return RemoteReader(context.remote())
-    return StoreReader(context.store_path, context.settings.correlation_attributes, frozen=frozen)
+    return StoreReader(
+        context.store_path, context.settings.correlation_attributes, prices=context.settings.prices, frozen=frozen
+    )
 
 
 def open_store(context: Context, run_id: RunId | RunFilter | None = None) -> StoreReader:
@@ -37,7 +39,12 @@ def open_store(context: Context, run_id: RunId | RunFilter | None = None) -> Sto
     ingest(context)
     if context.is_remote and isinstance(run_id, RunId) and run_id.trace_id and context.local_store_path.is_dir():
         with suppress(OtrError):  # The server's own answer says more.
-            local = StoreReader(context.local_store_path, context.settings.correlation_attributes, frozen=True)
+            local = StoreReader(
+                context.local_store_path,
+                context.settings.correlation_attributes,
+                prices=context.settings.prices,
+                frozen=True,
+            )
             prefix = local.trace_prefix(run_id.trace_id)
             is_fork = f"starts_with(trace_id, {database.literal(prefix)}) AND forked_from IS NOT NULL"
             if local.find_runs(is_fork) and not reader.has_run(prefix):

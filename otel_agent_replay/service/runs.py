@@ -15,10 +15,11 @@ from otel_agent_replay.model.effects import file_changes
 from otel_agent_replay.model.run import RUN, Http, Run, Step
 from otel_agent_replay.model.tree import Tree
 from otel_agent_replay.providers import exchange
-from otel_agent_replay.service import preview, repository
+from otel_agent_replay.service import costs, preview, repository
 from otel_agent_replay.service.context import Context
 from otel_agent_replay.service.selection import RunId
 from otel_agent_replay.store.database import Row, literal
+from otel_agent_replay.store.reader import StoreReader
 
 _MAX_SAME_TRACE = 20
 _MIN_BAR_PERCENT = 1.2
@@ -48,10 +49,13 @@ class Outline:
 
 
 class RunView:
-    def __init__(self, context: Context, run: Run, same_trace: Sequence[Row] = ()) -> None:
+    def __init__(
+        self, context: Context, run: Run, same_trace: Sequence[Row] = (), reader: StoreReader | None = None
+    ) -> None:
         self.run = run
         # The `name` and `span_id` of other runs in its trace, such as the request that queued this job.
         self.same_trace = same_trace
+        self._reader = reader
         self._effect_tools = context.settings.effects
 
     @cached_property
@@ -61,6 +65,11 @@ class RunView:
 
     def to_json(self) -> dict[str, Any]:
         return json_view.run_as_json(self.run)
+
+    def to_priced_json(self) -> dict[str, Any]:
+        """Return `to_json()` with the cost of the run and of each model step. The view must come from `show`."""
+        assert self._reader is not None
+        return costs.add_to_json(self._reader, self.to_json())
 
     def step_to_json(self, step: Step) -> dict[str, Any]:
         """Return a step in full, with what is new in its prompt and the state at that point."""
@@ -162,7 +171,7 @@ def show(context: Context, run_id: RunId) -> RunView:
     query = "SELECT name, span_id FROM runs WHERE trace_id = ? AND span_id <> ? ORDER BY started_at LIMIT ?"
     same_trace = repository.fetch_rows(reader, query, [run.trace_id, run.span_id, _MAX_SAME_TRACE])
     context.audit("show", trace_ids=[run.trace_id])
-    return RunView(context, run, same_trace)
+    return RunView(context, run, same_trace, reader)
 
 
 def _build_outline(steps: dict[int, Step], run: dict[str, Any]) -> Outline:

@@ -75,6 +75,7 @@ class SqlWorkers:
             "token_name": caller.token_name,
             "store_path": str(self._context.store_path),
             "correlation_attributes": self._context.settings.correlation_attributes,
+            "prices": json.dumps(self._context.settings.prices),
             "query": query,
             "params": params,
             "result_format": result_format,
@@ -147,8 +148,10 @@ def _serve() -> None:
 
 
 @lru_cache(1)
-def _open_reader(store_path: Path, correlation_attributes: tuple[str, ...], _cache_key: object) -> StoreReader:
-    reader = StoreReader(store_path, correlation_attributes, frozen=True, confined=True)
+def _open_reader(
+    store_path: Path, correlation_attributes: tuple[str, ...], prices: str, _cache_key: object
+) -> StoreReader:
+    reader = StoreReader(store_path, correlation_attributes, prices=json.loads(prices), frozen=True, confined=True)
     reader.sql("SELECT 1")  # Opening the store does not count against the limits.
     return reader
 
@@ -157,13 +160,14 @@ def _execute(
     token_name: str | None,
     store_path: str,
     correlation_attributes: list[str],
+    prices: str,
     query: str,
     params: object,
     result_format: str,
     timeout: float,
 ) -> bytes:
     with Snapshot(Path(store_path)) as snapshot:  # No two tokens share a database.
-        reader = _open_reader(Path(store_path), tuple(correlation_attributes), (token_name, *snapshot.files))
+        reader = _open_reader(Path(store_path), tuple(correlation_attributes), prices, (token_name, *snapshot.files))
     serialize = {"csv": _to_csv, "table": _to_table, "arrow": _to_arrow}[result_format]
     try:
         with _limits(timeout), database.translate_errors():

@@ -122,7 +122,9 @@ def open_batching_reader(context: Context) -> BatchingReader:
             """Defined here, since a local suite need not load the HTTP client."""
 
         return RemoteBatchingReader(context.remote())
-    reader = BatchingReader(context.store_path, context.settings.correlation_attributes, frozen=True)
+    reader = BatchingReader(
+        context.store_path, context.settings.correlation_attributes, prices=context.settings.prices, frozen=True
+    )
     ingest_spools(context.store_path)
     return reader
 

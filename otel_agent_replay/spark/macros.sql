@@ -3,6 +3,10 @@
 CREATE MACRO stored.moment(ns) AS TIMESTAMP_NTZ '1970-01-01' + INTERVAL '0.000001' SECOND * (ns DIV 1000);
 CREATE MACRO stored.milliseconds(start_ns, end_ns) AS CAST(CAST(end_ns AS DECIMAL(20)) - start_ns AS DOUBLE) / 1e6;
 CREATE MACRO stored.place_in(items, item) AS nullif(array_position(items, item), 0);
+CREATE MACRO stored.total_cost(calls) AS aggregate(calls, 0e0, (_total, _call) -> _total + stored.cost(
+    _call.model, _call.start_ns, _call.input_tokens, _call.cached_input_tokens, _call.cache_write_tokens,
+    _call.output_tokens
+));
 
 -- Spark's usual JSON functions take single quotes, and limit the length of a string.
 CREATE MACRO stored.parsed(content, shape) AS from_json(content, shape, map(

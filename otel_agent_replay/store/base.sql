@@ -13,9 +13,15 @@ CREATE TABLE stored.fresh (
     -- run and host
     trace_ids VARCHAR[], step_span_ids VARCHAR[], complete BOOLEAN, service VARCHAR, conversation_id VARCHAR,
     labels VARCHAR, steps BIGINT, failed_steps BIGINT, unread_spans BIGINT, origin VARCHAR,
+    error VARCHAR, commit VARCHAR,
+    billed_calls STRUCT(
+        span_id VARCHAR, model VARCHAR, start_ns BIGINT,
+        input_tokens BIGINT, cached_input_tokens BIGINT, cache_write_tokens BIGINT, output_tokens BIGINT
+    )[],
     -- step and call
     step_index BIGINT, kind VARCHAR, operation VARCHAR, provider VARCHAR, request_model VARCHAR,
     response_model VARCHAR, response_id VARCHAR, prompt_hash VARCHAR, call_id VARCHAR, output_text VARCHAR,
+    billed_model VARCHAR, cached_input_tokens BIGINT, cache_write_tokens BIGINT, first_chunk_ms DOUBLE,
     system_instructions VARCHAR, tool_definitions VARCHAR, input VARCHAR, output VARCHAR
 );
 
@@ -37,6 +43,9 @@ CREATE MACRO stored.key_number(key) AS (md5_number_lower(key) >> 1)::BIGINT;
 -- The log records that may describe a call. An application's ordinary log lines affect no run.
 CREATE VIEW stored.events AS FROM stored.logs
 WHERE trace_id IS NOT NULL AND (event_name <> '' OR regexp_matches(attributes, '"(event\.name"|gen_ai\.)'));
+
+-- Few runs are forks, and looking for the name is much cheaper than parsing.
+CREATE MACRO stored.is_fork(labels) AS contains(labels, '"agent_replay.fork.parent"');
 
 CREATE MACRO stored.member(content, key) AS CASE WHEN json_valid(content) THEN
     nullif(json_extract_string(content, '/' || replace(replace(key, '~', '~0'), '/', '~1')), '')

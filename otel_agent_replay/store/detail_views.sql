@@ -72,7 +72,8 @@ SELECT
     step_kind AS kind, step_name AS name, outcome, replace(fidelity, 'provisional', 'redacted') AS fidelity,
     stored.moment(start_ns) AS started_at, stored.milliseconds(start_ns, end_ns) AS duration_ms,
     operation, provider, request_model, response_model, response_id, input_tokens, output_tokens, prompt_hash,
-    call_id, output_text,
+    call_id, output_text, start_ns, cached_input_tokens, cache_write_tokens, first_chunk_ms,
+    CASE WHEN is_live OR NOT run.is_fork THEN billed_model END AS billed_model,
     stored.attribute(attributes, texts, 'gen_ai.system_instructions') AS system_instructions,
     stored.attribute(attributes, texts, 'gen_ai.tool.definitions') AS tool_definitions,
     stored.attribute(attributes, texts, 'gen_ai.input.messages') AS input_messages,
@@ -84,7 +85,8 @@ SELECT
     start_ns AS span_start_ns -- A condition on this skips whole files, which one on `started_at` does not.
 FROM stored.unique_spans AS span
 JOIN (
-    SELECT run_id, trace_id, CASE reading WHEN 'ours' THEN span_id END AS run_span_id, step_span_ids
+    SELECT run_id, trace_id, CASE reading WHEN 'ours' THEN span_id END AS run_span_id, step_span_ids,
+        stored.is_fork(labels) AS is_fork
     FROM stored.index WHERE part IN ('run', 'host') AND reading <> 'rebuilt'
 ) AS run ON run.trace_id = span.trace_id AND run.run_span_id IS NOT DISTINCT FROM span.run_span_id
 WHERE step_kind IS NOT NULL
@@ -93,7 +95,8 @@ SELECT
     run_id, trace_id, span_id, step_index, kind, name, outcome, fidelity,
     stored.moment(start_ns), stored.milliseconds(start_ns, end_ns),
     operation, provider, request_model, response_model, response_id, input_tokens, output_tokens, prompt_hash,
-    call_id, output_text, system_instructions, tool_definitions, input, output, input, output,
+    call_id, output_text, start_ns, cached_input_tokens, cache_write_tokens, first_chunk_ms, billed_model,
+    system_instructions, tool_definitions, input, output, input, output,
     stored.member(input, 'query'), output, CAST(NULL AS BIGINT)
 FROM stored.index
 WHERE part = 'step';
@@ -116,7 +119,11 @@ SELECT
     output_text,
     input_tokens,
     output_tokens,
-    prompt_hash
+    prompt_hash,
+    cached_input_tokens,
+    first_chunk_ms,
+    round(stored.cost(billed_model, start_ns, input_tokens, cached_input_tokens, cache_write_tokens, output_tokens), 12)
+        AS cost_usd
 FROM stored.steps
 WHERE kind = 'model' AND operation IS DISTINCT FROM 'embeddings';
 
@@ -126,7 +133,9 @@ SELECT
     provider,
     request_model,
     response_model,
-    input_tokens
+    input_tokens,
+    round(stored.cost(billed_model, start_ns, input_tokens, cached_input_tokens, cache_write_tokens, output_tokens), 12)
+        AS cost_usd
 FROM stored.steps
 WHERE kind = 'model' AND operation = 'embeddings';
 

@@ -4,7 +4,8 @@ import json
 import re
 import threading
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -15,10 +16,11 @@ from otel_agent_replay.model.errors import IncompleteError, OtrError
 from otel_agent_replay.model.span import Span
 from otel_agent_replay.model.text import one_line, truncate
 from otel_agent_replay.project import store_location
-from otel_agent_replay.store import backends, database, layout, rows
+from otel_agent_replay.store import backends, costs, database, layout, rows
 from otel_agent_replay.store.database import Row, literal
 from otel_agent_replay.store.index import updater
 from otel_agent_replay.store.ledger.reader import LedgerCursor
+from otel_agent_replay.store.prices import OwnPrices
 from otel_agent_replay.store.snapshot import Snapshot
 
 _CANDIDATES_SHOWN = 10
@@ -41,6 +43,7 @@ class StoreReader:
         store_path: Path,
         correlation_attributes: Sequence[str] = (),
         *,
+        prices: OwnPrices | None = None,
         frozen: bool = False,
         confined: bool = False,
     ) -> None:
@@ -48,10 +51,12 @@ class StoreReader:
         layout.check_version(store_path)
         self._store_path = store_path
         self._correlation_attributes = list(correlation_attributes)
+        self._prices = prices or {}
         self._name = store_location.name(store_path)
         self._frozen, self._confined = frozen, confined
         self._views_lock = threading.Lock()
         self._has_all_views: weakref.WeakSet[duckdb.DuckDBPyConnection] = weakref.WeakSet()
+        self._has_prices: weakref.WeakSet[duckdb.DuckDBPyConnection] = weakref.WeakSet()
         self._cursors: weakref.WeakSet[duckdb.DuckDBPyConnection] = weakref.WeakSet()
         self._cached: tuple[duckdb.DuckDBPyConnection, Snapshot] | None = None
 
@@ -61,7 +66,9 @@ class StoreReader:
         Without `all_views` it is quicker, and the query may use no public view but `runs`.
         """
         with database.translate_errors():
-            cursor = self._cursor(all_views=all_views)
+            cursor = self._cursor(
+                all_views=all_views, needs_prices=partial(costs.is_needed, query=query, params=params)
+            )
             if all_views and "audit" in query.lower():  # The audit ledgers are read only when they may be wanted.
                 load_audit_view(cursor, self._store_path)
             return database.run_query(cursor, query, params)
@@ -218,7 +225,9 @@ class StoreReader:
         with database.translate_errors():
             return database.fetch_rows(self.sql(query, all_views=False))
 
-    def _cursor(self, *, all_views: bool) -> duckdb.DuckDBPyConnection:
+    def _cursor(
+        self, *, all_views: bool, needs_prices: Callable[[duckdb.DuckDBPyConnection], bool] = lambda _: False
+    ) -> duckdb.DuckDBPyConnection:
         """Return a new cursor. Each query has its own, so that fetching from one relation never ends another."""
         connection, snapshot = self._open()
         cursor = connection.cursor()
@@ -231,6 +240,11 @@ class StoreReader:
                 audit_view = f"CREATE VIEW audit AS {_audit_rows(repr('[]'))}"  # See `load_audit_view`.
                 connection.execute(database.read_script("detail_views.sql") + audit_view)
                 self._has_all_views.add(connection)
+            if connection not in self._has_prices and needs_prices(cursor):
+                cursor.execute(
+                    f"CREATE OR REPLACE MACRO {costs.macro(costs.billed_models(cursor), self._prices, literal)}"
+                )
+                self._has_prices.add(connection)
         return cursor
 
     def _open(self) -> tuple[duckdb.DuckDBPyConnection, Snapshot]:

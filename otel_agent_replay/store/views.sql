@@ -21,6 +21,16 @@ CREATE MACRO stored.text_at(content, key) AS json_extract_string(content, '/' ||
 CREATE MACRO stored.unquoted(content) AS content->>'$';
 CREATE MACRO stored.place_in(items, item) AS list_position(items, item);
 
+-- `costs.py` replaces it before the first query that needs it, since the prices are slow to load.
+CREATE MACRO stored.cost(model, start_ns, input_tokens, cached_input_tokens, cache_write_tokens, output_tokens) AS
+    error('Name the column cost_usd in the query, so that this can be priced: ' || model)::DOUBLE;
+CREATE MACRO stored.cost_of(call) AS stored.cost(
+    call.model, call.start_ns, call.input_tokens, call.cached_input_tokens, call.cache_write_tokens, call.output_tokens
+);
+CREATE MACRO stored.total_cost(calls) AS list_reduce(
+    [stored.cost_of(call) FOR call IN calls], lambda total, cost: total + cost, 0e0
+);
+
 -- The rest is for both engines.
 
 CREATE MACRO stored.attribute(attributes, texts, key) AS coalesce(texts[key], stored.text_at(attributes, key));
@@ -42,10 +52,11 @@ SELECT
     steps,
     input_tokens,
     output_tokens,
-    -- Few runs are forks, and looking for the name is much cheaper than parsing.
-    CASE WHEN contains(labels, 'agent_replay.fork.parent') THEN stored.member(labels, 'agent_replay.fork.parent') END
-        AS forked_from,
+    CASE WHEN stored.is_fork(labels) THEN stored.member(labels, 'agent_replay.fork.parent') END AS forked_from,
     origin,
-    trace_ids
+    trace_ids,
+    round(stored.total_cost(billed_calls), 12) AS cost_usd,
+    error,
+    commit
 FROM stored.index
 WHERE part = 'run';

@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 from typing import get_args
 
 from otel_agent_replay.model import attributes as names
+from otel_agent_replay.model import charges
+from otel_agent_replay.model.charges import BilledModel, Charge
 from otel_agent_replay.model.errors import UNREADABLE
 from otel_agent_replay.model.messages import parts_of
 from otel_agent_replay.model.run import Fidelity, Outcome
 from otel_agent_replay.model.span import Span
-from otel_agent_replay.traces import dialects, genai_fast_path
+from otel_agent_replay.traces import dialects, genai_fast_path, span_facts
 from otel_agent_replay.traces.dialects import fields, genai, normalize, operations, parsed_span, usage
 from otel_agent_replay.traces.dialects.parsed_span import ParsedSpan
 from otel_agent_replay.traces.rebuild import unread
@@ -35,6 +37,8 @@ class DerivedColumns:
     step_kind: str | None = None  # Set on steps alone.
     step_name: str | None = None
     fidelity: str | None = None
+    error: str | None = None
+    commit: str | None = None
     service: str | None = None
     conversation_id: str | None = None
     provider: str | None = None
@@ -43,6 +47,11 @@ class DerivedColumns:
     response_id: str | None = None
     input_tokens: int | None = None
     output_tokens: int | None = None
+    cached_input_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    billed_model: str | None = None  # As in `Charge`. The view `stored.steps` clears it for a fork's replayed calls.
+    is_live: bool = False
+    first_chunk_ms: float | None = None
     output_text: str | None = None
     prompt_hash: str | None = None
     call_id: str | None = None
@@ -60,6 +69,12 @@ def derive_columns(span: Span) -> DerivedColumns:
     columns = _native_columns(span, role, run_span_id) if role in _ROLES and run_span_id else _foreign_columns(span)
     if span.attributes.get(names.PROVISIONAL):
         columns.fidelity = "provisional"
+    if columns.outcome == "error":
+        columns.error = _storable(span_facts.error_text(span))
+    if columns.is_entry or role == "snapshot":
+        columns.commit = _storable(span_facts.commit(span))
+    if columns.step_kind == "model":
+        columns.is_live, columns.first_chunk_ms = span_facts.is_live(span), span_facts.first_chunk_ms(span)
     columns.service = fields.text(span.resource, "service.name")
     columns.conversation_id = dialects.conversation_of(span)
     return columns
@@ -130,6 +145,7 @@ def _add_by_fast_path(columns: DerivedColumns, span: Span) -> bool:
     elif kind == "model" and outcome == "ok" and operation != "embeddings":
         if (content := genai_fast_path.model_call(attributes)) is None:
             return False
+        columns.operation = operation
         _add_model_attributes(columns, span)
         columns.step_name = f"{operation} {columns.request_model or columns.response_model or ''}".strip()
         columns.output_text, columns.prompt_hash = _storable(content.output_text), content.prompt_hash
@@ -149,8 +165,18 @@ def _add_model_attributes(columns: DerivedColumns, span: Span) -> None:
     columns.request_model = fields.text(attributes, "gen_ai.request.model")
     columns.response_model = fields.text(attributes, "gen_ai.response.model")
     columns.response_id = fields.text(attributes, "gen_ai.response.id")
+    model = BilledModel(
+        span_facts.host(span), columns.provider or "", columns.request_model or "", columns.response_model or ""
+    )
+    is_refused = columns.outcome == "error" and "gen_ai.output.messages" not in attributes
     counts = usage.read(attributes, span.scope)
-    columns.input_tokens, columns.output_tokens = counts.get("input_tokens"), counts.get("output_tokens")
+    _add_charge(columns, charges.charge(model, columns.operation, counts, span.start_ns, is_refused=is_refused))
+
+
+def _add_charge(columns: DerivedColumns, charge: Charge) -> None:
+    columns.billed_model = charge.model
+    columns.input_tokens, columns.output_tokens = charge.input_tokens, charge.output_tokens
+    columns.cached_input_tokens, columns.cache_write_tokens = charge.cached_input_tokens, charge.cache_write_tokens
 
 
 def _add_parsed_span(columns: DerivedColumns, span: Span, parsed: ParsedSpan) -> None:
@@ -163,7 +189,7 @@ def _add_parsed_span(columns: DerivedColumns, span: Span, parsed: ParsedSpan) ->
         columns.operation, columns.step_name = exchange.operation, _storable(exchange.name)
         columns.provider, columns.request_model = _storable(exchange.provider), _storable(exchange.prompt.model)
         columns.response_model, columns.response_id = _storable(reply.model), _storable(reply.id)
-        columns.input_tokens, columns.output_tokens = reply.usage.get("input_tokens"), reply.usage.get("output_tokens")
+        _add_charge(columns, charges.for_exchange(exchange, span_facts.host(span), span.start_ns))
         columns.output_text = _storable(genai_fast_path.output_text(reply.messages))
         columns.tool_calls_asked = len(parts_of(reply.messages[:1], "tool_call"))
         columns.prompt_hash = None if "input" in parsed.missing else exchange.prompt_hash

@@ -164,6 +164,7 @@ def test_an_experiment_tabulates_each_run_and_leaves_out_earlier_forks(slipped):
     table = json.loads(result.stdout)
     assert sorted(run["recorded_check"] for run in table["runs"]) == ["failed", "passed"]
     counts = {"forks": 4, "finished": 4, "passed": 4, "failed": 0, "actions_changed": 4, "answer_changed": 4}
+    counts |= dict.fromkeys(("cost_usd", "recorded_run_cost_usd", "run_cost_usd"), 0.00198)
     assert table["totals"] == counts | {"live_calls": slipped.provider.calls, "recorded_tokens": 420, "tokens": 420}
     assert (table["pass_rate"], table["interval"]) == (1, [0.3424, 1]), "the interval is that of two trials, not four"
     [outcome] = table["runs"][0]["outcomes"]

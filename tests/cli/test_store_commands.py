@@ -159,6 +159,7 @@ def test_a_query_that_fails_late_leaves_the_old_file(otr, tmp_path, name):
 def test_ls_lists_the_newest_first(otr):
     assert [line[:32] for line in otr("ls").stdout.splitlines()[2:]] == [NEW, OLD]
     assert json.loads(otr("ls", "--json").stdout)[1] == {
+        "cost_usd": None,
         "trace_id": OLD,
         "span_id": span_id(1),
         "name": "refund",

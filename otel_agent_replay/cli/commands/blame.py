@@ -12,7 +12,7 @@ from otel_agent_replay.cli.options import json_option, run_options, select_run, 
 from otel_agent_replay.cli.replay_session import agent_options, new_replayer
 from otel_agent_replay.cli.terminal import print_message, progress_bar
 from otel_agent_replay.model.errors import IncompleteError
-from otel_agent_replay.model.text import counted, one_line
+from otel_agent_replay.model.text import counted, dollars, one_line
 from otel_agent_replay.service import blame, replays
 from otel_agent_replay.service.blame import Blame
 from otel_agent_replay.service.context import Context
@@ -50,7 +50,11 @@ def command(words: tuple[str, ...], budget: int, jobs: int, as_json: bool, conte
     replayer = new_replayer(context, options)
     replay_input = replays.load_run(context, select_run(dict(options)), fork)
     step_count = len(blame.candidates(replay_input.run))
-    print_message(f"The budget is {counted(budget, 'live call')}, to search {counted(step_count, 'model step')}.")
+    estimate = blame.estimate_cost(context, replay_input.run, fork, budget)
+    cost = "Their cost is unknown." if estimate is None else f"All of them would cost about {dollars(estimate)}."
+    print_message(
+        f"The budget is {counted(budget, 'live call')}, to search {counted(step_count, 'model step')}. {cost}"
+    )
     with _progress(budget) as show_progress:
         result = blame.blame(replayer, replay_input, fork, budget, jobs, show_progress)
     lines = "\n".join(_lines(result, context, replay_input, options))
@@ -86,7 +90,7 @@ def _spent_line(calls: int, budget: int) -> str:
 
 def _lines(result: Blame, context: Context, replay_input: ReplayInput, options: dict[str, Any]) -> Iterator[str]:
     yield from tables.blame_table(result.steps, result.step)
-    yield _spent_line(result.calls, result.budget)
+    yield f"{_spent_line(result.calls, result.budget)} Cost: {dollars(result.cost_usd)}."
     yield from tables.warning_lines(result.warnings)
     if result.obstacles:
         yield "Forks that did not finish count as neither passes nor failures:"

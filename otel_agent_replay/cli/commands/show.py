@@ -36,7 +36,7 @@ def command(
         step = view.step_to_json(numbered_step(view.run, index))
         click.echo(strict_json(step) if as_json else "\n".join(run_text.step_lines(step)))
     else:
-        run = view.to_json()
+        run = view.to_priced_json()
         hidden = set() if show_all else view.routine_steps_given(run["derived_tool_calls"])
         click.echo(strict_json(run) if as_json else "\n".join(run_text.tree_lines(run, hidden)))
         for other in () if as_json else view.same_trace:

@@ -37,6 +37,9 @@ def fork(
                 "Allow it with --yes, or name a server with --base-url.",
             )
     if is_transcript:
-        return transcript.fork(run, edited, loop, models, store_path, policy)
-    # With no entry, the command, the variables and the URLs are all the user's own.
-    return replay(edited.run, options, CodeFork(edited, models, store_path, policy, run.trusted or run.entry is None))
+        report = transcript.fork(run, edited, loop, models, store_path, policy)
+    else:
+        is_trusted = run.trusted or run.entry is None  # With no entry, the command and the URLs are the user's own.
+        report = replay(edited.run, options, CodeFork(edited, models, store_path, policy, is_trusted))
+    report.live_charges = models.charges if models else []
+    return report

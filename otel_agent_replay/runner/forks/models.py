@@ -2,13 +2,17 @@
 
 import json
 import re
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
+from urllib.parse import urlsplit
 
 from otel_agent_replay import providers
 from otel_agent_replay.diff.messages import messages_of
+from otel_agent_replay.model import charges
+from otel_agent_replay.model.charges import Charge
 from otel_agent_replay.model.errors import UNREADABLE, OtrError
 from otel_agent_replay.model.messages import Exchange, Prompt, Reply
 from otel_agent_replay.model.run import Http, ResponseHead, Run, SentRequest
@@ -40,6 +44,7 @@ class LiveFailure(Exception):
 class LiveModels:
     def __init__(self, run: Run, fork_options: ForkOptions, rewrites: list[Rewrite]) -> None:
         self.warnings: list[str] = []
+        self.charges: list[Charge] = []
         self._fork_options, self._rewrites = fork_options, rewrites
         recorded = {step.index: exchange for step in run.steps if step.is_chat and (exchange := exchanges.read(step))}
         if not recorded:
@@ -197,7 +202,9 @@ class LiveModels:
         redacted = credentials.redact_response_headers(pairs)
         call.response = ResponseHead(status=response.status, reason=response.reason, headers=redacted)
         call.chunks = _split(response.body, wire.header(pairs, "content-type"))
-        if (exchange := exchanges.parse(call)) and exchange.operation != "embeddings":
+        if exchange := exchanges.parse(call):
+            self.charges.append(charges.for_exchange(exchange, urlsplit(url).hostname, time.time_ns()))
+        if exchange and exchange.operation != "embeddings":
             self._compare_versions(requested, step, exchange.reply.model, url)
         return call
 

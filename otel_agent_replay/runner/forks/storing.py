@@ -52,7 +52,9 @@ def store(spans: list[Span], store_path: Path, policy: Policy, *, is_trusted: bo
         writer.append(request, "local" if is_trusted else "received")
 
 
-def transcript_spans(edited: EditedRun, steps: list[Step], policy: Policy, report: Report) -> list[Span]:
+def transcript_spans(
+    edited: EditedRun, steps: list[Step], live_positions: set[int], policy: Policy, report: Report
+) -> list[Span]:
     """Return a transcript's fork as spans in the GenAI conventions, the root first.
 
     A fork of the agent's code is recorded through a spool instead, since it has exact requests and an entry.
@@ -66,11 +68,15 @@ def transcript_spans(edited: EditedRun, steps: list[Step], policy: Policy, repor
     if parent.conversation_id:
         root.attributes["gen_ai.conversation.id"] = parent.conversation_id
     spans = [root]
-    calls = [step for step in _with_new_call_ids(steps) if step.kind != "agent"]
-    for time_ns, step in enumerate(calls, start_ns + 1):
+    for position, step in enumerate(_with_new_call_ids(steps)):
+        if step.kind == "agent":
+            continue
+        time_ns = start_ns + position + 1
         span = Span(trace_id, new_span_id(), root.span_id, step.name, time_ns, time_ns, resource=resource(parent))
         conventions.describe(span, step, {})
         span.attributes.pop("gen_ai.response.id", None)
+        if position in live_positions:
+            span.attributes[names.STEP_LIVE] = True
         if step.call_id:
             span.attributes["gen_ai.tool.call.id"] = step.call_id
         if step.error:

@@ -46,7 +46,7 @@ def fork(
     fork = _TranscriptFork(edited, loop or transcript.plan(parent), models)
     report = judge(edited.run, fork.run(), Mode.TRANSCRIPT_FORK)
     if fork.steps:
-        spans = storing.transcript_spans(edited, fork.steps, policy, report)
+        spans = storing.transcript_spans(edited, fork.steps, fork.live_positions, policy, report)
         if edited.fork_options.is_stored:
             storing.store(spans, store_path, policy, is_trusted=False)
             report.fork_trace_id = spans[0].trace_id
@@ -64,6 +64,8 @@ class _TranscriptFork:
     def __init__(self, edited: EditedRun, loop: Loop, models: LiveModels | None) -> None:
         # The steps of the new run.
         self.steps: list[Step] = []
+        # The positions in `steps` of the calls that a live model answered.
+        self.live_positions: set[int] = set()
         self._edited, self._loop, self._models = edited, loop, models
         self._engine = Engine(edited.run, TranscriptMatcher(edited.run, loop), ForkPolicy(edited.plan))
         self._chats = [step for step in edited.run.steps if step.is_chat]
@@ -103,6 +105,7 @@ class _TranscriptFork:
             match decision:
                 case GoLive():
                     exchange = self._ask_live(first.exchange, prompt, decision)
+                    self.live_positions.add(len(self.steps))
                     is_recorded = False
                 case Answer(content=Step(index=index, exchange=Exchange() as exchange)):
                     is_recorded = index not in self._edited.plan.changed_answers

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from otel_agent_replay.model import values
+from otel_agent_replay.model import charges, values
+from otel_agent_replay.model.charges import Charge
 from otel_agent_replay.model.messages import Exchange
 from otel_agent_replay.model.run import Run, Step
 from otel_agent_replay.model.span import LogRecord, Span
 from otel_agent_replay.store.database import Row
-from otel_agent_replay.traces import genai_fast_path
+from otel_agent_replay.traces import genai_fast_path, span_facts
 from otel_agent_replay.traces.dialects import fields
 from otel_agent_replay.traces.rebuild import join_keys, rebuild
 
@@ -57,9 +58,20 @@ def _run_and_step_rows(run: Run, spans_by_trace: dict[str, list[Span]], recorded
         return
     steps = [step for step in run.steps if not (step.exchange and step.exchange.reply.id in recorded_responses)]
     shared = {"run_id": f"{run.trace_id}-{run.span_id}", "reading": "rebuilt"}
-    yield shared | _run_row(run, steps, [span for trace_id in run.trace_ids for span in spans_by_trace[trace_id]])
+    spans = [span for trace_id in run.trace_ids for span in spans_by_trace[trace_id]]
+    spans_by_id = {(span.trace_id, span.span_id): span for span in spans}
+    billed_calls = []
     for step in steps:
-        yield shared | _step_row(run, step)
+        row = shared | _step_row(run, step)
+        if step.exchange:
+            span = spans_by_id[step.trace_id, step.span_id]
+            charge = charges.for_exchange(step.exchange, span_facts.host(span), step.start_ns)
+            if run.forked_from and not span_facts.is_live(span):
+                charge = charge._replace(model=None)
+            billed_calls.append(storable_row({"span_id": step.span_id, **charge._asdict()}))
+            row |= _charge_columns(charge) | {"first_chunk_ms": span_facts.first_chunk_ms(span)}
+        yield row
+    yield shared | _run_row(run, steps, spans) | {"billed_calls": billed_calls or None}
 
 
 def _run_row(run: Run, steps: list[Step], spans: list[Span]) -> Row:
@@ -90,8 +102,19 @@ def _run_row(run: Run, steps: list[Step], spans: list[Span]) -> Row:
         "unread_spans": len(run.unread_spans),
         "input_tokens": _total_usage(calls, "input_tokens"),
         "output_tokens": _total_usage(calls, "output_tokens"),
+        "error": _error(run, steps, root, spans),
+        "commit": span_facts.commit(root),
         "origin": "local" if all(span.origin == "local" for span in spans) else "received",
     }
+
+
+def _error(run: Run, steps: list[Step], root: Span, spans: list[Span]) -> str | None:
+    """Return the error of the root span, or of the last failed call where that ended the run."""
+    if run.is_running or run.outcome != "error":
+        return None
+    failed = [step.span_id for step in steps if step.error]
+    ended_by = root.span_id if root.status == "error" or not failed else failed[-1]
+    return span_facts.error_text(next((span for span in spans if span.span_id == ended_by), root))
 
 
 def _step_row(run: Run, step: Step) -> Row:
@@ -126,8 +149,6 @@ def _model_call_columns(call: Exchange) -> Row:
         "request_model": prompt.model,
         "response_model": reply.model,
         "response_id": reply.id,
-        "input_tokens": reply.usage.get("input_tokens"),
-        "output_tokens": reply.usage.get("output_tokens"),
         "prompt_hash": call.prompt_hash,
         "output_text": genai_fast_path.output_text(reply.messages),
         "system_instructions": as_json(prompt.system_instructions or None),
@@ -135,6 +156,11 @@ def _model_call_columns(call: Exchange) -> Row:
         "input": as_json(prompt.messages or None),
         "output": as_json(reply.messages or None),
     }
+
+
+def _charge_columns(charge: Charge) -> Row:
+    columns = charge._asdict()
+    return {"billed_model": columns.pop("model")} | columns
 
 
 def _total_usage(calls: list[Exchange], name: str) -> int | None:

@@ -26,7 +26,7 @@ WITH members AS (
         arg_min(
             {'span_id': span_id, 'name': if(role IS NULL, name, step_name), 'service': service,
              'conversation_id': conversation_id, 'outcome': outcome, 'step_count': step_count, 'is_entry': is_entry,
-             'role': role},
+             'role': role, 'error': error, 'commit': commit},
             (NOT is_top, start_ns, end_ns, span_id)
         ) AS top,
         arg_min(service, start_ns) AS service,
@@ -41,6 +41,15 @@ WITH members AS (
             WHEN 'rebuilt' THEN 3 WHEN 'exact' THEN 4 END) AS worst_fidelity,
         sum(input_tokens) FILTER (operation IS DISTINCT FROM 'embeddings') AS input_tokens,
         sum(output_tokens) FILTER (operation IS DISTINCT FROM 'embeddings') AS output_tokens,
+        list({
+            'is_live': is_live, 'response_id': response_id,
+            'charge': {
+                'span_id': span_id, 'model': billed_model, 'start_ns': start_ns, 'input_tokens': input_tokens,
+                'cached_input_tokens': cached_input_tokens, 'cache_write_tokens': cache_write_tokens,
+                'output_tokens': output_tokens
+            }
+        }) FILTER (billed_model IS NOT NULL) AS calls,
+        list(response_id) FILTER (operation = 'fetch_response') AS fetched_ids,
         bool_and(origin = 'local') AS is_local,
         bool_or(is_entry) OR count(*) FILTER (role IN ('prologue', 'process', 'history')) = 0 AS is_run
     FROM members GROUP BY ALL
@@ -83,6 +92,14 @@ SELECT
     failed_steps,
     TRY_CAST(input_tokens AS BIGINT) AS input_tokens,
     TRY_CAST(output_tokens AS BIGINT) AS output_tokens,
+    CASE WHEN top.is_entry THEN top.error END AS error,
+    top.commit AS commit,
+    CASE WHEN reading = 'ours' OR model_calls > 0 THEN list_sort([
+        call.charge FOR call IN coalesce(calls, [])
+        IF (call.is_live OR NOT stored.is_fork(labels))
+        -- The tokens of a background call are on the step that fetched its answer.
+        AND (call.charge.model <> '' OR list_contains(fetched_ids, call.response_id) IS NOT TRUE)
+    ]) END AS billed_calls,
     CASE WHEN is_local THEN 'local' ELSE 'received' END AS origin
 FROM gathered JOIN labelled
 ON labelled.trace_id = gathered.trace_id AND labelled.run_span_id IS NOT DISTINCT FROM gathered.run_span_id;

@@ -13,7 +13,7 @@ SELECT
     trace_id, span_id, parent_span_id, name, start_ns, end_ns, attributes, resource, batch, position, origin,
     stored_ns, size, role, run_span_id, is_entry, is_plain, outcome, fidelity, step_count, step_kind, step_name,
     operation, service, conversation_id, response_id, input_tokens, output_tokens, call_id, answered_call_ids,
-    join_keys, tool_calls_asked,
+    join_keys, tool_calls_asked, error, commit, billed_model, cached_input_tokens, cache_write_tokens, is_live,
     stored.copy_rank(trace_id, span_id, origin, outcome, fidelity, stored_ns, batch, position) > 1 AS is_copy
 FROM stored.spans SEMI JOIN wanted USING (trace_id)
 WHERE stored_ns BETWEEN getvariable('first_ns') AND getvariable('last_ns');

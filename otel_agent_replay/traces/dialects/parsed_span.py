@@ -84,12 +84,15 @@ def error_type(span: Span) -> str:
     return from_event or fields.text(span.attributes, "error.type") or "Exception"
 
 
+def error_message(span: Span) -> str:
+    from_event = fields.text(_last_exception(span), "exception.message")
+    return from_event or span.status_message.removeprefix(f"{error_type(span).rpartition('.')[2]}: ")
+
+
 def span_error(span: Span) -> dict[str, Any]:
     """Return a failed span's exception as typed JSON."""
     module, _, class_name = error_type(span).rpartition(".")
-    from_event = fields.text(_last_exception(span), "exception.message")
-    message = from_event or span.status_message.removeprefix(f"{class_name}: ")
-    return {values.TAG: "error", "class": f"{module or 'builtins'}:{class_name}", "value": [message]}
+    return {values.TAG: "error", "class": f"{module or 'builtins'}:{class_name}", "value": [error_message(span)]}
 
 
 def _last_exception(span: Span) -> dict[str, Any]:
