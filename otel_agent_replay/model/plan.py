@@ -66,8 +66,6 @@ class ReplayPlan:
     run: Run
     # The project's root directory.
     root: str
-    # If `root` is a temporary copy: the user's checkout, whose modules are then imported from the copy.
-    checkout: str = ""
     # Earlier runs of its process, oldest first. They are replayed before it, and are not judged.
     earlier_runs: list[Run] = field(default_factory=list)
     # The tools whose bodies the user wants run.
@@ -100,6 +98,8 @@ class ReplayPlan:
     probe: ProbePlan | None = None
     # The HMAC key of this machine's placeholders.
     key: bytes = b""
+    # If `root` is a temporary copy: the user's checkout, whose modules are then imported from the copy.
+    checkout: str = ""
 
 
 def encode(plan: ReplayPlan) -> bytes:
