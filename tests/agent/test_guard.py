@@ -48,7 +48,9 @@ def test_an_unknown_function_leaves_no_trace_and_all_that_it_tried_is_listed(pro
         print(ask("Hello"))
     """)
     project.record()
-    project.edit("agent.py", 'print(ask("Hello"))', 'unknown()\nprint(ask("Hello"))')
+    project.edit(
+        "agent.py", 'print(ask("Hello"))', 'import tempfile\ntempfile.gettempdir()\nunknown()\nprint(ask("Hello"))'
+    )
 
     report = project.replay(*isolation, status=1).report
 

@@ -334,3 +334,96 @@ def test_another_instrumentation_s_spans_are_the_same_after_phoenix(name):
 def test_a_prompt_that_lost_its_start_before_phoenix_is_missing():
     run = run_of(through_phoenix("openinference_sdk145__openai_chat_long"))
     assert "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT" in run.steps[-1].fidelity_reason
+
+
+# The attributes that Langfuse takes for an observation's input and output, in its order.
+MOVED_BY_LANGFUSE = [
+    ("ai.prompt.messages", "ai.response.toolCalls"),
+    ("ai.prompt.messages", "ai.response.text"),
+    ("ai.toolCall.args", "ai.toolCall.result"),
+    ("traceloop.entity.input", "traceloop.entity.output"),
+    ("input.value", "output.value"),
+    ("gen_ai.input.messages", "gen_ai.output.messages"),
+    ("gen_ai.tool.call.arguments", "gen_ai.tool.call.result"),
+]
+
+
+def through_langfuse(span):
+    attributes, moved = span.attributes, tuple(key for keys in MOVED_BY_LANGFUSE for key in keys)
+    pairs = [(attributes.get(sent), attributes.get(received)) for sent, received in MOVED_BY_LANGFUSE]
+    sent, received = max(pairs, key=lambda pair: (bool(pair[1]), bool(pair[0])))
+    if choices := [event.attributes for event in span.events if event.name == "gen_ai.choice"]:
+        messages = [event for event in span.events if event.name.endswith(".message")]
+        sent, received = [{"role": event.name.split(".")[1], **event.attributes} for event in messages], choices[0]
+    kept = {
+        key: value if isinstance(value, str) else json.dumps(value)
+        for key, value in attributes.items()
+        if key not in moved and not key.startswith(("llm.input_messages", "llm.output_messages"))
+    }
+    has_model = bool(attributes.keys() & {"gen_ai.request.model", "llm.model_name"})
+    return (
+        {"id": span.span_id, "traceId": span.trace_id, "parentObservationId": span.parent_span_id, "name": span.name}
+        | {"type": "GENERATION" if has_model else "SPAN", "startTime": span.start_ns, "endTime": span.end_ns}
+        | {"input": sent, "output": received, "metadata": {"attributes": kept, "scope": {"name": span.scope}}}
+    )
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "native__pydantic_ai",
+        "native__strands",
+        "native_legacy__vercel_ai",
+        "openinference_stacked__langgraph",
+        "openinference__openai_agents",
+        "traceloop__anthropic_stream",
+        "logfire/chat_stream",
+        "openlit/anthropic",
+    ],
+)
+def test_another_instrumentation_s_spans_are_the_same_after_langfuse(name):
+    [sent] = captures.runs(name)
+    run = run_of([through_langfuse(span) for span in captures.load(name)[0]])
+    assert (run.fidelity, [step.payload for step in run.steps]) == ("rebuilt", [step.payload for step in sent.steps])
+
+
+def test_content_that_langfuse_encoded_twice_is_read():
+    prompt = json.dumps(json.dumps([{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hello"}]))
+    run = run_of([observation(1, "model", input=prompt, output='"[1] Hi"')])
+    assert (text_of(run.steps[0].exchange.prompt.messages), run.result) == (
+        ["Be brief.", "Hello"],
+        {"answer": '"[1] Hi"'},
+    )
+
+
+@pytest.mark.parametrize(("name", "is_running"), [("ticket", False), (None, True)])
+def test_a_langfuse_trace_that_is_named_after_its_topmost_observation_has_ended(name, is_running):
+    root, *rest = exports.langfuse_observations(RUN)
+    observations = [root | {"type": "SPAN", "parentObservationId": "e" * 16}, *rest]
+    assert run_of({"trace": {"name": name}, "observations": observations}).is_running == is_running
+
+
+def test_a_langsmith_run_is_joined_across_batches():
+    batch = exports.langsmith_batch(RUN)
+    assert run_of(as_lines([{"post": batch["post"]}, {"patch": batch["patch"]}])) == run_of(batch)
+    spans, _, [fault] = read(as_lines([{"post": batch["post"]}, {"patch": batch["patch"][1:]}]))
+    assert (len(spans), fault) == (len(RUN.calls) - 1, "line 1 a span is left out, because it has no end time")
+
+
+@pytest.mark.parametrize("length", [127, 128, 129])
+def test_a_text_that_zipkin_s_exporter_cut_short_is_missing(length):
+    tags = {
+        "gen_ai.prompt.0.role": "user",
+        "gen_ai.prompt.0.content": "Hi",
+        "gen_ai.completion.0.content": "z" * length,
+    }
+    [step] = run_of([exports.zipkin_spans(RUN)[0] | {"tags": tags}]).steps
+    assert ("max_tag_value_length" in step.fidelity_reason) == (length == 128)
+
+
+def test_mlflow_s_spans_are_read_from_logfire_s_rows():
+    spans = exports.mlflow_trace(RUN)["data"]["spans"]
+    rows = [
+        row | {"attributes": span["attributes"]} for row, span in zip(exports.logfire_rows(RUN), spans, strict=False)
+    ]
+    assert run_of({"rows": rows}).result == {"answer": RUN.calls[-1].output["content"]}

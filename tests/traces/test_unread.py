@@ -50,6 +50,7 @@ UNREAD = {
     "prompt": beside_two_calls({"vendor.prompt": "Is it fraud?"}),
     "numbered answer": beside_two_calls({"llm.completions.0.content": "No."}),
     "messages": beside_two_calls({"ai.messages": json.dumps([{"role": "user", "content": "Is it fraud?"}])}),
+    "output beside a model's name": beside_two_calls({"model": "m", "input.value": "Fraud?", "output.value": "No."}),
     "tokens": beside_two_calls({"usage.promptTokens": 3}),
     "a later call with the same count": beside_two_calls({"vendor.output_tokens": 5}),
     "event": beside_two_calls({}, events=[{"name": "gen_ai.choice", "attributes": pairs({"message": "No."})}]),
@@ -63,6 +64,8 @@ UNREAD = {
 UNDERSTOOD = {
     "parent that sums": (around_two_calls({"llm.usage.total_tokens": 30, "llm.token_count.prompt": 20}), "ok rebuilt"),
     "parent that repeats": (around_two_calls({"app.prompt": QUESTION, "app.completion": ANSWER}), "ok rebuilt"),
+    "parent that names the model": (around_two_calls({"model": "m", "output.value": "Done."}), "ok rebuilt"),
+    "output of a function": (beside_two_calls({"input.value": "Fraud?", "output.value": "No."}), "ok rebuilt"),
     "summary": (beside_two_calls({"run.output_tokens": 10}, second=2, seconds=3), "ok rebuilt"),
     "second report of a call": (beside_two_calls({"proxy.output_tokens": 5}, second=3), "ok rebuilt"),
     "settings": (beside_two_calls({"max_output_tokens": 9, "prompt.name": "a", "prompt_tokens": 0}), "ok rebuilt"),
@@ -146,3 +149,8 @@ def test_advice_names_a_variable_only_for_an_instrumentation_that_has_it(scope, 
     (call,) = captures.spans_of(request(span(1, {"gen_ai.operation.name": "chat"} | attributes)))
     call.scope = scope
     assert ("OTEL_INSTRUMENTATION_GENAI" in rebuild([call])[0].steps[0].fidelity_reason) == has_it
+
+
+def test_an_import_that_finds_no_run_says_why(tmp_path):
+    (tmp_path / "traces.pb").write_bytes(request(span(1, CHAIN)).SerializeToString())
+    assert "No span shows a model call" in otr(tmp_path / "store", "import", tmp_path / "traces.pb").stderr

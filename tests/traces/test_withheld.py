@@ -103,4 +103,12 @@ def test_a_lone_call_is_unfinished_if_it_waits_for_one_of_its_tools():
         return {"gen_ai.tool.definitions": json.dumps([parts.function(name, None, None) for name in names])}
 
     assert verdict(chat(ASKS, None, **offering("lookup", "refund"))) == "incomplete"
-    assert verdict(chat(ASKS, None, **offering("lookup"))) == "consistent"
+    assert verdict(chat(ASKS, None, **offering("lookup"))) == verdict(chat(ASKS, None)) == "incomplete"
+    forced = {"gen_ai.request.tool_choice": "required"}
+    assert verdict(chat(ASKS, None, **offering("lookup"), **forced)) == "consistent"
+    assert verdict(chat(ASKS | {"name": "Order"}, None, **offering("Order"))) == "consistent"
+
+
+@pytest.mark.parametrize(("length", "expected"), [(100, "incomplete"), (37, "consistent")])
+def test_a_text_that_openlit_cut_short_is_missing(length, expected):
+    assert verdict(chat("a" * length + "...", None, **{"telemetry.sdk.name": "openlit"})) == expected

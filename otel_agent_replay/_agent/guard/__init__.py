@@ -6,9 +6,11 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from otel_agent_replay._agent.hooks import native
+from otel_agent_replay._agent.hooks import imports, native
+from otel_agent_replay._agent.hooks.patching import patch
 from otel_agent_replay._agent.replay_files import Journal
 from otel_agent_replay.model import callers
 from otel_agent_replay.model import journal as events
@@ -38,6 +40,7 @@ class Guard:
         redirect_tmpdir(self._directory)
         scratch = self.redirect_files()
         generated_code.redirect(scratch)
+        imports.after("tempfile", self._unlist_probe)
         network.confine_listeners(self._directory, self._plan.ports, on_bound)
         groups.watch(self._directory)
         database_callbacks.watch(lambda name: self._journal.write_once(events.NativeAccess("callback", name)))
@@ -57,6 +60,14 @@ class Guard:
     def _note_write(self, path: str) -> None:
         if not getattr(self._local, "unlisted", False):
             self._journal.write_once(events.Blocked(kind="write", target=paths.relative(path, self._root)))
+
+    def _unlist_probe(self, tempfile: ModuleType) -> None:
+        """Leave out of the report the file that `tempfile` writes and deletes to find a writable directory."""
+
+        @patch(tempfile, "_get_default_tempdir")
+        def probe(original: Any, *args: Any) -> Any:
+            with self.unlisted(is_ours=True):
+                return original(*args)
 
     def _note_unseen_write(self, path: str) -> None:
         if not paths.is_housekeeping(name := paths.relative(path, self._root)):

@@ -47,6 +47,11 @@ def command(paths: tuple[str, ...], context: Context) -> None:
         if counts["unread_spans"]:
             unread += f": see `otr show --trace-id {counts['most_unread_trace_id']}`"
         print_message(f"Found {counted(counts['runs'], 'run')}, with {calls}; {unread}.")
+        if job.span_count and not counts["runs"]:
+            print_message(
+                "No span shows a model call, a tool, a retrieval or a failed agent. Check that the agent's SDK is "
+                'instrumented, and that the export has the spans\' attributes. To see what came: otr sql "from spans"'
+            )
     if job.erased_count:
         records = counted(job.erased_count, "record")
         print_message(f"Left out {records} of those, which `otr erase` has removed from this store.")

@@ -8,7 +8,7 @@ from otel_agent_replay.ingest.decoding import from_json
 from otel_agent_replay.ingest.decoding.json_stream import JsonStream, NotJson
 from otel_agent_replay.ingest.decoding.signals import MAX_MESSAGE_BYTES, TOO_LONG, BadRecord
 from otel_agent_replay.ingest.files import readers
-from otel_agent_replay.ingest.files.readers import jaeger, mlflow, plain
+from otel_agent_replay.ingest.files.readers import jaeger, langsmith, mlflow, plain
 from otel_agent_replay.ingest.files.results import Ignored, Located, ReadError, ReadResult, to_result
 from otel_agent_replay.traces.dialects.fields import objects
 
@@ -33,6 +33,7 @@ class JsonDocuments:
         self._from_console = False
         self._foreign_text: list[ReadError] = []
         self._held = 0  # The characters of the current record or trace that are in memory.
+        self._open_runs = langsmith.OpenRuns()
 
     def results(self) -> Iterator[ReadResult]:
         stream = self._stream
@@ -55,6 +56,7 @@ class JsonDocuments:
             else:
                 del self._foreign_text[earlier:]
                 self._note_foreign(fault)
+        yield from readers.read(self._open_runs.remaining(), self._location(stream.position))
         # Other text is normal in a program's output, but among an export's records it indicates damage.
         if any_telemetry and not self._from_console:
             yield from self._foreign_text
@@ -84,6 +86,9 @@ class JsonDocuments:
                 yield from self._item(self._document(wrapping + 1), self._location(stream.position))
         elif opening == "{" and wrapping < _MAX_WRAPPING:
             fields = yield from self._object(wrapping)
+            if self._open_runs.is_batch(fields):
+                yield Ignored()  # Even if all of its runs stay open, the batch is telemetry.
+                fields = self._open_runs.exchange(fields)
             yield from readers.read(fields, location)
         elif wrapping:
             stream.value()

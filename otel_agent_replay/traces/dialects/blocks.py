@@ -65,11 +65,14 @@ def result(source: dict[str, Any]) -> Part:
 
 
 def unwrap_result(value: Any) -> Any:
-    """Return the text or JSON of a result that consists of one such block. Any other result is unchanged."""
+    """Return the text or JSON of a result that consists of one such block. Any other result is unchanged.
+
+    Langfuse's download parses a text that is JSON.
+    """
     match value:
-        case [{"text": str(text), **rest}] if rest in ({}, {"type": "text"}):
+        case [{"text": str() | dict() | list() as text, **rest}] if rest in ({}, {"type": "text"}):
             return text
-        case [{"type": "text", "content": str(text), **rest}] if not rest:
+        case [{"type": "text", "content": str() | dict() | list() as text, **rest}] if not rest:
             return text
         case [{"json": inner, **rest}] if not rest:
             return inner

@@ -4,6 +4,7 @@ Content is *withheld* if its sender replaced it on the way with a marker, a mask
 """
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from otel_agent_replay.model.messages import Part
@@ -36,6 +37,8 @@ _CAUSES: dict[Cause, tuple[str, str | None]] = {
         "a limit on length cut a value short",
         "unset OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT and OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT, or raise them",
     ),
+    "tag_length": ("Zipkin's exporter cut a value short", "raise the exporter's max_tag_value_length"),
+    "shortened": ("the instrumentation cut a text short", None),
     "dropped": (
         "a limit dropped some of the span's attributes or events",
         "raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT and OTEL_SPAN_EVENT_COUNT_LIMIT from 128 to, say, 10000",
@@ -72,6 +75,8 @@ _INLINE_MARKER = re.compile(
 _INLINE_HINTS = ("REDACTED", "MASKED", "****", "[Scrubbed", "litellm")
 # The attributes in which that processor lists what it has masked or hashed, and what it has deleted.
 REDACTION_REPORT_KEYS = ("redaction.masked.keys", "redaction.redacted.keys")
+# The attribute in which the import lists the tags that Zipkin's exporter has cut.
+TRUNCATION_REPORT_KEY = "zipkin.truncated.keys"
 _CONTENT_KEYS: dict[Side, re.Pattern[str]] = {
     "input": re.compile(r"(?i)(?:inputs?|input_messages|prompt|system_instructions|arguments|args|query)(?:\.|$)"),
     "output": re.compile(r"(?i)(?:outputs?|output_messages|completion|result|documents)(?:\.(?!type)|$)"),
@@ -84,7 +89,9 @@ def find_missing(parsed: ParsedSpan, span: Span) -> None:
         parsed.missing.clear()
         return
     for side in SIDES[:1] if parsed.failed or span.status == "error" else SIDES:
-        if side not in parsed.missing and (cause := _cause(parsed, span, side)):
+        if is_reported(span.attributes, side, [TRUNCATION_REPORT_KEY]) and not parsed.is_embedding:
+            parsed.missing[side] = "tag_length"
+        elif side not in parsed.missing and (cause := _cause(parsed, span, side)):
             parsed.missing[side] = cause
 
 
@@ -153,9 +160,9 @@ def is_hash(value: Any) -> bool:
     return isinstance(value, str) and bool(_HASH.fullmatch(value))
 
 
-def is_reported(attributes: dict[str, Any], side: Side) -> bool:
+def is_reported(attributes: dict[str, Any], side: Side, reports: Sequence[str] = REDACTION_REPORT_KEYS) -> bool:
     """Return whether the span itself reports that an attribute with this side's content was changed."""
-    keys = (key for name in REDACTION_REPORT_KEYS for key in str(attributes.get(name, "")).split(","))
+    keys = (key for name in reports for key in str(attributes.get(name, "")).split(","))
     return any(_CONTENT_KEYS[side].search(key) and "token" not in key for key in keys)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from otel_agent_replay.model.messages import Exchange, Message, Prompt, Reply, parts_of
 from otel_agent_replay.model.span import LogRecord, Span
 from otel_agent_replay.providers import parts, settings
-from otel_agent_replay.traces.dialects import bodies, fields, normalize, provider_names, usage
+from otel_agent_replay.traces.dialects import bodies, fields, missing_content, normalize, provider_names, usage
 from otel_agent_replay.traces.dialects.parsed_span import ParsedSpan, Side
 
 REMEDY = (
@@ -66,6 +66,14 @@ def _model_call(span: Span) -> ParsedSpan:
     response = fields.decode_structure(attributes.get("output.value"))
     prompt, reply = _flat_prompt(parsed, span), _flat_reply(span)
     body_prompt, body_reply = bodies.read_prompt(request, response), bodies.read_reply(response)
+    if not prompt.messages and not (body_prompt and body_prompt.messages):  # Langfuse keeps only the bodies.
+        messages = request.get("messages") if isinstance(request, dict) else request
+        has_messages = any("role" in message for message in fields.objects(messages))
+        body_prompt = bodies.prompt_from_inputs(request) if has_messages else None
+        if request and not body_prompt and not missing_content.withheld_cause(request):
+            parsed.missing["input"] = "truncated" if fields.is_truncated(str(request)) else "flattened"
+    if not reply.messages:
+        body_reply = body_reply or _reply_from_message(response)
     if body_prompt and _is_as_complete(body_prompt.messages, prompt.messages):
         body_prompt.model = body_prompt.model or prompt.model
         body_prompt.tools = body_prompt.tools or prompt.tools
@@ -87,6 +95,15 @@ def _model_call(span: Span) -> ParsedSpan:
         parsed.remedy = _IMAGE_REMEDY
     parsed.exchange = Exchange("chat", _provider(attributes), prompt, reply)
     return parsed
+
+
+def _reply_from_message(output: Any) -> Reply | None:
+    match output:
+        case {"content": {"parts": _} as message}:  # Google ADK
+            return Reply(messages=normalize.answers(message, output.get("finish_reason")))
+        case {"role": _} | [{"role": _}, *_]:
+            return bodies.reply_from_outputs(output)
+    return None
 
 
 def _provider(attributes: dict[str, Any]) -> str:

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from otel_agent_replay.model.messages import SYSTEM_ROLES, parts_of
+from otel_agent_replay.model.messages import SYSTEM_ROLES, Part, parts_of
 from otel_agent_replay.model.span import LogRecord, Span
 from otel_agent_replay.traces.dialects import fields, genai, genai_events
-from otel_agent_replay.traces.dialects.parsed_span import ParsedSpan
+from otel_agent_replay.traces.dialects.parsed_span import SIDES, ParsedSpan
 
 REMEDY = "pass capture_message_content=True to openlit.init, and no max_content_length"
 # What it writes for a setting that the request lacks. A temperature of 1 stays, since it shows that none was set.
@@ -48,4 +48,15 @@ def read(span: Span, logs: Sequence[LogRecord]) -> ParsedSpan | None:
     drops_results = parameters.get("request.api") == "responses" or span.scope.endswith(_SCOPES_WITHOUT_RESULTS)
     if drops_results if has_calls else any(answer.get("finish_reason") == "tool_call" for answer in answers):
         parsed.missing.setdefault("output", "tool_use")
+    sent = [*prompt.system_instructions, *(part for message in prompt.messages for part in message["parts"])]
+    for side, parts in zip(SIDES, (sent, parts_of(answers, "text")), strict=True):
+        if any(map(_is_shortened, parts)):
+            parsed.missing.setdefault(side, "shortened")
     return parsed
+
+
+def _is_shortened(part: Part) -> bool:
+    """Return whether `max_content_length` cut a text. Only the dots show it, after a round number of characters."""
+    text = fields.text(part, "content", "response") or ""
+    length = len(text.removesuffix("..."))
+    return 0 < length < len(text) and (length % 10 == 0 or length % 32 == 0)

@@ -16,6 +16,8 @@ Cause = Literal[
     "withheld",
     "media",
     "truncated",
+    "tag_length",
+    "shortened",
     "dropped",
     "uploaded",
     "malformed",

@@ -107,11 +107,13 @@ def _result(nodes: list[Node], root_agent: Node | None) -> RunResult:
 
 
 def _awaits_tools(nodes: list[Node]) -> bool:
-    """Return whether the last call asks for a tool in a loop. With one tool on offer, it may be a structured answer."""
+    """Return whether the last call asks for a tool, rather than gives a structured answer in the form of one."""
     last = nodes[-1].parsed.exchange
     calls = [call for call in parts_of(last.reply.messages[:1], "tool_call") if not is_final_tool(call["name"] or "")]
     is_loop = len(last.prompt.tools) > 1 or bool(parts_of(last.prompt.messages, "tool_call_response"))
-    return bool(calls) and is_loop
+    # Such a tool is forced. Where a span omits the settings, it shows by its name, which is that of a class.
+    is_forced = last.prompt.parameters.get("request.tool_choice", "auto") != "auto"
+    return any(is_loop or not (is_forced or (call["name"] or "")[:1].isupper()) for call in calls)
 
 
 def _may_go_on(trace: Trace, nodes: list[Node]) -> bool:

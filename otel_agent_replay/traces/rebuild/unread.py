@@ -26,6 +26,9 @@ _TEXT_KEY = re.compile(
     r"(?:_\d+(?:_message)?_(?:content|text))?$"
     r"|^(?:gen_ai|genai|llm|ai)_(?:messages|input|output|request|response|response_text)$"
 )
+# Any function may have an output. It is taken for an answer only beside a model's name.
+_OUTPUT_KEY = re.compile(r"(?:^|_)(?:outputs?|span_outputs|response|answer)(?:_(?:value|text|content|body|data))?$")
+_MODEL_KEY = re.compile(r"(?!.*(?:embed|rank))(?:.*_)?model(?:_name|_id)?")
 _NOT_CONTENT = re.compile(r"(?:^|_)(?:max|min|limit|budget|remaining|estimated?|cost|price|mcp|template|system)_")
 _TEXT_EVENT = re.compile(r"gen_ai\.(?:choice|(?:user|assistant)\.message)")
 _TEXT_FIELDS = ("content", "text", "parts", "message", "messages", "choices", "prompt")
@@ -38,9 +41,11 @@ class CallContent:
 
     tokens: Counter[str] = field(default_factory=Counter)  # By `input`, `output` and `total`.
     texts: list[str] = field(default_factory=list)
+    # The texts under a key that any function's span may have, if the span names a model.
+    outputs: list[str] = field(default_factory=list)
 
     def __bool__(self) -> bool:
-        return bool(self.tokens or self.texts)
+        return bool(self.tokens or self.texts or self.outputs)
 
 
 def content_of(span: Span, logs: Sequence[LogRecord] = ()) -> CallContent:
@@ -52,11 +57,16 @@ def content_of(span: Span, logs: Sequence[LogRecord] = ()) -> CallContent:
             sources.append(body)
             if _TEXT_EVENT.fullmatch(name):
                 content.texts += _message_texts(body)
+    names_model = any(_meaning(key) == "model" and fields.text(span.attributes, key) for key in span.attributes)
     for source in sources:
         for key in filter(_meaning, source):
             if (meaning := _meaning(key)) == "text":
                 content.texts += _message_texts(source[key]) if has_texts else ()
-            elif count := fields.count(source, key):
+            elif meaning == "any output":
+                # A function that returns a list of messages builds a request, or keeps an agent's state.
+                if names_model and "messages" not in fields.mapping(source[key]):
+                    content.outputs += _message_texts(source[key])
+            elif meaning != "model" and (count := fields.count(source, key)):
                 content.tokens[meaning] = max(count, content.tokens[meaning])
     return content
 
@@ -96,7 +106,7 @@ class _KnownContent:
 
     def accounts_for(self, span: Span, content: CallContent) -> bool:
         calls = list(self._calls_under.get((span.trace_id, span.span_id), ()))
-        texts = map(_squeezed, content.texts)
+        texts = map(_squeezed, content.texts if calls else content.texts + content.outputs)
         has_texts = (bool(calls) and self._lacks_text) or all(
             text in self._texts or text in self._all_text for text in texts
         )
@@ -115,14 +125,16 @@ class _KnownContent:
 
 @lru_cache(maxsize=4096)
 def _meaning(key: str) -> str:
-    """Return `text`, the side whose tokens the key counts, or nothing."""
+    """Return `text`, `model`, `any output`, the side whose tokens the key counts, or nothing."""
     words = re.sub(r"[.\- ]|(?<=[a-z])(?=[A-Z])", "_", str(key)).lower()
     if _NOT_CONTENT.search(words):
         return ""
     if match := _TOKENS_KEY.search(words):
         side = match[1] or match[2]
         return _SIDES.get(side, side)
-    return "text" if _TEXT_KEY.search(words) else ""
+    if _TEXT_KEY.search(words):
+        return "text"
+    return "model" if _MODEL_KEY.fullmatch(words) else "any output" if _OUTPUT_KEY.search(words) else ""
 
 
 def _message_texts(value: Any) -> Iterator[str]:

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from otel_agent_replay.ingest.decoding.signals import TRACES, BadRecord
+from otel_agent_replay.ingest.decoding.signals import MAX_MESSAGE_BYTES, TRACES, BadRecord
 from otel_agent_replay.ingest.files.readers import plain
 from otel_agent_replay.ingest.files.readers.spellings import as_text, mapping, parsed, snake_case
 from otel_agent_replay.ingest.files.results import ReadResult, Translation, merged_by_id, translate_record
-from otel_agent_replay.providers.parts import present
+from otel_agent_replay.providers.parts import as_list, present
 from otel_agent_replay.traces.dialects.fields import first, objects
 
 _BATCH = ("post", "patch")
@@ -28,6 +28,41 @@ def read(fields: dict[str, Any], location: str) -> Iterator[ReadResult]:
     runs = [fields] if "run_type" in fields else merged_by_id([run for key in _BATCH for run in fields.get(key) or []])
     for run in runs:
         yield translate_record(TRACES, _span, run, location)
+
+
+class OpenRuns:
+    """The runs that a file's batches have posted without an end. Each is held for the batch that patches it."""
+
+    def __init__(self) -> None:
+        self._runs: dict[str, tuple[dict[str, Any], int]] = {}
+        self._size = 0
+
+    def is_batch(self, fields: dict[str, Any]) -> bool:
+        runs = (run for key in _BATCH for run in objects(fields.get(key)))
+        return any("run_type" in run or str(run.get("id")) in self._runs for run in runs)
+
+    def exchange(self, batch: dict[str, Any]) -> dict[str, Any]:
+        """Return a batch without the runs that it leaves open, and with the posts of those that it patches."""
+        runs = [run for key in _BATCH for run in as_list(batch.get(key))]
+        posts = [self._release(str(run.get("id"))) for run in objects(runs) if str(run.get("id")) in self._runs]
+        ready = []
+        for run in merged_by_id(posts + runs):
+            is_open = isinstance(run, dict) and run.keys() >= {"id", "run_type"} and not run.get("end_time")
+            if is_open and self._size + (size := len(repr(run))) <= MAX_MESSAGE_BYTES:
+                self._runs[str(run["id"])] = run, size
+                self._size += size
+            else:
+                ready.append(run)
+        return {"post": ready}
+
+    def remaining(self) -> dict[str, Any]:
+        """Return a batch of the runs that never ended."""
+        return {"post": [run for run, _ in self._runs.values()]}
+
+    def _release(self, run_id: str) -> dict[str, Any]:
+        run, size = self._runs.pop(run_id)
+        self._size -= size
+        return run
 
 
 def _span(source: Any) -> Translation:

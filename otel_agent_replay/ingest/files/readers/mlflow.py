@@ -20,8 +20,9 @@ def claims(fields: dict[str, Any]) -> bool:
 
 
 def is_span(value: Any) -> bool:
-    """Return whether MLflow wrote this span. One with a `span_kind` has been through Phoenix since."""
-    attributes = value.get("attributes") if isinstance(value, dict) and "span_kind" not in value else None
+    """Return whether MLflow wrote this span. One that has been through Phoenix or Logfire since is in their format."""
+    is_own = isinstance(value, dict) and not value.keys() & {"span_kind", "start_timestamp"}
+    attributes = value.get("attributes") if is_own else None
     return isinstance(attributes, dict) and _TRACE_ID in attributes
 
 

@@ -8,9 +8,12 @@ from otel_agent_replay.ingest.decoding.signals import TRACES
 from otel_agent_replay.ingest.files.readers import plain
 from otel_agent_replay.ingest.files.readers.spellings import mapping, parsed, retyped
 from otel_agent_replay.ingest.files.results import ReadResult, Translation, translate_record
+from otel_agent_replay.traces.dialects.missing_content import TRUNCATION_REPORT_KEY
 
 # An event with attributes, as the exporters write it: for Java and Go `NAME: {...}`, the Collector's `NAME|{...}|0`.
 _EVENT = re.compile(r'"?([^"|{]+?)"?(?:: ?|\|)(\{.*\})(?:\|\d+)?', re.DOTALL)
+# Python's exporter cuts tags at this length by default, and leaves no mark.
+_DEFAULT_TAG_LENGTH = 128
 
 
 def claims(fields: dict[str, Any]) -> bool:
@@ -23,7 +26,7 @@ def read(fields: dict[str, Any], location: str) -> Iterator[ReadResult]:
 
 
 def _span(source: dict[str, Any]) -> Translation:
-    tags = retyped(mapping(source.get("tags")))
+    tags = retyped(_with_truncation_report(mapping(source.get("tags"))))
     scope = {
         part: tags.pop(f"otel.scope.{part}", tags.pop(f"otel.library.{part}", None)) for part in ("name", "version")
     }
@@ -45,6 +48,13 @@ def _span(source: dict[str, Any]) -> Translation:
         "service_name": mapping(source.get("local_endpoint")).get("serviceName"),
     }
     return plain.span(span | {"attributes": tags, "scope": scope})
+
+
+def _with_truncation_report(tags: dict[str, Any]) -> dict[str, Any]:
+    lengths = {key: len(value) for key, value in tags.items() if isinstance(value, str)}
+    if max(lengths.values(), default=0) != _DEFAULT_TAG_LENGTH:
+        return tags
+    return tags | {TRUNCATION_REPORT_KEY: ",".join(key for key in lengths if lengths[key] == _DEFAULT_TAG_LENGTH)}
 
 
 def _event(annotation: Any) -> dict[str, Any]:
