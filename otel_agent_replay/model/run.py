@@ -70,6 +70,8 @@ NATIVE_WRITE = "native write"
 INHERITED = "inherited by commands"
 # Precedes the action of a change to a file whose name a library chose. It is compared only if the code has changed.
 BY_LIBRARY = "library "
+# The key that names the library, in the `detail` of its write to a file whose content may hold a login.
+WRITTEN_BY = "written by"
 
 
 class HttpRequest(TypedDict):

@@ -20,6 +20,7 @@ from otel_agent_replay.model.run import (
     PROLOGUE,
     RUN,
     WHOLE_PROJECT,
+    WRITTEN_BY,
     FileChange,
     Step,
 )
@@ -117,7 +118,7 @@ def _check_files(evidence: Evidence, owners: Set[int]) -> list[_FilePair]:
     if has_code_changed:
         _check_directories(evidence, recorded, replayed)
         for change in replayed:
-            if change.action in ("write", "append", "update") and change.detail is None:
+            if _may_write_other_credentials(evidence, change):
                 reason = f"the code has changed, and what it writes to the credentials file {change.path} was not kept"
                 evidence.unverifiable.setdefault(reason, _step_of(change))
     recorded, replayed = (_comparable_changes(side, has_code_changed) for side in (recorded, replayed))
@@ -136,6 +137,13 @@ def _check_files(evidence: Evidence, owners: Set[int]) -> list[_FilePair]:
     added = [change for position, change in enumerate(actual) if position not in paired]
     evidence.divergences += _explain_files(missing, added)
     return [(expected[left], actual[right], right + 1) for left, right in sorted(pairs.items())]
+
+
+def _may_write_other_credentials(evidence: Evidence, change: FileChange) -> bool:
+    """Such a file's content is not kept. A library writes the same, unless the edit reaches what it is given."""
+    if isinstance(change.detail, dict) and (library := change.detail.get(WRITTEN_BY)):
+        return bool(evidence.facts.edit_that_may_drop_call({str(library)}, True)) or not evidence.facts.edited_lines()
+    return change.action in ("write", "append", "update") and change.detail is None
 
 
 def _check_directories(evidence: Evidence, recorded: list[FileChange], replayed: list[FileChange]) -> None:

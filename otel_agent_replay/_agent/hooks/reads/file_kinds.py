@@ -59,9 +59,13 @@ def classify(path: str, code: Code, project_name: str) -> tuple[Kind, str] | Non
     if not is_library or not (is_outside or "/." in f"/{project_name}"):
         return Kind.INPUT, project_name
     name = machine.portable(path)
-    if (is_outside and path.startswith(_MACHINE_DIRECTORIES)) or _LOGIN.search(f"/{name}"):
+    if (is_outside and path.startswith(_MACHINE_DIRECTORIES)) or is_named_as_login(name):
         return None
     return Kind.STATE, name
+
+
+def is_named_as_login(name: str) -> bool:
+    return bool(_LOGIN.search(f"/{name}"))
 
 
 def is_project_file(path: str, project_name: str) -> bool:

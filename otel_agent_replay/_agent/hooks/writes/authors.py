@@ -7,17 +7,24 @@ from collections.abc import Iterable
 from pathlib import Path
 from types import FrameType
 
-from otel_agent_replay._agent.hooks.reads import machine
-from otel_agent_replay.model import callers
+from otel_agent_replay._agent.hooks.reads import file_kinds, machine
+from otel_agent_replay.model import callers, lazy_regex
 from otel_agent_replay.model.callers import Code
-from otel_agent_replay.model.run import BY_LIBRARY
+from otel_agent_replay.model.run import BY_LIBRARY, WRITTEN_BY
 from otel_agent_replay.project import paths
+from otel_agent_replay.redact import secret_files
 
 _NOT_FILES = ("/dev/", "/proc/", "/sys/")
 # These only run a function on another thread, as `aiofiles` and `asyncio.to_thread` have them do.
 _THREAD_POOLS = ("concurrent.futures.", "threading", "anyio.", "trio.")
 _IMPORTING = ("importlib._bootstrap", "_frozen_importlib")
 _MAX_TEMPORARY_PATHS = 10_000
+# The name of a library's function whose purpose is to change what is stored.
+_STORING = lazy_regex.pattern(
+    r"(?i)(?<![a-z])a?(add|append|clear|commit|create|del|delete|dump|flush|forget|insert|login|logout|persist|pop|put"
+    r"|register|remember|remove|reset|save|set|store|sync|unset|update|upsert|write)(item|attr|value|default)?(?![a-z])"
+)
+_WRAPPER = lazy_regex.pattern(r"wrap|inner|decorat")
 
 # The latest files and directories that libraries made through `tempfile`, in order.
 _temporary_paths: dict[str, None] = {}
@@ -30,7 +37,8 @@ def action_prefix(path: str) -> str | None:
         return None
     if code is Code.OWN or str(frame.f_globals.get("__name__")).startswith(_THREAD_POOLS):
         return ""
-    arguments = _arguments_from_agent(frame)
+    calls = _calls_from_agent(frame)
+    arguments = _arguments(calls[0]) if calls else []
     if not _paths_among(arguments).isdisjoint((path, os.path.splitext(path)[0])):  # A suffix may have been added.
         return ""
     name = machine.from_project_root(path)
@@ -45,8 +53,19 @@ def action_prefix(path: str) -> str | None:
     if paths.is_user_state(name):
         # An object may have been given its directory earlier.
         held = (value for argument in arguments for value in _attributes(argument))
-        return BY_LIBRARY if lineage & _paths_among([*arguments, *held]) else None
+        is_asked_for = _STORING.search(_function_name(calls)) or lineage & _paths_among([*arguments, *held])
+        return BY_LIBRARY if is_asked_for else None
     return BY_LIBRARY
+
+
+def stand_in(path: str) -> dict[str, str] | None:
+    """Return what is recorded in place of the content, if a library is writing a file that may hold a login."""
+    calls = _calls_from_agent(callers.caller()[1])
+    names = machine.portable(path), _function_name(calls)
+    is_hidden = paths.is_user_state(machine.from_project_root(path))
+    if secret_files.holds_credentials(path) or (is_hidden and any(map(file_kinds.is_named_as_login, names))):
+        return {WRITTEN_BY: str(calls[0].f_globals.get("__name__")).partition(".")[0]} if calls else None
+    return None
 
 
 def note_if_temporary(path: str) -> None:
@@ -57,12 +76,21 @@ def note_if_temporary(path: str) -> None:
             _temporary_paths.pop(next(iter(_temporary_paths)), None)
 
 
-def _arguments_from_agent(frame: FrameType) -> list[object]:
-    """Return the arguments with which the agent's code called the library, as in `table.to_csv(path)`."""
-    while frame.f_back is not None and callers.code_of(frame.f_back) is not Code.OWN:
+def _calls_from_agent(frame: FrameType | None) -> list[FrameType]:
+    """Return the frames from the one that the agent's code called to this one, or none if that is no caller."""
+    frames = []
+    while frame is not None and callers.code_of(frame) is not Code.OWN:
+        frames.append(frame)
         frame = frame.f_back
-    if frame.f_back is None:
-        return []
+    return frames[::-1] if frame else []
+
+
+def _function_name(calls: list[FrameType]) -> str:
+    return next((name for call in calls if not _WRAPPER.search(name := call.f_code.co_name)), "")
+
+
+def _arguments(frame: FrameType) -> list[object]:
+    """Return the arguments of a call, as in `table.to_csv(path)`."""
     names, varargs, keywords, variables = inspect.getargvalues(frame)
     arguments = [variables.get(name) for name in names]
     if type(extra := variables.get(varargs or "")) is tuple:

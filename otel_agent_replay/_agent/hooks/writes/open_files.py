@@ -114,12 +114,14 @@ class _Writer:
 
 
 class OpenFile:
-    def __init__(self, action: str, name: str, path: str, scope: Scope, *, prefix: str, keeps_content: bool) -> None:
+    def __init__(
+        self, action: str, name: str, path: str, scope: Scope, *, prefix: str, keeps_content: bool, stand_in: Any = None
+    ) -> None:
         self.name = name
         self._action = action
         self._prefix = prefix
         self.path = path
-        self._keeps_content = keeps_content
+        self._keeps_content, self._stand_in = keeps_content, stand_in
         self._opener = _Writer(scope, scope.latest_step)
         self._opened_after = scope.latest_step
         # Truncating is a change by itself, and opening to append is not.
@@ -189,7 +191,8 @@ class OpenFile:
         for key, writer in list(self._writers.items()):
             if (run is None or writer.scope.run is run) and self._writers.pop(key, None) is not None:
                 content = on_disk if on_disk is not None and writer is self._opener else writer.content.summary()
-                change = FileChange(self._prefix + self._action, self.name, content if self._keeps_content else None)
+                detail = content if self._keeps_content else self._stand_in
+                change = FileChange(self._prefix + self._action, self.name, detail)
                 boundary.active().file_changed(change, writer.latest_step, writer.scope)
 
     def _content_on_disk(self) -> Any:

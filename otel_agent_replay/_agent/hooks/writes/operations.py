@@ -51,8 +51,10 @@ def install() -> None:
         from otel_agent_replay._agent.hooks.writes.open_files import OpenFile
 
         absolute = os.path.abspath(os.fsdecode(path))
-        keeps_content = not secret_files.holds_credentials(absolute)
-        return OpenFile(action, _portable_name(absolute), absolute, scope, prefix=prefix, keeps_content=keeps_content)
+        stand_in = authors.stand_in(absolute) if prefix else None
+        keeps_content = not (stand_in or secret_files.holds_credentials(absolute))
+        name = _portable_name(absolute, prefix)
+        return OpenFile(action, name, absolute, scope, prefix=prefix, keeps_content=keeps_content, stand_in=stand_in)
 
     @patch(builtins, "open")
     def open_(original: Any, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
@@ -204,13 +206,14 @@ def _report(action: str, arguments: list[Any], detail_of: Callable[[list[Any]], 
     if target_author and (author is None or author[1] == BY_LIBRARY):
         from otel_agent_replay._agent.hooks.writes import open_files
 
-        is_secret = secret_files.holds_credentials(os.path.abspath(os.fsdecode(rest[0])))
-        content = None if is_secret else open_files.content_of(os.fsdecode(path))
+        target = os.path.abspath(os.fsdecode(rest[0]))
+        is_secret = secret_files.holds_credentials(target)
+        content = authors.stand_in(target) or (None if is_secret else open_files.content_of(os.fsdecode(path)))
         changes = [(author, "remove", path, None), ((target_author[0], BY_LIBRARY), "write", rest[0], content)]
     for made_by, kind, file, detail in changes:
         if made_by:
             scope, prefix = made_by
-            change = FileChange(prefix + kind, _portable_name(file), detail)
+            change = FileChange(prefix + kind, _portable_name(file, prefix), detail)
             boundary.active().file_changed(change, scope.latest_step, scope)
 
 
@@ -236,9 +239,11 @@ def _is_path(value: Any) -> bool:
     return isinstance(value, str | bytes | os.PathLike)
 
 
-def _portable_name(path: Any) -> str:
+def _portable_name(path: Any, prefix: str = "") -> str:
     """Return a machine-independent path: relative to the project, or with `/tmp` for the temporary directory."""
     name = machine.from_project_root(os.fsdecode(path))
+    if prefix == BY_LIBRARY and paths.is_user_state(name):  # A library finds today's HOME.
+        name = machine.portable(name)
     temporary = getattr(sys.modules.get("tempfile"), "tempdir", None)
     if isinstance(temporary, str) and name.startswith(temporary + os.sep):
         return "/tmp" + name.removeprefix(temporary)
