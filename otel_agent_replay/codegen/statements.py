@@ -80,8 +80,10 @@ class ScriptBuilder(BaseBuilder):
         self._carry_out(builder, kept, where)
         with _reporting(f"In {where}"):
             _require_valid(builder.run)
-            history = kept.get("history")
-            return builder.run, history and History(list(map(self._earlier_run, history["runs"])), int(history["of"]))
+            if not (history := kept.get("history")):
+                return builder.run, None
+            runs = list(map(self._earlier_run, history["runs"]))
+            return builder.run, History(runs, int(history["of"]), sharing_digest=str(history.get("sharing", "")))
 
     def _carry_out(self, builder: RunBuilder, kept: Bookkeeping, where: str) -> None:
         with _reporting(f"In {where}"):

@@ -3,7 +3,7 @@
 from typing import Any, Literal, Protocol
 
 from otel_agent_replay.engine.decisions import IncomingCall
-from otel_agent_replay.model.journal import LibrariesDiffer
+from otel_agent_replay.model.journal import LibrariesDiffer, LibrariesUnchecked
 from otel_agent_replay.model.plan import ReplayPlan
 from otel_agent_replay.model.run import NATIVE_WRITE, STALE, WHOLE_PROJECT, Step
 from otel_agent_replay.model.tree import Tree
@@ -19,6 +19,9 @@ class CodeInspector(Protocol):
 
     def compare(self, code: Any, fingerprint: str) -> tuple[bool, bool]:
         """Return whether what `IncomingCall.code` can reach has this fingerprint, and whether all of it is known."""
+
+    def configuration(self, code: Any) -> tuple[list[str], list[str]]:
+        """Return the `packages` and the `configured` names of `LibrariesUnchecked`."""
 
     def other_libraries(self, code: Any, fingerprint: str) -> dict[str, list[str | None]]:
         """Return the libraries that the code can reach and that differ, as in `LibrariesDiffer.versions`."""
@@ -50,9 +53,17 @@ class ChangedCode:
         if not is_same:
             return "changed"
         # Only running the body shows what a library passes to it, or which edited data it reads unseen.
-        # If it cannot run, its own code has to decide.
+        # If it cannot run, the verdict looks at the edit.
         is_complete &= not self._has_other_inputs
         return "unchanged" if is_complete or self.obstacle(step, call) else "changed"
+
+    def unchecked(self, step: Step, call: IncomingCall) -> list[LibrariesUnchecked]:
+        """Return what an edit may have configured for an unchanged tool whose body cannot run."""
+        if not (self.has_project_changed() and (obstacle := self.obstacle(step, call))):
+            return []
+        packages, configured = self._inspector.configuration(call.code)
+        event = LibrariesUnchecked(step.index, packages, configured, obstacle, self._has_other_inputs)
+        return [event] if packages or configured else []
 
     def upgrade(self, step: Step, call: IncomingCall) -> LibrariesDiffer | None:
         """Return which of an unchanged tool's libraries differ, if any, and what keeps its body from running."""

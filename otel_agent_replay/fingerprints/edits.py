@@ -5,16 +5,19 @@ import json
 import re
 import tomllib
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import NamedTuple
 
-from otel_agent_replay.fingerprints import broadcasts, shared_objects, slices
+from otel_agent_replay.fingerprints import broadcasts, refactorings, shared_objects, slices, sources, syntax
 from otel_agent_replay.fingerprints.guards import Guards
 
 _LOGGERS = re.compile(r"(?i)_?(log|logger|logging|loguru|structlog)")
 _ABOUT_KEYS = re.compile(rb"(?i)secret|salt|pepper|hmac|hashlib|(?<!api)_key\b|\bkey ?=")
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _BLOCK_SCALAR = re.compile(r"(?m)\s[|>][-+\d]*\s*(#.*)?$")
+
+# By file.
+_Trees = dict[str, ast.AST]
 
 
 class Edit(NamedTuple):
@@ -57,6 +60,19 @@ def that_may_drop_a_call(
     return _that_changes(edits, modules, lambda trees: slices.of_names(trees, libraries, with_values=with_values))
 
 
+def that_may_reconfigure(
+    edits: Iterable[Edit], modules: Mapping[str, bytes], tool: str, libraries: Set[str], configured: Set[str]
+) -> str:
+    """Return a file whose edit may change what the code outside a tool gives these libraries, or ""."""
+
+    def part(trees: list[ast.AST]) -> Counter[str]:
+        statements = (node for tree in trees for node in getattr(tree, "body", ()))
+        outside = ast.Module([node for node in statements if getattr(node, "name", "") != tool], [])
+        return slices.of_names([outside], libraries, with_values=True, configured=configured)
+
+    return _that_changes(edits, modules, part)
+
+
 def that_may_change_a_broadcast(edits: Iterable[Edit], modules: Mapping[str, bytes], *, was_sent: bool) -> str:
     """Return a file whose edit may change what was sent to other connections, or may start to send, or ""."""
 
@@ -68,21 +84,40 @@ def that_may_change_a_broadcast(edits: Iterable[Edit], modules: Mapping[str, byt
     return _that_changes(edits, modules, part, may_be_gone=was_sent)
 
 
-def that_may_share_state(edits: Iterable[Edit], modules: Mapping[str, bytes]) -> str:
-    """Return a file whose edit may change what a run finds in memory of other runs, or ""."""
+def that_may_share_state(edits: Iterable[Edit], modules: Mapping[str, bytes], recorded_digest: str = "") -> str:
+    """Return a file whose edit may change what a run finds in memory of other runs, or "".
+
+    `recorded_digest` is the recorded code's `sharing_digest`, which stands in for versions that are lost.
+    """
     edited = [edit for edit in edits if edit.file in modules and not edit.is_cosmetic()]
-    today, recorded = map(shared_objects.describe, _versions(edited, modules))
-    return edited[0].file if today != recorded else ""
+    if not edited or (recorded_digest and sources.is_part(sharing_digest(modules), [recorded_digest])):
+        return ""
+    return edited[0].file if _differs(shared_objects.describe, *_versions(edited, modules)) else ""
 
 
-def newly_shared(edits: Iterable[Edit], modules: Mapping[str, bytes]) -> list[str]:
+def sharing_digest(modules: Mapping[str, bytes]) -> str:
+    """Return a digest of the code that decides what runs share in memory."""
+    parts = shared_objects.describe(refactorings.normalize(_trees(modules)))
+    return syntax.digest(ascii(sorted(parts.items())).encode())
+
+
+def _differs(part: Callable[[list[ast.AST]], Counter[str]], today: _Trees, recorded: _Trees) -> bool:
+    """Return whether a part of the code differs, by more than helpers that were extracted or moved."""
+    if part(list(today.values())) == part(list(recorded.values())):
+        return False
+    return part(refactorings.normalize(today)) != part(refactorings.normalize(recorded))
+
+
+def newly_shared(edits: Sequence[Edit], modules: Mapping[str, bytes]) -> list[str]:
     """Return what runs may share today, and did not, in the files whose recorded versions are at hand."""
-    comparable = (edit for edit in edits if edit.old is not None)
-    today, recorded = map(shared_objects.names, _versions(comparable, modules))
+    # A new module's code may have come from a file whose version is lost.
+    is_any_lost = any(edit.old is None for edit in edits)
+    comparable = (edit for edit in edits if edit.old or not is_any_lost)
+    today, recorded = (shared_objects.names(trees.values()) for trees in _versions(comparable, modules))
     return sorted(today - recorded)
 
 
-def _versions(edits: Iterable[Edit], modules: Mapping[str, bytes]) -> tuple[list[ast.AST], list[ast.AST]]:
+def _versions(edits: Iterable[Edit], modules: Mapping[str, bytes]) -> tuple[_Trees, _Trees]:
     """Return today's modules and the recorded ones. One that is lost stands as today's without its definitions."""
     today = _trees(modules)
     recorded = dict(today)
@@ -91,10 +126,10 @@ def _versions(edits: Iterable[Edit], modules: Mapping[str, bytes]) -> tuple[list
             statements = getattr(_parse(edit.new if edit.old is None else edit.old), "body", [])
             kept = [node for node in statements if edit.old is not None or not isinstance(node, _DEFINITIONS)]
             recorded[edit.file] = ast.Module(kept, [])
-    return list(today.values()), list(recorded.values())
+    return today, recorded
 
 
-def _trees(modules: Mapping[str, bytes]) -> dict[str, ast.AST]:
+def _trees(modules: Mapping[str, bytes]) -> _Trees:
     return {file: _parse(source) or ast.Pass() for file, source in modules.items()}
 
 
@@ -111,13 +146,13 @@ def _that_changes(
     """
     if not (edited := [edit for edit in edits if not edit.is_cosmetic()]):
         return ""
-    trees = _trees(modules)
-    today = part(list(trees.values()))
+    today = _trees(modules)
+    recorded = dict(today)
     for edit in edited:
         if edit.old is None or not edit.file.endswith(".py"):
-            return edit.file if today or may_be_gone else ""
-        trees[edit.file] = _parse(edit.old) or ast.Pass()
-    return edited[0].file if part(list(trees.values())) != today else ""
+            return edit.file if may_be_gone or part(list(today.values())) else ""
+        recorded[edit.file] = _parse(edit.old) or ast.Pass()
+    return edited[0].file if _differs(part, today, recorded) else ""
 
 
 def that_may_drop_a_guard(edits: Iterable[Edit], modules: Mapping[str, bytes], keys: Iterable[str]) -> str:

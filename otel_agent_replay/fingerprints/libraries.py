@@ -1,7 +1,7 @@
 """The installed libraries that a run's tools may have used, and those of them that have another version today."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from functools import cached_property
 from typing import Any
 
@@ -49,6 +49,17 @@ class RecordedLibraries:
             return differing
         reached = {*packages, *self._installed.reached_from(packages)}
         return {name: versions for name, versions in differing.items() if name in reached}
+
+    def related(self, packages: Set[str], imports: Set[str]) -> set[str]:
+        """Return these packages, and those of the imports which require them or which they require."""
+        installed = self._installed
+        reached = installed.reached_from(packages)
+        providers = {name for package in packages for name in installed.providers_of(package)}
+        return set(packages) | {
+            other
+            for other in imports - sys.stdlib_module_names - {_OUR_PACKAGE}
+            if reached.intersection(installed.providers_of(other)) or providers & installed.reached_from([other])
+        }
 
     @cached_property
     def _installed(self) -> Distributions:

@@ -8,6 +8,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence, Set
 from typing import NamedTuple
 
+from otel_agent_replay.fingerprints.syntax import configured_name
+
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _DEFINITIONS = (*_FUNCTIONS, ast.ClassDef)
 _EXITS = (ast.Return, ast.Raise, ast.Break, ast.Continue, ast.Assert)
@@ -32,13 +34,16 @@ class _Statement(NamedTuple):
         return next((block.node for block, _ in self.blocks[::-1] if isinstance(block.node, _DEFINITIONS)), None)
 
 
-def of_names(modules: Iterable[ast.AST], names: Set[str], *, with_values: bool = False) -> Counter[str]:
+def of_names(
+    modules: Iterable[ast.AST], names: Set[str], *, with_values: bool = False, configured: Set[str] = frozenset()
+) -> Counter[str]:
     """Return the statements that use the names, or decide whether those run, without their variables' names.
 
-    `with_values` adds the statements that decide what the calls are given.
+    `with_values` adds the statements that decide what the calls are given. Of the names in `configured`, only
+    statements such as `os.environ[name] = value` count as uses.
     """
     statements = [statement for module in modules for statement in _statements(module, ())]
-    uses = _uses(statements, names)
+    uses = [*_uses(statements, names), *(item for item in statements if configured_name(item.node) in configured)]
     owners = {statement.owner for statement in uses}
     exits = [item for item in statements if item.owner in owners and _may_exit(item)]
     writers = defaultdict(list)

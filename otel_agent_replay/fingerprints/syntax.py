@@ -92,7 +92,7 @@ class _Parser:
                 self._visit_fields(node)
         elif isinstance(node, _DEFINITIONS):
             self._visit_definition(node)
-        elif root := _configured_name(node):
+        elif root := configured_name(node):
             self._settings.append((root, self._definition(node), self._function))
         else:
             if isinstance(node, ast.Import | ast.ImportFrom):
@@ -156,7 +156,7 @@ def _dotted_name(node: ast.expr) -> DottedName:
     return (node.id, *reversed(attributes)) if isinstance(node, ast.Name) else ()
 
 
-def _configured_name(node: ast.AST) -> str:
+def configured_name(node: ast.AST) -> str:
     """Return the name whose object a statement changes, by assigning into it or by calling a setter."""
     target: ast.expr
     match node:

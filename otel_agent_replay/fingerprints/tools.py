@@ -50,6 +50,13 @@ class Fingerprint(NamedTuple):
     is_complete: bool = False
     # The packages of the libraries that it names.
     libraries: frozenset[str] = frozenset()
+    # The imported names that statements such as `stripe.api_version = V` configure, anywhere in the project.
+    configured: frozenset[str] = frozenset()
+
+    @property
+    def configurable(self) -> frozenset[str]:
+        """Those of its libraries that may depend on more than the arguments that it gives them."""
+        return self.libraries - _SELF_CONTAINED_PACKAGES
 
 
 class _Untraceable(Exception):
@@ -73,9 +80,8 @@ class ToolFingerprints:
         except Exception:  # Also a container that another thread is changing, or a graph that is too deep.
             return Fingerprint(WHOLE_PROJECT)
         digest = syntax.digest("\0".join(walk.tokens).encode(errors="surrogatepass"))
-        return Fingerprint(
-            digest, walk.is_complete, frozenset(walk.libraries - sys.stdlib_module_names - {_OUR_PACKAGE})
-        )
+        libraries = walk.libraries - sys.stdlib_module_names - {_OUR_PACKAGE}
+        return Fingerprint(digest, walk.is_complete, frozenset(libraries), frozenset(walk.configured))
 
 
 class _Walk:
@@ -85,6 +91,7 @@ class _Walk:
         self.tokens: list[str] = []
         self.is_complete = True
         self.libraries: set[str] = set()
+        self.configured: set[str] = set()
         self._root, self._modules = str(root), modules
         # By id, each object's number and the object itself, which keeps its id from being reused.
         self._seen: dict[int, tuple[int, Any]] = {}
@@ -98,6 +105,7 @@ class _Walk:
             for name, definition in module.parsed.settings:
                 if _holds_library_state(module.namespace.get(name)):
                     self._add_definition(definition, module.namespace)
+                    self.configured.add(name)
                     self.is_complete = False  # Other code decides whether it runs, and with which values.
 
     def add_all(self, values: Iterable[Any]) -> None:

@@ -43,6 +43,8 @@ class History:
     # What replays have shown: that it lacks other earlier runs, and that a divergence has nothing to do with them.
     lacks_runs: bool = False
     is_independent: bool = False
+    # In a script, a digest of the recorded code that decides what runs share in memory, if git may lack that code.
+    sharing_digest: str = ""
     # Returns the conversation and up to this many of the latest earlier runs, or all for None. A script has no others.
     load_more: Callable[[int | None], list[Run]] | None = None
     # Given a call's name and its normalized form, adds an equal earlier read to the run if the store has one.

@@ -134,6 +134,20 @@ class LibrariesDiffer(Event):
     obstacle: str = ""
 
 
+class LibrariesUnchecked(Event):
+    """The project has changed, and an unchanged tool that may depend on what it gives a library could not run."""
+
+    step: int
+    # The packages through which the project may reach the libraries that the tool uses.
+    packages: list[str]
+    # The imported names that the project configures, such as `os` in `os.environ[name] = value`.
+    configured: list[str]
+    # Why the body could not run.
+    obstacle: str
+    # Whether a data file or the command's arguments have changed, which a library may read unseen.
+    has_other_inputs: bool
+
+
 class BodyEnded(Event):
     """The body of a step, or the entry function, ended."""
 

@@ -94,13 +94,18 @@ class ProjectChanges:
             edited_lines=lambda: "\n".join(line for edit in self._edits for line in edit.lines()),
             edit_that_may_sign=lambda: self._edit_that_may_sign(loaded_files),
             edit_that_may_drop_call=lambda libraries, with_values: edits.that_may_drop_a_call(
-                self._edits, self._modules(loaded_files), libraries, with_values=with_values
+                *self._edits_and_modules(loaded_files), libraries, with_values=with_values
+            ),
+            edit_that_may_reconfigure=lambda tool, libraries, configured: edits.that_may_reconfigure(
+                *self._edits_and_modules(loaded_files), tool, libraries, configured
             ),
             edit_that_may_change_broadcast=lambda was_sent: edits.that_may_change_a_broadcast(
-                self._edits, self._modules(loaded_files), was_sent=was_sent
+                *self._edits_and_modules(loaded_files), was_sent=was_sent
             ),
-            edit_that_may_share_state=lambda: edits.that_may_share_state(self._edits, self._modules(loaded_files)),
-            newly_shared=lambda: edits.newly_shared(self._edits, self._modules(loaded_files)),
+            edit_that_may_share_state=lambda digest: edits.that_may_share_state(
+                *self._edits_and_modules(loaded_files), digest
+            ),
+            newly_shared=lambda: edits.newly_shared(*self._edits_and_modules(loaded_files)),
             edit_that_may_change_key=lambda: edits.that_may_change_a_key(self._edits),
             edit_that_may_drop_guard=lambda variables: self._edit_that_may_drop_guard(variables, loaded_files),
             was_constant=RecordedConstants(self._run, self.root).has,
@@ -158,6 +163,12 @@ class ProjectChanges:
         """Return today's text of the modules that the recording or the replay loaded."""
         keys = {*self._run.sources, *(paths.relative(file, self.root) for file in loaded_files)}
         return {key: self._content(key) for key in keys if key.endswith(".py")}
+
+    def _edits_and_modules(self, loaded_files: Set[str]) -> tuple[list[Edit], dict[str, bytes]]:
+        """Also count each new module as an edit, since code may have been moved into it."""
+        modules = self._modules(loaded_files)
+        new = (file for file in sorted(modules.keys() - self._run.sources.keys()) if not os.path.isabs(file))
+        return [*self._edits, *(Edit(file, b"", modules[file]) for file in new if self._edits)], modules
 
     def _edit_that_may_drop_guard(self, variables: set[str], loaded_files: Set[str]) -> str:
         request = repr(self._run.entry and self._run.entry.input)

@@ -1,8 +1,10 @@
 """Checks that edited code which passes on its own also passes after other conversations, as it ran in its process."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 from otel_agent_replay.engine.verdict import Attempt
+from otel_agent_replay.fingerprints import edits, literals, sources
 from otel_agent_replay.model.history import History
 from otel_agent_replay.model.journal import Unverifiable
 from otel_agent_replay.model.run import Run
@@ -22,7 +24,7 @@ def check(
 ) -> Attempt:
     """Replay again after more of the process's runs. Return the attempt whose report counts."""
     runs = list(passed.facts.earlier_runs)
-    suspect = passed.facts.edit_that_may_share_state()
+    suspect = passed.facts.edit_that_may_share_state(history.sharing_digest)
     limit = _MAX_RUNS if suspect and history.count <= _MAX_RUNS else _LATEST_RUNS
     if history.load_more and history.count_beyond(runs) > 0 and len(more := history.load_more(limit)) > len(runs):
         warm = start(runs := more)
@@ -38,6 +40,18 @@ def check(
         passed.journal.append(Unverifiable(None, f"the edit to {suspect} {reason}"))
         passed.judge_again()
     return passed
+
+
+def digest_of_uncommitted(run: Run, root: Path) -> str:
+    """Return `History.sharing_digest`, or "" if a commit holds the recorded code, or it is not at hand."""
+    if run.provenance.get("commit") and not run.provenance.get("dirty"):
+        return ""
+    modules = {key: literals.recorded_version(run, root, key) for key in run.sources if key.endswith(".py")}
+    if not modules or None in modules.values():
+        return ""
+    digest = edits.sharing_digest({key: content or b"" for key, content in modules.items()})
+    has_password = any(sources.is_keyed(each) for key in modules for each in run.sources[key])
+    return sources.keyed(digest) if has_password else digest
 
 
 def _why_unproved(passed: Attempt, history: History, runs: list[Run]) -> str:

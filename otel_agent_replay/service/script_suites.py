@@ -45,7 +45,9 @@ class SuiteWriter:
         for ids in self.run_ids:
             try:
                 run = self._reader.load(ids)
-                script = scripts.render_stored(self._reader, [run], None, redaction, earlier, trust=trust)
+                script = scripts.render_stored(
+                    self._reader, [run], None, redaction, earlier, self._context.directory, trust=trust
+                )
             except OtrError as error:
                 yield SuiteEntry("failed", str(error))
                 continue

@@ -30,9 +30,10 @@ from otel_agent_replay.engine.blockers import replay_blockers
 from otel_agent_replay.model.errors import IncompleteError, OtrError
 from otel_agent_replay.model.history import History, HistoryChoice
 from otel_agent_replay.model.run import Run
-from otel_agent_replay.project import secure_files
+from otel_agent_replay.project import paths, secure_files
 from otel_agent_replay.redact import runs as run_redaction
 from otel_agent_replay.redact.redactor import Redactor
+from otel_agent_replay.runner import shared_state
 from otel_agent_replay.service import history, repository
 from otel_agent_replay.service.context import Context
 from otel_agent_replay.service.selection import RunFilter, RunId
@@ -99,7 +100,7 @@ def generate(
     context.audit("script", trace_ids=[trace_id for trace_id, _ in run_ids])
     runs = [repository.read(reader, *ids) for ids in run_ids]
     conversation = selection.conversation if isinstance(selection, RunFilter) else None
-    return render_stored(reader, runs, conversation, redaction, earlier, trust=trust)
+    return render_stored(reader, runs, conversation, redaction, earlier, context.directory, trust=trust)
 
 
 def render_stored(
@@ -108,11 +109,15 @@ def render_stored(
     conversation: str | None,
     redaction: Redaction,
     earlier: HistoryChoice,
+    directory: Path,
     *,
     trust: bool,
 ) -> RenderedScript:
-    """Write runs as one script, with their history from the store."""
+    """Write runs as one script, with their history from the store. `directory` may be in their project."""
     histories = [history.load(reader, run, earlier) for run in runs]
+    for run, before in zip(runs, histories, strict=True):
+        if before.count_beyond(before.runs) > 0:
+            before.sharing_digest = shared_state.digest_of_uncommitted(run, paths.find_root(directory))
     redaction.apply(runs, histories)
     if redaction.redactor:
         conversation = redaction.redactor.value(conversation)
@@ -152,6 +157,7 @@ def render(
             body, kept = script_writer.text(), script_writer.bookkeeping
             if history.runs or history.count:
                 kept["history"] = {"runs": list(map(file_of, history.runs)), "of": history.count}
+                kept["history"] |= {"sharing": history.sharing_digest} if history.sharing_digest else {}
             if embeds_bookkeeping:
                 body += "\n\n" + source(Invocation("run.bookkeeping", [kept]))
             else:

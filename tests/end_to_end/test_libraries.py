@@ -161,3 +161,86 @@ def test_a_dropped_write_that_a_library_makes_through_a_known_writer_never_passe
 
     project.edit("agent.py", "[1]", "[]")
     assert "no longer writes book.bin" in replay(status=3).report["divergences"][0]["reason"]
+
+
+RATES = """
+    import prices, tax
+    import otel_agent_replay as otr
+
+    def main():
+        rates = {"standard": 2}
+        tax.load(rates)
+        greeting = "Hello " + URL[:4]
+        print(ask(f"{greeting} {quote(5)}"))
+
+    @otr.tool
+    def quote(amount):
+        return prices.total(amount)
+
+    main()
+"""
+
+
+@pytest.mark.slow
+def test_a_tool_that_cannot_run_is_not_vouched_for_if_its_library_gets_other_values(project):
+    install(project, "prices", "1.0", "prices", "import tax\ntotal = lambda n: n * tax.RATES['standard']", ["tax"])
+    install(project, "tax", "1.0", "tax", "RATES = {}\nload = RATES.update")
+    project.agent(RATES)
+    commit(project)
+    project.record()
+
+    project.edit("agent.py", '"Hello " + URL[:4]', 'f"Hello {URL[:4]}"')
+    project.edit("agent.py", "def main():\n", "def load_rates():\n")
+    project.edit("agent.py", "    greeting =", "def main():\n    load_rates()\n    greeting =")
+    project.replay("--isolation", "guard")
+
+    project.edit("agent.py", '"standard": 2', '"standard": 3')
+    (gap,) = project.replay("--isolation", "guard", status=3).report["divergences"]
+    assert "may give prices or tax other values. quote may depend on those" in gap["reason"]
+
+
+PREFERENCES = """
+    import os, time
+
+    def _write(name, text):
+        with open(os.path.expanduser(f"~/.config/{name}"), "w") as file:
+            file.write(text)
+
+    def save(**settings):
+        _write("shop.json", repr(settings))
+
+    def set_password(password):
+        _write("vault.cfg", password[::-1])
+
+    def greet():
+        _write("last_seen", os.urandom(8).hex())
+"""
+
+
+@pytest.mark.slow
+def test_what_the_agent_has_a_library_store_in_a_hidden_directory_is_compared(project, replay):
+    install(project, "preferences", "1.0", "preferences", PREFERENCES)
+    project.write("../home/.config/shop.env", "")
+    project.env["HOME"] = str(project.folder.parent / "home")
+    project.agent("""
+        import dotenv, preferences
+        preferences.greet()
+        preferences.save(theme="dark")
+        preferences.set_password("open-" + "sesame")
+        dotenv.set_key(os.path.expanduser("~/.config/shop.env"), "REGION", "north")
+        print(ask("Hello"))
+    """)
+    commit(project)
+    project.record()
+    assert "emases" not in project.script()
+
+    project.write("../other/.config/shop.json", "")
+    project.env["HOME"] = str(project.folder.parent / "other")
+    project.edit("agent.py", 'ask("Hello")', 'ask("Hel" + "lo")')
+    replay()
+    for old, new, status in [("dark", "light", 1), ("preferences.set_password", "str", 1), ("north", "south", 3)]:
+        project.edit("agent.py", old, new)
+        replay(status=status)
+        project.run("git", "checkout", "agent.py")
+    project.edit("agent.py", "sesame", "barley")
+    assert "vault.cfg" in replay(status=3).report["divergences"][0]["reason"]

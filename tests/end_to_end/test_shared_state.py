@@ -98,6 +98,21 @@ def test_an_edit_to_shared_state_is_incomplete_without_the_earlier_runs(service)
     assert "Write the script again with --history all" in gap["reason"]
 
 
+def test_a_script_of_code_that_git_lacks_tells_an_edit_to_shared_state_from_others(project):
+    project.write("agent.py", PRELUDE + SERVICE)
+    with serving(project) as send:
+        send("/chat", "ann", text="A private matter", number="B-7")
+        send("/chat", "bob", text="My lamp is broken", number="C-9")
+    project.script("--last")
+
+    project.edit("agent.py", "messages", "turns")
+    project.edit("agent.py", '"turns"', '"messages"')
+    project.replay_script()
+
+    project.edit("agent.py", "dict(STYLE)", "STYLE")
+    project.replay_script(status=3)
+
+
 def test_a_harmless_edit_passes_although_a_request_that_is_no_run_had_cleared_a_cache(service):
     service.edit("agent.py", "messages.append(text)", "messages += [text]")
     replay(service, "cat", "identical")

@@ -28,6 +28,9 @@ class Runtime:
     def compare(self, code, fingerprint):
         return code == fingerprint, True
 
+    def configuration(self, code):
+        return [], []
+
     def other_libraries(self, code, fingerprint):
         return {}
 

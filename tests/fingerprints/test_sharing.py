@@ -50,6 +50,7 @@ async def serve(socket):
             if other is not socket:
                 await tell(other, notice)
 """
+CHAT = "def chat(user, session, text):\n    messages = list(BASE)"
 
 
 def check(function, old, new, **options):
@@ -79,6 +80,8 @@ def check(function, old, new, **options):
         ('settings["tone"] = "dry"', 'settings.update(tone="dry")', False),
         ("key", "pair", False),
         ("Client()", "Client(timeout=5)", False),
+        (CHAT, "def start(base):\n    copy = list(base)\n    return copy\n" + CHAT.replace("list", "start"), False),
+        (CHAT, "def start(base):\n    copy = base\n    return copy\n" + CHAT.replace("list", "start"), True),
     ],
 )
 def test_an_edit_may_share_state_if_it_reaches_an_object_that_outlives_the_run(old, new, may_share):
@@ -99,6 +102,34 @@ def test_an_edit_may_change_a_broadcast_if_it_reaches_a_send(old, new, if_sent, 
     found = [check(edits.that_may_change_a_broadcast, old, new, was_sent=was_sent) for was_sent in (True, False)]
 
     assert found == [if_sent, if_only_open]
+
+
+@pytest.mark.parametrize(
+    ("call", "helper", "may_share"),
+    [
+        ("tidy(user)", "def tidy(who):\n    if who == 'admin':\n        recent.clear()", False),
+        ("tidy(text)", "def tidy(who):\n    if who == 'admin':\n        sessions.clear()", True),
+        # This `user` is another variable than the caller's.
+        ("tidy()", "def tidy():\n    if user == 'admin':\n        recent.clear()", True),
+    ],
+)
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_a_helper_may_be_extracted_into_a_new_module(call, helper, may_share, is_lost):
+    new = "from helpers import tidy\n" + SERVICE.replace('if user == "admin":\n        recent.clear()', call)
+    modules = {"app.py": new.encode(), "helpers.py": helper.encode()}
+    changes = [edits.Edit("app.py", None if is_lost else SERVICE.encode(), new.encode())]
+    changes.append(edits.Edit("helpers.py", b"", helper.encode()))
+    digest = edits.sharing_digest({"app.py": SERVICE.encode()}) if is_lost else ""
+
+    assert bool(edits.that_may_share_state(changes, modules, digest)) == may_share
+
+
+def test_state_in_a_new_module_is_not_new_if_it_may_have_been_moved_there():
+    modules = {"app.py": b"import helpers", "helpers.py": SERVICE.encode()}
+    added = edits.Edit("helpers.py", b"", modules["helpers.py"])
+
+    assert "sessions" in edits.newly_shared([edits.Edit("app.py", b"pass", modules["app.py"]), added], modules)
+    assert not edits.newly_shared([edits.Edit("app.py", None, modules["app.py"]), added], modules)
 
 
 def test_a_service_that_sends_only_on_its_own_connection_has_no_recipients():

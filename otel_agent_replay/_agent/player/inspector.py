@@ -12,6 +12,7 @@ from otel_agent_replay.model.run import WHOLE_PROJECT
 
 if TYPE_CHECKING:
     from otel_agent_replay.fingerprints.libraries import RecordedLibraries, Versions
+    from otel_agent_replay.fingerprints.sources import LoadedModules
     from otel_agent_replay.fingerprints.tools import ToolFingerprints
 
 
@@ -37,6 +38,13 @@ class PythonInspector:
         today = self._fingerprints.fingerprint(code.code or (), code.input)
         return sources.is_part(today.digest, [fingerprint]), today.is_complete
 
+    def configuration(self, code: Call) -> tuple[list[str], list[str]]:
+        today = self._fingerprints.fingerprint(code.code or (), code.input)
+        parsed = (module.parsed for module in self._modules.by_path().values() if module.parsed)
+        imports = {name.partition(".")[0] for module in parsed for name in module.imports} - {""}
+        packages = self._libraries.related(today.configurable, imports) if today.configurable else ()
+        return sorted(packages), sorted(today.configured)
+
     def other_libraries(self, code: Call, fingerprint: str) -> "Versions":
         from otel_agent_replay.fingerprints import sources
 
@@ -55,8 +63,13 @@ class PythonInspector:
         return RecordedLibraries(self._run)
 
     @cached_property
-    def _fingerprints(self) -> "ToolFingerprints":
+    def _modules(self) -> "LoadedModules":
         from otel_agent_replay.fingerprints.sources import LoadedModules
+
+        return LoadedModules(self._root, started_ns=sys.maxsize)
+
+    @cached_property
+    def _fingerprints(self) -> "ToolFingerprints":
         from otel_agent_replay.fingerprints.tools import ToolFingerprints
 
-        return ToolFingerprints(self._root, LoadedModules(self._root, started_ns=sys.maxsize))
+        return ToolFingerprints(self._root, self._modules)

@@ -146,6 +146,7 @@ class WireMatcher(Matcher):
         if status is None:
             return Answer(step, step, findings, skipped)
         findings.append(events.BodySkipped(step.index, status, obstacle))
+        findings += self._code.unchecked(step, call) if status == "unchanged" else ()
         return Answer(step, step, findings, skipped, STALE if obstacle else step.fingerprint)
 
     def _rerun_command(self, call: IncomingCall, step: Step) -> Decision:

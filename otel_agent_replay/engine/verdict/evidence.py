@@ -103,8 +103,10 @@ class Facts:
     edit_that_may_drop_call: Callable[[set[str], bool], str] = lambda *_: ""
     # A file whose edit may change what goes to other runs' connections. The argument says whether anything went there.
     edit_that_may_change_broadcast: Callable[[bool], str] = lambda _: ""
-    # A file whose edit may change what runs share in memory, or "".
-    edit_that_may_share_state: Callable[[], str] = str
+    # A file whose edit may change what code outside a tool gives libraries. For the sets, see `LibrariesUnchecked`.
+    edit_that_may_reconfigure: Callable[[str, set[str], set[str]], str] = lambda *_: ""
+    # A file whose edit may change what runs share in memory, or "". The argument is `History.sharing_digest`.
+    edit_that_may_share_state: Callable[[str], str] = lambda _: ""
     # The objects that runs may share since the edit.
     newly_shared: Callable[[], list[str]] = list
     # Whether a token was written in the recorded code, or None if that cannot be known.

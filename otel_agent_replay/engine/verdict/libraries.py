@@ -1,13 +1,14 @@
-"""What it means for a verdict that an unchanged tool reaches a library with another version."""
+"""What it means for a verdict that an unchanged tool reaches a library with another version or configuration."""
 
 from otel_agent_replay.engine.verdict.evidence import Evidence
-from otel_agent_replay.model.journal import LibrariesDiffer, NativeAccess
+from otel_agent_replay.model.journal import LibrariesDiffer, LibrariesUnchecked, NativeAccess
 
 _MAX_NAMED = 3
 
 
 def check(evidence: Evidence) -> None:
     """Object to each such tool that running its body has not checked."""
+    _check_configuration(evidence)
     for event in evidence.of_type(LibrariesDiffer):
         if event.step not in evidence.ran:
             problem = f"its body could not run: {event.obstacle}"
@@ -25,6 +26,20 @@ def check(evidence: Evidence) -> None:
             evidence.is_proved = False
             if (warning := f"{finding}.") not in evidence.warnings:
                 evidence.warnings.append(warning)
+
+
+def _check_configuration(evidence: Evidence) -> None:
+    facts = evidence.facts
+    for name, event in {evidence.tree[each.step].name: each for each in evidence.of_type(LibrariesUnchecked)}.items():
+        if event.has_other_inputs:
+            cause = "a data file or an argument"
+        else:
+            cause = facts.edit_that_may_reconfigure(name, set(event.packages), set(event.configured))
+            cause = cause if facts.edited_lines() else cause or "the code"  # A module outside the project.
+        if cause:
+            libraries = " or ".join([*event.packages, *event.configured][:_MAX_NAMED])
+            reason = f"{cause} has changed, and may give {libraries} other values. {name} may depend on those"
+            evidence.unverifiable.setdefault(f"{reason}, and its body could not run: {event.obstacle}", event.step)
 
 
 def has_upgraded_body_run(evidence: Evidence) -> bool:
