@@ -4,13 +4,11 @@ import asyncio
 import os
 import time
 from contextlib import suppress
-from pathlib import Path
 
 from otel_agent_replay._agent.recorder import faults
 from otel_agent_replay._agent.recorder.record_writer import RecordWriter
 from otel_agent_replay.bridge.frames import Message
 from otel_agent_replay.bridge.session import Session
-from otel_agent_replay.bridge.unfollowed import UnfollowedChildren
 
 _POLL_SECONDS = 0.005
 _OVERLAP = "several Node processes ran at once, and a replay could not tell their calls and reads apart"
@@ -18,8 +16,7 @@ _STEP_MESSAGES = ("body", "command", "request")
 
 
 class Processes:
-    def __init__(self, socket_directory: Path) -> None:
-        self.unfollowed = UnfollowedChildren(socket_directory, self._report_unfollowed)
+    def __init__(self) -> None:
         # In the order in which they connected.
         self.sessions: list[Session] = []
         self.writer: RecordWriter | None = None
@@ -38,8 +35,6 @@ class Processes:
         elif session.has_relaunched:
             await self._wait_for_children(session, message)
         self._sent_ns, self._latest_ns = sent_ns, max(sent_ns, self._latest_ns)
-        self.unfollowed.catch_up(message["sent_ms"])
-        self.unfollowed.note(message)
 
     async def _wait_for_turn(self, session: Session, started_ns: int) -> None:
         """The processes that ended before this one started may still have messages on their way."""
@@ -78,14 +73,6 @@ class Processes:
         for overlapping in self.sessions:
             overlapping.loss = _OVERLAP
         self.mark_incomplete(_OVERLAP)
-
-    def _report_unfollowed(self, cause: str, inside: str) -> None:
-        faults.warn(f"this run cannot be replayed: {cause}. Give `otr run` that program's own command.")
-        call = next((session.calls[inside] for session in self.sessions if inside in session.calls), None)
-        if self.writer and call and not call.body.scope.run.is_process:
-            self.writer.mark_incomplete(call.body.scope.run.id, cause)
-        else:
-            self.mark_incomplete(cause)
 
     def mark_incomplete(self, cause: str) -> None:
         """Keep every run that is in progress from passing, and those that share a start-up which is."""

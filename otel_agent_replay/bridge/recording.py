@@ -20,10 +20,10 @@ _POLL_SECONDS = 0.005
 
 
 class _Recording:
-    def __init__(self, spool: SpoolWriter, socket_directory: Path) -> None:
+    def __init__(self, spool: SpoolWriter) -> None:
         self._spool = spool
         self._agent: Agent | None = None
-        self._processes = Processes(socket_directory)
+        self._processes = Processes()
         self.sessions = self._processes.sessions
 
     def _join(self, runtime: Runtime) -> Agent:
@@ -50,14 +50,13 @@ class _Recording:
 
     def end(self) -> None:
         if self._agent:
-            self._processes.unfollowed.end()
             self._agent.end(None)
 
 
 async def serve(spool: Path, listener: socket.socket, for_proxy: socket.socket | None = None) -> None:
     """Record until the command has ended, which closes our stdin. A word on stdout says that it is all on disk."""
     secrets.learn_environment(os.environ)
-    recording = _Recording(writer := SpoolWriter(spool), Path(listener.getsockname()).parent)
+    recording = _Recording(writer := SpoolWriter(spool))
     proxy = for_proxy and ProxyService(writer, for_proxy, recording.is_connected)
     server = await asyncio.start_unix_server(recording.serve, sock=listener)
     await asyncio.to_thread(sys.stdin.buffer.read)

@@ -109,6 +109,10 @@ def only_runs_git(arguments: dict[str, Any]) -> bool:
     return languages.only_runs_git(_as_shell_code(_words_of(arguments)))
 
 
+def only_runs_utilities(arguments: dict[str, Any]) -> bool:
+    return languages.only_runs_utilities(_as_shell_code(_words_of(arguments)))
+
+
 def _words_of(arguments: dict[str, Any]) -> list[str]:
     command = arguments.get("command") or arguments.get("server") or []
     return [command] if isinstance(command, str) else [word for word in command if isinstance(word, str)]

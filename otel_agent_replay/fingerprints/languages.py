@@ -35,14 +35,14 @@ TEST_DATA = "test data"
 SOURCES = "sources"
 UNKNOWN_INPUTS = frozenset({DATA, TEST_DATA, SOURCES})
 # These open only the files that they are given, if any.
-_STANDARD_PROGRAMS = frozenset(
+_INTERPRETERS = "node bun deno tsx ts-node ruby perl php lua Rscript julia".split()
+_STANDARD_PROGRAMS = frozenset(_INTERPRETERS).union(
     """
     . : [ [[ awk base64 basename break case cat cd chmod chown cmp comm command continue cp curl cut date declare df
     diff dirname done du echo elif esac eval exit export expr false fi file find for function git grep gzip head
     hostname id jq kill ln local ls md5sum mkdir mktemp mv nl nproc od paste popd printenv printf ps pushd pwd read
     readlink realpath return rev rm rmdir sed seq set sha1sum sha256sum shift sleep sort source stat stty tac tail tar
     tee test touch tr trap true type ulimit umask uname uniq unset until unzip wait wc wget which whoami yes zip }
-    node bun deno tsx ts-node ruby perl php lua Rscript julia
     """.split()
 )
 _BY_PROGRAM = {program: [language] for language, programs in _COMPILED.items() for program in programs.split()}
@@ -56,6 +56,11 @@ _COMMAND = lazy_regex.pattern(r"[^\n;|&(`]+")
 _PREFIX = lazy_regex.pattern(
     r"\w+=.*|-.*|[\d.]+[smh]?|[{!]|\w+:|if|then|else|do|while|env|exec|time|timeout|sudo|nice|nohup|xargs"
     r"|(.*/)?((ba|z|da)?sh|python[\d.]*)|uv|poetry|run|npx"
+)
+# Interpreters, and the other words by which a standard program or a prefix runs code that is not in the command.
+_RUNS_OTHER_CODE = lazy_regex.pattern(
+    rf"(?<![\w.-])({'|'.join(_INTERPRETERS)}|python[\d.]*|uv|poetry|npx|(ba|z|da)?sh(?! -\w*c )"
+    r"|case|command|eval|source|until|-exec|\.(?= [^-|&;]))(?![\w.-])"
 )
 _NOT_A_LITERAL = r"""(?!\s*+("[^"$#\n]*+"|'[^'\n]*+')[ \t]*+([),;#]|$|if\b))"""
 _COMPUTED_IMPORTS = {
@@ -172,6 +177,12 @@ def only_runs_git(shell_code: str) -> bool:
     """Return whether shell code runs git, and otherwise only standard utilities."""
     names = {os.path.basename(program) for _, program in _programs(shell_code)} - {""}
     return "git" in names and names <= _STANDARD_PROGRAMS
+
+
+def only_runs_utilities(shell_code: str) -> bool:
+    """Return whether shell code runs only the system's standard utilities, such as `git` and `cat`."""
+    names = {program.removeprefix("/usr").removeprefix("/bin/") for _, program in _programs(shell_code)} - {""}
+    return names <= _STANDARD_PROGRAMS and not _RUNS_OTHER_CODE.search(shell_code)
 
 
 def _programs(shell_code: str) -> Iterator[tuple[str, str]]:

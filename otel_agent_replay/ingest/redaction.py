@@ -50,6 +50,7 @@ _PREFILTERS = (
     *_token_prefilters(),
     f"[ +]{builtin_rules.FLAG}",
     builtin_rules.PGPASS_PORT,
+    r"[?&]code(?:_verifier)?=",
     f"(?i:{builtin_rules.PASSWORD_IN_PROSE.replace(' ', '[ +]')})",
     r"""(?i:(?:pass|pw|secret|key)[\w-]*|token(?:[_-][\w-]*)?)(?:\\*["']\]?)?(?:[ \t]*[:=>]| is )""",
     rf"""(?:{_CREDENTIAL_NAME}|(?i:sig|signature|appid|hmac|pat|jwt|_id))(?:\\*["'])? {{0,3}}=""",

@@ -14,6 +14,7 @@ _INFLATED_LIMIT = 8 * BODY_LIMIT
 _JSON_LINES_TYPE = re.compile(r"ndjson|jsonl|stream\+json")
 _JSON_LINES_START = re.compile(rb"\{[^\n]*+(?<=[}\r])\n\{")
 _EVENT_END = re.compile(rb"(?<=\n\n)(?!\n)|(?<=\r\n\r\n)")
+_MODEL_FIELD = re.compile(rb'"model"\s*:')
 
 
 def header(headers: Iterable[Iterable[str]], name: str) -> str:
@@ -22,6 +23,11 @@ def header(headers: Iterable[Iterable[str]], name: str) -> str:
         if key.lower() == name:
             return value
     return ""
+
+
+def names_model(body: bytes) -> bool:
+    """Return whether a request's body names a model, as a call to a model API that is not known does."""
+    return _MODEL_FIELD.search(body) is not None
 
 
 def is_one_json_document(content_type: str) -> bool:

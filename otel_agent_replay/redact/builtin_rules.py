@@ -52,6 +52,8 @@ _KEY_MATERIAL = lazy_regex.pattern(r"[A-Za-z0-9+/]{16}")
 _URL = lazy_regex.pattern(r"://(?P<host>[^\s/?#\"'<>\\]*+)(?P<path>(?>[^\s?#&\"'<>\\:]++|:(?!//))*+)")
 _PARAMETER = lazy_regex.pattern(r"=(?=([^\s&#\"'<>\\=\]]++=*+))")
 _PARAMETER_NAME = lazy_regex.pattern(r"[?&]([\w.-]{1,40})$")
+# How far from a parameter the others of its query are looked for.
+_QUERY_REACH = 1024
 _WEBHOOK = lazy_regex.pattern(r"/([\w-]{20,}+)/?[.,;)]?$")
 
 _SCHEMES = {scheme: lazy_regex.pattern(rb"%b([\w.~+/-]{12,}+=*+)" % scheme) for scheme in (b"bearer ", b"basic ")}
@@ -272,6 +274,11 @@ def _in_queries(text: str) -> Iterator[Hit]:
     for match in _PARAMETER.finditer(text):
         if name := _PARAMETER_NAME.search(text, max(match.start() - 41, 0), match.start()):
             value = match[1].rstrip(".,;)")
+            # One with escapes is found once they are decoded, so that it has one placeholder everywhere.
+            if name[1].startswith("code") and "%" not in value and names.is_random(value):
+                around = text[max(match.start() - _QUERY_REACH, 0) : match.end(1) + _QUERY_REACH]
+                if credentials.is_oauth_secret(name[1], value, around):
+                    yield match.start(1), match.start(1) + len(value), "secret"
             if names.is_certain(name[1]) or name[1].lower().endswith("signature"):
                 is_secret = not names.is_reference(value)
             else:

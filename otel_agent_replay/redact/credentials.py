@@ -32,6 +32,9 @@ _QUERY_PARAMETER = lazy_regex.pattern(r"(?<=[?&])([^=&#?]{1,100}+)=([^&#]+)")
 _JSON_FIELD = lazy_regex.pattern(rb'(?<!\\)("([\w-]{3,40})"\s*:\s*)("(?:[^"\\]|\\.)+")')
 _JSON_NAME = lazy_regex.pattern(rb'"([\w-]{3,40}+)"\s*+:')
 _MAX_LOGIN_BYTES = 8192
+_CODE_GRANT = lazy_regex.pattern(r'grant_type(?:=|"\s*:\s*")authorization_code\b')
+_STATE_PARAMETER = lazy_regex.pattern(r"[?&]state=")
+_CODE_VERIFIER = lazy_regex.pattern(r"[\w.~-]{43,128}")
 
 
 # The flags whose value is a password, by program, or by program and subcommand.
@@ -95,13 +98,22 @@ def redact_response_headers(pairs: Iterable[tuple[str, str]], replace: Replace =
     return redacted
 
 
+def is_oauth_secret(name: str, value: str, message: str) -> bool:
+    """Return whether a parameter of this URL or body is an authorization code, or the verifier that goes with one."""
+    if name != "code":
+        return name == "code_verifier" and bool(_CODE_VERIFIER.fullmatch(value))
+    # A coupon or an error may be beside a `state` too.
+    is_token = len(value) >= 16 and names.looks_like_token(value) and not re.fullmatch(r"[A-Z]+\d+[A-Z]+", value)
+    return bool(_CODE_GRANT.search(message) or (is_token and _STATE_PARAMETER.search(message)))
+
+
 def redact_url(address: str, replace: Replace = mask) -> str:
     def parameter(match: re.Match[str]) -> str:
         name, value = match[1], unquote(match[2])
         is_known = value in known_values and (names.certainty(name) or name.lower() == "appid")
         if is_known or names.parameter_holds_secret(name, unquote_plus(match[2])):
             return f"{name}={replace(name, value if is_known else unquote_plus(match[2]))}"
-        return match[0]
+        return f"{name}={replace('secret', value)}" if is_oauth_secret(name, value, address) else match[0]
 
     if "@" in address:
         address = _PASSWORD_IN_URL.sub(lambda match: f"{match[1]}{replace('password', unquote(match[2]))}@", address)
@@ -183,17 +195,20 @@ def redact_body(data: bytes, content_type: str, replace: Replace) -> bytes:
         return data
     if "x-www-form-urlencoded" in content_type:
         return redact_url("?" + data.decode("latin-1"), replace)[1:].encode("latin-1")
-    if "json" not in content_type or not any(map(_is_likely_field, set(_JSON_NAME.findall(data)))):
+    is_code_grant = b'"authorization_code"' in data
+    if "json" not in content_type or not (is_code_grant or any(map(_is_likely_field, set(_JSON_NAME.findall(data))))):
         return data
+    grant = data.decode("latin-1") if is_code_grant else ""
 
     def field(match: re.Match[bytes]) -> bytes:
         name = match[2].decode()
-        if not names.is_likely(name):
+        if not (grant or names.is_likely(name)):
             return match[0]
         try:
             value = json.loads(match[3])
         except ValueError:
             value = match[3].decode("latin-1")
+        name = "secret" if is_oauth_secret(name, value, grant) else name
         return b'%s"%s"' % (match[1], replace(name, value).encode()) if _field_holds_secret(name, value) else match[0]
 
     return _JSON_FIELD.sub(field, data)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import textwrap
 
 from tests.bridge.test_files import commit
@@ -43,6 +42,7 @@ console.log(await once(sleeper, "close"));
 
 execSync("echo made > made.txt");
 console.log(fs.readFileSync("made.txt", "utf8"));
+await ask("Hello");
 """
 
 SERVER = """
@@ -122,12 +122,11 @@ def test_a_long_lived_server_is_answered_whatever_the_ids_and_is_stale_once_edit
     assert "server.mjs" in node.replay(status=3).stderr
 
 
-def test_a_child_gets_the_environment_that_it_would_have_had_and_the_watcher(node):
+def test_a_child_gets_the_environment_that_it_would_have_had(node):
     node.env |= {"NODE_OPTIONS": "--no-warnings", "PYTHONPATH": "lib"}
     write_agent(node, 'console.log(execFileSync("env", { encoding: "utf8" }).split("\\n").sort().join("\\n"));')
 
-    watcher = r'OTR_WATCH=.*\n|--require "[^"]*/watcher.js" '
-    assert re.sub(watcher, "", node.record().stdout) == node.run("node", "agent.mjs").stdout
+    assert node.record().stdout == node.run("node", "agent.mjs").stdout
 
 
 def test_the_first_commands_use_the_files_that_they_open(node):

@@ -58,7 +58,7 @@ def test_a_script_that_the_agent_runs_is_a_step(node):
 @pytest.mark.parametrize(
     ("start", "cause"),
     [
-        ('require("node:child_process").spawnSync(binary, words, { stdio: "inherit" })', "it is the agent itself"),
+        ('require("node:child_process").spawnSync(binary, words, { stdio: "inherit" })', "binary Hello`, which"),
         ("process.execve(binary, [binary, ...words])", "process.execve"),
     ],
 )
@@ -122,45 +122,53 @@ import { Worker } from "node:worker_threads";
 async function delegate() { %s; }
 await delegate();
 """
-UNFOLLOWED = {
-    "piped": 'spawn(process.execPath, ["agent.mjs"]).stdout.pipe(process.stdout)',
-    "behind a shell": "execSync(\"sh -c 'node agent.mjs' | cat\")",
-    "worker": 'await once(new Worker("./agent.mjs"), "exit")',
-    "worker with options": 'await once(new Worker("./agent.mjs", { execArgv: [] }), "exit")',
-    "worker with variables": 'await once(new Worker("./agent.mjs", { env: { ...process.env } }), "exit")',
-    "cluster": 'cluster.setupPrimary({ exec: "agent.mjs" }); await once(cluster.fork(), "exit")',
-}
-
-
-@pytest.mark.parametrize("kind", UNFOLLOWED)
-def test_a_child_that_asks_a_model_and_is_not_followed_never_passes(node, kind):
-    """Not even inside a tool, which a replay skips."""
-    node.write("launcher.mjs", LAUNCHER % UNFOLLOWED[kind])
-    node.agent('console.log(await ask("Hello")); process.disconnect?.();')
-    recorded = node.record("--tool", "launcher:delegate", command=("node", "launcher.mjs"))
-
-    assert "it started asked a model" in recorded.stderr
-    assert "it started asked a model" in node.replay(status=3).stderr
+WORKER = 'await once(new Worker("./agent.mjs"), "exit")'
 
 
 @pytest.mark.parametrize(
-    "start",
+    ("start", "command"),
     [
-        'spawn("node", ["agent.mjs"], { stdio: "ignore" }).unref()',
-        'execSync("NODE_OPTIONS= node agent.mjs")',
-        'execSync("node --permission -p 1")',  # It could not read the watcher.
+        ('spawn(process.execPath, ["agent.mjs"]).stdout.pipe(process.stdout)', "node agent.mjs"),
+        ('await get("/random"); execSync("sh start.sh"); execSync("date")', "sh start.sh"),
+        ('execSync("python -c pass")', "python -c pass"),
     ],
 )
-def test_a_launcher_whose_child_cannot_be_watched_never_passes(node, start):
-    node.write("launcher.mjs", LAUNCHER % start)
-    node.write("agent.mjs", "")
-    node.record(command=("node", "launcher.mjs"))
+def test_a_launcher_never_passes(node, start, command):
+    node.write("launcher.mjs", PRELUDE + LAUNCHER % start)
+    node.write("start.sh", "NODE_OPTIONS= node agent.mjs")
+    node.agent('console.log(await ask("Hello"));')
+    advice = f"starts `{command}`, which a replay skips. If that is the agent, give `otr run` that command"
 
-    assert "could not be watched" in node.replay(status=3).stderr
+    assert advice in node.record(command=("node", "launcher.mjs")).stderr
+    assert advice in node.replay(status=3).stderr
+
+
+def test_an_agents_child_is_its_step_even_if_it_asks_a_model_or_is_confined(node):
+    node.write("helper.mjs", PRELUDE + 'console.log(await ask("Help"));')
+    node.write("start.sh", "node --permission -p 6*7 && node helper.mjs")
+    node.agent("""
+        import { execSync } from "node:child_process";
+        console.log(execSync("sh start.sh").toString(), await ask("Hello"));
+    """)
+    recorded = node.record()
+
+    assert recorded.stdout.startswith("42\n") and "warning" not in recorded.stderr
+    assert node.replay().report["verdict"] == "identical"
+
+
+@pytest.mark.parametrize(
+    "start", [WORKER, 'cluster.setupPrimary({ exec: "agent.mjs" }); await once(cluster.fork(), "exit")']
+)
+def test_a_launcher_of_a_worker_never_passes(node, start):
+    node.write("launcher.mjs", LAUNCHER % start)
+    node.agent('console.log(await ask("Hello")); process.disconnect?.();')
+
+    assert "is not recorded" in node.record(command=("node", "launcher.mjs")).stderr
+    assert "worker" in node.replay(status=3).stderr
 
 
 def test_a_worker_that_asks_no_model_is_skipped_with_its_tool(node):
-    node.write("launcher.mjs", LAUNCHER % UNFOLLOWED["worker"])
+    node.write("launcher.mjs", LAUNCHER % WORKER)
     node.agent('await get("/upload", {});')
     recorded = node.record("--tool", "launcher:delegate", command=("node", "launcher.mjs"))
 

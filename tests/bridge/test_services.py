@@ -1,6 +1,7 @@
 """Each request to a Node service is a run, and replays alone."""
 
 import json
+import re
 import socket
 import ssl
 import sys
@@ -11,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.end_to_end.test_services import serving
+from tests.redact.searching import assert_absent, everything
 from tests.support import certificates
 from tests.support.project import Project
 
@@ -177,7 +179,9 @@ LOGIN = """
       if (searchParams.get("state") !== state) throw new Error("The state is wrong");
       response.end("You may close this page");
       server.close();
-      await get("/upload", { access_token: searchParams.get("access_token"), length: verifier.length });
+      const grant = { grant_type: "authorization_code", code: searchParams.get("code"), code_verifier: verifier };
+      await fetch(`${URL_BASE}/upload`, { method: "POST", body: new URLSearchParams(grant) });
+      await get("/upload", { ...grant, access_token: searchParams.get("access_token") });
       return searchParams.get("user");
     }
     console.log(await ask(`Greet ${await logIn()}`));
@@ -186,14 +190,15 @@ LOGIN = """
 
 @pytest.mark.slow
 def test_a_commands_callback_is_a_step_of_its_run(node):
-    token = "Zk3vQ9xLm2Rt7YbW4nHs8JdP5cFa1GuE"
+    token, code = "Zk3vQ9xLm2Rt7YbW4nHs8JdP5cFa1GuE", "0AfJohXk7Lq2vB9mTzR4wYc8NdE3sHu6"
     node.agent(LOGIN)
     with node.start(sys.executable, "-m", "otel_agent_replay", "run", "--", "node", "agent.mjs") as process:
-        send(f"{process.stdout.readline().strip()}&access_token={token}&user=Ann")
+        send(f"{process.stdout.readline().strip()}&access_token={token}&code=4%2F{code}&user=Ann")
         assert "warning" not in process.communicate(timeout=60)[1]
 
     assert [step["name"] for step in node.show()["steps"]][:2] == ["request", "GET /callback"]
-    assert token not in node.script()
+    assert_absent([token, code], everything(node.store))
+    assert len(re.findall(r"code_verifier\W+otr-redacted", node.script())) == 2
     assert node.replay().report["verdict"] == "identical"
     node.edit("agent.mjs", "You may close", "Close")
     assert "Close this page" in node.replay(status=1).stderr

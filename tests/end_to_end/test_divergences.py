@@ -195,7 +195,7 @@ def test_code_that_is_found_through_the_old_checkouts_path_is_the_new_ones(proje
 
 
 def test_an_edit_to_a_script_that_git_does_not_track_yet_counts_if_a_command_runs_it(project, replay):
-    project.agent("os.system('cat notes.py'); os.system('python pay.py')")
+    project.agent("os.system('cat notes.py'); os.system('python pay.py'); ask('Hi')")
     project.run("sh", "-c", "git init -q && git add . && git -c user.name=Ann -c user.email=a@example.com commit -qm a")
     for name, code in {"pay.py": "import rates", "rates.py": "print(5)", "notes.py": "print(5)"}.items():
         project.write(name, code)

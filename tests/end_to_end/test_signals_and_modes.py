@@ -27,6 +27,7 @@ OPERATOR = """
     open("vault/notes.txt", "w").close()
     os.umask(usual)
     shutil.copymode("notify.sh", "vault/notes.txt")
+    ask("Hello")
 """
 
 

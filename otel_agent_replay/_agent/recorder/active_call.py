@@ -142,6 +142,7 @@ class RecordedCall(ActiveCall):
             record["start"] = {"is_hosted": call.is_hosted, "modules": self._project_files(call.modules or {})}
         if self._writer.write(record, call.spilled_body or call.body, run_id=run.id):
             self._state.active_calls[self.id] = self
+            self._state.launched.note(call)
             if call.kind == "process" or (call.kind == "http" and "held_reads" in vars(self._state)):
                 with scopes.muted():
                     self._state.held_reads.call_started(self.id, call, self.scope)

@@ -149,6 +149,9 @@ class RecordWriter:
             record, body = large_records.without_content(record, str(error)), b""
         return self._frame(*steps.redact_record(self._redactor, record, body))
 
+    def redact_name(self, name: str) -> str:
+        return steps.redact_name(self._redactor, name)
+
     def _frame(self, record: Record, body: bytes = b"") -> Frame:
         record["pid"] = self.pid
         return frames.frame(frames.to_json(record).encode(), body)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, cast
 from urllib.parse import unquote, urlsplit
 
-from otel_agent_replay._agent.recorder import background, faults
+from otel_agent_replay._agent.recorder import background, faults, launched_command
 from otel_agent_replay._agent.recorder.record_writer import RecordWriter
 from otel_agent_replay.model.attributes import FORMAT_VERSION
 from otel_agent_replay.model.errors import OtrError
@@ -147,6 +147,7 @@ class Recording:
     @faults.suppress_errors
     def end(self, status: int | None, *, stopped: bool = False) -> None:
         """Write the `exit` record. `status` is negative for a signal, and None if it is not known."""
+        launched_command.warn(self.spool)
         if self.spool.has_gap():
             self._write(frames.GAP | {"time": self._writer.now()})
         self._write({"type": "exit", "status": status, "stopped": stopped, "time": self._writer.now()})

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from otel_agent_replay._agent.recorder import faults
+from otel_agent_replay._agent.recorder.launched_command import LaunchedCommand
 from otel_agent_replay._agent.recorder.lingering import LingeringRuns
 from otel_agent_replay._agent.recorder.record_writer import RecordWriter
 from otel_agent_replay._agent.recorder.turns import TurnTracker
@@ -46,6 +47,7 @@ class RecorderState:
         # Whether a request or a job has begun, so that the command is no run.
         self.is_service = False
         self._has_looked_for_writes = False
+        self.launched = LaunchedCommand(writer)
         self.written_setup: set[int] = set()
         self._started_ns = (writer.spool.directory / "about.json").stat().st_mtime_ns if is_outside else time.time_ns()
         self.reset()

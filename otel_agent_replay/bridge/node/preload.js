@@ -6,9 +6,8 @@ const { reportLoss } = require("./loss.js");
 const MINIMUM = [22, 15]; // The first with `module.registerHooks`.
 
 function start() {
-  if (!require("worker_threads").isMainThread) return require("./watcher.js");
   const variable = process.env.OTR_BRIDGE;
-  if (!variable) return;
+  if (!variable || !require("worker_threads").isMainThread) return;
   const isReplay = JSON.parse(variable).is_replay;
   try {
     const [major, minor] = process.versions.node.split(".").map(Number);

@@ -3,7 +3,6 @@
 The evidence is who calls a model. Until then the traffic is kept in memory, with its times.
 """
 
-import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,6 +19,7 @@ from otel_agent_replay.bridge.agent import Agent, OpenCall, Runtime
 from otel_agent_replay.bridge.proxy.server import Request
 from otel_agent_replay.model.call import BODY_LIMIT
 from otel_agent_replay.model.records import NoteSource
+from otel_agent_replay.providers import wire
 from otel_agent_replay.spool import takeover
 from otel_agent_replay.spool.writer import SpoolWriter
 
@@ -28,7 +28,6 @@ Action = Callable[[Agent, Recorder], object]
 _MAX_BACKLOG_BYTES = 128 * 2**20
 # Roughly what an action costs besides its content.
 _ACTION_BYTES = 1024
-_NAMES_MODEL = re.compile(rb'"model"\s*:')
 
 
 class ProxyRecorder:
@@ -157,4 +156,4 @@ class Exchange:
 def _asks_model(request: Request) -> bool:
     """An API that is not known counts if the request names a model."""
     is_known = providers.identify(request.method, request.url) is not None
-    return is_known or (request.method == "POST" and _NAMES_MODEL.search(request.body) is not None)
+    return is_known or (request.method == "POST" and wire.names_model(request.body))

@@ -139,6 +139,7 @@ _CHECKS: dict[Mode, list[Callable[[Evidence], None]]] = {
         history.explain_failure,
         credentials.check,
         recorded.check_unseen_behaviour,
+        recorded.check_agent_ran,
         recorded.check_proof,
         history.check_proof,
         proxied.check,

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from otel_agent_replay.diff.layout import without_layout
-from otel_agent_replay.engine import misses
+from otel_agent_replay.engine import launchers, misses
 from otel_agent_replay.engine.verdict import effects, libraries
 from otel_agent_replay.engine.verdict.evidence import MAKE_IT_A_TOOL, Evidence
 from otel_agent_replay.model import values
@@ -151,6 +151,18 @@ def check_unseen_behaviour(evidence: Evidence) -> None:
         _check_absent_variables(evidence)
         _check_native_libraries(evidence)
         _check_other_connections(evidence)
+
+
+def check_agent_ran(evidence: Evidence) -> None:
+    """Object if the program only launched a command, which may have been the agent."""
+    steps = evidence.matched
+    has_worked = any(launchers.is_agents_work(step.kind, getattr(step.payload, "body", b"")) for step in steps)
+    if has_worked or evidence.has_ended_early():
+        return
+    for step in filter(evidence.is_judged, reversed(steps)):
+        if launchers.may_start_agent(step.kind, getattr(step.payload, "input", None)):
+            evidence.unverifiable.setdefault(launchers.describe(step.name), step.index)
+            return
 
 
 def native_libraries(run: Run) -> set[str]:

@@ -13,8 +13,6 @@ const { absolute } = require("../files/state.js");
 const { newId } = require("../ids.js");
 const { intercept } = require("../intercept.js");
 const scopes = require("../scope.js");
-const { isWrappedBinary } = require("./relaunch.js");
-const unfollowed = require("./unfollowed.js");
 
 /** @typedef {import("../channel.js").Message} Message */
 
@@ -22,7 +20,6 @@ const CHUNK_BYTES = 2 ** 20;
 const MAX_INPUT_TEXT_BYTES = 2 ** 16;
 // A loader such as tsx has it compile the agent's modules, also in a replay.
 const COMPILER = "esbuild";
-const WRAPPED = "it is the agent itself, which Node only starts. Give `otr run` that program instead";
 const { now } = Date;
 const STANDARD_STREAMS = ["stdin", "stdout", "stderr"];
 
@@ -30,18 +27,13 @@ class Command {
   /**
    * @param {any} options As Node passes them to its native layer.
    * @param {string} inside
-   * @param {boolean} isWrapped
    */
-  constructor(options, inside, isWrapped) {
+  constructor(options, inside) {
     this.id = newId();
-    const passed = environmentOf(options);
-    const variables = Buffer.from(JSON.stringify([passed, process.env]));
-    const isWatched = unfollowed.canWatch(options.args, passed);
+    const variables = Buffer.from(JSON.stringify([environmentOf(options), process.env]));
     const message = { type: "command", inside, ...describe(options), ...describeStreams(options.stdio) };
-    if (isWrapped) message.missing = WRAPPED;
     /** In a replay, the error for a command that was never recorded. */
-    this.refusal = this.exchange({ ...message, is_watched: isWatched, started_ms: now() }, variables).errno;
-    if (isWatched) setVariables(options, unfollowed.variables(passed, inside));
+    this.refusal = this.exchange({ ...message, started_ms: now() }, variables).errno;
   }
 
   /**
@@ -111,8 +103,7 @@ function scopeOfStart() {
  * @param {string} inside
  */
 function begin(options, inside) {
-  const isWrapped = isWrappedBinary(options);
-  return scopes.muted(() => new Command(options, inside, isWrapped));
+  return scopes.muted(() => new Command(options, inside));
 }
 
 /**

@@ -79,14 +79,6 @@ function isRelaunch(launch) {
 }
 
 /**
- * Returns whether an installed program only wraps a binary, which no hook can enter.
- * @param {Launch} launch
- */
-function isWrappedBinary(launch) {
-  return isInstalled(program) && passesArguments(launch) && takesOver(launch, [launch.file]);
-}
-
-/**
  * Tells the bridge of a relaunch, and returns the variables with which the new process joins the run.
  * @param {Record<string, string | undefined>} passed
  */
@@ -98,4 +90,4 @@ function announce(passed) {
   });
 }
 
-module.exports = { announce, install, isRelaunch, isWrappedBinary };
+module.exports = { announce, install, isRelaunch };

@@ -113,7 +113,7 @@ uvloop.run(main())
 
 @pytest.mark.parametrize("code", [EVERY_WAY, IN_A_LOOP], ids=["subprocess", "asyncio"])
 def test_every_way_to_run_a_command_replays(project, replay, write_script, isolation, code):
-    project.agent(code)
+    project.agent(code + "ask('Hello')")
     recorded = project.record()
     write_script()
 
@@ -139,6 +139,7 @@ def test_a_shell_on_a_pty(project, replay, sandbox, request):
         except OSError as error:
             print(error, shell.wait())
         os.close(master)
+        ask("Hello")
     """)
     project.round_trip(replay=replay)
 
@@ -177,6 +178,7 @@ def test_a_script_shows_output_as_text_and_replays_in_another_directory(project)
         import subprocess
         child = os.path.join(os.path.dirname(os.path.abspath(__file__)), "child.py")
         said = subprocess.check_output([sys.executable, child, "--api-key", "hunter2"])
+        ask("Hello")
         sys.exit(said != b"all good\\n" and said.decode())
     """)
     project.write("child.py", "print('all good')")

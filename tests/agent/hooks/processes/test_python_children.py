@@ -149,6 +149,7 @@ def test_other_python_children_are_answered_from_the_recording(project, replay):
         for script in ("plain.py", "server.py"):
             subprocess.run([sys.executable, script])
             print(subprocess.run([sys.executable, script], capture_output=True))
+        ask("Hello")
     """)
     assert project.round_trip(replay=replay).stdout.count("stderr=b''") == 2
 
