@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import count
 from typing import Any, Literal, TypeVar, cast
 
@@ -14,7 +14,7 @@ from otel_agent_replay.diff.runs import Diff
 from otel_agent_replay.governance.audit import mask_query
 from otel_agent_replay.ingest.spools.local import ingest_spools
 from otel_agent_replay.model.errors import OtrError
-from otel_agent_replay.service import comparisons, repository, run_list, scripts
+from otel_agent_replay.service import comparisons, costs, repository, run_list, scripts
 from otel_agent_replay.service.checks import BackgroundChecker
 from otel_agent_replay.service.context import Caller, Context
 from otel_agent_replay.service.run_list import RunPage, RunSearch
@@ -49,10 +49,18 @@ class LinkedRun(RunView):
             trace_id, span_id = reader.find_run(*run_id)
         except OtrError as error:
             raise RunNotFound(str(error)) from None
-        super().__init__(context, repository.read(reader, trace_id, span_id))
+        super().__init__(context, repository.read(reader, trace_id, span_id), reader=reader)
         self.related = run_list.related_runs(reader, self.run, trace_id, span_id)
         self.row = self.related.pop("own")[0]
         self.id: str = self.row["id"]
+
+    @cached_property
+    def step_costs(self) -> dict[int, float | None]:
+        """The cost of each model step, by index."""
+        assert self._reader is not None
+        steps = [{"index": step.index, "span_id": step.span_id, "kind": step.kind} for step in self.steps.values()]
+        priced = costs.add_to_json(self._reader, self.row | {"steps": steps})
+        return {step["index"]: step.get("cost_usd") for step in priced["steps"]}
 
 
 class StoreVersion:

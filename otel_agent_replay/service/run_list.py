@@ -25,6 +25,7 @@ _SORT_KEYS = {
     "status": "status",
     "steps": "steps",
     "tokens": "input_tokens::HUGEINT + coalesce(output_tokens, 0)",
+    "cost": "cost_usd",
     "time": "duration_ms",
 }
 _MAX_RELATED_RUNS = 200
@@ -120,7 +121,8 @@ def fetch_page(
     totals_query = f"""
         SELECT {_COUNTS}, max(started_at) AS last, median(duration_ms) AS median_ms,
             (SELECT count(*) FROM runs WHERE NOT {is_shown} AND {condition}) AS hidden_forks,
-            sum(input_tokens::HUGEINT + coalesce(output_tokens, 0)) AS tokens
+            sum(input_tokens::HUGEINT + coalesce(output_tokens, 0)) AS tokens,
+            sum(cost_usd) AS cost_usd, count(*) - count(cost_usd) AS unpriced
         {source}
     """
     (totals,) = fetch_rows(reader, totals_query)

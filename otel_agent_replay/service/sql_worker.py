@@ -6,6 +6,7 @@ DuckDB counts only a part of its memory, and cannot be interrupted inside a func
 import gc
 import json
 import os
+import re
 import resource
 import select
 import signal
@@ -171,7 +172,8 @@ def _execute(
     serialize = {"csv": _to_csv, "table": _to_table, "arrow": _to_arrow}[result_format]
     try:
         with _limits(timeout), database.translate_errors():
-            result = serialize(reader.sql(query, params))
+            relation = reader.sql(query, params) if result_format == "arrow" else _bind_typed_query(reader, query)
+            result = serialize(relation)
             if [statement.type for statement in duckdb.extract_statements(query)] != [duckdb.StatementType.SELECT]:
                 _open_reader.cache_clear()  # It may have created or replaced a view.
             return result
@@ -179,6 +181,28 @@ def _execute(
         if isinstance(error, MemoryError) or isinstance(error.__context__, OutOfMemoryException):
             raise OtrError(f"The query needs more memory than is allowed here. {_REMEDY}") from None
         raise
+
+
+def _bind_typed_query(reader: StoreReader, query: str) -> DuckDBPyRelation:
+    """Return the query's relation. An error ends with a blank line, the line at fault, and a caret under the place."""
+    try:
+        return reader.sql(query)
+    except OtrError as error:
+        if isinstance(error.__context__, duckdb.ParserException | duckdb.BinderException | duckdb.CatalogException):
+            error.args = (f"{error}{_position(reader, query, error.__context__)}",)
+        raise
+
+
+def _position(reader: StoreReader, query: str, cause: duckdb.Error) -> str:
+    """A relation's errors have no position, but those of EXPLAIN do."""
+    try:
+        reader.sql(f"EXPLAIN\n{query}")
+    except OtrError as error:
+        match = re.fullmatch(r"(.*)\n\n(LINE (\d+): )([^\n]*)\n([ ^]+)", str(error.__context__), re.DOTALL)
+        if match and str(cause).startswith(match[1]):
+            label = f"Line {int(match[3]) - 1}: "
+            return f"\n\n{label}{match[4]}\n{' ' * len(label)}{match[5][len(match[2]) :]}"
+    return ""
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from otel_agent_replay.model.errors import OtrError
-from otel_agent_replay.model.text import counted, truncate
+from otel_agent_replay.model.text import counted, dollars, truncate
 from otel_agent_replay.service.explorer import Explorer, RunNotFound
 from otel_agent_replay.service.preview import short_json
 from otel_agent_replay.web import content, markdown
@@ -105,12 +105,6 @@ def _axis_top(tallest: int) -> int:
     return next(top for factor in (1, 2, 4, 6, 8, 10) if (top := factor * magnitude) >= max(tallest, 2))
 
 
-def _dollars(amount: object) -> str:
-    if not isinstance(amount, float):
-        return ""
-    return "<$0.0001" if 0 < amount < 0.0001 else f"${amount:,.{4 if 0 < amount < 1 else 2}f}"
-
-
 def _number(value: object) -> str:
     return f"{value:,}" if isinstance(value, int) else ""
 
@@ -143,7 +137,7 @@ _templates.filters |= {
     "block": content.to_block,
     "counted": counted,
     "cut": lambda text, max_length=content.MAX_LENGTH: truncate(text, max_length),
-    "dollars": _dollars,
+    "dollars": lambda cost: "" if cost is None else dollars(cost),
     "duration": _duration,
     "indented_json": content.indented_json,
     "interval": _interval,

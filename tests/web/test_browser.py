@@ -9,6 +9,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
+from urllib.parse import urlencode
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -63,19 +64,21 @@ def page(browser, client):
 
 @pytest.fixture(scope="module")
 def desk(tmp_path_factory):
-    """A served store: a LangGraph run with a fork that stopped, and a long prompt with an answer in Markdown."""
+    """A served store: a LangGraph run with a fork that stopped, and a failed run with an answer in Markdown."""
     with running_provider() as provider:
         project = Project(tmp_path_factory.mktemp("desk"), provider)
         shutil.copy(PROGRAMS / "agents" / "langgraph_agent.py", project.folder)
         graph = project.record(command=("python", "langgraph_agent.py")).stderr.split()[-1]
         [policy] = project.sql("select index from tool_calls where name = 'get_policy'")
         fork = project.fork("--set", f'{policy["index"]}.output=""').report["fork_trace_id"]
-        provider.give("markdown", {"choices": [{"message": {"role": "assistant", "content": _ANSWER}}]})
+        choice = {"message": {"role": "assistant", "content": _ANSWER}}
+        provider.give("markdown", {"choices": [choice], "usage": {"prompt_tokens": 20_000_000, "completion_tokens": 0}})
         project.agent(r"""
             messages = [{"role": "user", "content": f"Rule {number}.\n" * 50} for number in range(5)]
             fetch("/given/markdown/v1/chat/completions", {"model": "gpt-4o-mini", "messages": messages})
+            raise ValueError("No such lamp")
         """)
-        markdown = project.record().stderr.split()[-1]
+        markdown = project.record(status=1).stderr.split()[-1]
         with serving(context_for(project.store), port=0) as url:
             updater.catch_up(project.store)
             yield SimpleNamespace(project=project, url=url, graph=graph, fork=fork, markdown=markdown)
@@ -333,6 +336,26 @@ def test_the_csv_file_has_the_rows_of_the_query_as_edited(page):
 
     assert download.value.path().read_text().split() == ["word", "new"]
     expect(page.get_by_role("button", name="Run")).to_be_enabled()
+
+
+@pytest.mark.parametrize("fault", ["nme from runs", "1 from ) runs"])
+def test_an_error_in_a_query_points_at_its_place(page, fault):
+    page.goto("/sql?" + urlencode({"q": f"select\n  name, {fault}"}))
+
+    line, carets = page.locator("#position").text_content().splitlines()
+    assert line == f"Line 2:   name, {fault}"
+    assert line[carets.index("^") :] in ("nme from runs", ") runs")
+
+
+def test_the_list_and_a_run_show_costs_and_a_failed_row_shows_its_error(page, desk):
+    page.goto(f"{desk.url}/?sort=-cost")
+    expect(page.locator("td.cost")).to_have_text(["$3.00", re.compile(r"^\$0\.000\d\d$")])
+    expect(page.locator(".figures")).to_contain_text("$3.00")
+    expect(page.locator("tr .error")).to_have_text(["ValueError: No such lamp"])
+
+    page.goto(f"{desk.url}/runs/{desk.markdown}?step=1")
+    expect(page.locator(".meta")).to_contain_text("$3.00")
+    expect(page.locator(".facts")).to_contain_text("Cost$3.00")
 
 
 @pytest.mark.parametrize("python", [None, "python3.15"], ids=["this", "newest"])
