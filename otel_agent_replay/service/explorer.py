@@ -170,6 +170,17 @@ class Explorer:
         self._audit(caller, "list")
         return self._cached(("excerpts", *run_ids), partial(run_list.excerpts, run_ids=run_ids))
 
+    def conversation(self, caller: Caller, conversation_id: str, number: int) -> tuple[RunPage, dict[str, Row]]:
+        """Return one page of a conversation's runs, oldest first, and their excerpts."""
+        reader = self.current_version().reader
+        page = run_list.fetch_page(
+            reader, self._cached, RunSearch(conversation=conversation_id, sort="started"), {}, number
+        )
+        if not (conversation_id and page.runs):
+            raise RunNotFound("No run belongs to that conversation.")
+        self._audit(caller, "show", [run["trace_id"] for run in page.runs])
+        return page, run_list.excerpts(reader, [run["run_id"] for run in page.runs])
+
     def is_ambiguous(self, trace_id: str) -> bool:
         return len(run_list.runs_in_trace(self.current_version().reader, trace_id)) > 1
 

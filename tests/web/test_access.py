@@ -20,8 +20,10 @@ from tests.web.recordings import visiting, words
 REQUESTS = {
     "/": ("GET", "/?q=Zo%C3%AB", "list"),
     "/excerpts": ("GET", "/excerpts?run={refund}", "list"),
+    "/conversation": ("GET", "/conversation?id=ticket-7", "show"),
     "/runs/{id}": ("GET", "/runs/{refund}", "show"),
     "/runs/{id}/pane": ("GET", "/runs/{refund}/pane?step=1", "show"),
+    "/runs/{id}/find": ("GET", "/runs/{refund}/find?q=Zo%C3%AB", "show"),
     "/runs/{id}/value": ("GET", "/runs/{refund}/value?step=1", "show"),
     "/runs/{id}/wire": ("GET", "/runs/{refund}/wire?step=1&side=request", "show"),
     "/runs/{id}/fork": ("POST", "/runs/{refund}/fork?step=2", "show"),

@@ -93,7 +93,8 @@ def test_links_lead_to_the_conversation_the_fork_and_its_parent(client, ids):
 def test_markup_in_a_trace_is_escaped_in_every_view(client, ids):
     pages = [pane(client, ids["awkward"], step, tab) for step in range(7) for tab in ("", "replay", "raw")]
     pages += map(client.get, ("/", f"/runs/{ids['awkward']}", f"/compare?run={ids['awkward']}&run={ids['refund']}"))
-    pages += [client.get(path, params={name: MARKUP}) for path, name in (("/", "q"), ("/compare", "run"))]
+    queries = ("/", "q"), ("/compare", "run"), ("/conversation", "id")
+    pages += [client.get(path, params={name: MARKUP}) for path, name in queries]
 
     for page in pages:
         assert page.status_code == 200
@@ -163,6 +164,7 @@ def test_an_edit_that_makes_no_fork_is_explained(client, ids):
         ("/runs/{refund}/wire?step=2&side=request", 404, "no such bytes"),
         ("/runs/{contentless}/script", 400, "No script can replay"),
         ("/compare?run={refund}&run=ffff0000", 404, "has the trace id"),
+        ("/conversation?id=", 404, "No run belongs"),
         ("/elsewhere", 404, "Nothing is at this address"),
     ],
 )

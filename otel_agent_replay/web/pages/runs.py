@@ -6,7 +6,6 @@ from dataclasses import asdict, fields
 from functools import partial
 from typing import Any, get_args
 
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
@@ -76,13 +75,9 @@ def _picker_value(text: str) -> str:
 
 
 def conversation_page(request: Request) -> Response:
-    explorer, caller = explorer_of(request), request.state.caller
     conversation = request.query_params.get("id", "").replace("\0", "")
-    search = RunSearch(conversation=conversation, sort="started")
-    page = explorer.list_runs(caller, explorer.current_version(), search, int_parameter(request, "page") or 1)
-    if not (conversation and page.runs):
-        raise HTTPException(404, "No run belongs to that conversation.")
-    turns = explorer.excerpts(caller, [run["run_id"] for run in page.runs])
+    number = int_parameter(request, "page") or 1
+    page, turns = explorer_of(request).conversation(request.state.caller, conversation, number)
     return render(request, "conversation.html", conversation=conversation, page=page, turns=turns)
 
 
