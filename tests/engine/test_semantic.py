@@ -79,12 +79,15 @@ def test_an_unknown_tool_stops_unless_the_user_named_it():
 
 
 def test_another_result_of_a_tool_that_no_hook_saw_is_a_gap_in_the_trace():
-    second = traced_chat("")
-    second.exchange.prompt.messages = [parts.message("tool", [parts.tool_response("call_1", "shipped")])]
+    second = traced_chat("Hi.")
+    result = parts.message("tool", [parts.tool_response("call_1", "shipped")])
+    second.exchange.prompt.messages += [*ASKS_FOR_LOOKUP.messages, result]
     engine = semantic_engine(traced_chat("Hi.", ASKS_FOR_LOOKUP), traced_tool("lookup", {}), second)
     engine.decide(chat("Hi."))
 
-    stop = engine.decide(chat("", messages=[{"role": "tool", "tool_call_id": "call_1", "content": "lost"}]))
+    call = {"id": "call_1", "type": "function", "function": {"name": "lookup", "arguments": "{}"}}
+    history = [{"role": "user", "content": "Hi."}, {"role": "assistant", "tool_calls": [call]}]
+    stop = engine.decide(chat("", messages=[*history, {"role": "tool", "tool_call_id": "call_1", "content": "lost"}]))
 
     assert engine.matcher.bypassed_tools() == ["lookup"]
     assert isinstance(misses.describe(stop.reason), events.Incomplete)

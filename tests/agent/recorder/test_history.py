@@ -30,7 +30,7 @@ class Process:
         entry = "request" if run == span else None
         self._add(run, fields | {"entry": entry, "kind": kind, "name": name, "input": call_input})
 
-    def serve(self, url, *queries, body=None, headers=(), is_run=False):
+    def serve(self, url, *queries, body=None, headers=(), is_run=False, prompt=()):
         """Each query is a statement, its parameters and its row. Returns the relations of a run's reads, by row."""
         run, (path, _, query) = f"run{next(self._clock)}", url.partition("?")
         request = {"method": "GET", "path": path, "query": query, "headers": headers, "body": json.dumps(body)}
@@ -40,10 +40,13 @@ class Process:
             self._begin(run, span, "db", name, {"sql": sql, "parameters": parameters})
             self._add(run, {"type": "end", "id": span, "outcome": "ok", "items": [[row]]})
         if is_run:
-            self._begin(run, f"tool{run}", "tool", "answer", {})
+            self._begin(run, f"tool{run}", "tool", "answer", {"prompt": prompt})
         end = {"type": "end", "id": run, "outcome": "ok", "time": next(self._clock)}
         self._history.end_request(end)
         return is_run and {span.partition(":")[0]: relation for relation, _, span in end["history"]["links"]}
+
+    def turns_before(self, body, *prompt):
+        return list(self.serve("/chat", body=body, is_run=True, prompt=prompt).values()).count("turn")
 
     def asked_for(self, url, *queries, **request):
         links = self.serve(url, *queries, is_run=True, **request)
@@ -91,3 +94,18 @@ def test_the_only_row_that_a_process_has_read_is_not_every_runs(key):
     process.serve(f"/customers/{key}", (CUSTOMER, [key, 1], [0, "Ada"]), (SETTINGS, [1], [0, "tone"]))
     assert process.asked_for("/chat?page=1") == {"tone"}
     assert process.asked_for("/chat", body={"customer": key}) == {"tone", "Ada"}
+
+
+@pytest.mark.parametrize(
+    ("body", "prompt", "turns"),
+    [
+        ({"order": "A-1", "text": "And when will it come?"}, ["Order A-1", "My lamp is broken", "And when"], 1),
+        ({"order": "A-1", "text": "My lamp is broken"}, ["Order A-1", "My lamp is broken", "My lamp is broken"], 1),
+        ({"order": "A-1", "text": "Where is A-1?"}, ["Order A-1", "Where is A-1?"], 0),
+        ({"order": "A-1", "text": "Where is it?"}, ["Order A-1", "Where is it?", "Look up A-1 first"], 0),
+    ],
+)
+def test_a_value_that_two_requests_share_does_not_make_them_one_conversation(body, prompt, turns):
+    process = Process()
+    process.turns_before({"order": "A-1", "text": "My lamp is broken"}, "Order A-1", "My lamp is broken")
+    assert process.turns_before(body, *prompt) == turns

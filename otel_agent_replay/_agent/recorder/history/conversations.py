@@ -117,8 +117,11 @@ def _is_repeated(earlier: _Member, run: Request, messages: set[str]) -> bool:
     for phrase, earlier_count in zip(earlier.phrases, earlier.counts, strict=True):
         if not (count := _count(phrase, run.prompt)):
             continue
+        own_count = sum(message.count(phrase) for message in messages)
+        if own_count and phrase != earlier.phrases[0]:  # A shorter value that both have, such as an order's id.
+            continue
         # The earlier prompt had it once as its message. Any further ones were part of the instructions.
-        expected = max(earlier_count - 1, 0) + any(phrase in message for message in messages)
+        expected = max(earlier_count - 1, 0) + own_count
         if count > expected and not any(_count(phrase, answer) for answer in run.context):
             return True
     return False
