@@ -7,7 +7,17 @@ from importlib import import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from otel_agent_replay._agent.api import agent, correlate, decision, human, instrument, retrieval, state, tool
+    from otel_agent_replay._agent.api import (
+        agent,
+        correlate,
+        current_trace_id,
+        decision,
+        human,
+        instrument,
+        retrieval,
+        state,
+        tool,
+    )
     from otel_agent_replay._api import Store, replay
     from otel_agent_replay.model.errors import OtrError
     from otel_agent_replay.model.report import Report
@@ -18,6 +28,7 @@ __all__ = [
     "Store",
     "agent",
     "correlate",
+    "current_trace_id",
     "decision",
     "human",
     "instrument",

@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Protocol, TypeVar, cast, overload
 
-from otel_agent_replay._agent import startup
-from otel_agent_replay._agent.hooks import calls, functions
+from otel_agent_replay._agent import boundary, startup
+from otel_agent_replay._agent.boundary import Read
+from otel_agent_replay._agent.hooks import calls, functions, hosts
 from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.model.call import Call
 from otel_agent_replay.model.run import Kind
@@ -39,6 +40,8 @@ def _decorator(kind: Kind, documentation: str) -> _Decorator:
                 return type(function)(decorate(function.__func__))
             if not callable(function):
                 raise TypeError(f"@otr.{kind} goes directly above a function. Give a name as @otr.{kind}(name=...).")
+            if kind == "agent":
+                hosts.expect_runs()
             return functions.wrap(function, kind, name, rerun=rerun, effects=effects)
 
         return decorate if function is None else decorate(function)
@@ -64,6 +67,20 @@ def state(name: str, value: Any) -> None:
 def decision(name: str, outcome: Any, *, reason: str | None = None) -> None:
     """Record a policy's decision. A replay diverges here if the outcome differs."""
     calls.dispatch(lambda: Call("decision", name, {"outcome": outcome, "reason": reason}), lambda: None)
+
+
+def current_trace_id() -> str | None:
+    """Return the trace id of the run in progress, for a log line, or None outside a run.
+
+    A replay or a fork gets the id that the recording got.
+    """
+    if (scope := scopes.current()) is None:
+        return None
+    active = boundary.active()
+    own = active.trace_id(scope)
+    if scope.trace_id_read is None or scope.trace_id_read[0] != own:  # So that it is not recorded for each log line.
+        scope.trace_id_read = own, active.read(Read("trace id", "", incidental=True), scope, lambda: own)
+    return scope.trace_id_read[1]
 
 
 @contextmanager

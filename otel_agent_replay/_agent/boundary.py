@@ -167,6 +167,10 @@ class Boundary(ABC):
         """Return the value that the agent sees for an environment variable whose live value is `value`."""
 
     @abstractmethod
+    def trace_id(self, scope: Scope) -> str | None:
+        """Return the trace id of the run that is being recorded or replayed, or None if the scope is outside it."""
+
+    @abstractmethod
     def sleep(self, site: str, seconds: float, scope: Scope, perform: Callable[[], None]) -> None: ...
 
     @abstractmethod

@@ -179,9 +179,11 @@ class End(_Record):
     outcome: Outcome  # The assembler also finds failures that the answer reports, such as an HTTP status.
     unfinished: Literal["sending", "waiting", "reading"] | None  # Where it stopped short, if it did.
     cuts: NotRequired[list[int]]  # For HTTP, the lengths of the chunks in which the body arrived.
+    first_chunk: NotRequired[int]  # For a model call, when the first of those chunks arrived.
     items: NotRequired[list[Any]]  # For any other kind, what it yielded after its result.
     sent: NotRequired[SentRequest]  # What a fork sent to the model in place of the agent's request.
     correlation: NotRequired[dict[str, str]]  # For a run, its final correlation ids.
+    attributes: NotRequired[dict[str, Any]]  # For a run, more standard attributes for its span.
     history: NotRequired[HistoryLinks]  # For a run.
     provisional: NotRequired[bool]  # The run has its result, and ends with a later record, after its tasks.
     missing: NotRequired[str]  # Why the answer could not be recorded whole.

@@ -37,6 +37,8 @@ class RunHandle:
     files_written: set[tuple[str, str]] = field(default_factory=set)
     # For a request, what the hooks know about the checks of its credentials.
     checks: Any = None
+    # Standard attributes for its span that were not known when it began.
+    attributes: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -58,6 +60,8 @@ class Scope:
     # The number of clock readings and random draws, by the library function that took them.
     library_reads: dict[str, int] = field(default_factory=dict)
     files_read: dict[str, tuple[int, int]] = field(default_factory=dict)
+    # The latest result of `Boundary.trace_id` here, and the id that the agent was given for it.
+    trace_id_read: tuple[str | None, str | None] | None = None
     # In a replay or a fork, the index of the recorded step whose body this is.
     step_index: int = 0
 

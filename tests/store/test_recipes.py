@@ -86,7 +86,11 @@ SPANS = [
     model(1, "local", "local", 50, NEW_PROMPT, message_json('A "café"'), trace=C, second=DAY + 31),
 ]
 EXPECTED = {
-    "The costliest runs": [(B, "refund", 0.0161, 0), (A, "refund", 0.0035, 0), (C, "triage", None, 1)],
+    "The costliest runs": [
+        (C, "triage", None, 50, 5),
+        (B, "refund", 0.0161, 14_000, 1400),
+        (A, "refund", 0.0035, 1000, 100),
+    ],
     "Tokens by day and model": [
         (date(2026, 3, 1), "gpt-4o", 1000, 100),
         (date(2026, 3, 2), "gpt-4o", 4000, 400),

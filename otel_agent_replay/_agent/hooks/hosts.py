@@ -13,11 +13,22 @@ from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.model.callers import Code
 
 _is_serving = False
+_expects_runs = False
 
 
 def mark_as_serving() -> None:
     global _is_serving
     _is_serving = True
+
+
+def expect_runs() -> None:
+    """Note that the program has an entry function or a server, so that the process itself is unlikely to be a run."""
+    global _expects_runs
+    _expects_runs = True
+
+
+def expects_runs() -> bool:
+    return _expects_runs or _is_serving
 
 
 def install_socket(socket: ModuleType) -> None:

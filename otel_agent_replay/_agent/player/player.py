@@ -214,6 +214,9 @@ class Player(Boundary):
         value: T = await perform() if isinstance(decision, ReadLive) else self.playback.decode(decision.value)
         return value
 
+    def trace_id(self, scope: Scope) -> str | None:
+        return None if self._engine.is_outside_run(_origin(scope)) else self._plan.run.trace_id
+
     def read_env(self, name: str, scope: Scope, value: str | None) -> str | None:
         value = self._plan.run.environment.get(name, value)
         if self._plan.is_rebuilt:

@@ -84,6 +84,9 @@ class Tee(Boundary):
     def read_env(self, name: str, scope: Scope, value: str | None) -> str | None:
         return self._recorder.read_env(name, scope, self._player.read_env(name, scope, value))
 
+    def trace_id(self, scope: Scope) -> str | None:
+        return self._player.trace_id(scope)
+
     def check(self, check: Check, scope: Scope) -> str:
         return self._recorder.check(check._replace(outcome=self._player.check(check, scope)), scope)
 

@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 
 from otel_agent_replay._agent import handover
 from otel_agent_replay._agent.boundary import ActiveCall, Boundary, Read
+from otel_agent_replay._agent.hooks import hosts
 from otel_agent_replay._agent.recorder import faults, hosted_call
-from otel_agent_replay._agent.recorder.active_call import RecordedCall
+from otel_agent_replay._agent.recorder.active_call import RecordedCall, fix_trace_id
 from otel_agent_replay._agent.recorder.background import DeliverySupervisor
 from otel_agent_replay._agent.recorder.faults import suppress_errors
 from otel_agent_replay._agent.recorder.record_writer import RecordWriter
@@ -215,6 +216,15 @@ class Recorder(Boundary):
     def expect_late_commands(self) -> None:
         with scopes.muted():
             self._state.code.watch_for_late_commands()
+
+    def trace_id(self, scope: Scope) -> str | None:
+        run = scope.run
+        if run.is_process:
+            expects_runs = hosts.expects_runs() or self.writer.spool.about["settings"]["entries"]
+            if self._state.is_service or self._state.has_hosted or (expects_runs and not run.trace_id_fixed):
+                return None
+        fix_trace_id(run)
+        return run.trace_id
 
     def read_env(self, name: str, scope: Scope, value: str | None) -> str | None:
         if self._variables.get(name, ...) != value:

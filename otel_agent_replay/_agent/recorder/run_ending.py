@@ -36,7 +36,7 @@ class RunEnding:
         """Write all that is needed to replay the run up to here, while it stays open."""
         self._state.run_ended(self._scope)
         end["provisional"] = True
-        self._link_history(end)
+        self._complete(end)
         self._writer.write(end, run_id=self._run.id)
 
     def finish(self, end: End) -> None:
@@ -54,14 +54,17 @@ class RunEnding:
         state.turns.flush_all()
         run.ended = True
         end["correlation"] = self._scope.correlation
-        self._link_history(end)
+        self._complete(end)
 
     def _note_unfinished_tasks(self) -> None:
         tasks = background_tasks.of(self._run)
         if tasks and (self._is_lingering or tasks.unfinished()):
             self._writer.note(self._scope, UNFINISHED_TASKS, "", list(map(list, tasks.unfinished().items())))
 
-    def _link_history(self, end: End) -> None:
+    def _complete(self, end: End) -> None:
+        """Add the run's attributes, and its links to the process's history."""
+        if self._run.attributes:
+            end["attributes"] = self._run.attributes
         if self._writer.history:
             with scopes.muted():
                 self._writer.history.end_request(end)

@@ -15,6 +15,7 @@ from otel_agent_replay.bridge.frames import Message
 from otel_agent_replay.bridge.handlers.timers import take_turn
 from otel_agent_replay.bridge.served_request import ServedRequest
 from otel_agent_replay.bridge.session import Session, handles
+from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.model import values
 from otel_agent_replay.model.call import Call
 from otel_agent_replay.model.values import EncodedError
@@ -80,7 +81,8 @@ def _begin_step(session: Session, message: Message, described: Call) -> InboundR
 def start_response(session: Session, message: Message, data: bytes) -> None:
     if served := _served(session, message):
         lines = (line.partition(":") for line in message["head"].split("\r\n")[1:] if line)
-        served.response.start(message["status"], [(name, value.strip()) for name, _, value in lines])
+        with scopes.using(served.body.scope):
+            served.response.start(message["status"], [(name, value.strip()) for name, _, value in lines])
 
 
 @handles("response_body")

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 from otel_agent_replay.ingest.spools import conventions, outcomes
 from otel_agent_replay.model import native
+from otel_agent_replay.model.attributes import FIRST_CHUNK
 from otel_agent_replay.model.native import Envelope, Role, RunInfo, SetupCall, Wait
 from otel_agent_replay.model.records import Begin, End, SpoolMetadata, split_body
 from otel_agent_replay.model.run import HTTP_KINDS, RUN, Step, make_payload
@@ -128,6 +129,8 @@ def step_span(begin: PendingBegin, end: PendingEnd, about: SpoolMetadata) -> Spa
     conventions.describe(span, step, about["settings"]["weights"])
     if "fork" in about:  # It would make the fork look like a second report of its parent's calls.
         span.attributes.pop("gen_ai.response.id", None)
+    elif "first_chunk" in end and span.attributes.get("gen_ai.request.stream"):  # A fork's chunks all come at once.
+        span.attributes[FIRST_CHUNK] = (end["first_chunk"] - begin["time"]) / 1e9
     return span
 
 
@@ -192,7 +195,7 @@ def entry_span(run: RunState, end: End, command: CommandState, about: SpoolMetad
     """Return the root span of a function's, a request's or a job's run."""
     begin = cast(PendingBegin, run.begin)
     span = root_span("history" if begin.get("is_history") else "entry", run, end, command, about)
-    span.attributes |= begin["attributes"]
+    span.attributes |= begin["attributes"] | end.get("attributes", {})
     trace_id, span_id = begin["prologue"]
     span.links = [Link(trace_id, span_id)]
     if history := end.get("history"):

@@ -6,6 +6,7 @@ The hooks wrap the app where each server loads it, which covers every framework 
 from types import ModuleType
 from typing import Any
 
+from otel_agent_replay._agent.hooks import hosts
 from otel_agent_replay._agent.hooks.patching import patch
 
 
@@ -24,6 +25,7 @@ def _wsgi(app: Any) -> Any:
 def install_uvicorn(config: ModuleType) -> None:
     @patch(config.Config, "load")
     def load(original: Any, self: Any) -> None:
+        hosts.expect_runs()
         original(self)
         self.loaded_app = _asgi(self.loaded_app)
 
@@ -43,6 +45,7 @@ def install_daphne(server: ModuleType) -> None:
 def install_gunicorn(base: ModuleType) -> None:
     @patch(base.Worker, "load_wsgi")
     def load_wsgi(original: Any, self: Any) -> None:
+        hosts.expect_runs()
         original(self)
         worker_modules = " ".join(cls.__module__ for cls in type(self).__mro__)
         if "uvicorn" not in worker_modules:  # uvicorn's worker has uvicorn's hook.

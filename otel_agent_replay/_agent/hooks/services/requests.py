@@ -11,7 +11,7 @@ from typing import Any
 from otel_agent_replay._agent.boundary import ActiveCall
 from otel_agent_replay._agent.hooks import checks
 from otel_agent_replay._agent.hooks.services import trace_context
-from otel_agent_replay.model import blob, values
+from otel_agent_replay.model import blob, request_ids, values
 from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.model.buffer import Buffer
 from otel_agent_replay.model.call import BODY_LIMIT, Call
@@ -24,6 +24,7 @@ _NOISY_HEADER = re.compile(
     r"age|connection|content-(length|encoding)|date|etag|expires|keep-alive|last-modified|server|transfer-encoding"
     r"|.*(time|timing|duration|elapsed|latency|trace|rate-?limit|csrf|xsrf|(request|correlation|session)-id).*"
 )
+_REQUEST_ID_HEADER = re.compile(request_ids.HEADER_PATTERN)
 _SECRET_CLAIM = re.compile(r"(?i)pass|secret|token|srf|nonce|hash|verifier|^_?state|^_id$")
 _NONCE = re.compile(r"(?<='nonce-)[^']+")
 _COOKIE_EXPIRY = re.compile(r"(?i)(?<=expires=)[^;]*")
@@ -142,6 +143,9 @@ class Response:
         pairs = [(name.lower(), value) for name, value in headers]
         self._headers = {name: value for name, value in pairs if name != "set-cookie"}
         self._cookies = [value for name, value in pairs if name == "set-cookie"]
+        if (scope := scopes.current()) and not scope.run.is_process:  # They are kept for searches, and not compared.
+            for name in filter(_REQUEST_ID_HEADER.fullmatch, self._headers):
+                scope.run.attributes[f"http.response.header.{name}"] = [self._headers[name]]
 
     def add(self, chunk: bytes) -> None:
         remaining = max(BODY_LIMIT - len(self._body), 0)
