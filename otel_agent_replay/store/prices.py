@@ -25,6 +25,7 @@ _PRICE_KEYS = {
 _PROVIDER_IDS = {"azure.ai.openai": "azure", "azure.ai.inference": "azure", "gcp.gen_ai": "google", "x_ai": "x-ai"}
 # A gateway may serve their models under any API. The price of any other model depends on who hosts it.
 _VENDORS = ("openai", "anthropic", "google")
+_DATE_SUFFIX = re.compile(r"[-@]20\d\d-?\d\d-?\d\d$")
 
 
 class Rates(NamedTuple):
@@ -52,7 +53,8 @@ def find(model: BilledModel, own_prices: OwnPrices) -> tuple[Price, ...]:
     given = [name.lower() for name in (model.response_model, model.request_model) if name]
     names = [*given, *(name.rpartition("/")[2] for name in given)]  # As in `openai/gpt-4o` and `models/gemini-pro`.
     own = {name.lower(): rates for name, rates in own_prices.items()}
-    if name := next((name for name in names if name in own), None):
+    undated = [_DATE_SUFFIX.sub("", name) for name in names]  # A live fork asks for the version that answered.
+    if name := next((name for name in names + undated if name in own), None):
         return (Price(_rates(own[name])),)
     from genai_prices.data import providers  # Slow to load. Unlike the package's snapshot, no updater replaces it.
 

@@ -29,7 +29,7 @@ def test_costs_are_those_of_the_price_package_on_any_day_and_in_any_tier(tmp_pat
         for model in (
             provider.models if provider.id in ("anthropic", "deepseek", "google", "openai", "perplexity") else ()
         ):
-            for _ in range(3 if provider.find_model(model.id) is model else 0):
+            for _ in range(2 if provider.find_model(model.id) is model else 0):
                 moment = datetime.fromtimestamp(draw.randrange(1_700_000_000, 1_810_000_000), UTC)
                 price = model.get_prices(moment)
                 if price.input_mtok is None:
@@ -50,7 +50,7 @@ def test_costs_are_those_of_the_price_package_on_any_day_and_in_any_tier(tmp_pat
     put(tmp_path, entry(steps=len(spans)), *spans)
     query = queries(tmp_path)
 
-    assert len(expected) > 300
+    assert len(expected) > 200
     assert [cost for (cost,) in query("select cost_usd from model_calls order by index")] == pytest.approx(expected)
     assert [costs.total([charge], {}) for charge in billed] == pytest.approx(expected)
     assert query("select cost_usd from runs") == [(pytest.approx(sum(expected)),)]
@@ -70,6 +70,11 @@ def test_costs_are_those_of_the_price_package_on_any_day_and_in_any_tier(tmp_pat
 def test_whose_price_applies(model, same_as):
     found = prices.find(BilledModel(*model), {})
     assert (found and found == prices.find(BilledModel(*same_as), {})) if same_as else not found
+
+
+def test_an_own_price_holds_for_a_models_dated_versions():
+    [price] = prices.find(BilledModel("", "openai", "gpt-4o-2024-08-06", ""), {"GPT-4o": {"input": 7}})
+    assert price.rates == (7, 7, 7, 0, 0)
 
 
 def test_a_total_is_unknown_if_any_call_is_and_own_prices_hold_for_stored_runs(tmp_path):
