@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import fields
+from operator import attrgetter
 from typing import Any
 
 from google.protobuf.json_format import MessageToDict
@@ -22,6 +23,7 @@ _STATUSES: dict[int, Any] = dict(enumerate(("unset", "ok", "error")))
 _SCALARS = frozenset(("string_value", "bool_value", "int_value", "double_value", "bytes_value"))
 _HAS_IS_REMOTE, _IS_REMOTE = 0x100, 0x200
 _DERIVED_COLUMNS = [field.name for field in fields(DerivedColumns)]
+_derived_values = attrgetter(*_DERIVED_COLUMNS)
 
 
 def from_spans(request: ExportTraceServiceRequest) -> Iterator[Row | None]:
@@ -101,8 +103,7 @@ def parent_is_remote(flags: int) -> bool | None:
 
 
 def derived_row(span: Span) -> Row:
-    derived = derive_columns(span)
-    return {column: getattr(derived, column) for column in _DERIVED_COLUMNS}
+    return dict(zip(_DERIVED_COLUMNS, _derived_values(derive_columns(span)), strict=True))
 
 
 def _span_row(message: trace_pb2.Span, resource: dict[str, Any], scope: str) -> Row:

@@ -19,7 +19,13 @@ _FIRST_CHUNK_KEYS = {
     "gen_ai.server.time_to_first_token": 1000,
     "ai.response.msToFirstChunk": 1,
 }
-_FIRST_CHUNK_EVENTS = ("First Token Stream Event", "ai.stream.firstChunk", "llm.content.completion.chunk", "new_token")
+_FIRST_CHUNK_EVENTS = (
+    "First Token Stream Event",
+    "ai.stream.firstChunk",
+    "llm.content.completion.chunk",
+    "new_token",
+    "mlflow.chunk.item.0",
+)
 
 
 def error_text(span: Span) -> str:
@@ -55,11 +61,12 @@ def is_live(span: Span) -> bool:
 
 def first_chunk_ms(span: Span) -> float | None:
     """Return how long a streamed model call waited for its first chunk."""
-    attributes = span.attributes
+    attributes, duration_ms = span.attributes, (span.end_ns - span.start_ns) / 1e6
     for key, unit in _FIRST_CHUNK_KEYS.items():
         # Some instrumentations write 0 for a call that was not streamed.
-        if key in attributes and type(attributes[key]) in (int, float) and 0 < attributes[key] < 1e9:
-            return round(float(attributes[key] * unit), 3)
+        if key in attributes and type(attributes[key]) in (int, float) and 0 < attributes[key] <= duration_ms:
+            # Strands writes milliseconds where seconds belong.
+            return round(float(attributes[key] * (unit if attributes[key] * unit <= duration_ms else 1)), 3)
     arrived_ns = next((event.time_ns for event in span.events if event.name in _FIRST_CHUNK_EVENTS), 0)
     if text := fields.text(attributes, "langfuse.observation.completion_start_time"):
         with suppress(ValueError, OverflowError):

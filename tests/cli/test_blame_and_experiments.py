@@ -149,6 +149,17 @@ def test_blame_works_on_a_transcript(project):
     text = project.otr("blame", trace_id[:8], *flags).stdout
 
     assert "Step 4 decided the failure" in text and "calls issue_refund" in text
+    assert "Cost: unknown." in text, "these answers report no tokens"
+
+
+def test_a_fork_of_a_transcript_costs_only_its_live_calls(project):
+    project.otr("import", captures.FOLDER / "otel_genai__openai_chat")
+    project.fork("--live-from", "4", "--base-url", project.provider.url + "/v1")
+
+    calls = project.sql(
+        "select cost_usd from model_calls semi join (from runs where forked_from <> '') using (run_id) order by index"
+    )
+    assert [call["cost_usd"] > 0 for call in calls][:2] == [False, True]
 
 
 def test_an_experiment_tabulates_each_run_and_leaves_out_earlier_forks(slipped):

@@ -12,7 +12,9 @@ from otel_agent_replay.model import charges
 from otel_agent_replay.model.charges import BilledModel
 from otel_agent_replay.store import costs, prices
 from otel_agent_replay.store.reader import StoreReader
+from otel_agent_replay.traces import span_facts
 from tests.store.samples import NOON, entry, put, queries, span, step
+from tests.support import captures
 
 USAGE = {"input_tokens": 1000, "output_tokens": 100}
 
@@ -117,6 +119,14 @@ def test_other_instrumentations_give_a_cost_an_error_and_the_first_chunk(tmp_pat
 
     assert query("select cost_usd, error, commit from runs") == [(0.00021, "LookupError: out of stock", None)]
     assert query("select cost_usd, first_chunk_ms from model_calls") == [(0.00021, 250)]
+
+
+@pytest.mark.parametrize(
+    "name", ["native__strands", "langfuse/responses_stream", "openinference__anthropic_stream", "openlit/chat_stream"]
+)
+def test_the_first_chunk_is_read_in_each_instrumentations_unit(name):
+    timed = [(ms, each) for each in captures.load(name)[0] if (ms := span_facts.first_chunk_ms(each))]
+    assert timed and all(0.1 < ms <= (each.end_ns - each.start_ns) / 1e6 for ms, each in timed)
 
 
 def test_only_a_command_that_shows_a_cost_loads_the_prices(refunded):

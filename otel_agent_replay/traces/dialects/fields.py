@@ -21,10 +21,11 @@ def text(attributes: Mapping[str, Any], *keys: str) -> str | None:
 def count(attributes: Mapping[str, Any], *keys: str) -> int | None:
     """Return the first of these attributes that is a count. Some exporters write integers as doubles or text."""
     for key in keys:
-        value = attributes.get(key)
+        if (value := attributes.get(key)) is None:
+            continue
         if isinstance(value, str) and value.isdecimal() and len(value) < 16:
             return int(value)
-        if type(value) in (int, float) and value is not None and 0 <= value < _LARGEST_COUNT:
+        if type(value) in (int, float) and 0 <= value < _LARGEST_COUNT:
             return int(value)
     return None
 
