@@ -61,12 +61,13 @@ def is_live(span: Span) -> bool:
 
 def first_chunk_ms(span: Span) -> float | None:
     """Return how long a streamed model call waited for its first chunk."""
-    attributes, duration_ms = span.attributes, (span.end_ns - span.start_ns) / 1e6
+    attributes = span.attributes
+    limit_ms = (span.end_ns - span.start_ns) / 1e6 * 10  # An SDK's stopwatch may start before its span.
     for key, unit in _FIRST_CHUNK_KEYS.items():
         # Some instrumentations write 0 for a call that was not streamed.
-        if key in attributes and type(attributes[key]) in (int, float) and 0 < attributes[key] <= duration_ms:
+        if key in attributes and type(attributes[key]) in (int, float) and 0 < attributes[key] <= limit_ms:
             # Strands writes milliseconds where seconds belong.
-            return round(float(attributes[key] * (unit if attributes[key] * unit <= duration_ms else 1)), 3)
+            return round(float(attributes[key] * (unit if attributes[key] * unit <= limit_ms else 1)), 3)
     arrived_ns = next((event.time_ns for event in span.events if event.name in _FIRST_CHUNK_EVENTS), 0)
     if text := fields.text(attributes, "langfuse.observation.completion_start_time"):
         with suppress(ValueError, OverflowError):

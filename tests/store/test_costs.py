@@ -125,8 +125,8 @@ def test_other_instrumentations_give_a_cost_an_error_and_the_first_chunk(tmp_pat
     "name", ["native__strands", "langfuse/responses_stream", "openinference__anthropic_stream", "openlit/chat_stream"]
 )
 def test_the_first_chunk_is_read_in_each_instrumentations_unit(name):
-    timed = [(ms, each) for each in captures.load(name)[0] if (ms := span_facts.first_chunk_ms(each))]
-    assert timed and all(0.1 < ms <= (each.end_ns - each.start_ns) / 1e6 for ms, each in timed)
+    timed = [ms for each in captures.load(name)[0] if (ms := span_facts.first_chunk_ms(each))]
+    assert timed and all(0.1 < ms < 2000 for ms in timed), "these calls took under two seconds"
 
 
 def test_only_a_command_that_shows_a_cost_loads_the_prices(refunded):

@@ -51,6 +51,13 @@ def _host_span() -> tuple[str, str] | None:
     return (f"{context.trace_id:032x}", f"{context.span_id:016x}") if context and context.is_valid else None
 
 
+def fix_trace_id(run: RunHandle) -> None:
+    """Settle a run's trace id before its first use. It takes that of the agent's own tracing, if there is one."""
+    if not run.trace_id_fixed and (host := _host_span()):
+        run.trace_id = host[0]
+    run.trace_id_fixed = True
+
+
 def _suppress_errors(method: Method) -> Method:
     """Keep an error in a method from reaching the agent, and mark the run as incomplete."""
 
@@ -101,9 +108,7 @@ class RecordedCall(ActiveCall):
                 self._writer.defer(run.id)
         else:
             run = self.scope.run
-            if not run.trace_id_fixed and (host := _host_span()):
-                run.trace_id = host[0]
-            run.trace_id_fixed = True
+            fix_trace_id(run)
             if not run.is_agent_run and call.kind in AGENT_KINDS:
                 run.is_agent_run = True
                 if handover.received.is_command:  # It may be killed, and note nothing at its end.
@@ -231,6 +236,8 @@ class RecordedCall(ActiveCall):
         elif len(self._body) + len(value) > BODY_LIMIT:
             self._drop_content(f"its response is over the limit of {BODY_LIMIT // 2**20} MiB")
         else:
+            if self.kind == "model" and value and "first_chunk" not in self._end:
+                self._end["first_chunk"] = self._writer.now()
             self._body.append(value)
             self._cuts.append(len(value))
         self._note_turn(value if type(value) is RowBatch else None)
