@@ -19,6 +19,7 @@ from otel_agent_replay.service.checks import BackgroundChecker
 from otel_agent_replay.service.context import Caller, Context
 from otel_agent_replay.service.run_list import RunPage, RunSearch
 from otel_agent_replay.service.runs import RunView
+from otel_agent_replay.service.search import runs_in_trace
 from otel_agent_replay.service.selection import RunId
 from otel_agent_replay.service.sql_worker import SqlWorkers
 from otel_agent_replay.store import database, layout
@@ -182,7 +183,7 @@ class Explorer:
         return page, run_list.excerpts(reader, [run["run_id"] for run in page.runs])
 
     def is_ambiguous(self, trace_id: str) -> bool:
-        return len(run_list.runs_in_trace(self.current_version().reader, trace_id)) > 1
+        return len(runs_in_trace(self.current_version().reader, trace_id)) > 1
 
     def show(self, caller: Caller, run_id: RunId, *, allow_stale: bool = False) -> LinkedRun:
         view = self._open_run(run_id, allow_stale=allow_stale)

@@ -11,8 +11,7 @@ from otel_agent_replay.model.run import Run
 from otel_agent_replay.model.text import truncate
 from otel_agent_replay.model.timeparse import parse_time
 from otel_agent_replay.service.repository import fetch_rows
-from otel_agent_replay.service.search import TextMatches, find_text, in_ids, periods
-from otel_agent_replay.service.search import runs_in_trace as runs_in_trace
+from otel_agent_replay.service.search import TextMatches, find_text, in_ids, periods, runs_in_trace
 from otel_agent_replay.service.selection import RunFilter
 from otel_agent_replay.store.database import Row, literal
 from otel_agent_replay.store.reader import StoreReader

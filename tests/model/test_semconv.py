@@ -112,7 +112,8 @@ def test_emitted_spans_have_the_registrys_attributes_and_types(project):
         traces = store.sql("select distinct trace_id from spans").fetchall()
         spans = [span for (trace_id,) in traces for span in store.spans(trace_id)]
         open_run.terminate()
-    seen, roles = {attributes.REQUEST_SETTINGS}, set()  # Only a transcript's fork has it, whose spans have no role.
+    # Only a transcript's fork has these, and its spans have no role.
+    seen, roles = {attributes.REQUEST_SETTINGS, attributes.STEP_LIVE}, set()
 
     for span in spans:
         native_attributes = {key: value for key, value in span.attributes.items() if key.startswith("agent_replay.")}
