@@ -11,7 +11,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from otel_agent_replay.model.attributes import PROVISIONAL
 
-_OWN = "agent_replay."
+_OWN = PROVISIONAL.removesuffix("provisional")
 _WRAPPED = f"{PROVISIONAL}."
 
 

@@ -81,6 +81,7 @@ def test_tail_shows_only_new_steps_and_ls_filters(refunded):
             refunded.env |= {"TICKET": "o'clock", "OTEL_SERVICE_NAME": "shop"}
             trace_id = refunded.record().stderr.split()[-1]
             lines = [tail.stdout.readline() for _ in range(12)]
+            assert all(lines), tail.stderr.read()
         finally:
             tail.send_signal(signal.SIGINT)
     assert {tuple(line.split()[1:3]) for line in lines} == {(trace_id[:12], "shop")}

@@ -53,6 +53,7 @@ def test_the_manual_gives_the_versions_that_are_tested():
     root = Path(__file__).parents[4]
     cases = list(root.glob("tests/real/cases/*/requirements.txt"))
     files = [root / "tests/requirements.txt", *root.glob("tests/stacks/requirements/*.txt"), *cases]
+    files.remove(root / "tests/stacks/requirements/exports.txt")  # Phoenix's server needs SDKs that no agent uses.
     pins = {file: set(re.sub(r"\[.*\]", "", file.read_text()).split()) for file in files}
     pinned = set().union(*pins.values())
     section = (root / "docs/captured.md").read_text(encoding="utf-8").partition("## Tested versions")[2]
