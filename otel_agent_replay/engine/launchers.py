@@ -5,7 +5,7 @@ A replay skips that command, so a pass would vouch for code that never ran.
 
 from typing import Any
 
-from otel_agent_replay.model.run import AGENT_KINDS
+from otel_agent_replay.model.run import AGENT_KINDS, Step
 from otel_agent_replay.providers import wire
 
 
@@ -19,6 +19,12 @@ def may_start_agent(kind: str, step_input: Any) -> bool:
     from otel_agent_replay.fingerprints import commands  # Most agents never need it.
 
     return not commands.only_runs_utilities(step_input)
+
+
+def reads_output(step: Step) -> bool:
+    """Return whether the program takes a command's stdout as data in this step."""
+    uses = [step.function.input, *(step.function.items or ())] if step.kind == "process" else []
+    return any(isinstance(use, dict) and ("stdout" in use or use.get("use") == "read stdout") for use in uses)
 
 
 def describe(command: str) -> str:

@@ -35,6 +35,8 @@ class Call:
     listens: bool = False
     # Its client asks for each part before the agent does, and so also for a part that the agent never waited for.
     reads_ahead: bool = False
+    # A Python program takes this command's stdout as data, so it is no launcher of it.
+    is_captured: bool = False
     # Outside any run, this call starts one.
     entry: Literal["function", "request", "job"] | None = None
     # As `Entry.is_hosted` and `Entry.modules`, but with absolute paths.

@@ -53,7 +53,7 @@ def test_a_filter_stays_green_on_another_machine_until_it_is_dropped(project):
 
 
 def test_a_compiled_programs_sources_count_even_without_the_binary(project):
-    project.agent('import subprocess\nprint(subprocess.check_output(["./rate"]), ask("Hi"))')
+    project.agent('import subprocess\nprint(subprocess.check_output(["./rate"]))')
     project.write("src/rate.c", "int rate = 3;")
     project.run("sh", "-c", f"{COMMIT} && cp /bin/true rate && touch src/draft.c")
     project.record()
@@ -138,7 +138,7 @@ def test_data_that_only_a_program_opens_is_compared_with_how_the_run_found_and_l
     project.write("../bin/quote", "#!/bin/sh\ncat rates.csv fees.csv; echo 1 >> ledger.csv")
     (project.folder.parent / "bin/quote").chmod(0o755)
     project.env["PATH"] += f":{project.folder.parent}/bin"
-    project.agent('import subprocess\nprint(subprocess.check_output(["quote"]), ask("Hi"))')
+    project.agent('import subprocess\nprint(subprocess.check_output(["quote"]))')
     for name in ("rates.csv", "fees.csv", "ledger.csv", "README.md"):
         project.write(name, "3")
     project.run("sh", "-c", f"{COMMIT} && echo uncommitted >> fees.csv")

@@ -36,3 +36,13 @@ def test_a_python_launcher_passes_only_if_it_asks_a_model_of_any_api(project, co
     project.edit("agent.py", "'event'", "'model'")
     assert "warning" not in project.record().stderr
     assert project.replay().report["verdict"] == "identical"
+
+
+@pytest.mark.parametrize("read", ["subprocess.check_output(['./rate'])", "os.popen('./rate').readline()"])
+def test_a_python_program_that_reads_a_commands_output_is_no_launcher(project, read):
+    project.write("rate", "#!/bin/sh\necho 7\n")
+    (project.folder / "rate").chmod(0o755)
+    project.agent(f"import subprocess\nprint(int({read}) * 2)")
+
+    assert "warning" not in project.record().stderr
+    assert project.replay().report["verdict"] == "identical"

@@ -25,7 +25,7 @@ class LaunchedCommand:
         self._is_settled = handover.received.is_wrapped
 
     def note(self, call: Call) -> None:
-        if self._is_settled:
+        if self._is_settled or call.is_captured:
             return
         with scopes.muted(), suppress(OSError):
             if launchers.is_agents_work(call.kind, call.body):

@@ -159,8 +159,10 @@ def check_agent_ran(evidence: Evidence) -> None:
     has_worked = any(launchers.is_agents_work(step.kind, getattr(step.payload, "body", b"")) for step in steps)
     if has_worked or evidence.has_ended_early():
         return
+    is_python = "runtime" not in evidence.run.provenance  # Node's launchers often pipe their child's streams.
+    captured = {step.name for step in steps if is_python and launchers.reads_output(step)}
     for step in filter(evidence.is_judged, reversed(steps)):
-        if launchers.may_start_agent(step.kind, getattr(step.payload, "input", None)):
+        if step.name not in captured and launchers.may_start_agent(step.kind, getattr(step.payload, "input", None)):
             evidence.unverifiable.setdefault(launchers.describe(step.name), step.index)
             return
 

@@ -64,6 +64,7 @@ class Launch:
         def described() -> Call:
             calls.append(call := describe())
             call.details = naming.own_variables(environment) | naming.withheld_variables(environment)
+            call.is_captured = stdout not in (INHERITED, 1)
             if stdin >= 0 and stat.S_ISREG(os.fstat(stdin).st_mode):
                 call.input["stdin_file"] = _input_content(stdin)
             if any(map(_is_unrecorded_channel, (stdin, stdout, stderr))):
