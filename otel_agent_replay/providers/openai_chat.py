@@ -50,8 +50,10 @@ def read_prompt(request: dict[str, Any], url: str) -> Prompt:
 
 
 def read_reply(response: dict[str, Any]) -> Reply:
+    # Some compatible servers give no reason. That shows a cut answer only in a stream.
+    default_reason = None if response.get("object") == "chat.completion.chunk" else "stop"
     messages = [
-        parts.answer(read_parts(choice["message"]), choice.get("finish_reason"), _FINISH_REASONS)
+        parts.answer(read_parts(choice["message"]), choice.get("finish_reason") or default_reason, _FINISH_REASONS)
         for choice in response.get("choices") or []
     ]
     return Reply(response.get("id"), response.get("model"), messages, read_usage(response.get("usage") or {}))
@@ -71,7 +73,7 @@ def read_usage(usage: dict[str, Any]) -> dict[str, int]:
 
 
 def join_stream(events: list[Any]) -> dict[str, Any]:
-    response: dict[str, Any] = {}
+    response: dict[str, Any] = {"object": "chat.completion.chunk"}
     choices: dict[int, dict[str, Any]] = {}
     for event in events:
         response.update({key: event[key] for key in ("id", "model", "usage") if event.get(key)})

@@ -10,12 +10,14 @@ import pytest
 from click.testing import CliRunner
 
 from otel_agent_replay.cli import main
+from otel_agent_replay.diff import prompts
 from otel_agent_replay.ingest.decoding.signals import TRACES
 from otel_agent_replay.ingest.files import formats, json_documents
 from otel_agent_replay.ingest.files.readers.spellings import nanoseconds
 from otel_agent_replay.ingest.files.results import ReadError, Request, Unrecognized
 from otel_agent_replay.model.messages import parts_of
 from otel_agent_replay.store.reader import StoreReader
+from otel_agent_replay.traces.dialects import fields
 from otel_agent_replay.traces.rebuild import rebuild
 from tests.ingest import exports
 from tests.ingest.exports import FORMATS, as_lines, as_parquet, random_run
@@ -387,6 +389,41 @@ def test_another_instrumentation_s_spans_are_the_same_after_langfuse(name):
     assert (run.fidelity, [step.payload for step in run.steps]) == ("rebuilt", [step.payload for step in sent.steps])
 
 
+def test_a_system_prompt_that_langfuse_dropped_counts_as_unrecorded():
+    [sent] = captures.runs(name := "bedrock/openinference__converse")
+    run = run_of([through_langfuse(span) for span in captures.load(name)[0]])
+    assert prompts.unrecorded_parts(run.steps[0].exchange.prompt, sent.steps[0].exchange.prompt) == ["system prompt"]
+
+
+def test_a_tool_whose_content_langfuse_took_from_messages_has_its_own_result():
+    [sent], observations = captures.runs(name := "native_latest__strands"), []
+    for each in captures.load(name)[0]:
+        content = {key: value for event in each.events for key, value in event.attributes.items()}
+        moved = {side: content.get(f"gen_ai.{side}.messages") for side in ("input", "output")}
+        observations.append(through_langfuse(each) | moved)
+    got, expected = (
+        [step.payload for step in run.steps if step.kind == "tool"] for run in (run_of(observations), sent)
+    )
+    assert got == expected
+
+
+def test_a_prompt_that_lost_its_start_before_langfuse_is_missing():
+    observations = []
+    for sent in captures.load("openinference_sdk145__openai_chat_long")[0]:
+        observations.append(moved := through_langfuse(sent))
+        for side in ("input", "output"):
+            messages = fields.indexed(sent.attributes, f"llm.{side}_messages").values()
+            moved[side] = moved[side] or [{"message": {}} | message for message in messages]
+    assert "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT" in run_of(observations).steps[-1].fidelity_reason
+
+
+@pytest.mark.parametrize(("kept", "names_setting"), [({}, False), ({"input": None, "output": None}, True)])
+def test_advice_after_langfuse_names_a_setting_only_if_no_content_arrived(kept, names_setting):
+    run = run_of([through_langfuse(span) | kept for span in captures.load("openinference__llama_index")[0]])
+    advice = next(step for step in run.steps if step.kind == "model").fidelity_reason
+    assert ("Langfuse keeps" in advice, "OPENINFERENCE_HIDE_" in advice) == (True, names_setting)
+
+
 def test_content_that_langfuse_encoded_twice_is_read():
     prompt = json.dumps(json.dumps([{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hello"}]))
     run = run_of([observation(1, "model", input=prompt, output='"[1] Hi"')])
@@ -399,7 +436,7 @@ def test_content_that_langfuse_encoded_twice_is_read():
 @pytest.mark.parametrize(("name", "is_running"), [("ticket", False), (None, True)])
 def test_a_langfuse_trace_that_is_named_after_its_topmost_observation_has_ended(name, is_running):
     root, *rest = exports.langfuse_observations(RUN)
-    observations = [root | {"type": "SPAN", "parentObservationId": "e" * 16}, *rest]
+    observations = [root | {"type": "SPAN", "parentObservationId": "e" * 16}, rest[0] | {"output": None}]
     assert run_of({"trace": {"name": name}, "observations": observations}).is_running == is_running
 
 

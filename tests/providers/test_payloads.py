@@ -50,6 +50,13 @@ def assert_conversation(exchange, model_turn, answered, usage):
     assert exchange.reply.error is None
 
 
+def test_an_answer_without_a_finish_reason_is_cut_only_in_a_stream():
+    request, message = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}, {"content": "Hello"}
+    responses = {"choices": [{"message": message}]}, [{"choices": [{"delta": message}]}]
+    replies = [read("/v1/chat/completions", request, response).reply for response in responses]
+    assert [reply.messages[0]["finish_reason"] for reply in replies] == ["stop", "error"]
+
+
 def test_openai_chat():
     from openai.types.chat import ChatCompletion, ChatCompletionChunk, completion_create_params
 

@@ -13,6 +13,7 @@ from tests.support import captures
 
 QUESTION, ANSWER = "Where is order 7?", "It has shipped."
 FAILED = {"status": {"code": 2, "message": "no such customer"}}
+RETRIEVAL = {"gen_ai.operation.name": "retrieval"}
 AGENT = {"gen_ai.operation.name": "invoke_agent"}
 CHAIN = {"openinference.span.kind": "CHAIN"}
 DEEP = '{"messages": [{"content": ' + "[" * 700 + "]" * 700 + "}]}"
@@ -79,7 +80,14 @@ UNDERSTOOD = {
     "failure, parent elsewhere": ([span(1, parent=99, **FAILED), chat(2)], "error rebuilt"),
     "parent in the same process": ([span(1, AGENT, parent=99, **LOCAL_PARENT), chat(2)], "ok missing"),
     "a call outside the agent": ([span(1, AGENT, parent=99), chat(2), chat(3, 99)], "running missing"),
-    "no agent": ([span(1, parent=99), chat(2)], "running missing"),
+    "no agent": ([span(1, parent=99), chat(2)], "ok rebuilt"),
+    "no agent, parent in the same process": ([span(1, parent=99, **LOCAL_PARENT), chat(2)], "running missing"),
+    "no agent, a sibling": ([span(1, parent=99), chat(2), span(7, parent=99)], "running missing"),
+    "no agent, no answer": ([span(1, parent=99), chat(2, 1, parts.tool_call("c", "a", {}))], "running missing"),
+    "no agent, an inner answer": (
+        [span(1, parent=99), span(2, RETRIEVAL, parent=1, second=3), chat(3, 2)],
+        "running missing",
+    ),
 }
 
 

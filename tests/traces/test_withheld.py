@@ -93,8 +93,8 @@ def test_the_collector_says_what_it_changed(report, fidelity):
 
 
 def test_a_trace_is_unfinished_until_its_root_arrives():
-    assert verdict(chat("Shipped.")) == verdict(root("03" * 8), chat("Shipped.")) == "incomplete"
-    for ended in (root(), root("03" * 8, parent_is_remote=True), root("03" * 8, kind="server")):
+    assert verdict(chat("Shipped.")) == verdict(root("03" * 8), chat(ASKS)) == "incomplete"
+    for ended in (root(), root("03" * 8), root("03" * 8, parent_is_remote=True), root("03" * 8, kind="server")):
         assert verdict(ended, chat("Shipped.")) == "consistent"
 
 

@@ -45,7 +45,7 @@ WITH of_spans AS (
         OR count(DISTINCT start_ns) FILTER (step_kind IS NOT NULL) < count(step_kind)
         OR count(DISTINCT response_id) < count(*) FILTER (step_kind = 'model')
         OR (bool_or(operation = 'invoke_agent') AND count(*) FILTER (step_kind = 'model') = 0)
-        OR (NOT bool_or(is_entry) AND bool_or(step_kind IS NULL AND outcome = 'error'))  -- It may have ended.
+        OR (NOT bool_or(is_entry) AND bool_or(step_kind IS NULL))  -- It may have ended.
         OR count(DISTINCT call_id) < count(*) FILTER (step_kind = 'tool')
     UNION ALL  -- A call may be nested in another that reports the same call.
     SELECT span.trace_id FROM deduplicated AS span JOIN deduplicated AS parent

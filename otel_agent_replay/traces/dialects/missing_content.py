@@ -77,6 +77,9 @@ _INLINE_HINTS = ("REDACTED", "MASKED", "****", "[Scrubbed", "litellm")
 REDACTION_REPORT_KEYS = ("redaction.masked.keys", "redaction.redacted.keys")
 # The attribute in which the import lists the tags that Zipkin's exporter has cut.
 TRUNCATION_REPORT_KEY = "zipkin.truncated.keys"
+# The import sets this resource attribute on another instrumentation's span from Langfuse: whether it has any content.
+MOVED_CONTENT_KEY = "langfuse.content.moved"
+_MOVED_CONTENT_REMEDY = "export the spans to `otr` as well, since Langfuse keeps only part of their content"
 _CONTENT_KEYS: dict[Side, re.Pattern[str]] = {
     "input": re.compile(r"(?i)(?:inputs?|input_messages|prompt|system_instructions|arguments|args|query)(?:\.|$)"),
     "output": re.compile(r"(?i)(?:outputs?|output_messages|completion|result|documents)(?:\.(?!type)|$)"),
@@ -93,6 +96,10 @@ def find_missing(parsed: ParsedSpan, span: Span) -> None:
             parsed.missing[side] = "tag_length"
         elif side not in parsed.missing and (cause := _cause(parsed, span, side)):
             parsed.missing[side] = cause
+    if MOVED_CONTENT_KEY in span.resource and not {"withheld", "media", "shortened"} & set(parsed.missing.values()):
+        # If any content arrived, the instrumentation's switch for it is already on.
+        switch = "" if span.resource[MOVED_CONTENT_KEY] else f". If it is absent there too, {parsed.remedy}"
+        parsed.remedy = _MOVED_CONTENT_REMEDY + switch
 
 
 def explain(parsed: ParsedSpan) -> str:

@@ -206,14 +206,18 @@ def _detect_losses(parsed: ParsedSpan, span: Span, side: Side) -> None:
             parsed.missing[side] = "dropped"
         if lost_end:
             parsed.message_counts = None
-    elif side == "input" and not span.scope and "input.value" not in attributes and _is_at_limit(attributes):
-        # Phoenix keeps no scope and no count of what was dropped, and numbers the remaining messages from 0.
+    elif side == "input" and "input.value" not in attributes and _is_exported_at_limit(span):
+        # Phoenix and Langfuse keep no count of what was dropped, and number the remaining messages from 0.
         parsed.missing[side], parsed.message_counts = "dropped", None
 
 
-def _is_at_limit(attributes: dict[str, Any]) -> bool:
-    """Return whether a span has as many attributes as an SDK allows. Phoenix may have split `metadata` into several."""
-    return len({"metadata" if key.startswith("metadata.") else key for key in attributes}) == _DEFAULT_ATTRIBUTE_LIMIT
+def _is_exported_at_limit(span: Span) -> bool:
+    """Return whether a span from Langfuse, or from Phoenix, which keeps no scope, has all the attributes it may."""
+    if missing_content.MOVED_CONTENT_KEY in span.resource:
+        return len(span.attributes) >= _DEFAULT_ATTRIBUTE_LIMIT  # The import adds the trace's session and user.
+    # Phoenix may have split `metadata` into several.
+    keys = {"metadata" if key.startswith("metadata.") else key for key in span.attributes}
+    return not span.scope and len(keys) == _DEFAULT_ATTRIBUTE_LIMIT
 
 
 def _embedding(attributes: dict[str, Any]) -> ParsedSpan:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 
 from otel_agent_replay.model import attributes as names
+from otel_agent_replay.model.messages import is_final_tool, parts_of
 from otel_agent_replay.model.span import LogRecord, Span
 from otel_agent_replay.traces import dialects
 from otel_agent_replay.traces.dialects import monocle
@@ -132,7 +133,11 @@ def read(spans: Iterable[Span], logs: Iterable[LogRecord], correlation: Sequence
 
 
 def _find_end(trace: Trace) -> None:
-    """Note whether a trace has ended. Without its root, it has if agents or failed spans enclose all of its steps."""
+    """Note whether a trace has ended.
+
+    Without its root, it has if agents or failed spans enclose all of its steps, or if its one topmost span encloses a
+    final answer.
+    """
     if trace.root.is_local_root:
         trace.has_ended = True
         return
@@ -144,8 +149,23 @@ def _find_end(trace: Trace) -> None:
     trace.has_ended = all(
         kinds[top.span_id] == "agent" if top.span_id in kinds else top.status == "error" for top in enclosing
     )
+    is_enclosed = trace.root.span_id not in kinds and all(top is trace.root for top in tops.values())
     if trace.has_ended:
         trace.root = enclosing[-1]  # Of several agents, the last one has the run's outcome.
+    elif is_enclosed and trace.root.parent_is_remote is None:
+        trace.has_ended = _ends_with_answer(trace.steps)
+
+
+def _ends_with_answer(steps: list[Node]) -> bool:
+    """Return whether the last call to end is a model's answer. One inside a tool is not, since the tool ends later."""
+    calls = [node for node in steps if node.parsed.kind != "agent" and not is_final_tool(node.parsed.name)]
+    last = max(calls, key=lambda node: (node.span.end_ns, node.parsed.kind != "model", node.position), default=None)
+    if last is None or last.has_failed or "output" in last.parsed.missing:
+        return False
+    answer = last.parsed.exchange.reply.messages[:1]
+    if asked := parts_of(answer, "tool_call"):
+        return all(is_final_tool(call["name"] or "") for call in asked)
+    return bool(parts_of(answer, "text")) and answer[0].get("finish_reason") != "tool_call"
 
 
 def _walk(spans: dict[str, Span]) -> Iterator[Span]:

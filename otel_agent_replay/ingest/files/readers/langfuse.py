@@ -12,6 +12,7 @@ from otel_agent_replay.model.span import Span
 from otel_agent_replay.providers.parts import present
 from otel_agent_replay.traces.dialects import dialect_of, langfuse
 from otel_agent_replay.traces.dialects.fields import first, objects
+from otel_agent_replay.traces.dialects.missing_content import MOVED_CONTENT_KEY
 
 _SCOPE = "langfuse-sdk"
 _REMOTE_PARENT = 0x300
@@ -59,6 +60,7 @@ def _span(trace: dict[str, Any], source: Any) -> Translation:
     is_foreign = dialect not in (None, langfuse) and "langfuse.observation.usage_details" not in attributes
     if is_foreign and (content := langfuse_content.restored(observation, attributes)):
         attributes, events = content["attributes"], content["events"]
+        resource[MOVED_CONTENT_KEY] = bool(observation["input"] or observation["output"])
     else:
         own_metadata = {key: value for key, value in metadata.items() if key.partition(".")[0] not in _SPAN_METADATA}
         attributes |= _sdk_attributes(observation, own_metadata)

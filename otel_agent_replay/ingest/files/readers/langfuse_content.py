@@ -38,6 +38,8 @@ def restored(observation: dict[str, Any], attributes: dict[str, Any]) -> dict[st
         named = [(f"gen_ai.{message.get('role')}.message", message) for message in objects(inputs)]
         named += [("gen_ai.choice", choice) for choice in objects(as_list(outputs))]
         events = [{"name": name, "time": observation["start_time"], "attributes": body} for name, body in named]
+    elif "gen_ai.tool.name" in attributes and _all_have("parts", inputs) and _all_have("role", inputs):  # Strands
+        moved = dict(zip(_MESSAGE_KEYS, texts, strict=True))
     elif keys:
         moved = dict(zip(keys, texts, strict=True))
     elif not is_call:
