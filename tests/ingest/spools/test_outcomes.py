@@ -89,7 +89,7 @@ def test_runs_with_reported_failures_are_kept_by_sampling_and_replay_exactly(pro
         from model_calls join spans using (span_id) order by start_ns
     """)
     assert calls == [{"outcome": "error", "status": "error", "type": name} for name in ("503", "server_error")]
-    assert [line.split()[-1] for line in project.otr("ls").stdout.splitlines()[2:]] == ["1", "1"]
+    assert [line.split()[-2] for line in project.otr("ls").stdout.splitlines()[2:]] == ["1", "1"]
     assert project.show()["steps"][0]["outcome"] == "error"
     assert "server_error" in project.otr("show", "--last").stdout
     assert project.replay().report["verdict"] == "identical"
