@@ -66,8 +66,10 @@ def terminal_views(run, honest):
     """Each view apart, since one may refuse a run that another shows."""
     yield lambda: run_text.tree_lines(run_as_json(run))
     yield lambda: run_text.effect_lines(effects.list_effects(run, ()))
-    yield lambda: [line for step in run.steps for origin in Origins(run).of_input(step) for line in why._lines(origin)]
-    yield lambda: diff._lines(comparisons.compare(honest, run, None))
+    yield lambda: [
+        line for step in run.steps for origin in Origins(run).of_input(step) for line in why.origin_lines(origin)
+    ]
+    yield lambda: diff.diff_lines(comparisons.compare(honest, run, None))
     for step in (step for step in run.steps if step not in honest.steps):
         yield lambda step=step: run_text.step_lines(json_view.step_in_context(run, step))
     if run.entry is None:

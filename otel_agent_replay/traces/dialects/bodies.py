@@ -11,7 +11,7 @@ from otel_agent_replay.model.errors import UNREADABLE
 from otel_agent_replay.model.messages import Prompt, Reply
 from otel_agent_replay.providers import gemini, parts, settings
 from otel_agent_replay.traces.dialects import fields, normalize
-from otel_agent_replay.traces.dialects.parsed_span import ParsedSpan
+from otel_agent_replay.traces.dialects.parsed_span import SIDES, ParsedSpan
 
 _MESSAGE_KEYS = ("messages", "input", "prompt")
 _LANGCHAIN_USAGE = {
@@ -152,3 +152,10 @@ def _is_text_or_messages(value: Any) -> bool:
     """Return whether the value is text, messages or items of the Responses API."""
     items = value if isinstance(value, list) else [value]
     return all(isinstance(item, str) or (isinstance(item, dict) and item.keys() & {"role", "type"}) for item in items)
+
+
+def mark_unreadable(parsed: ParsedSpan, *, input: tuple[Any, object], output: tuple[Any, object]) -> None:
+    """Mark each side whose content could not be read. A side is given as its content and its reading."""
+    for side, (content, reading) in zip(SIDES, (input, output), strict=True):
+        if content is not None and reading is None:
+            parsed.missing[side] = "malformed"

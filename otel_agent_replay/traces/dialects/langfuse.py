@@ -76,10 +76,7 @@ def _read_model_call(parsed: ParsedSpan, attributes: dict[str, Any], metadata: d
         inputs = _split_off_tools(inputs)
     prompt, reply = bodies.prompt_from_inputs(inputs), bodies.reply_from_outputs(_with_tool_calls(outputs))
     if operation == "chat":
-        if inputs is not None and prompt is None:
-            parsed.missing["input"] = "malformed"
-        if outputs is not None and reply is None:
-            parsed.missing["output"] = "malformed"
+        bodies.mark_unreadable(parsed, input=(inputs, prompt), output=(outputs, reply))
     prompt, reply = prompt or Prompt(), reply or Reply()
     arguments = fields.mapping(attributes.get("model.parameters"))
     sent = {key: value for key, value in arguments.items() if _DEFAULTS.get(key) != value}

@@ -55,10 +55,7 @@ def _read_model_call(parsed: ParsedSpan, attributes: dict[str, Any], operation: 
     prompt = (response and bodies.read_prompt(inputs, outputs)) or bodies.prompt_from_inputs(inputs)
     reply = response or _reply_from_message(outputs)
     if operation == "chat":
-        if inputs is not None and prompt is None:
-            parsed.missing["input"] = "malformed"
-        if outputs is not None and reply is None:
-            parsed.missing["output"] = "malformed"
+        bodies.mark_unreadable(parsed, input=(inputs, prompt), output=(outputs, reply))
     prompt, reply = prompt or Prompt(), reply or Reply()
     invocation = fields.mapping(attributes.get("langsmith.invocation_params"))
     prompt.model = prompt.model or fields.text(attributes, "langsmith.metadata.ls_model_name", "gen_ai.request.model")
