@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote, unquote_plus
 
 from otel_agent_replay.model import lazy_regex
 from otel_agent_replay.model import scope as scopes
@@ -254,6 +255,16 @@ def _in_statements(text: str, lower: bytes) -> Iterator[Hit]:
 
 def _fits_scheme(credentials_text: bytes, value: str) -> bool:
     return credentials_text.startswith(b"bearer") or (len(value) % 4 == 0 and not value.islower() and "-" not in value)
+
+
+def find_percent_encoded(text: str) -> Iterator[tuple[str, str, str]]:
+    """Yield the kind, the spelling and the decoded value of each secret that a URL has with escapes."""
+    in_urls = _in_urls(text) if "://" in text else ()
+    in_queries = _in_queries(text) if "=" in text and ("?" in text or "&" in text) else ()
+    for hits, decode in ((in_urls, unquote), (in_queries, unquote_plus)):
+        for start, end, kind in hits:
+            if unquote(spelling := text[start:end]) != spelling:
+                yield kind, spelling, decode(spelling)
 
 
 def _in_urls(text: str) -> Iterator[Hit]:

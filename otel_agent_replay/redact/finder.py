@@ -105,6 +105,8 @@ class Finder:
     def _find(self, text: str, field: str, broadly: bool, depth: int) -> list[Edit]:
         unescaped = edits.decode_backslashes(text) if "\\" in text else None
         content = unescaped.text if unescaped else text
+        if "%" in content and self.policy.secrets and self._remembers:
+            self._remember_decoded(content)
         may_have_password = field or builtin_rules.has_context(content)
         whole_passwords = list(self._redact_passwords(text, field)) if may_have_password else []
         changes = list(self._in_plain(content, broadly, depth, is_login=field == "auth"))
@@ -121,6 +123,13 @@ class Finder:
         changes = edits.merge_overlaps(changes)
         changes = edits.escaped_like(text, unescaped.to_source(changes) if unescaped else changes)
         return edits.merge_overlaps([*whole_passwords, *changes])
+
+    def _remember_decoded(self, text: str) -> None:
+        """Remember a URL's secrets as an agent that parses it gets them, before a rule takes their spelling."""
+        for kind, spelling, value in builtin_rules.find_percent_encoded(text):
+            if not (any(spelling in known for known in self._known()) or words.is_example(value)):
+                self.redact(kind, value)
+                self._seen.add_spelling(spelling, value)
 
     def _redact_passwords(self, text: str, field: str = "", *, is_decoded: bool = False) -> Iterator[Edit]:
         for start, end, value in passwords.find(text, field, is_decoded=is_decoded) if self.policy.secrets else ():

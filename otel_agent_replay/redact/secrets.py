@@ -43,8 +43,16 @@ class KnownValues:
             if value.endswith("\\") and len(stem := edits.decode_backslashes(value.rstrip("\\")).text) >= 8:
                 misread.append(stem)
             spellings = dict.fromkeys((value, *unescaped, *misread, value.replace("'", "''")), (kind, value))
-            entries = [*self.known.items(), *spellings.items()]
-            self.known = dict(entries[-self.max_size :] if self.max_size else entries)
+            self._extend(spellings)
+
+    def add_spelling(self, spelling: str, value: str) -> None:
+        """Add another spelling of a value, if that value is known."""
+        if entry := self.known.get(value):
+            self._extend({spelling: entry})
+
+    def _extend(self, spellings: dict[str, tuple[str, str]]) -> None:
+        entries = [*self.known.items(), *spellings.items()]
+        self.known = dict(entries[-self.max_size :] if self.max_size else entries)
 
     def find(self, text: str) -> Iterator[tuple[int, int, str, str]]:
         known = self.known
