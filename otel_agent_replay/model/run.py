@@ -72,6 +72,9 @@ INHERITED = "inherited by commands"
 BY_LIBRARY = "library "
 # The key that names the library, in the `detail` of its write to a file whose content may hold a login.
 WRITTEN_BY = "written by"
+# The action of a change to a hidden file that may be a library's own state. It is never compared. Its `detail` lists
+# the names by which the project's source makes the call that led to it.
+LIBRARY_STATE = f"{BY_LIBRARY}state"
 
 
 class HttpRequest(TypedDict):

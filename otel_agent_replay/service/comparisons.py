@@ -16,7 +16,7 @@ from otel_agent_replay.diff.prose import Judgement, TextComparer, local_models
 from otel_agent_replay.diff.runs import Diff
 from otel_agent_replay.model.effects import file_changes
 from otel_agent_replay.model.messages import Prompt
-from otel_agent_replay.model.run import RUN, Http, HttpRequest, ResponseHead, Run
+from otel_agent_replay.model.run import LIBRARY_STATE, RUN, Http, HttpRequest, ResponseHead, Run
 from otel_agent_replay.model.tree import Tree
 from otel_agent_replay.providers import exchange, noise, parts, requests
 from otel_agent_replay.runner import http_client
@@ -58,7 +58,8 @@ def _observe(run: Run, run_json: dict[str, Any], other: Run, effect_tools: Colle
     """Return which of a run's steps write, which only read, which are routine, and the tasks that each is in."""
     tree = Tree(run.steps)
     tasks = {step.index: tuple(outer.task for outer in tree.lineage(step.index) if outer.task) for step in run.steps}
-    file_writers = {reads.step for reads in file_changes(run)} | {change.step for change in run.file_changes}
+    file_writers = {reads.step for reads in file_changes(run)}
+    file_writers |= {change.step for change in run.file_changes if change.action != LIBRARY_STATE}
     writers = {*effects.effect_kinds(run, effect_tools), *(file_writers - {RUN})}
     # A checkpoint only saves what the other steps did, and those are compared.
     writers -= {step.index for step in run.steps if routine.is_checkpoint(step)}
@@ -82,7 +83,7 @@ def _comparable_json(run: Run, other: Run) -> dict[str, Any]:
     if files := sorted({f"{reads.source} {reads.site}" for reads in in_project}):
         run_json["result"]["files"] = files
     for change in run.file_changes:
-        if change.detail is not None and not Path(change.path).is_absolute():
+        if change.detail is not None and change.action != LIBRARY_STATE and not Path(change.path).is_absolute():
             run_json["result"].setdefault("written", {}).setdefault(change.path, []).append(change.detail)
     return run_json
 

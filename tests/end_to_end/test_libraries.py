@@ -244,3 +244,28 @@ def test_what_the_agent_has_a_library_store_in_a_hidden_directory_is_compared(pr
         project.run("git", "checkout", "agent.py")
     project.edit("agent.py", "sesame", "barley")
     assert "vault.cfg" in replay(status=3).report["divergences"][0]["reason"]
+
+
+@pytest.mark.slow
+def test_an_edit_that_reaches_any_other_write_to_a_hidden_directory_is_incomplete(project, replay):
+    install(project, "core", "1.0", "core", PREFERENCES + "\n    def tweak(theme):\n        _write('theme', theme)\n")
+    install(project, "prefs", "1.0", "prefs", "from core import greet, tweak")
+    project.write("../home/.config/theme", "")
+    project.env["HOME"] = str(project.folder.parent / "home")
+    project.agent("""
+        import prefs
+        theme = "dark"
+        prefs.greet()
+        prefs.tweak(theme)
+        print(ask("Hello"))
+    """)
+    commit(project)
+    project.record()
+    replay()
+
+    project.edit("agent.py", 'ask("Hello")', 'ask("Hel" + "lo")')
+    replay()
+    for old, new in [("dark", "light"), ("prefs.tweak(theme)", "pass")]:
+        project.edit("agent.py", old, new)
+        assert ".config/theme" in str(replay(status=3).report["divergences"])
+        project.run("git", "checkout", "agent.py")

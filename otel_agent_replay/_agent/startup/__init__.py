@@ -168,12 +168,15 @@ def _replay(directory: Path, is_child: bool) -> None:
 
 def replayed_stopwatches(plan: "ReplayPlan") -> "Stopwatches":
     """By default the monotonic clocks stay live, so that a program can time itself and libraries' timeouts work."""
+    from otel_agent_replay.model.run import LIBRARY_STATE
+
     run = plan.run
     live: Stopwatches = "live" if plan.earlier_runs else "none"
     if plan.probe:
         return "all" if plan.probe.has_recorded_durations else live
     # Files and checkpoints are compared and often hold a duration.
-    stores_values = bool(run.file_changes) or any(step.details and "checkpoint" in step.name for step in run.steps)
+    writes_files = any(change.action != LIBRARY_STATE for change in run.file_changes)
+    stores_values = writes_files or any(step.details and "checkpoint" in step.name for step in run.steps)
     return "own" if (run.entry and run.entry.stopwatches) or (stores_values and run.format >= 2) else live
 
 

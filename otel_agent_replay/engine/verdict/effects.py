@@ -16,6 +16,7 @@ from otel_agent_replay.model.report import Divergence, OrderDifference, ValueDif
 from otel_agent_replay.model.run import (
     BY_LIBRARY,
     CONTINUED,
+    LIBRARY_STATE,
     NATIVE_WRITE,
     PROLOGUE,
     RUN,
@@ -121,6 +122,7 @@ def _check_files(evidence: Evidence, owners: Set[int]) -> list[_FilePair]:
             if _may_write_other_credentials(evidence, change):
                 reason = f"the code has changed, and what it writes to the credentials file {change.path} was not kept"
                 evidence.unverifiable.setdefault(reason, _step_of(change))
+    _check_library_state(evidence, [*recorded, *replayed])
     recorded, replayed = (_comparable_changes(side, has_code_changed) for side in (recorded, replayed))
     expected = _net_changes(recorded)
     known_paths = {change.path for change in expected}
@@ -142,8 +144,21 @@ def _check_files(evidence: Evidence, owners: Set[int]) -> list[_FilePair]:
 def _may_write_other_credentials(evidence: Evidence, change: FileChange) -> bool:
     """Such a file's content is not kept. A library writes the same, unless the edit reaches what it is given."""
     if isinstance(change.detail, dict) and (library := change.detail.get(WRITTEN_BY)):
-        return bool(evidence.facts.edit_that_may_drop_call({str(library)}, True)) or not evidence.facts.edited_lines()
+        return _may_edit_reach(evidence, {str(library)})
     return change.action in ("write", "append", "update") and change.detail is None
+
+
+def _check_library_state(evidence: Evidence, changes: list[FileChange]) -> None:
+    """Object to an edit that may reach a call under which a library changed a hidden file, on either side."""
+    notes = (change for change in changes if change.action == LIBRARY_STATE and isinstance(change.detail, list))
+    for names, change in {frozenset(map(str, change.detail)): change for change in notes}.items():
+        if evidence.of_type(CodeChanged) and _may_edit_reach(evidence, set(names)):
+            reason = f"the edit may change what a library stores in {change.path}, whose content was not kept"
+            evidence.unverifiable.setdefault(reason, _step_of(change))
+
+
+def _may_edit_reach(evidence: Evidence, names: set[str]) -> bool:
+    return bool(evidence.facts.edit_that_may_drop_call(names, True)) or not evidence.facts.edited_lines()
 
 
 def _check_directories(evidence: Evidence, recorded: list[FileChange], replayed: list[FileChange]) -> None:
@@ -172,6 +187,8 @@ def _comparable_changes(changes: list[FileChange], has_code_changed: bool) -> li
     written: defaultdict[tuple[int, str], list[int]] = defaultdict(list)
     for position, change in enumerate(changes):
         action, file = change.action.removeprefix(BY_LIBRARY), (change.step, change.path)
+        if change.action == LIBRARY_STATE:
+            continue
         if action == "mkdir" or (action in ("signal", "umask") and not has_code_changed):
             continue
         if action == change.action:
@@ -288,7 +305,7 @@ def _first_swap(actions: list[_Action]) -> tuple[_Action, _Action] | None:
 def _steps_with_effects(evidence: Evidence) -> set[int]:
     """Return the steps that may have had an external effect, themselves or through a step inside them."""
     direct = [step.index for step in evidence.run.steps if _may_have_effect(step)]
-    direct += [change.step for change in evidence.run.file_changes]
+    direct += [change.step for change in evidence.run.file_changes if change.action != LIBRARY_STATE]
     return {step.index for index in direct for step in evidence.tree.lineage(index)}
 
 

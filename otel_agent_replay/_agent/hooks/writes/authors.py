@@ -10,7 +10,7 @@ from types import FrameType
 from otel_agent_replay._agent.hooks.reads import file_kinds, machine
 from otel_agent_replay.model import callers, lazy_regex
 from otel_agent_replay.model.callers import Code
-from otel_agent_replay.model.run import BY_LIBRARY, WRITTEN_BY
+from otel_agent_replay.model.run import BY_LIBRARY, LIBRARY_STATE, WRITTEN_BY
 from otel_agent_replay.project import paths
 from otel_agent_replay.redact import secret_files
 
@@ -31,7 +31,10 @@ _temporary_paths: dict[str, None] = {}
 
 
 def action_prefix(path: str) -> str | None:
-    """Return "" if the agent named this file, `BY_LIBRARY` if a library did, and None if it is housekeeping."""
+    """Return "" if the agent named this file, `BY_LIBRARY` if a library did, and None if it is housekeeping.
+
+    Return `LIBRARY_STATE` for a hidden file that a library may change either for the agent or for itself.
+    """
     code, frame = callers.caller()
     if path.startswith(_NOT_FILES) or code is Code.HOUSEKEEPING or callers.is_logging():
         return None
@@ -54,7 +57,7 @@ def action_prefix(path: str) -> str | None:
         # An object may have been given its directory earlier.
         held = (value for argument in arguments for value in _attributes(argument))
         is_asked_for = _STORING.search(_function_name(calls)) or lineage & _paths_among([*arguments, *held])
-        return BY_LIBRARY if is_asked_for else None
+        return BY_LIBRARY if is_asked_for else LIBRARY_STATE if calls else None
     return BY_LIBRARY
 
 
@@ -66,6 +69,13 @@ def stand_in(path: str) -> dict[str, str] | None:
     if secret_files.holds_credentials(path) or (is_hidden and any(map(file_kinds.is_named_as_login, names))):
         return {WRITTEN_BY: str(calls[0].f_globals.get("__name__")).partition(".")[0]} if calls else None
     return None
+
+
+def called_names() -> list[str]:
+    """Return the library that the agent's code is calling, and the function, which another library may export."""
+    calls = [call for call in _calls_from_agent(callers.caller()[1]) if callers.code_of(call) is Code.LIBRARY]
+    names = (name for call in calls[:1] for name in (str(call.f_globals.get("__name__")), _function_name(calls)))
+    return [name.partition(".")[0] for name in names if not name.startswith("__")]
 
 
 def note_if_temporary(path: str) -> None:

@@ -18,7 +18,7 @@ from otel_agent_replay._agent.hooks.writes import authors, file_of
 from otel_agent_replay.model import callers
 from otel_agent_replay.model import scope as scopes
 from otel_agent_replay.model.callers import Code
-from otel_agent_replay.model.run import BY_LIBRARY, NATIVE_WRITE, FileChange
+from otel_agent_replay.model.run import BY_LIBRARY, LIBRARY_STATE, NATIVE_WRITE, FileChange
 from otel_agent_replay.model.scope import Scope
 from otel_agent_replay.project import paths
 from otel_agent_replay.redact import secret_files
@@ -261,8 +261,15 @@ def _is_anonymous() -> bool:
 
 
 def _author_of(path: Any) -> tuple[Scope, str] | None:
-    """Return the scope that is changing a file and the prefix of its action, or None if that is not recorded."""
+    """Return the scope that is changing a file and the prefix of its action, or None if that is not recorded.
+
+    A change to a library's state is noted here, since nothing more is kept of it.
+    """
     if (scope := scopes.current()) is None or not _is_path(path) or _is_within_operation.get():
         return None
     prefix = authors.action_prefix(os.path.abspath(os.fsdecode(path)))
+    if prefix == LIBRARY_STATE:
+        change = FileChange(LIBRARY_STATE, _portable_name(path, BY_LIBRARY), authors.called_names())
+        boundary.active().file_changed(change, scope.latest_step, scope)
+        return None
     return None if prefix is None else (scope, prefix)
