@@ -36,8 +36,11 @@ def action_prefix(path: str) -> str | None:
     Return `LIBRARY_STATE` for a hidden file that a library may change either for the agent or for itself.
     """
     code, frame = callers.caller()
-    if path.startswith(_NOT_FILES) or code is Code.HOUSEKEEPING or callers.is_logging():
+    if path.startswith(_NOT_FILES) or callers.is_logging():
         return None
+    if code is Code.HOUSEKEEPING:  # What dotenv reads is housekeeping, but `set_key` changes the file that it is given.
+        calls = _calls_from_agent(frame) if callers.is_called_from(("dotenv.",)) else []
+        return BY_LIBRARY if calls and path in _paths_among(_arguments(calls[0])) else None
     if code is Code.OWN or str(frame.f_globals.get("__name__")).startswith(_THREAD_POOLS):
         return ""
     calls = _calls_from_agent(frame)
