@@ -227,7 +227,7 @@ def test_what_the_agent_has_a_library_store_in_a_hidden_directory_is_compared(pr
         preferences.greet()
         preferences.save(theme="dark")
         preferences.set_password("open-" + "sesame")
-        dotenv.set_key(os.path.expanduser("~/.config/shop.env"), "REGION", "north")
+        dotenv.set_key("../home/.config/shop.env", "REGION", "north")
         print(ask("Hello"))
     """)
     commit(project)
