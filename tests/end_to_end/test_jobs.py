@@ -14,7 +14,7 @@ def variants(usual, *others):
 SENDER = """
     import otel_agent_replay as otr
     from agent import *
-    with otr.correlate(conversation_id="talk-7"):
+    with otr.correlate(**%r):
         print(send("lamp"))
 """
 CELERY = """
@@ -98,10 +98,10 @@ OTHERS = {
 }
 
 
-def record_jobs(project, tmp_path, code, worker):
+def record_jobs(project, tmp_path, code, worker, **correlation):
     """Returns the sender's run and those of the jobs. The broker has stopped."""
     project.agent(code)
-    project.write("send.py", SENDER)
+    project.write("send.py", SENDER % (correlation,))
     broker = databases.redis(tmp_path)
     project.env |= {"REDIS_URL": broker.url, "C_FORCE_ROOT": "1"}
     with broker.running(), recording(project, "python", "-m", *worker.format(url=broker.url).split()) as read_log:
@@ -119,7 +119,7 @@ def record_jobs(project, tmp_path, code, worker):
 @pytest.mark.parametrize("pool", variants("prefork", "threads", "solo"))
 def test_celery(project, tmp_path, pool):
     worker = f"celery -A agent worker -c 1 -P {pool} --without-mingle --without-gossip"
-    sender, jobs = record_jobs(project, tmp_path, CELERY, worker)
+    sender, jobs = record_jobs(project, tmp_path, CELERY, worker, conversation_id="talk-7")
 
     endings = [(job.name, job.outcome) for job in jobs]
     assert endings == [("agent.draft", "error"), ("agent.draft", "ok"), ("agent.review", "error")]

@@ -25,10 +25,16 @@ def begin_run(describe: Callable[[], Call], scope: Scope, traceparent: str, bagg
         call.remote_parent = (caller[1], caller[2]) if caller else call.remote_parent
         return call
 
-    if BAGGAGE_PREFIX not in baggage:
+    if BAGGAGE_PREFIX in baggage:
+        scope = replace(scope, correlation=scope.correlation | _correlation_in(baggage))
+    with scopes.using(scope):  # A worker's loop has none.
         return begin(describe_with_caller)
+
+
+def _correlation_in(baggage: str) -> dict[str, str]:
     pairs = (pair.strip().partition("=") for pair in baggage.split(","))
-    otr_baggage = {key: value for key, _, value in pairs if key.startswith(BAGGAGE_PREFIX)}
-    correlation = {unquote(key.removeprefix(BAGGAGE_PREFIX)): unquote(value) for key, value in otr_baggage.items()}
-    with scopes.using(replace(scope, correlation=scope.correlation | correlation)):
-        return begin(describe_with_caller)
+    return {
+        unquote(key.removeprefix(BAGGAGE_PREFIX)): unquote(value)
+        for key, _, value in pairs
+        if key.startswith(BAGGAGE_PREFIX)
+    }
