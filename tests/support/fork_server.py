@@ -58,7 +58,8 @@ def _preload():
     for name in _PRELOADED_PACKAGES:
         package = importlib.import_module(f"{PACKAGE}.{name}")
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            importlib.import_module(module.name)
+            if module.name != f"{PACKAGE}.cli.mcp_server":  # It needs an extra, which is also slow to load.
+                importlib.import_module(module.name)
     for name in _PRELOADED_MODULES:
         importlib.import_module(name)
     lazy_pattern = type(importlib.import_module(f"{PACKAGE}.model.lazy_regex").pattern(""))
