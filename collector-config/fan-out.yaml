@@ -21,6 +21,9 @@ receivers:
         max_request_body_size: 67108864
 
 processors:
+  filter/without_copies: # The original of a provisional copy follows.
+    trace_conditions:
+      - span.attributes["agent_replay.provisional"] == true
   transform/without_payloads:
     error_mode: propagate # Drop data that could not be scrubbed.
     trace_statements:
@@ -72,7 +75,7 @@ service:
       exporters: [otlp_http/otr]
     traces/vendor:
       receivers: [otlp]
-      processors: [transform/without_payloads]
+      processors: [filter/without_copies, transform/without_payloads]
       exporters: [otlp_http/vendor]
     logs/vendor:
       receivers: [otlp]

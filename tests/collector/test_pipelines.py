@@ -85,7 +85,7 @@ def test_nothing_is_lost_while_otr_serve_is_stopped_and_the_collector_is_killed(
         "OTR_RECEIVERS": f"127.0.0.1:{grpc}",
         "VENDOR_URL": f"http://127.0.0.1:{vendor}",
     }
-    prompt = random.Random(0).randbytes(12 * 2**20).hex()  # Over every default limit on the way.
+    text = random.Random(0).randbytes(12 * 2**20).hex()  # Over every default limit on the way.
     with otr_serve(tmp_path / "vendor", http_port=vendor):
         with otr_serve(store, http_port=http, grpc_port=grpc):
             collector.start(PIPELINES / pipeline, **places)
@@ -93,7 +93,7 @@ def test_nothing_is_lost_while_otr_serve_is_stopped_and_the_collector_is_killed(
             collector.wait_to_deliver(store, spans=1)
 
         recorded = record(project, collector.http)
-        collector.send(request(span(2, {"prompt": prompt}, parent=1)))
+        collector.send(request(span(2, {"text": text}, parent=1)))
         collector.send(log_records(TRACE))
         collector.wait_to_say("Will retry")
         collector.kill()
@@ -102,7 +102,7 @@ def test_nothing_is_lost_while_otr_serve_is_stopped_and_the_collector_is_killed(
 
         with otr_serve(store, http_port=http, grpc_port=grpc):
             collector.wait_to_deliver(store, complete_runs=1, logs=1, large_spans=1)
-    assert StoreReader(store).spans(TRACE)[1].attributes == {"prompt": prompt}
+    assert StoreReader(store).spans(TRACE)[1].attributes == {"text": text}
     assert_replays(project, store, recorded)
 
 
