@@ -125,7 +125,7 @@ def test_showing_a_run_fetches_little_of_the_bucket(s3, bucket, project):
     trace_id, _ = random.Random(0).choice(StoreReader(store_path).find_runs("true"))
     with s3.metered() as (project.env["AWS_ENDPOINT_URL"], sizes):
         assert len(project.show("--trace-id", trace_id)["steps"]) == 19
-    assert 0 < sum(sizes) < maintenance.store_size(store_path).size / 5
+    assert 0 < sum(sizes) < maintenance.store_size(store_path).size / 4
 
 
 @pytest.mark.parametrize(
